@@ -1,0 +1,1 @@
+"""Live precision, recall and average precision for production classifiers."""

@@ -1,0 +1,3 @@
+from recallwatch.cli.app import main
+
+main()

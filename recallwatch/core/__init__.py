@@ -1,0 +1,1 @@
+"""The mathematics: numpy only, with no I/O and no clock."""

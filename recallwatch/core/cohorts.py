@@ -1,0 +1,48 @@
+"""Counts at one threshold, period by period: what label maturity and alert rules are computed from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recallwatch.core.arrays import Floats, Ints
+
+# What is known of a prediction's outcome. These numbers are part of the stored format.
+NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE = range(4)
+
+# Bin i holds delays from DELAY_EDGES[i] up to DELAY_EDGES[i + 1] seconds: four bins to a doubling.
+DELAY_BINS = 128
+DELAY_EDGES: Floats = np.concatenate([[0.0], 2.0 ** (np.arange(DELAY_BINS) / 4)])
+
+
+def delay_bin(seconds: Floats) -> Ints:
+    return np.clip(np.searchsorted(DELAY_EDGES, seconds, side="right") - 1, 0, DELAY_BINS - 1)
+
+
+@dataclass(frozen=True)
+class LateLabels:
+    """Labels that came apart from their predictions, as a sparse table of equally long columns.
+
+    A label sent inside its event has no known delay and is not here.
+    """
+
+    cohort: Ints  # an index into the cohorts
+    flagged: Ints  # 1 where the prediction was positive
+    label: Ints  # NEGATIVE or POSITIVE
+    delay: Ints  # a bin of DELAY_EDGES: the label's timestamp less the prediction's
+    rows: Ints
+
+
+@dataclass(frozen=True)
+class Cohorts:
+    """The predictions of successive periods, by event time, with their labels as they stand now.
+
+    Periods ascend and do not overlap. They may differ in length, and those without events are left out.
+    `rows`, `weight` and `square` are indexed [cohort, flagged, outcome].
+    """
+
+    start: Ints
+    end: Ints
+    rows: Ints
+    weight: Floats
+    square: Floats  # the sum of squared weights, for effective sample sizes
+    late: LateLabels

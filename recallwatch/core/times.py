@@ -1,0 +1,93 @@
+"""Timestamps and durations as people write them. Inside the service, time is seconds since the epoch, in UTC."""
+
+import math
+import re
+from datetime import UTC, datetime, timedelta
+
+from recallwatch.core.errors import Invalid, quoted
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+EARLIEST, LATEST = -62135596800, 253402214400  # 0001-01-01 and 9999-12-31
+SMALLEST_EPOCH = 1e8  # below this, a number is as likely to be a date such as 20240301
+MILLISECONDS_FROM = 1e11
+LONGEST_DURATION = 36500 * DAY
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?", re.ASCII)
+_UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
+_DURATION_PART = re.compile(r"(\d{1,12})([wdhms])", re.ASCII)
+_MEND = "use RFC 3339, such as 2026-03-01T10:00:00Z, or epoch seconds or milliseconds"
+
+
+def parse_timestamp(value: object, field: str = "timestamp") -> float:
+    """
+    >>> parse_timestamp("2026-03-01 10:00:00") == parse_timestamp(1772359200000) == 1772359200
+    True
+    """
+    if isinstance(value, str):
+        text = value.strip().upper()
+        if _DATE.fullmatch(text):
+            seconds = _from_date(text, field)
+        elif _NUMBER.fullmatch(text):
+            seconds = _from_number(float(text), field)
+        else:
+            raise Invalid(f"{quoted(value)} is not a timestamp; {_MEND}", field)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        seconds = _from_number(value, field)
+    else:
+        raise Invalid(f"{quoted(value)} is not a timestamp; {_MEND}", field)
+    if not EARLIEST <= seconds <= LATEST:
+        raise Invalid(f"{quoted(value)} is outside the years 1 to 9999; {_MEND}", field)
+    return seconds
+
+
+def _from_date(text: str, field: str) -> float:
+    leap_second = text[16:19] == ":60"
+    try:
+        moment = datetime.fromisoformat(f"{text[:17]}59{text[19:]}" if leap_second else text)
+    except ValueError as error:
+        raise Invalid(f"{quoted(text)} is not a real time: {error}", field) from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _from_number(number: float, field: str) -> float:
+    if not number < LATEST * 1000:
+        raise Invalid(f"{quoted(number)} is not a time in seconds or milliseconds; {_MEND}", field)
+    if number < SMALLEST_EPOCH:
+        raise Invalid(f"{quoted(number)} is ambiguous: it could be a date or a count of seconds; {_MEND}", field)
+    return number / 1000 if number >= MILLISECONDS_FROM else float(number)
+
+
+def to_datetime(seconds: float) -> datetime:
+    return _EPOCH + timedelta(seconds=min(max(seconds, EARLIEST), LATEST))
+
+
+def format_timestamp(seconds: float) -> str:
+    return to_datetime(math.floor(seconds)).isoformat().replace("+00:00", "Z")
+
+
+def parse_duration(text: str, field: str = "duration") -> int:
+    """
+    >>> parse_duration("1h30m")
+    5400
+    """
+    parts = _DURATION_PART.findall(text)
+    if not parts or "".join(number + unit for number, unit in parts) != text:
+        raise Invalid(f"{quoted(text)} is not a duration; write it like 30s, 15m, 24h, 7d or 2w", field)
+    seconds = sum(int(number) * _UNITS[unit] for number, unit in parts)
+    if seconds > LONGEST_DURATION:
+        raise Invalid(f"{quoted(text)} is longer than 100 years; use a shorter duration", field)
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """
+    >>> format_duration(5400)
+    '1h30m'
+    """
+    rest, text = round(seconds), ""
+    for unit in "dhms":
+        count, rest = divmod(rest, _UNITS[unit])
+        text += f"{count}{unit}" if count else ""
+    return text or "0s"

@@ -1,0 +1,37 @@
+"""How a server process is configured. Each field is also a RECALLWATCH_* environment variable."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+MIB = 1 << 20
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="RECALLWATCH_", env_ignore_empty=True, hide_input_in_errors=True)
+
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    # Not `port`: Kubernetes sets RECALLWATCH_PORT itself for a service of that name.
+    http_port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
+    data_dir: Path = Field(Path("recallwatch-data"), description="Where the private Redis keeps its files.")
+    redis_url: SecretStr | None = Field(None, description="A Redis to use instead of a private one.")
+    replicas: int = Field(0, ge=0, description="How many replicas must have a write before it is acknowledged.")
+    log_format: Literal["text", "json"] = Field("text", description="Log lines for people, or one JSON object each.")
+
+    token: SecretStr | None = Field(None, description="A bearer token with every right.")
+
+    max_body_bytes: int = Field(32 * MIB, ge=1024, description="The largest request body, after decompression.")
+    max_models: int = Field(1000, ge=1, description="The most models.")
+    max_classes: int = Field(1000, ge=2, le=4000, description="The most classes of a model.")
+    max_versions: int = Field(50, ge=1, le=500, description="The most versions of a model.")
+    max_segment_keys: int = Field(8, ge=1, le=64, description="The most segment keys of a model.")
+    max_segment_values: int = Field(200, ge=1, le=8000, description="The most values of a segment key.")
+    max_segment_combinations: int = Field(2000, ge=1, le=8000, description="The most combinations of segment values.")
+    max_series_points: int = Field(5000, ge=1, description="The most points of a series.")
+    max_ids: int = Field(100_000_000, ge=1, description="The most ids that a model remembers.")
+    max_backlog_bytes: int = Field(64 * MIB, ge=1, description="The most uncounted data that a partition holds.")
+
+    wait_seconds: float = Field(30, gt=0, description="How long a request waits for its events to be counted.")
+    takeover_seconds: float = Field(3, gt=0, description="How long a silent worker keeps the entries that it took.")

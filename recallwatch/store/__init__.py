@@ -1,0 +1,1 @@
+"""Everything kept in Redis. No other package speaks to it."""
