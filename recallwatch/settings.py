@@ -1,10 +1,11 @@
 """How a server process is configured. Each field is also a RECALLWATCH_* environment variable."""
 
+import re
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 MIB = 1 << 20
 
@@ -21,6 +22,12 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = Field("text", description="Log lines for people, or one JSON object each.")
 
     token: SecretStr | None = Field(None, description="A bearer token with every right.")
+    allow_open: bool = Field(False, description="Whether to listen beyond loopback although no token is set.")
+    config: Path | None = Field(None, description="A YAML file that declares receivers, tokens, models and rules.")
+    notify: Annotated[list[SecretStr], NoDecode] = Field(
+        default_factory=list, description="Webhook URLs that get every alert, separated by spaces or commas."
+    )
+    notify_secret: SecretStr | None = Field(None, description="The key (whsec_...) that signs the `notify` webhooks.")
 
     max_body_bytes: int = Field(32 * MIB, ge=1024, description="The largest request body, after decompression.")
     max_models: int = Field(1000, ge=1, description="The most models.")
@@ -35,3 +42,9 @@ class Settings(BaseSettings):
 
     wait_seconds: float = Field(30, gt=0, description="How long a request waits for its events to be counted.")
     takeover_seconds: float = Field(3, gt=0, description="How long a silent worker keeps the entries that it took.")
+
+    @field_validator("notify", mode="before")
+    @classmethod
+    def _split_urls(cls, urls: object) -> object:
+        # A comma separates only where a URL follows, since a query string may hold commas of its own.
+        return re.split(r",?\s+|,(?=https?://)", urls.strip()) if isinstance(urls, str) else urls

@@ -1,0 +1,60 @@
+"""What receivers are told, and what the API tells about receivers."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+ReceiverKind = Literal["webhook", "alertmanager", "apprise"]
+
+
+class Notification(BaseModel):
+    """One change of an alert's state. This is the body of a webhook."""
+
+    id: str = Field(description="Names this change of state; a repeated delivery has the same id.")
+    model: str
+    rule: str
+    state: Literal["firing", "resolved"]
+    metric: str
+    value: float | None = Field(description="The metric when the state changed, where it was defined.")
+    summary: str = Field(description="What happened, for a person to read.")
+    started_at: datetime = Field(description="When the alert began to fire.")
+    at: datetime = Field(description="When the state changed.")
+    group: str | None = Field(None, description="The segment value, version or class, for a rule with `for_each`.")
+    evidence: dict[str, Any] = Field(default_factory=dict, description="The figures behind the change.")
+    receivers: list[str] | None = Field(None, description="The receivers that the rule names; null for the defaults.")
+    test: bool = Field(False, description="True for a test message, which stands for no alert.")
+
+
+class ReceiverStatus(BaseModel):
+    """How delivery to one receiver is going. Its address is never shown."""
+
+    name: str
+    kind: ReceiverKind
+    takes: Literal["all", "default", "named"] = Field(
+        description="`all`: every alert. `default`: alerts whose rule names it or names no receiver. "
+        "`named`: only alerts whose rule names it."
+    )
+    state: Literal["ok", "failing", "unattended"] = Field(
+        description="`failing`: a message waits for a retry. `unattended`: no running process has this receiver "
+        "in its configuration, so its messages wait."
+    )
+    pending: int = Field(description="Messages not yet delivered.")
+    oldest_pending_at: datetime | None
+    delivered: int
+    failures: int = Field(description="Attempts that failed, ever.")
+    last_success_at: datetime | None
+    last_failure_at: datetime | None
+    last_error: str | None
+
+
+class Receivers(BaseModel):
+    receivers: list[ReceiverStatus]
+
+
+class TrialReply(BaseModel):
+    """The outcome of a test message."""
+
+    id: str = Field(description="The id of the message.")
+    delivered: bool
+    error: str | None = Field(description="Why it was not delivered.")
