@@ -1,0 +1,105 @@
+"""What a Redis URL says: which kind of deployment, where, and how to log in. No message here repeats the URL."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from recallwatch.core.errors import Invalid
+
+Kind = Literal["single", "cluster", "sentinel"]
+Place = tuple[str, int]
+"""A host and a port; for a unix socket, its path and 0."""
+
+_SCHEMES: dict[str, Kind] = {
+    "redis": "single",
+    "rediss": "single",
+    "unix": "single",
+    "redis+cluster": "cluster",
+    "rediss+cluster": "cluster",
+    "redis+sentinel": "sentinel",
+    "rediss+sentinel": "sentinel",
+}
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
+_SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
+_ESCAPE = "Percent-encode any of / ? # @ [ ] in the password."
+
+
+@dataclass(frozen=True)
+class Address:
+    kind: Kind
+    places: tuple[Place, ...]
+    service: str
+    """The name under which the Sentinels know the primary."""
+    login: dict[str, Any] = field(repr=False)
+    """Arguments of a redis-py connection to a data server."""
+    sentinel_login: dict[str, Any] = field(repr=False)
+
+
+def parse_address(url: str) -> Address:
+    try:
+        parts = urlsplit(url.replace("[", "%5B").replace("]", "%5D"))  # urlsplit refuses a list of IPv6 hosts
+    except ValueError:
+        raise _invalid(f"cannot be read. {_ESCAPE}") from None
+    if parts.scheme not in _SCHEMES:
+        raise _invalid(f"must start with one of {', '.join(scheme + '://' for scheme in _SCHEMES)}.")
+    kind = _SCHEMES[parts.scheme]
+    credentials, _, hosts = parts.netloc.rpartition("@")
+    username, _, password = credentials.partition(":")
+    options = dict(parse_qsl(parts.query))
+    secure = parts.scheme.startswith("rediss")
+    known = ("db", *(_TLS_OPTIONS if secure else ()), *(_SENTINEL_OPTIONS if kind == "sentinel" else ()))
+    if parts.fragment or not set(options) <= set(known):
+        raise _invalid(f"has an unknown option; {parts.scheme}:// takes {', '.join(known)}. {_ESCAPE}")
+
+    path = [unquote(step) for step in parts.path.split("/") if step]
+    if parts.scheme == "unix":
+        if hosts or not path:
+            raise _invalid("needs an absolute path, as in unix:///run/redis.sock.")
+        places, path = ((unquote(parts.path), 0),), []
+        return Address(kind, places, "", _login(username, password, _database(path, options)), {})
+
+    listed = tuple(_place(host, 26379 if kind == "sentinel" else 6379) for host in unquote(hosts).split(","))
+    if kind == "single" and len(listed) > 1:
+        raise _invalid("names several hosts: start it with redis+cluster:// or redis+sentinel://.")
+    if kind == "sentinel" and not path:
+        raise _invalid("must name the service, as in redis+sentinel://host:26379/mymaster.")
+    service = path.pop(0) if kind == "sentinel" else ""
+    database = _database(path, options)
+    if kind == "cluster" and database:
+        raise _invalid("names a database, but a cluster has only database 0.")
+    tls = _tls(options) if secure else {}
+    sentinel_login = {"username": options.get("sentinel_username"), "password": options.get("sentinel_password")}
+    return Address(kind, listed, service, _login(username, password, database) | tls, sentinel_login | tls)
+
+
+def _place(text: str, default_port: int) -> Place:
+    try:
+        parts = urlsplit("//" + text)
+        if parts.hostname and parts.hostname.encode("idna"):
+            return parts.hostname, parts.port or default_port
+    except ValueError:
+        pass
+    raise _invalid(f"needs a host and, after a colon, a port number. {_ESCAPE}")
+
+
+def _database(path: list[str], options: dict[str, str]) -> int:
+    text = "/".join(path) or options.get("db", "0")
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise _invalid(f"may end only in a database number, such as /0. {_ESCAPE}")
+    return int(text)
+
+
+def _login(username: str, password: str, database: int) -> dict[str, Any]:
+    return {"username": unquote(username) or None, "password": unquote(password) or None, "db": database}
+
+
+def _tls(options: dict[str, str]) -> dict[str, Any]:
+    tls: dict[str, Any] = {"ssl_cert_reqs": "required"} | {key: options[key] for key in _TLS_OPTIONS if key in options}
+    check = tls.get("ssl_check_hostname", "true").lower()
+    if tls["ssl_cert_reqs"] not in ("required", "none") or check not in ("true", "false"):
+        raise _invalid("takes ssl_cert_reqs=required or none, and ssl_check_hostname=true or false.")
+    return tls | {"ssl_check_hostname": check == "true"}
+
+
+def _invalid(problem: str) -> Invalid:
+    return Invalid(f"The Redis URL {problem}", "redis_url")

@@ -1,0 +1,164 @@
+"""One Redis server: a pool of sockets, on which nothing is ever sent twice.
+
+This uses redis-py's connections without its clients, which retry commands that may already have run, and reshape
+replies according to their options.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import hiredis
+import redis
+
+from recallwatch.core.errors import Unavailable
+from recallwatch.store.address import Place
+
+Command = tuple[Any, ...]
+Socket = Any
+"""A redis-py connection, most of whose methods have no types."""
+
+REPLY_SECONDS = 10.0
+_CONNECT_SECONDS = 2.0
+_MOST_IDLE = 64
+
+_REASONS = {
+    "OOM": "is out of memory (maxmemory). Writes resume as the backlog drains; else raise maxmemory or delete data.",
+    "MISCONF": "cannot write to its disk, which is probably full. Free some space; writes then resume.",
+    "LOADING": "is loading its data after a restart. Retry shortly.",
+    "READONLY": "is a read-only replica. Retry if a failover is under way; else point the URL at the primary.",
+    "MASTERDOWN": "is a replica that has lost its primary. Retry after the failover.",
+    "NOREPLICAS": "has fewer replicas than its min-replicas-to-write. Bring a replica back.",
+    "CLUSTERDOWN": "says that the cluster is down. Retry after the failover.",
+    "TRYAGAIN": "is moving this data to another node. Retry shortly.",
+    "ASK": "is moving this data to another node. Retry shortly.",
+    "MOVED": "is a cluster node that does not hold this data. The URL of a cluster starts with redis+cluster://.",
+    "BUSY": "is busy with a long script. Retry shortly.",
+    "UNBLOCKED": "changed its role during the request. Retry shortly.",
+    "NOPERM": "does not let this user run a command or use a key or channel. See the ACL in docs/deployment.md.",
+}
+
+
+class Unsent(Unavailable):
+    """No connection could be made, so nothing ran."""
+
+
+class Rejected(Exception):
+    """An error reply, such as WRONGTYPE or NOGROUP, or a script's own. `code` is its first word."""
+
+    def __init__(self, error: redis.RedisError) -> None:
+        text = str(error)
+        self.code: str = getattr(error, "status_code", None) or text.partition(" ")[0]
+        self.message = text.removeprefix(self.code).strip()
+        super().__init__(f"{self.code} {self.message}")
+
+
+class Node:
+    def __init__(self, name: str, make_socket: Callable[[], Socket]) -> None:
+        self.name = name
+        self._make_socket = make_socket
+        self._idle: list[Socket] = []  # append and pop are atomic, so this needs no lock
+
+    @classmethod
+    def at(cls, place: Place, login: dict[str, Any], reply_seconds: float = REPLY_SECONDS) -> "Node":
+        host, port = place
+        options = login | {
+            "protocol": 2,
+            "driver_info": None,
+            "socket_timeout": reply_seconds,
+            "socket_connect_timeout": min(reply_seconds, _CONNECT_SECONDS),
+            "socket_read_size": 1 << 18,
+        }
+        kind: Callable[..., Socket] = redis.SSLConnection if "ssl_cert_reqs" in login else redis.Connection
+        if port:
+            return cls(f"{host}:{port}", partial(kind, host=host, port=port, socket_keepalive=True, **options))
+        kind = redis.UnixDomainSocketConnection
+        return cls(host, partial(kind, path=host, **options))
+
+    @contextmanager
+    def socket(self) -> Iterator[Socket]:
+        """A connection for the caller alone. It is used again only if the caller finishes without an error."""
+        socket = self._take()
+        try:
+            yield socket
+        except BaseException as error:
+            socket.disconnect()
+            if isinstance(error, redis.RedisError):
+                raise Unavailable(self._trouble(error, "Lost the connection to")) from None
+            raise
+        if socket.is_connected and len(self._idle) < _MOST_IDLE:
+            self._idle.append(socket)
+        else:
+            socket.disconnect()
+
+    def ask(self, *command: Any) -> Any:
+        """One command for this very server, such as INFO."""
+        with self.socket() as socket:
+            (reply,) = exchange(socket, [command])
+        return self.checked(reply)
+
+    def checked(self, reply: Any) -> Any:
+        """The reply, unless it is an error."""
+        if not isinstance(reply, Rejected):
+            return reply
+        if reply.code in _REASONS:
+            raise Unavailable(f"Redis at {self.name} {_REASONS[reply.code]}")
+        raise reply
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().disconnect()
+
+    def _take(self) -> Socket:
+        with suppress(IndexError):
+            while True:
+                socket = self._idle.pop()
+                # An idle socket has something to read only if the server has closed it, as a restart does.
+                with suppress(redis.RedisError):
+                    if not socket.can_read():
+                        return socket
+                socket.disconnect()
+        socket = self._make_socket()
+        try:
+            socket.connect()
+        except redis.RedisError as error:
+            raise Unsent(self._trouble(error, "Cannot connect to")) from None
+        return socket
+
+    def _trouble(self, error: redis.RedisError, what: str) -> str:
+        if isinstance(error, redis.BusyLoadingError):
+            return f"Redis at {self.name} {_REASONS['LOADING']}"
+        if isinstance(error, redis.AuthenticationError):
+            return f"Redis at {self.name} refused the login. Check the user name and password in the Redis URL."
+        if isinstance(error, redis.TimeoutError):
+            return f"Redis at {self.name} did not answer in time. Check that it runs and is not overloaded."
+        if isinstance(error, redis.ResponseError):
+            # Not the server's own words: its reply to a failed handshake can quote the password.
+            return f"Redis at {self.name} refused the login or the database number. Check both in the Redis URL."
+        cause = getattr(error.__cause__, "strerror", None) or str(error)
+        return f"{what} Redis at {self.name} ({cause.rstrip('.')}). Check that it runs, then retry."
+
+
+def exchange(socket: Socket, commands: Sequence[Command]) -> list[Any]:
+    """Sends the commands together and reads every reply. An error reply is returned as `Rejected`, not raised."""
+    socket.send_packed_command([b"".join([_pack(socket, command) for command in commands])])
+    replies = []
+    for _ in commands:
+        try:
+            replies.append(socket.read_response())
+        except redis.ResponseError as error:
+            replies.append(Rejected(error))
+    return replies
+
+
+def _pack(socket: Socket, command: Command) -> bytes:
+    try:
+        # Directly, since redis-py would first pass each of a commit's thousands of arguments through Python.
+        return hiredis.pack_command(command)
+    except TypeError:
+        try:
+            return b"".join(socket.pack_command(*command))
+        except redis.DataError as error:
+            raise TypeError(str(error)) from None  # the caller's mistake, which must not pass for an outage
