@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 ReceiverKind = Literal["webhook", "alertmanager", "apprise"]
+Takes = Literal["all", "default", "named"]
 
 
 class Notification(BaseModel):
@@ -31,16 +32,15 @@ class ReceiverStatus(BaseModel):
 
     name: str
     kind: ReceiverKind
-    takes: Literal["all", "default", "named"] = Field(
+    takes: Takes = Field(
         description="`all`: every alert. `default`: alerts whose rule names it or names no receiver. "
         "`named`: only alerts whose rule names it."
     )
     state: Literal["ok", "failing", "unattended"] = Field(
-        description="`failing`: a message waits for a retry. `unattended`: no running process has this receiver "
+        description="`failing`: the last attempt failed. `unattended`: no running process has this receiver "
         "in its configuration, so its messages wait."
     )
     pending: int = Field(description="Messages not yet delivered.")
-    oldest_pending_at: datetime | None
     delivered: int
     failures: int = Field(description="Attempts that failed, ever.")
     last_success_at: datetime | None
