@@ -1,0 +1,84 @@
+"""Events or labels as columns. A column that would hold only its default is left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recallwatch.core.arrays import Ints
+
+NO_LABEL = -1
+SCORED = np.dtype([("class", "<u2"), ("score", "<f8")])
+
+# Names, types and defaults are part of the stored format.
+COLUMNS: dict[str, tuple[np.dtype[Any], float]] = {
+    "score": (np.dtype("<f8"), 0.0),  # of a binary event; -inf and +inf are hard predictions
+    "label": (np.dtype("<i2"), NO_LABEL),  # 0 or 1; a class's number; or 0 for any multilabel label
+    "time": (np.dtype("<f8"), np.nan),  # NaN is the time of arrival
+    "id": (np.dtype("<u8"), 0),  # a hash; 0 is no id
+    "version": (np.dtype("<u2"), 0),
+    "combination": (np.dtype("<u2"), 0),
+    "weight": (np.dtype("<f8"), 1.0),
+    "observable": (np.dtype("?"), True),
+    "scores_length": (np.dtype("<u2"), 0),
+    "truths_length": (np.dtype("<u2"), 0),
+    # Added by the worker:
+    "arrival": (np.dtype("<f8"), 0.0),
+    "is_label": (np.dtype("?"), False),
+    "sign": (np.dtype("i1"), 1),  # -1 takes an event back out of the counts
+    "waiting": (np.dtype("?"), False),
+    "delay": (np.dtype("<f8"), np.nan),  # of a label that came apart from its event
+    "epoch": (np.dtype("<i4"), 0),  # which of the model's successive thresholds the event is counted under
+}
+# Several items for each row, laid end to end. The column `<name>_length` says how many each row has.
+LISTS: dict[str, np.dtype[Any]] = {"scores": SCORED, "truths": np.dtype("<u2")}
+
+
+@dataclass(frozen=True)
+class Batch:
+    size: int
+    columns: dict[str, NDArray[Any]]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name in self.columns:
+            return self.columns[name]
+        if name in LISTS:
+            return np.empty(0, dtype=LISTS[name])
+        dtype, default = COLUMNS[name]
+        return np.full(self.size, default, dtype=dtype)
+
+    def with_columns(self, **columns: NDArray[Any]) -> "Batch":
+        return Batch(self.size, self.columns | columns)
+
+    def owners(self, name: str) -> Ints:
+        """The row that each item of a list belongs to."""
+        return np.repeat(np.arange(self.size), self[f"{name}_length"])
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Batch":
+        if chosen.all():
+            return self
+        return Batch(
+            int(chosen.sum()),
+            {
+                name: column[np.repeat(chosen, self[f"{name}_length"]) if name in LISTS else chosen]
+                for name, column in self.columns.items()
+            },
+        )
+
+
+def dtype_of(name: str) -> np.dtype[Any]:
+    return LISTS[name] if name in LISTS else COLUMNS[name][0]
+
+
+def concatenated(batches: Sequence[Batch]) -> Batch:
+    batches = [batch for batch in batches if batch.size]
+    if len(batches) == 1:
+        return batches[0]
+    names = {name for batch in batches for name in batch.columns}
+    columns = {name: np.concatenate([batch[name] for batch in batches]) for name in names}
+    return Batch(sum(batch.size for batch in batches), columns)

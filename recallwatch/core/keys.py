@@ -1,0 +1,43 @@
+"""What a stored count is a count of, packed into one integer so that tables sort and merge as plain arrays."""
+
+from dataclasses import dataclass
+
+from recallwatch.core.arrays import Ints
+
+
+@dataclass(frozen=True)
+class Field:
+    shift: int
+    bits: int
+
+    @property
+    def size(self) -> int:
+        return 1 << self.bits
+
+    @property
+    def mask(self) -> int:
+        return (self.size - 1) << self.shift
+
+    def of(self, keys: Ints) -> Ints:
+        return (keys >> self.shift) & (self.size - 1)
+
+
+PART = Field(0, 8)
+CELL = Field(8, 18)
+KIND = Field(26, 3)
+CLASS = Field(29, 12)
+COMBINATION = Field(41, 13)
+VERSION = Field(54, 9)
+
+# Kinds 0 to 3 are the outcomes (NEGATIVE to UNOBSERVABLE): a class's scores, by cell and part. The others:
+EVENT = 4  # one for each event of a model with classes, its outcome in CELL (POSITIVE for any label)
+PAIR = 5  # one for each multiclass event: CLASS is the top class, PART the outcome, CELL the true class
+WAITING = 6  # one for each event that a label can still join
+
+# A bucket has up to four tables. The sliced ones split the same events by segment combination, and leave out those
+# without segments. In a table of delays, KIND is the label, CELL the score's band and PART 2 * delay bin + flagged.
+COUNTS, SLICED_COUNTS, DELAYS, SLICED_DELAYS = LAYERS = range(4)
+
+
+def pack(kind: Ints | int, class_: Ints | int = 0, cell: Ints | int = 0, part: Ints | int = 0) -> Ints:
+    return (kind << KIND.shift) | (class_ << CLASS.shift) | (cell << CELL.shift) | part  # type: ignore[return-value]

@@ -1,0 +1,69 @@
+"""The columns of a table of counts. All are integers and all simply add, so order and retraction leave no residue.
+
+- ROWS: the number of events.
+- SIGNS: eight bits of each score's hash, summed as +1 or -1. Equal scores push the same way, which shows ties.
+- Only where some weight is not 1: the sums of weights and of their squares, in fixed point, split into limbs that
+  cannot overflow. They hold the excess over 1, so a table without them is a table whose weights are all 1.
+"""
+
+import numpy as np
+
+from recallwatch.core.arrays import Floats, Ints
+
+ROWS = 0
+SIGNS = slice(1, 9)
+PLAIN_WIDTH, WEIGHTED_WIDTH = 9, 18
+SMALLEST_WEIGHT, LARGEST_WEIGHT = 1e-9, 1e12
+
+NO_SIGNS = 256  # the fingerprint of a count that needs no evidence of ties
+_WEIGHT, _SQUARE = slice(9, 13), slice(13, 18)
+_SQUARE_UNITS = np.array([1e18, 1e9, 1.0, 1e-9, 1e-18])
+
+_PLAIN = np.zeros((NO_SIGNS + 1, PLAIN_WIDTH), dtype=np.int64)
+_PLAIN[:, ROWS] = 1
+_PLAIN[:NO_SIGNS, SIGNS] = 2 * ((np.arange(NO_SIGNS)[:, None] >> np.arange(8)) & 1) - 1
+
+
+def fingerprints(scores: Floats) -> Ints:
+    """Eight well-mixed bits of each score."""
+    bits = scores.view(np.uint64)
+    for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
+        bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(multiplier)
+    return (bits >> np.uint64(56)).view(np.int64)
+
+
+def of_events(fingerprint: Ints, weight: Floats | None) -> Ints:
+    """One row of columns for each event."""
+    plain = _PLAIN.take(fingerprint, axis=0)
+    if weight is None:
+        return plain
+    whole, fraction = np.divmod(weight, 1)
+    limbs = [*np.divmod(whole, 1e6), *np.divmod(np.rint(fraction * 1e12), 1e6)]
+    limbs[1] -= 1
+    rest = weight * weight
+    for unit in _SQUARE_UNITS:
+        limb, rest = np.divmod(rest, unit)
+        limbs.append(limb - (unit == 1))
+    return np.hstack([plain, np.column_stack(limbs).astype(np.int64)])
+
+
+def is_weighted(values: Ints) -> bool:
+    return values.shape[-1] > PLAIN_WIDTH
+
+
+def weights(values: Ints) -> Floats:
+    """The sums of weights, along the last axis."""
+    if not is_weighted(values):
+        return values[..., ROWS].astype(np.float64)
+    millions, units, millionths, rest = np.moveaxis(values[..., _WEIGHT], -1, 0)
+    carry, millionths = np.divmod(millionths, 10**6)
+    return millions * 1e6 + (units + values[..., ROWS] + carry) + (millionths * 1e6 + rest) / 1e12
+
+
+def squares(values: Ints) -> Floats:
+    """The sums of squared weights, along the last axis."""
+    if not is_weighted(values):
+        return weights(values)
+    limbs = values[..., _SQUARE].copy()
+    limbs[..., 2] += values[..., ROWS]
+    return (limbs * _SQUARE_UNITS).sum(axis=-1)

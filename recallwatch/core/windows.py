@@ -1,0 +1,86 @@
+"""Time buckets, and the fewest of them that cover a range."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from recallwatch.core.times import DAY, EARLIEST, HOUR, MINUTE
+
+RESOLUTIONS = (MINUTE, HOUR, DAY)
+
+# For each resolution, the start of the oldest bucket that is still whole.
+Floors = Mapping[int, int]
+
+
+class Bucket(NamedTuple):
+    resolution: int
+    start: int
+
+
+class Span(NamedTuple):
+    """The buckets of one resolution from `start` up to `end`."""
+
+    resolution: int
+    start: int
+    end: int
+
+
+def floor_to(time: float, step: int) -> int:
+    return math.floor(time) // step * step
+
+
+def ceil_to(time: float, step: int) -> int:
+    return -(-math.ceil(time) // step) * step
+
+
+def retention_floors(retention: Sequence[float], now: float, dropped: Floors) -> dict[int, int]:
+    """`dropped` marks where buckets are already gone, which a longer retention cannot bring back."""
+    return {
+        resolution: max(floor_to(max(now - kept, EARLIEST), resolution), dropped.get(resolution, EARLIEST))
+        for resolution, kept in zip(RESOLUTIONS, retention, strict=True)
+    }
+
+
+def _grain(time: float, floors: Floors) -> int:
+    """The finest resolution at which the buckets on both sides of `time`, within their parents, are whole."""
+    if floor_to(time, HOUR) >= floors[MINUTE]:
+        return MINUTE
+    return HOUR if floor_to(time, DAY) >= floors[HOUR] else DAY
+
+
+def round_down(time: float, floors: Floors) -> int:
+    return floor_to(time, _grain(time, floors))
+
+
+def round_up(time: float, floors: Floors) -> int:
+    return ceil_to(time, _grain(time, floors))
+
+
+def cover(start: int, end: int, coarsest: int = DAY) -> list[Span]:
+    """In order of time. `start` and `end` are whole minutes.
+
+    >>> cover(3540, 7260)
+    [Span(resolution=60, start=3540, end=3600), Span(resolution=3600, start=3600, end=7200), \
+Span(resolution=60, start=7200, end=7260)]
+    """
+    for resolution in reversed(RESOLUTIONS):
+        first, last = ceil_to(start, resolution), floor_to(end, resolution)
+        if resolution <= coarsest and first < last:
+            return [
+                *cover(start, first, resolution - 1),
+                Span(resolution, first, last),
+                *cover(last, end, resolution - 1),
+            ]
+    return []
+
+
+def stepped(start: int, end: int, step: int, floors: Floors) -> list[Span]:
+    """Cover a range, already rounded out, with buckets that do not straddle a multiple of `step`, where they are kept."""
+    coarsest = max(resolution for resolution in RESOLUTIONS if step % resolution == 0)
+    hours_from = min(max(ceil_to(floors[HOUR], DAY), start), end)
+    minutes_from = min(max(ceil_to(floors[MINUTE], HOUR), hours_from), end)
+    return [
+        *cover(start, hours_from),
+        *cover(hours_from, minutes_from, max(coarsest, HOUR)),
+        *cover(minutes_from, end, coarsest),
+    ]

@@ -1,0 +1,108 @@
+"""A model's settings, as users write them."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, StrictInt, StrictStr
+from pydantic import model_validator as validator
+
+from recallwatch.core.errors import Invalid
+from recallwatch.core.names import binary_labels, check_name
+from recallwatch.core.times import parse_duration
+
+Task = Literal["binary", "multiclass", "multilabel"]
+MAX_PARTITIONS = 64
+
+
+def _duration(text: str) -> str:
+    if parse_duration(text) == 0:
+        raise Invalid("must be longer than 0s")
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_duration), Field(examples=["7d"])]
+Name = Annotated[str, BeforeValidator(check_name)]
+Threshold = Annotated[float, Field(allow_inf_nan=False, strict=True)]
+LabelName = StrictBool | StrictInt | Annotated[StrictStr, AfterValidator(check_name)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class LabelSettings(Strict):
+    horizon: Duration = Field("7d", description="How long an id waits for its label, or a label for its prediction.")
+    unlabelled: Literal["ignore", "negative"] = Field(
+        "ignore", description="`negative` counts an observable prediction as a negative until a label says otherwise."
+    )
+
+
+class Retention(Strict):
+    """How long buckets of each size are kept. `null` is for ever."""
+
+    minute: Duration | None = "48h"
+    hour: Duration | None = "90d"
+    day: Duration | None = None
+
+    def seconds(self) -> list[float]:
+        return [parse_duration(kept) if kept else float("inf") for kept in (self.minute, self.hour, self.day)]
+
+    @validator(mode="after")
+    def _coarse_outlives_fine(self) -> Self:
+        if self.seconds() != sorted(self.seconds()):
+            raise Invalid("days must be kept at least as long as hours, and hours as long as minutes", "retention")
+        return self
+
+
+class ModelSettings(Strict):
+    task: Task | None = Field(None, description="Taken from the first event if absent. Fixed once there is data.")
+    classes: list[Name] | None = Field(None, min_length=1, description="The only classes allowed. Else discovered.")
+    threshold: Threshold = Field(0.5, description="A score at or above it is a positive prediction.")
+    thresholds: dict[Name, Threshold] = Field({}, description="For a multilabel model: classes with their own.")
+    positive_label: LabelName | None = Field(None, description="A further spelling of a binary model's label 1.")
+    negative_label: LabelName | None = Field(None, description="A further spelling of a binary model's label 0.")
+    primary_version: Name | None = Field(None, description="The version of queries and rules that name none.")
+    partitions: StrictInt = Field(
+        1, ge=1, le=MAX_PARTITIONS, description="How many workers can fold at once. Fixed once there is data."
+    )
+    labels: LabelSettings = LabelSettings()
+    retention: Retention = Retention()
+
+    @validator(mode="after")
+    def _consistent(self) -> Self:
+        binary_labels(self.positive_label, self.negative_label)
+        if self.classes and len(set(self.classes)) < len(self.classes):
+            raise Invalid("a class is listed twice; list each once", "classes")
+        if self.classes and not self.thresholds.keys() <= set(self.classes):
+            raise Invalid("names a class that is not in `classes`; add it there", "thresholds")
+        if self.task:
+            self.check_task(self.task)
+        elif self.classes and self.names_labels:
+            raise Invalid("`classes` and `positive_label` belong to different tasks; keep one", "classes")
+        return self
+
+    @property
+    def names_labels(self) -> bool:
+        return self.positive_label is not None or self.negative_label is not None
+
+    def check_task(self, task: Task) -> None:
+        """Refuse settings that would mean nothing for `task`."""
+        if task == "binary" and self.classes:
+            raise Invalid("a binary model has no classes; use positive_label and negative_label", "classes")
+        if task != "binary" and self.names_labels:
+            raise Invalid(f"a {task} model has no positive or negative label; use `classes`", "positive_label")
+        if task != "multilabel" and self.thresholds:
+            raise Invalid("only a multilabel model has a threshold for each class; use `threshold`", "thresholds")
+        if task == "multiclass" and self.labels.unlabelled == "negative":
+            raise Invalid("a multiclass model has no negative outcome; use `ignore`", "labels.unlabelled")
+
+    def patched(self, changes: dict[str, Any]) -> "ModelSettings":
+        """These settings with `changes` laid over them. `labels` and `retention` change field by field."""
+        merged = self.model_dump(exclude_unset=True) | {"partitions": self.partitions}
+        for name, value in changes.items():
+            nested = name in ("labels", "retention") and isinstance(value, dict)
+            merged[name] = getattr(self, name).model_dump() | value if nested else value
+            if value is None:
+                merged.pop(name)
+        if unknown := changes.keys() - ModelSettings.model_fields.keys():
+            merged |= dict.fromkeys(unknown)
+        return ModelSettings.model_validate(merged)

@@ -1,0 +1,290 @@
+"""What the API answers. Times are UTC, and a range's `end` is exclusive."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from recallwatch.schema.model import ModelSettings, Task
+
+Number = int | float
+Range = tuple[float, float]
+
+
+class Reply(BaseModel):
+    durable: bool | None = Field(
+        None,
+        exclude_if=lambda value: value is None,
+        description="Present, and false, only when the server runs in memory and keeps nothing.",
+    )
+
+
+class RowError(BaseModel):
+    index: int = Field(description="The row's place in the body, from 0.")
+    field: str | None
+    detail: str
+
+
+class IngestReply(Reply):
+    accepted: int = Field(description="Rows stored, repeats included.")
+    rejected: int
+    errors: list[RowError] = Field(description="Why each row was rejected, for the first 10,000 of them.")
+    warnings: list[str] = Field([], description="Present when versions or segments were counted as `__other__`.")
+    repeated: bool = Field(False, description="Present when the Idempotency-Key was known and nothing new was stored.")
+    counted: bool | None = Field(None, description="With `wait=true`: false if the wait ran out. The rows are stored.")
+
+
+class Problem(Reply):
+    """An error, as RFC 9457 describes."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    field: str | None = None
+    errors: list[RowError] | None = Field(None, description="When rows were rejected: why.")
+
+
+class Counts(BaseModel):
+    """Sums of weights, which are 1 unless given. With several classes, summed over them."""
+
+    tp: Number
+    fp: Number
+    fn: Number
+    tn: Number
+    unlabelled: Number
+
+
+class LabelStatus(BaseModel):
+    """Why events have no label. Sums of weights."""
+
+    waiting: Number = Field(description="A label can still be joined.")
+    expired: Number = Field(description="The horizon has passed, or the event had no id.")
+    unobservable: Number
+
+
+class Maturity(BaseModel):
+    final: bool = Field(description="Whether the window's end is older than the label horizon.")
+    projected_recall: float | None = Field(None, description="Recall as expected once all labels have arrived.")
+    projected_interval: Range | None = None
+    reason: str | None = Field(None, description="Why there is no projection.")
+    warnings: list[str] = []
+
+
+class Quality(BaseModel):
+    """The metrics of one set of counts. One that is 0/0 is null, with the reason in `undefined`."""
+
+    threshold: float | None = Field(description="As asked for. Null where the decision is argmax or varies by class.")
+    threshold_used: float | None = Field(description="The edge that `threshold` moved up to, if it had to move.")
+    threshold_exact: bool
+    counts: Counts
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    f_beta: float | None
+    accuracy: float | None
+    specificity: float | None
+    fpr: float | None
+    balanced_accuracy: float | None
+    mcc: float | None
+    flag_rate: float | None = Field(description="The share predicted positive, of all events, labelled or not.")
+    average_precision: float | None
+    roc_auc: float | None
+    bounds: dict[str, Range | None] = Field(description="Binning error. The exact value is certain to lie inside.")
+    intervals: dict[str, Range | None] = Field(description="Sampling error, at 95%.")
+    undefined: dict[str, str] = Field(description="Why a metric is null, or which classes an average leaves out.")
+
+
+class ClassMetrics(Quality):
+    support: Number = Field(description="The weight of the events that truly have this class.")
+
+
+class ConfusionMatrix(BaseModel):
+    labels: list[str]
+    matrix: list[list[Number]] = Field(description="Rows are actual classes, columns the class with the top score.")
+
+
+class Metrics(Reply, Quality):
+    model: str
+    task: Task | None
+    version: str | None = Field(description="The version counted; null if all are pooled.")
+    start: datetime = Field(description="The range really covered, after rounding out to stored buckets.")
+    end: datetime
+    last_event_at: datetime | None = Field(description="The latest event time, whether or not in this window.")
+    rows: int = Field(description="The number of events, whatever their weights.")
+    beta: float
+    average: Literal["macro", "micro", "weighted"] | None = Field(description="How classes were averaged, if so.")
+    label_status: LabelStatus
+    maturity: Maturity
+    classes: dict[str, ClassMetrics] | None = None
+    confusion: ConfusionMatrix | None = None
+    warnings: list[str] = []
+
+
+class Windowed(Reply):
+    model: str
+    start: datetime
+    end: datetime
+
+
+class CurvePoint(BaseModel):
+    threshold: float
+    tp: Number
+    fp: Number
+    fn: Number
+    tn: Number
+    precision: float | None
+    recall: float | None
+    fpr: float | None
+
+
+class Curve(Windowed):
+    points: list[CurvePoint] = Field(description="By falling threshold. Each point is exact at its own threshold.")
+    reason: str | None = Field(None, description="Why there are no points.")
+
+
+class Series(Windowed):
+    step: str
+    points: list[Metrics] = Field(description="Longer than `step` where the finer buckets have expired.")
+
+
+class OperatingPoint(Metrics):
+    found: bool = Field(description="False if no threshold qualifies: `threshold` and its metrics are then null.")
+    reason: str | None = Field(None, description="Why none qualifies.")
+    cost: float | None = Field(None, description="With `cost_fp` and `cost_fn`: the total at this threshold.")
+
+
+class Group(Metrics):
+    value: str | None = Field(description="The segment value or version; null for the events that have none.")
+    excess_misses: float | None = Field(description="Misses beyond those that the other groups' recall would give.")
+    excess_misses_interval: Range | None
+
+
+class Breakdown(Windowed):
+    by: str
+    groups: list[Group] = Field(description="Most excess misses first. Their counts sum to the whole.")
+
+
+class Difference(BaseModel):
+    value: float | None = Field(description="The candidate's figure less the baseline's.")
+    interval: Range | None
+
+
+class Comparison(Reply):
+    model: str
+    candidate: Metrics
+    baseline: Metrics
+    differences: dict[str, Difference]
+    paired: bool
+    note: str = Field(description="What the intervals assume.")
+
+
+class CalibrationBin(BaseModel):
+    low: float
+    high: float
+    count: Number
+    mean_score: float
+    positive_rate: float
+    interval: Range | None
+
+
+class Calibration(Windowed):
+    bins: list[CalibrationBin] = Field(description="The reliability curve. Empty bins are left out.")
+    expected_calibration_error: float | None
+    brier_score: float | None
+    bounds: dict[str, Range] = Field(description="Binning error. The exact value is certain to lie inside.")
+    reason: str | None = Field(None, description="Why there are no figures.")
+
+
+class ModelInfo(Reply, ModelSettings):
+    """A model's settings, and what it has seen."""
+
+    model_config = {"extra": "ignore"}  # noqa: RUF012
+
+    name: str
+    created_at: datetime
+    last_event_at: datetime | None
+    seen_classes: list[str]
+    versions: list[str]
+    segments: dict[str, list[str]]
+    backlog: int = Field(description="Requests stored but not yet counted.")
+    set_aside: int = Field(description="Requests that could not be counted, and wait to be replayed.")
+    past_retention: int = Field(description="Events that were older than the retention of days when they came.")
+
+
+class ModelList(Reply):
+    models: list[ModelInfo]
+
+
+class IdCounts(BaseModel):
+    """What the label join has done since the model was created."""
+
+    held: int = Field(description="Ids remembered now.")
+    waiting: int = Field(description="Predictions that wait for a label now.")
+    orphaned: int = Field(description="Labels that wait for a prediction now: their id is unknown, or has expired.")
+    joined: int = Field(description="Predictions that have met a label sent apart.")
+    expired: int = Field(description="Predictions whose horizon passed without a label.")
+    orphans_expired: int = Field(description="Labels whose horizon passed without a prediction.")
+    repeated: int = Field(description="Predictions and labels that said nothing new.")
+    conflicting: int = Field(description="Those that contradicted what was stored first, and were left out.")
+    corrected: int = Field(description="Labels that a later one replaced.")
+    retracted: int = Field(description="Labels that a later null withdrew.")
+
+
+class LabelHealth(Reply):
+    model: str
+    horizon: str
+    ids: IdCounts
+    last_label_at: datetime | None = Field(description="When a label last arrived.")
+    delay_seconds: dict[str, dict[str, float] | None] = Field(
+        {}, description="Quantiles of the positives' label delay, for `flagged` and `unflagged` predictions."
+    )
+    warnings: list[str] = []
+
+
+class TracedPrediction(BaseModel):
+    version: str | None
+    timestamp: datetime = Field(description="The time that it is counted under.")
+    segments: dict[str, str]
+    score: float | None = None
+    scores: dict[str, float] | None = None
+    prediction: int | str | list[str] | None = None
+    weight: float
+    observable: bool
+
+
+class Trace(Reply):
+    model: str
+    id: str
+    status: Literal["labelled", "waiting", "unobservable", "orphaned"]
+    predictions: list[TracedPrediction] = Field(description="One for each version that scored this id.")
+    label: int | str | list[str] | None
+    label_timestamp: datetime | None
+    expires_at: datetime
+
+
+class Removed(Windowed):
+    version: str | None
+    counted: bool = Field(description="False if the wait ran out. The removal is stored, and will be carried out.")
+
+
+class SetAsideEntry(BaseModel):
+    id: str
+    partition: int
+    at: datetime
+    reason: str
+    bytes: int
+
+
+class SetAsideList(Reply):
+    entries: list[SetAsideEntry]
+
+
+class Replayed(Reply):
+    replayed: int
+
+
+class Health(Reply):
+    status: Literal["ok", "unavailable"]
+    detail: str | None = None
+    workers: int | None = Field(None, description="How many workers have been heard from lately.")
