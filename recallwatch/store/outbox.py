@@ -39,7 +39,7 @@ class Announced:
 
 @dataclass(frozen=True)
 class Claim:
-    """The right to make one attempt. Without a notification, it is time to repeat the standing ones."""
+    """The right to make one attempt. Without a message, it is time to repeat the standing ones."""
 
     receiver: str
     owner: str
@@ -48,8 +48,8 @@ class Claim:
     streak: int  # the receiver's failures in a row
 
     @property
-    def notification(self) -> Notification | None:
-        return _notification(self.message) if self.message else None
+    def notification(self) -> Notification:
+        return _notification(self.message)
 
 
 class _Keys(NamedTuple):
@@ -112,6 +112,9 @@ class Outbox:
         lane = _digest(notification.model, notification.rule, notification.group)
         position = "-".join(part.zfill(20) for part in entry.split("-"))
         return self._enqueue(entry, receivers, lane, f"{lane} {position} ".encode() + body, now)
+
+    def discard(self, entry: str) -> None:
+        self._connection.call("XDEL", OUTBOX, entry)
 
     def queue_test(self, receiver: str, notification: Notification) -> None:
         """A test message goes first, and is tried once."""

@@ -1,0 +1,1 @@
+"""The configuration file: receivers, tokens, and models with their rules."""

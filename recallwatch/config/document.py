@@ -1,0 +1,145 @@
+"""Reads the configuration file. Its errors name a line and a path, never a value, since any value may be a secret."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn, TypeVar
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from recallwatch.core.errors import Invalid
+
+SECTIONS = ("receivers", "tokens", "models")
+Place = tuple[str | int, ...]
+T = TypeVar("T")
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)\}|\$\{", re.ASCII)
+_SHOWABLE_KEY = re.compile(r"[\w.-]{1,64}")
+_DEEPEST = 16
+
+
+class _Loader(yaml.SafeLoader):
+    """Plain scalars as in JSON. YAML 1.1 would read the country NO as false and the class 007 as 7."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+
+for _tag, _pattern in {
+    "null": r"|~|null",
+    "bool": r"true|false|True|False",
+    "int": r"-?(0|[1-9][0-9]*)",
+    "float": r"-?(0|[1-9][0-9]*|(?=\.[0-9]))(\.[0-9]+)?([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"({_pattern})\Z"), None)
+
+
+class Document:
+    """The file, parsed but not yet checked. Without a path it is empty."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._lines: dict[Place, int] = {}
+        content = self._read(path) if path else None
+        if not isinstance(content, dict | None):
+            self.refuse((), f"the file must be a mapping with any of the keys {', '.join(SECTIONS)}")
+        self._sections: dict[str, Any] = content or {}
+        for key in self._sections:
+            if key not in SECTIONS:
+                self.refuse((key,), f"no such section; there are {', '.join(SECTIONS)}")
+
+    def section(self, name: str, shape: TypeAdapter[T], empty: T, *, secrets: bool = False) -> T:
+        """One section, checked. With `secrets`, each ${NAME} in it is replaced by that environment variable."""
+        content = self._sections.get(name)
+        if content is None:
+            return empty
+        try:
+            return shape.validate_python(self._expand(content, (name,)) if secrets else content)
+        except ValidationError as error:
+            faults = [
+                self.describe(
+                    (name, *(part for part in fault["loc"] if part != "[key]")), _reason(fault["type"], fault["msg"])
+                )
+                for fault in error.errors()
+            ]
+            raise Invalid("\n".join(faults)) from None
+
+    def describe(self, place: Place, reason: str) -> str:
+        known = next((place[:depth] for depth in range(len(place), 0, -1) if place[:depth] in self._lines), None)
+        line = f", line {self._lines[known]}" if known else ""
+        path = ".".join(str(part) if _SHOWABLE_KEY.fullmatch(str(part)) else "(key)" for part in place)
+        return f"{self._path}{line}{', at ' if path else ''}{path}: {reason}"
+
+    def refuse(self, place: Place, reason: str) -> NoReturn:
+        raise Invalid(self.describe(place, reason)) from None
+
+    def _read(self, path: Path) -> object:
+        try:
+            loader = _Loader(path.read_bytes())
+            root = loader.get_single_node()
+            return self._build(loader, root, ()) if root else None
+        except OSError as error:
+            self.refuse((), f"cannot be read ({error.strerror}); check --config or RECALLWATCH_CONFIG")
+        except yaml.MarkedYAMLError as error:
+            # PyYAML's own message shows the line, and quotes pieces of it after "found", "but" or a colon.
+            problem = re.split(r"['\"]", error.problem or "")[0].removesuffix("but got ").removesuffix("but found ")
+            line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            raise Invalid(f"{path}{line}: not valid YAML ({problem.strip(' ,')}); check indents and quotes") from None
+        except (yaml.YAMLError, RecursionError):
+            self.refuse((), "not valid YAML; it must be text in UTF-8")
+
+    def _build(self, loader: _Loader, node: yaml.Node, place: Place) -> object:
+        if len(place) > _DEEPEST:
+            self.refuse(place, "nested too deeply; does an alias refer to itself?")
+        if isinstance(node, yaml.SequenceNode):
+            self._lines.update({(*place, index): item.start_mark.line + 1 for index, item in enumerate(node.value)})
+            return [self._build(loader, item, (*place, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._build_mapping(loader, node, place)
+        try:
+            return loader.construct_object(node)
+        except (ValueError, KeyError, AttributeError):
+            self.refuse(place, "the value does not fit its tag; remove the tag")
+
+    def _build_mapping(self, loader: _Loader, node: yaml.MappingNode, place: Place) -> dict[str, object]:
+        merged: dict[str, object] = {}
+        own: dict[str, object] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                self.refuse(place, "a key must be plain text")
+            here = (*place, key.value)
+            self._lines[here] = key.start_mark.line + 1
+            if key.value in own:
+                self.refuse(here, "this key appears twice; keep one")
+            built = self._build(loader, value, here)
+            if key.tag.endswith(":merge") and isinstance(built, dict):
+                merged |= built
+            else:
+                own[key.value] = built
+        return merged | own
+
+    def _expand(self, value: object, place: Place) -> object:
+        if isinstance(value, dict):
+            return {key: self._expand(item, (*place, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._expand(item, (*place, index)) for index, item in enumerate(value)]
+        return _REFERENCE.sub(lambda match: self._look_up(match, place), value) if isinstance(value, str) else value
+
+    def _look_up(self, match: re.Match[str], place: Place) -> str:
+        if match[0] == "$${":
+            return "${"
+        if not match[1]:
+            self.refuse(place, "write a reference as ${NAME}, or $${ for the characters ${")
+        # A secret mounted from a file often ends in a newline.
+        if not (value := os.environ.get(match[1], "").strip()):
+            self.refuse(place, f"the environment variable {match[1]} is not set, or is empty")
+        return value
+
+
+def _reason(kind: str, message: str) -> str:
+    if kind == "extra_forbidden":
+        return "no such key; check its spelling"
+    if kind in ("model_type", "dict_type"):
+        return "this must be a mapping of keys to values"
+    return message.removeprefix("Value error, ")

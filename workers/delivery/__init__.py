@@ -1,0 +1,1 @@
+"""Takes notifications from the outbox to webhooks, Alertmanager and the services of Apprise."""

@@ -1,0 +1,106 @@
+"""How a notification is put to each kind of receiver. Each `send` returns on success, and else raises Undelivered."""
+
+import base64
+import hmac
+import json
+import re
+import time
+import unicodedata
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import httpx
+
+from recallwatch.config.receivers import Receiver, open_apprise
+from recallwatch.schema.notifications import Notification
+from recallwatch.workers.delivery.http import Undelivered, post
+
+ALERTS_PATH = "/api/v2/alerts"
+ALERT_LIFE = timedelta(minutes=5)  # Alertmanager ends an alert that is not repeated within this time
+TEST_LIFE = timedelta(minutes=1)  # past Alertmanager's default group_wait, so that a test reaches its receivers
+RATE_LIMIT_SECONDS = 60
+
+
+class WebhookSender:
+    """Follows the Standard Webhooks specification."""
+
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    def send(self, notification: Notification) -> None:
+        body, now = notification.model_dump_json().encode(), int(time.time())
+        headers = {"webhook-id": notification.id, "webhook-timestamp": str(now)}
+        if self._receiver.key:
+            signature = hmac.digest(self._receiver.key, f"{notification.id}.{now}.".encode() + body, "sha256")
+            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        post(self._receiver, self._receiver.url, body, headers)
+
+
+class AlertmanagerSender:
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        url = httpx.URL(receiver.url)
+        self._url = url.copy_with(path=url.path.rstrip("/").removesuffix(ALERTS_PATH) + ALERTS_PATH)
+
+    def send(self, notification: Notification) -> None:
+        self.send_all([notification])
+
+    def send_all(self, notifications: Sequence[Notification]) -> None:
+        post(self._receiver, self._url, json.dumps([self._alert(one) for one in notifications]).encode(), {})
+
+    def _alert(self, notification: Notification) -> dict[str, Any]:
+        # The labels are the alert's identity, so nothing that changes while it fires may be among them.
+        labels = {"alertname": notification.rule, "model": notification.model, "source": "recallwatch"}
+        if notification.group is not None:
+            labels["group"] = notification.group
+        annotations = {"summary": notification.summary, "metric": notification.metric}
+        if notification.value is not None:
+            annotations["value"] = f"{notification.value:.6g}"
+        if notification.state == "resolved":
+            end = notification.at
+        else:
+            end = datetime.now(UTC) + (TEST_LIFE if notification.test else ALERT_LIFE)
+        return {
+            "labels": self._receiver.labels | labels,
+            "annotations": annotations,
+            "startsAt": min(notification.started_at, end).isoformat(),
+            "endsAt": end.isoformat(),
+        }
+
+
+class AppriseSender:
+    def __init__(self, receiver: Receiver) -> None:
+        self._apprise = open_apprise(receiver.url)
+
+    def send(self, notification: Notification) -> None:
+        # Pagers find the incident to close by its title, so the state is in the body only.
+        group = "" if notification.group is None else f" ({notification.group})"
+        with self._apprise.notify(
+            title=_inert(f"recallwatch: {notification.model}, {notification.rule}{group}"),
+            body=_inert(f"{'TEST' if notification.test else notification.state.upper()}: {notification.summary}"),
+            notify_type="failure" if notification.state == "firing" else "success",
+            body_format="text",  # Apprise then escapes it for services that read HTML or Markdown
+        ) as result:
+            if result:
+                return
+            # Apprise reports a status only in its log, whose other words may hold the URL, and never a Retry-After.
+            status = re.search(r"error=(\d{3})\b", " ".join(entry.message for entry in result.logs()))
+        if not status:
+            raise Undelivered("Apprise could not send it; `apprise -vv -b test URL` shows why")
+        raise Undelivered(f"HTTP {status[1]}", RATE_LIMIT_SECONDS if status[1] == "429" else 0)
+
+
+def _inert(text: str) -> str:
+    """One line in which no name can mention anybody: chat services act on @everyone even in plain text."""
+    line = "".join(" " if unicodedata.category(letter) in ("Cc", "Cf", "Zl", "Zp") else letter for letter in text)
+    return line.replace("@", "@\N{WORD JOINER}")
+
+
+Sender = WebhookSender | AlertmanagerSender | AppriseSender
+
+
+def sender_for(receiver: Receiver) -> Sender:
+    if receiver.kind == "webhook":
+        return WebhookSender(receiver)
+    return AlertmanagerSender(receiver) if receiver.kind == "alertmanager" else AppriseSender(receiver)
