@@ -47,7 +47,11 @@ def test_a_worker_does_not_need_the_variables_that_hold_tokens(configured):
 
 
 def test_plain_values_are_read_as_in_json(configured):
-    text = "models:\n  a: &a {country: NO, label: yes, class: 007, rate: 1e-3, day: 2026-01-01, 7: .5}\n  b: {<<: *a, rate: 2}"
+    text = """
+        models:
+          a: &a {country: NO, label: yes, class: 007, rate: 1e-3, day: 2026-01-01, 7: .5}
+          b: {<<: *a, rate: 2}
+        """
     models = Document(configured(text).config).section("models", TypeAdapter(dict), {})
     assert models["a"] == {
         "country": "NO",

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
 from recallwatch.core.errors import Invalid
 
@@ -57,12 +58,7 @@ class Document:
         try:
             return shape.validate_python(self._expand(content, (name,)) if secrets else content)
         except ValidationError as error:
-            faults = [
-                self.describe(
-                    (name, *(part for part in fault["loc"] if part != "[key]")), _reason(fault["type"], fault["msg"])
-                )
-                for fault in error.errors()
-            ]
+            faults = [self.describe((name, *_place(fault)), _reason(fault)) for fault in error.errors()]
             raise Invalid("\n".join(faults)) from None
 
     def describe(self, place: Place, reason: str) -> str:
@@ -82,7 +78,7 @@ class Document:
         except OSError as error:
             self.refuse((), f"cannot be read ({error.strerror}); check --config or RECALLWATCH_CONFIG")
         except yaml.MarkedYAMLError as error:
-            # PyYAML's own message shows the line, and quotes pieces of it after "found", "but" or a colon.
+            # PyYAML's own message shows the line, and quotes pieces of it.
             problem = re.split(r"['\"]", error.problem or "")[0].removesuffix("but got ").removesuffix("but found ")
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             raise Invalid(f"{path}{line}: not valid YAML ({problem.strip(' ,')}); check indents and quotes") from None
@@ -137,9 +133,15 @@ class Document:
         return value
 
 
-def _reason(kind: str, message: str) -> str:
-    if kind == "extra_forbidden":
+def _place(fault: ErrorDetails) -> Place:
+    place = tuple(part for part in fault["loc"] if part != "[key]")
+    field = getattr(fault.get("ctx", {}).get("error"), "field", None)
+    return (*place, field) if field and field not in place[-1:] and fault["loc"] == place else place
+
+
+def _reason(fault: ErrorDetails) -> str:
+    if fault["type"] == "extra_forbidden":
         return "no such key; check its spelling"
-    if kind in ("model_type", "dict_type"):
+    if fault["type"] in ("model_type", "dict_type"):
         return "this must be a mapping of keys to values"
-    return message.removeprefix("Value error, ")
+    return fault["msg"].removeprefix("Value error, ")

@@ -64,7 +64,8 @@ def _apprise_url(url: str) -> str:
 def _http_url(url: str) -> str:
     try:
         parsed = httpx.URL(url)
-        usable = parsed.scheme in ("http", "https") and bool(parsed.host) and 0 < (parsed.port or 80) < 65536
+        has_host = bool(parsed.host) and "%" not in parsed.host  # httpx escapes a host that it cannot read
+        usable = parsed.scheme in ("http", "https") and has_host and 0 <= (parsed.port or 0) < 65536
     except (httpx.InvalidURL, ValueError):
         usable = False
     if not usable:

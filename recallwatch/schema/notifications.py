@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from recallwatch.schema.replies import Reply
+
 ReceiverKind = Literal["webhook", "alertmanager", "apprise"]
 Takes = Literal["all", "default", "named"]
 
@@ -48,11 +50,11 @@ class ReceiverStatus(BaseModel):
     last_error: str | None
 
 
-class Receivers(BaseModel):
+class Receivers(Reply):
     receivers: list[ReceiverStatus]
 
 
-class TrialReply(BaseModel):
+class TrialReply(Reply):
     """The outcome of a test message."""
 
     id: str = Field(description="The id of the message.")
