@@ -22,6 +22,7 @@ Socket = Any
 REPLY_SECONDS = 10.0
 _CONNECT_SECONDS = 2.0
 _MOST_IDLE = 64
+PRIVATE_SOCKET = "recallwatch.sock"
 
 _REASONS = {
     "OOM": "is out of memory (maxmemory). Writes resume as the backlog drains; else raise maxmemory or delete data.",
@@ -70,11 +71,10 @@ class Node:
             "socket_connect_timeout": min(reply_seconds, _CONNECT_SECONDS),
             "socket_read_size": 1 << 18,
         }
+        if not port:
+            return cls(host, partial(redis.UnixDomainSocketConnection, path=host, **options))  # type: ignore[abstract]
         kind: Callable[..., Socket] = redis.SSLConnection if "ssl_cert_reqs" in login else redis.Connection
-        if port:
-            return cls(f"{host}:{port}", partial(kind, host=host, port=port, socket_keepalive=True, **options))
-        kind = redis.UnixDomainSocketConnection
-        return cls(host, partial(kind, path=host, **options))
+        return cls(f"{host}:{port}", partial(kind, host=host, port=port, socket_keepalive=True, **options))
 
     @contextmanager
     def socket(self) -> Iterator[Socket]:
@@ -102,6 +102,8 @@ class Node:
         """The reply, unless it is an error."""
         if not isinstance(reply, Rejected):
             return reply
+        if reply.code == "NOREPLICAS" and self.name.endswith(PRIVATE_SOCKET):  # see PrivateRedis._guard_disk
+            raise Unavailable("The disk of the data directory is full. Free some space; writes then resume.")
         if reply.code in _REASONS:
             raise Unavailable(f"Redis at {self.name} {_REASONS[reply.code]}")
         raise reply
@@ -138,7 +140,7 @@ class Node:
             # Not the server's own words: its reply to a failed handshake can quote the password.
             return f"Redis at {self.name} refused the login or the database number. Check both in the Redis URL."
         cause = getattr(error.__cause__, "strerror", None) or str(error)
-        return f"{what} Redis at {self.name} ({cause.rstrip('.')}). Check that it runs, then retry."
+        return f"{what} Redis at {self.name} ({cause.rstrip('.')}). Check that it runs and has disk space."
 
 
 def exchange(socket: Socket, commands: Sequence[Command]) -> list[Any]:

@@ -1,0 +1,42 @@
+"""The `recallwatch` command. Each command imports what it needs when it runs, so that the others start quickly."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from recallwatch.cli import server_commands
+from recallwatch.core.errors import Refusal
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # its tracebacks can show local variables, and so secrets
+)
+
+app.command(rich_help_panel="Run")(server_commands.serve)
+app.command(rich_help_panel="Run")(server_commands.api)
+app.command(rich_help_panel="Run")(server_commands.worker)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"recallwatch {version('recallwatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Live precision, recall and average precision for production classifiers, with alerts."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="recallwatch")
+    except Refusal as refusal:
+        sys.exit(f"error: {refusal.detail}")

@@ -1,0 +1,39 @@
+"""Logs go to standard error, as lines for people or as one JSON object each."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+
+class _TextLines(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        # Escaped, so that no name can forge a line or drive the terminal.
+        message = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in record.message)
+        return f"{_time(record)} {record.levelname:<7} {message}"
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": _time(record),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "pid": record.process,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def configure_logs(log_format: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines() if log_format == "json" else _TextLines())
+    # Libraries are heard from WARNING up: below that, httpx logs each URL, and a webhook's URL is a secret.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("recallwatch").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+
+
+def _time(record: logging.LogRecord) -> str:
+    return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

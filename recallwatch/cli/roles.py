@@ -1,0 +1,141 @@
+"""Runs the API, a worker, or both, until SIGTERM or Ctrl-C. They stop in order: API, then worker, then Redis."""
+
+import logging
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from recallwatch.cli.logs import configure_logs
+from recallwatch.cli.stores import any_redis, shared_redis
+from recallwatch.cli.worker_process import STOP_SECONDS, worker_process
+from recallwatch.core.errors import Invalid
+from recallwatch.settings import Settings
+from recallwatch.store.store import Store
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+log = logging.getLogger(__name__)
+
+Background = Callable[[str, threading.Event], None]
+"""Runs in a thread beside the API. It is given the API's URL, and an event that is set when it should return."""
+
+_BACKLOG = 2048
+_DRAIN_SECONDS = 10
+_KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection, so that they close first
+
+
+def serve(settings: Settings, background: Background | None = None) -> None:
+    from recallwatch.service.app import create_app
+
+    configure_logs(settings.log_format)
+    with _on_signals(sys.exit), any_redis(settings) as (connection, url):
+        store = Store(connection)
+        app = create_app(store, settings)
+        counting = (
+            worker_process(settings.model_copy(update={"redis_url": url})) if url else _worker_thread(store, settings)
+        )
+        with _listen(settings) as listener, counting:
+            _answer(app, listener, background)
+
+
+def api(settings: Settings) -> None:
+    from recallwatch.service.app import create_app
+
+    configure_logs(settings.log_format)
+    with _on_signals(sys.exit), shared_redis(settings) as connection:
+        app = create_app(Store(connection), settings)
+        with _listen(settings) as listener:
+            _answer(app, listener, None)
+
+
+def worker(settings: Settings) -> None:
+    from recallwatch.workers.runner import run_worker
+
+    configure_logs(settings.log_format)
+    stop = threading.Event()
+    with _on_signals(sys.exit), shared_redis(settings) as connection, stop_on_signals(stop):
+        log.info("The worker is running.")
+        run_worker(Store(connection), settings, stop)
+    log.info("The worker has stopped.")
+
+
+@contextmanager
+def stop_on_signals(stop: threading.Event) -> Iterator[None]:
+    # From a thread, since a handler can interrupt the very code that holds the event's lock.
+    with _on_signals(lambda: threading.Thread(target=stop.set).start()):
+        yield
+
+
+@contextmanager
+def _on_signals(action: Callable[[], object]) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda *_: action()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _worker_thread(store: Store, settings: Settings) -> Iterator[None]:
+    from recallwatch.workers.runner import run_worker
+
+    stop = threading.Event()
+    thread = threading.Thread(target=run_worker, args=(store, settings, stop), name="worker", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(STOP_SECONDS)
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.http_port), family=family, backlog=_BACKLOG)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise Invalid(
+            f"Cannot listen on {settings.host} port {settings.http_port}: {cause}. Choose another --port or --host."
+        ) from None
+
+
+def _answer(app: "FastAPI", listener: socket.socket, background: Background | None) -> None:
+    import uvicorn
+
+    host, port = listener.getsockname()[:2]
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    config = uvicorn.Config(
+        app,
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    stop = threading.Event()
+    if background:
+        threading.Thread(target=background, args=(_url(reachable, port), stop), name="background", daemon=True).start()
+    log.info("Listening on %s", _url(host, port))
+    try:
+        # uvicorn takes over the signals, and raises each again once it has finished the requests under way.
+        with _on_signals(lambda: setattr(server, "should_exit", True)):
+            server.run([listener])
+    finally:
+        stop.set()
+    log.info("The API has stopped.")
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

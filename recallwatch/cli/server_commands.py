@@ -1,0 +1,115 @@
+"""The commands that reach Redis themselves. An option left out comes from its RECALLWATCH_* variable."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from recallwatch.core.errors import Invalid
+
+if TYPE_CHECKING:
+    from recallwatch.settings import Settings
+
+
+def _option(text: str, metavar: str, default: str | None = None) -> Any:
+    return typer.Option(help=f"{text} Default: {default}" if default else text, metavar=metavar, show_default=False)
+
+
+Host = Annotated[str | None, _option("The address to listen on.", "ADDRESS", "127.0.0.1")]
+Port = Annotated[int | None, _option("The port to listen on; RECALLWATCH_HTTP_PORT sets it too.", "PORT", "8000")]
+DataDir = Annotated[Path | None, _option("Where the private Redis keeps its files.", "DIR", "recallwatch-data")]
+RedisUrl = Annotated[str | None, _option("A Redis server, cluster or Sentinel service to keep the data in.", "URL")]
+Replicas = Annotated[int | None, _option("How many replicas must have a write before it is acknowledged.", "N", "0")]
+Notify = Annotated[list[str] | None, _option("A JSON webhook that gets every alert. May be repeated.", "URL")]
+Config = Annotated[Path | None, _option("A YAML file that declares receivers, tokens, models and rules.", "FILE")]
+LogFormat = Annotated[str | None, _option("text, or json for one object a line.", "FORMAT", "text")]
+AllowOpen = Annotated[bool, typer.Option("--allow-open", help="Listen beyond loopback although no token is set.")]
+
+
+def serve(
+    host: Host = None,
+    port: Port = None,
+    data_dir: DataDir = None,
+    redis_url: RedisUrl = None,
+    replicas: Replicas = None,
+    notify: Notify = None,
+    config: Config = None,
+    allow_open: AllowOpen = False,
+    log_format: LogFormat = None,
+) -> None:
+    """Run the API, a worker and, without --redis-url, a private Redis."""
+    settings = load_settings(
+        host=host,
+        http_port=port,
+        data_dir=data_dir,
+        redis_url=redis_url,
+        replicas=replicas,
+        notify=notify or None,
+        config=config,
+        allow_open=allow_open or None,
+        log_format=log_format,
+    )
+    from recallwatch.cli import roles
+
+    roles.serve(settings)
+
+
+def api(
+    host: Host = None,
+    port: Port = None,
+    redis_url: RedisUrl = None,
+    replicas: Replicas = None,
+    notify: Notify = None,
+    config: Config = None,
+    allow_open: AllowOpen = False,
+    log_format: LogFormat = None,
+) -> None:
+    """Run the API alone. Any number may share one Redis."""
+    settings = load_settings(
+        host=host,
+        http_port=port,
+        redis_url=redis_url,
+        replicas=replicas,
+        notify=notify or None,
+        config=config,
+        allow_open=allow_open or None,
+        log_format=log_format,
+    )
+    from recallwatch.cli import roles
+
+    roles.api(settings)
+
+
+def worker(
+    redis_url: RedisUrl = None,
+    replicas: Replicas = None,
+    notify: Notify = None,
+    config: Config = None,
+    log_format: LogFormat = None,
+) -> None:
+    """Count events, evaluate rules and send alerts. Any number may share one Redis."""
+    settings = load_settings(
+        redis_url=redis_url, replicas=replicas, notify=notify or None, config=config, log_format=log_format
+    )
+    from recallwatch.cli import roles
+
+    roles.worker(settings)
+
+
+def load_settings(**options: Any) -> "Settings":
+    """The environment, overridden by the options that are not None."""
+    from pydantic import ValidationError
+
+    from recallwatch.settings import Settings
+
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        return Settings(**given)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            name = str(problem["loc"][0]) if problem["loc"] else ""
+            flag = "--" + name.removeprefix("http_").replace("_", "-")
+            source = flag if name in given else f"RECALLWATCH_{name.upper()}"
+            problems.append(f"{source}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}")
+        raise Invalid("; ".join(problems) + ".") from None

@@ -1,0 +1,47 @@
+"""Opens the Redis that the settings name: someone else's, or the private one of a data directory."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from pydantic import SecretStr
+
+from recallwatch.core.errors import Invalid
+from recallwatch.settings import Settings
+from recallwatch.store.connection import Connection, connect, in_memory
+from recallwatch.store.fitness import check_servers
+from recallwatch.store.private import PrivateRedis
+from recallwatch.store.programs import choose_program
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def shared_redis(settings: Settings) -> Iterator[Connection]:
+    if settings.redis_url is None:
+        raise Invalid("This command needs --redis-url or RECALLWATCH_REDIS_URL. `recallwatch serve` runs without one.")
+    with closing(connect(settings.redis_url.get_secret_value(), settings.replicas)) as connection:
+        for warning in check_servers(connection):
+            log.warning("%s", warning)
+        yield connection
+
+
+@contextmanager
+def any_redis(settings: Settings) -> Iterator[tuple[Connection, SecretStr | None]]:
+    """Also gives the URL by which another process can reach it, unless it is in memory."""
+    if settings.redis_url is not None:
+        with shared_redis(settings) as connection:
+            yield connection, settings.redis_url
+    elif settings.replicas:
+        raise Invalid("--replicas needs --redis-url: the private Redis has no replicas.")
+    elif program := choose_program(settings.data_dir):
+        with PrivateRedis(settings.data_dir, program) as server, closing(connect(server.url)) as connection:
+            log.info("Keeping data in %s, with a private %s.", settings.data_dir.resolve(), program)
+            yield connection, SecretStr(server.url)
+    else:
+        log.warning(
+            "Running in memory: nothing is kept when this process ends. To keep data, put redis-server (7.0 or newer) "
+            "or valkey-server on PATH, or give --redis-url."
+        )
+        with closing(in_memory()) as connection:
+            yield connection, None

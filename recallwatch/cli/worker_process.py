@@ -1,0 +1,89 @@
+"""The worker of `serve`: a child process, so that counting has a core of its own.
+
+Its settings, which hold secrets, come down a pipe. It ends when the pipe closes, as it does however the parent dies.
+"""
+
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from recallwatch.cli.logs import configure_logs
+from recallwatch.core.errors import Refusal
+from recallwatch.settings import Settings
+
+log = logging.getLogger("recallwatch.cli.worker_process")  # __name__ is __main__ in the child
+
+STOP_SECONDS = 10.0
+_MOST_PAUSE_SECONDS = 10.0
+
+
+@contextmanager
+def worker_process(settings: Settings) -> Iterator[None]:
+    """Keeps one worker running for the length of the block."""
+    stop = threading.Event()
+    supervisor = threading.Thread(target=_supervise, args=(settings, stop), name="worker-supervisor", daemon=True)
+    supervisor.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        supervisor.join()
+
+
+def _supervise(settings: Settings, stop: threading.Event) -> None:
+    pause = 0.0
+    while not stop.wait(pause):
+        started = time.monotonic()
+        # Its own session, so that Ctrl-C does not stop it while requests still wait for their events to be counted.
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__], stdin=subprocess.PIPE, bufsize=0, start_new_session=True
+        )
+        assert child.stdin
+        with child.stdin, suppress(BrokenPipeError):
+            child.stdin.write(pickle.dumps(settings))
+            while child.poll() is None and not stop.wait(0.1):
+                pass
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(STOP_SECONDS)
+        child.kill()
+        status = child.wait()
+        if not stop.is_set():
+            log.warning("The worker ended with status %d; starting another.", status)
+            lasted = time.monotonic() - started > _MOST_PAUSE_SECONDS
+            pause = 0.0 if lasted else min(2 * pause + 0.1, _MOST_PAUSE_SECONDS)
+
+
+def _work() -> None:
+    from recallwatch.cli.roles import stop_on_signals
+    from recallwatch.store.connection import connect
+    from recallwatch.store.store import Store
+    from recallwatch.workers.runner import run_worker
+
+    settings: Settings = pickle.load(sys.stdin.buffer)
+    assert settings.redis_url
+    configure_logs(settings.log_format)
+    stop = threading.Event()
+    threading.Thread(target=_end_with_parent, args=(stop,), daemon=True).start()
+    try:
+        with stop_on_signals(stop):
+            run_worker(Store(connect(settings.redis_url.get_secret_value(), settings.replicas)), settings, stop)
+    except Refusal as refusal:
+        log.error("%s", refusal.detail)
+        sys.exit(1)
+
+
+def _end_with_parent(stop: threading.Event) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    stop.set()
+    time.sleep(STOP_SECONDS)
+    os._exit(1)  # a job is stuck, and there may be no parent left to kill us
+
+
+if __name__ == "__main__":
+    _work()
