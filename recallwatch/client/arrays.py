@@ -1,0 +1,161 @@
+"""Lists, numpy arrays, pandas objects and predict_proba's output as an Arrow table of the API's columns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from recallwatch.client.encoding import to_json
+from recallwatch.client.errors import Rejected
+from recallwatch.core.names import binary_labels
+
+_USUAL_LABELS = binary_labels()
+
+
+def events_table(scores: Any, classes: Any, segments: Mapping[str, Any] | None, **others: Any) -> pa.Table:
+    """`others` are keyed by the API's fields."""
+    columns = {}
+    if scores is not None:
+        indicators = getattr(others["label"], "shape", ())[1:] > (1,)  # a multi-label model's matrix of 0 and 1
+        by_class = _by_class(scores, classes, None if indicators else others["label"])
+        if by_class is None:
+            columns["score"] = _column(np.ravel(scores) if np.ndim(scores) == 2 else scores, "scores")
+        elif indicators:
+            columns["scores"] = _struct(by_class, "scores")
+            others["label"] = _label_lists(others["label"], list(by_class))
+        elif (positive := _positive_class(list(by_class))) is not None:
+            columns["score"] = _column(by_class[positive], "scores")
+        else:
+            columns["scores"] = _struct(by_class, "scores")
+    elif others["prediction"] is None:
+        raise Rejected("give scores, or predictions for a model that has none")
+    else:
+        columns["prediction"] = _names(others.pop("prediction"), "predictions")
+    size = len(next(iter(columns.values())))
+    if segments is not None and len(segments):
+        named = {str(key): _names(_spread(values, size), "segments") for key, values in segments.items()}
+        columns["segments"] = _struct(named, "segments")
+    return _table(columns, others, size)
+
+
+def labels_table(ids: Any, labels: Any, timestamps: Any) -> pa.Table:
+    columns = {"id": _names(ids, "ids")}
+    return _table(columns, {"label": labels, "timestamp": timestamps}, len(columns["id"]))
+
+
+def to_stream(table: pa.Table) -> bytes:
+    """Equal tables give equal bytes, however they were sliced: `take` copies just the rows."""
+    table = table.take(np.arange(len(table))).combine_chunks()
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def _table(columns: dict[str, pa.Array], others: dict[str, Any], size: int) -> pa.Table:
+    for field, values in others.items():
+        if values is not None:
+            read = _names if field in ("label", "prediction", "id", "version") else _column
+            columns[field] = read(_spread(values, size), field)
+    _check_lengths(columns)
+    return pa.table(columns)
+
+
+def _check_lengths(columns: Mapping[str, pa.Array]) -> None:
+    if len({len(column) for column in columns.values()}) > 1:
+        lengths = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
+        raise Rejected(f"give one value a row in each column: {lengths}")
+
+
+def _by_class(scores: Any, classes: Any, labels: Any) -> dict[str, Any] | None:
+    """The column of each class; None if there is one score a row."""
+    if isinstance(scores, Mapping):
+        return {str(name): column for name, column in scores.items()}
+    try:
+        matrix = np.asarray(scores)
+    except ValueError:
+        raise Rejected("scores: the rows differ in length") from None
+    if matrix.ndim not in (1, 2):
+        raise Rejected("scores: give one score a row, or a matrix with a column for each class")
+    if matrix.ndim == 1 or matrix.shape[1] == 1:
+        return None
+    if classes is None:
+        classes = getattr(scores, "columns", None)
+    if classes is None:
+        classes = range(matrix.shape[1])
+        if labels is not None and not _are_column_numbers(_names(labels, "labels"), len(classes)):
+            raise Rejected("say which class each column of scores is for: pass classes=model.classes_")
+    names = [str(name) for name in _names(classes, "classes").to_pylist()]
+    if len(names) != matrix.shape[1] or len(set(names)) < len(names):
+        raise Rejected(f"classes: give {matrix.shape[1]} different names, one for each column of scores")
+    return dict(zip(names, matrix.T, strict=True))
+
+
+def _are_column_numbers(labels: pa.Array, width: int) -> bool:
+    if pa.types.is_nested(labels.type):
+        return False
+    numbers = {*range(width), -1} if width == 2 else set(range(width))
+    return set(labels.drop_null().unique().to_pylist()) <= numbers
+
+
+def _positive_class(classes: list[str]) -> str | None:
+    sides = {_USUAL_LABELS.get(name.lower()): name for name in classes}
+    return sides[1] if len(classes) == 2 and sides.keys() == {0, 1} else None
+
+
+def _label_lists(indicators: Any, classes: list[str]) -> list[list[str]]:
+    matrix = np.asarray(indicators)
+    if matrix.shape[1] != len(classes) or not np.isin(matrix, (0, 1)).all():
+        raise Rejected("labels: a matrix needs a 0 or 1 for each class")
+    return [[classes[at] for at in np.flatnonzero(row)] for row in matrix]
+
+
+def _struct(members: Mapping[str, Any], name: str) -> pa.Array:
+    columns = {key: _column(values, name) for key, values in members.items()}
+    _check_lengths(columns)
+    return pa.StructArray.from_arrays(list(columns.values()), list(columns))
+
+
+def _spread(values: Any, size: int) -> Any:
+    """One value stands for every row."""
+    return [values] * size if isinstance(values, str) or not hasattr(values, "__len__") else values
+
+
+def _column(values: Any, name: str) -> pa.Array:
+    try:
+        if hasattr(values, "__array__") and not hasattr(values, "iloc") and not isinstance(values, pa.Array):
+            values = np.asarray(values)
+        if isinstance(values, np.ndarray) and values.shape[1:] == (1,):
+            values = values[:, 0]
+        if isinstance(values, np.ndarray) and values.dtype == np.float16:
+            values = values.astype(str).astype(np.float64)
+        if not hasattr(values, "dtype") and not isinstance(values, pa.Array):
+            values = _uniform(list(values))
+        try:
+            column = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError):
+            column = pa.array(_uniform(list(values)), from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise Rejected(f"{name}: {error}") from None
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _uniform(values: list[Any]) -> list[Any]:
+    """As they would be read from JSON. A mixture of numbers and text, which Arrow cannot hold, is all text."""
+    values = msgspec.json.decode(to_json(values))
+    types = set(map(type, values)) - {type(None)}
+    if len(types) > 1 and types != {int, float}:
+        return [value if value is None or isinstance(value, str) else to_json(value).decode() for value in values]
+    return values
+
+
+def _names(values: Any, name: str) -> pa.Array:
+    """pandas turns whole numbers into floats where some are missing; as a class or an id, 7.0 is 7."""
+    column = _column(values, name)
+    try:
+        return column.cast(pa.int64()) if pa.types.is_floating(column.type) else column
+    except pa.ArrowInvalid:
+        return column

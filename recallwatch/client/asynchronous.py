@@ -1,0 +1,70 @@
+"""The client for asyncio."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from recallwatch.client.producer import Producer
+from recallwatch.client.synchronous import Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _awaitable(
+    method: Callable[Concatenate[Client, P], T],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    """In a thread, which also keeps the encoding of a bulk call and the parsing of a long series off the loop."""
+
+    @functools.wraps(method)
+    async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(method, self._blocking, *args, **kwargs)
+
+    return call
+
+
+class AsyncClient(Producer):
+    """Client's methods as coroutines. log() and log_label() never wait, so they are not awaited."""
+
+    @functools.cached_property
+    def _blocking(self) -> Client:
+        twin = Client.__new__(Client)
+        vars(twin).update(vars(self))  # one buffer and one pool of connections
+        return twin
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    flush = _awaitable(Client.flush)
+    close = _awaitable(Client.close)
+    send = _awaitable(Client.send)
+    send_labels = _awaitable(Client.send_labels)
+    delete_events = _awaitable(Client.delete_events)
+    metrics = _awaitable(Client.metrics)
+    curve = _awaitable(Client.curve)
+    series = _awaitable(Client.series)
+    breakdown = _awaitable(Client.breakdown)
+    operating_point = _awaitable(Client.operating_point)
+    compare = _awaitable(Client.compare)
+    calibration = _awaitable(Client.calibration)
+    label_health = _awaitable(Client.label_health)
+    trace = _awaitable(Client.trace)
+    set_aside = _awaitable(Client.set_aside)
+    replay_set_aside = _awaitable(Client.replay_set_aside)
+    models = _awaitable(Client.models)
+    info = _awaitable(Client.info)
+    configure = _awaitable(Client.configure)
+    update = _awaitable(Client.update)
+    delete_model = _awaitable(Client.delete_model)
+    alerts = _awaitable(Client.alerts)
+    alert = _awaitable(Client.alert)
+    alert_history = _awaitable(Client.alert_history)
+    set_alert = _awaitable(Client.set_alert)
+    reset_alert = _awaitable(Client.reset_alert)
+    delete_alert = _awaitable(Client.delete_alert)
+    backtest = _awaitable(Client.backtest)
+    health = _awaitable(Client.health)

@@ -1,0 +1,80 @@
+"""Sends an Arrow table in requests of a size that the server takes, each counted once however often it is retried."""
+
+import uuid
+from typing import Any
+
+import pyarrow as pa
+
+from recallwatch.client.arrays import to_stream
+from recallwatch.client.errors import Rejected
+from recallwatch.client.transport import ARROW, Kind, Transport, retried
+from recallwatch.schema.replies import IngestReply
+
+BATCH_ROWS = 1 << 15
+BATCH_BYTES = 1 << 22
+
+
+def batch_size(rows: pa.Table) -> int:
+    """How many of the first rows go in one request: always a power of two."""
+    size = min(BATCH_ROWS, 1 << len(rows).bit_length() - 1)
+    while size > 1 and rows.slice(0, size).nbytes > BATCH_BYTES:
+        size //= 2
+    return size
+
+
+class Sender:
+    def __init__(self, transport: Transport, model: str, kind: Kind, retry_seconds: float, **params: Any) -> None:
+        self._transport, self._model, self._kind = transport, model, kind
+        self._retry_seconds, self._params = retry_seconds, params
+        self._last: tuple[bytes, str] | None = None
+
+    def send(self, rows: pa.Table, key: str) -> IngestReply:
+        """A batch with no good row is a reply too, not an error: it must not cost the batches after it."""
+        body = to_stream(rows)
+        try:
+            reply = self._post(body, key)
+        except Rejected as error:
+            if not error.errors:
+                raise
+            return IngestReply(accepted=0, rejected=len(rows), errors=error.errors)
+        self._last = body, key
+        return reply
+
+    def wait(self) -> bool:
+        """Whether all that was sent is counted. Sending the last batch again stores nothing, but can wait."""
+        return self._last is None or bool(self._post(*self._last, wait=True).counted)
+
+    def _post(self, body: bytes, key: str, **params: Any) -> IngestReply:
+        params |= self._params
+        return retried(
+            lambda: self._transport.ingest(self._model, self._kind, body, ARROW, key, **params), self._retry_seconds
+        )
+
+
+def send_table(sender: Sender, table: pa.Table, key: str | None, wait: bool) -> IngestReply:
+    key = key or uuid.uuid4().hex
+    if not (key.isascii() and key.isprintable()):
+        raise Rejected("key: use printable ASCII")
+    total = IngestReply(accepted=0, rejected=0, errors=[], repeated=len(table) > 0)
+    done, most = 0, BATCH_ROWS
+    while rest := table.slice(done, most):
+        rows = rest if rest.nbytes <= BATCH_BYTES else rest.slice(0, batch_size(rest))
+        try:
+            reply = sender.send(rows, f"{key}-{done}")
+        except Rejected as error:
+            if error.status != 413 or len(rows) == 1:
+                raise
+            most = len(rows) // 2
+            continue
+        total.accepted += reply.accepted
+        total.rejected += reply.rejected
+        total.errors += [error.model_copy(update={"index": done + error.index}) for error in reply.errors]
+        total.warnings = list(dict.fromkeys(total.warnings + reply.warnings))
+        total.repeated &= reply.repeated
+        total.durable = False if reply.durable is False else total.durable
+        done += len(rows)
+    if total.errors and not total.accepted:
+        first = total.errors[0]
+        raise Rejected(f"no row was accepted. Row 0, {first.field}: {first.detail}", 422, first.field, total.errors)
+    total.counted = sender.wait() if wait else None
+    return total

@@ -1,0 +1,34 @@
+"""Python, numpy and pandas values as JSON."""
+
+from collections.abc import Mapping
+from datetime import date
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel
+
+
+def plain(value: Any) -> Any:
+    """What to write for a value that JSON does not know. numpy and pandas are told by shape, not imported."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    if isinstance(value, Mapping) or hasattr(value, "items"):
+        return {str(key): item for key, item in value.items()}
+    if hasattr(value, "__array__"):
+        array = value.__array__()
+        if array.ndim:
+            return list(array)
+        if array.dtype.kind == "f":
+            return float(str(array[()]))  # the shortest decimal form: float32's 0.7 is not 0.699999988
+        return (array.astype("datetime64[us]") if array.dtype.kind == "M" else array).item()
+    for kind in (str, int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
+
+
+to_json = msgspec.json.Encoder(enc_hook=plain, decimal_format="number").encode

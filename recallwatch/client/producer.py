@@ -1,0 +1,91 @@
+"""What both clients share: their construction, and the calls that never wait."""
+
+import os
+from collections.abc import Mapping
+from datetime import date
+from time import time
+from typing import Any, SupportsFloat
+
+from recallwatch.client.buffer import Buffer, LogStats
+from recallwatch.client.transport import Transport, model_path
+
+Time = date | str | float
+NO_MODEL = "no model is named: pass model= to the client, or set RECALLWATCH_MODEL"
+
+
+class Producer:
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        model: str | None = None,
+        token: str | None = None,
+        timeout: float = 10,
+        retry_for: float = 60,
+        buffer_size: int = 100_000,
+        exit_timeout: float = 5,
+    ) -> None:
+        """
+        `url`, `model` and `token` default to RECALLWATCH_URL, RECALLWATCH_MODEL and RECALLWATCH_TOKEN. In seconds:
+        `timeout` limits each request, `retry_for` the retries of a bulk call's batch, and `exit_timeout` the flush
+        at close() or at exit. `buffer_size` is how many logged rows may wait to be sent.
+        """
+        self._model = model or os.environ.get("RECALLWATCH_MODEL") or None
+        if self._model:
+            model_path(self._model)  # a bad name fails here, not later in the background
+        self._transport = Transport(url, token, timeout)
+        self._retry_for = retry_for
+        self._buffer = Buffer(self._transport, self._model, buffer_size, exit_timeout)
+
+    def log(
+        self,
+        score: SupportsFloat | None = None,
+        label: object = None,
+        *,
+        id: object = None,
+        timestamp: Time | None = None,
+        scores: Mapping[Any, SupportsFloat] | None = None,
+        prediction: object = None,
+        version: str | None = None,
+        segments: Mapping[str, object] | None = None,
+        weight: SupportsFloat | None = None,
+        observable: bool | None = None,
+    ) -> None:
+        """Queues one event, under the present time unless given another. Never blocks or raises: see `stats`."""
+        try:
+            # Copies, since the caller may fill the same objects again for its next request.
+            row = (
+                "events",
+                time() if timestamp is None else timestamp,
+                score if type(score) is float else _copy(score),
+                label if label is None else _copy(label),
+                id,
+                scores if scores is None else dict(scores),
+                prediction if prediction is None else _copy(prediction),
+                version,
+                segments if segments is None else dict(segments),
+                weight,
+                observable,
+            )
+        except Exception:
+            self._buffer.drop(1, "scores and segments must be mappings")
+        else:
+            self._add(row)
+
+    def log_label(self, id: object, label: object, *, timestamp: Time | None = None) -> None:
+        """Queues the outcome of an earlier prediction, as log() does. None withdraws a label."""
+        self._add(("labels", time() if timestamp is None else timestamp, id, _copy(label)))
+
+    @property
+    def stats(self) -> LogStats:
+        return self._buffer.stats()
+
+    def _add(self, row: tuple[Any, ...]) -> None:
+        if self._model:
+            self._buffer.add(row)
+        else:
+            self._buffer.drop(1, NO_MODEL)
+
+
+def _copy(value: Any) -> Any:
+    return value.copy() if type(value).__name__ in ("list", "set", "ndarray") else value

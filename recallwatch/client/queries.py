@@ -1,0 +1,35 @@
+"""The keyword arguments of the reads, and their form in a URL."""
+
+from collections.abc import Mapping
+from datetime import date
+from typing import Any, Literal, TypedDict
+
+from recallwatch.client.producer import Time
+
+
+class Scope(TypedDict, total=False):
+    """Which events. `window` is 24h unless it, or `start`, is given."""
+
+    window: str | None
+    start: Time | None
+    end: Time | None
+    version: str | None
+    segments: Mapping[str, str] | None
+    class_name: str | None
+
+
+class Scoring(Scope, total=False):
+    average: Literal["macro", "micro", "weighted"] | None
+    beta: float | None
+    zero_division: Literal[0, 1] | None
+
+
+class Query(Scoring, total=False):
+    threshold: float | None
+
+
+def parameters(query: Mapping[str, Any], **more: Any) -> dict[str, Any]:
+    named = {**query, **more}
+    named["class"] = named.pop("class_name", None)
+    named["segment"] = [f"{key}:{value}" for key, value in (named.pop("segments", None) or {}).items()] or None
+    return {name: value.isoformat() if isinstance(value, date) else value for name, value in named.items()}

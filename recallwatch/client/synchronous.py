@@ -1,0 +1,237 @@
+"""The client: one method for each route."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+
+from recallwatch.client.encoding import to_json
+from recallwatch.client.errors import Rejected
+from recallwatch.client.producer import NO_MODEL, Producer, Time
+from recallwatch.client.queries import Query, Scope, Scoring, parameters
+from recallwatch.client.transport import Kind, R, model_path
+from recallwatch.schema import replies
+from recallwatch.schema.alerts import Alert, AlertDetail, Alerts, Backtest, Change, History
+from recallwatch.schema.rules import Rule
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from recallwatch.client.batches import Sender
+
+Column = Any  # a list, a numpy array or a pandas Series
+
+
+class Client(Producer):
+    """Logs to one model and reads its metrics. Safe to share between threads, and across a fork."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def flush(self, timeout: float = 30) -> bool:
+        """Waits until all that was logged before has been stored, rejected or dropped. False if the time ran out."""
+        return self._buffer.flush(timeout)
+
+    def close(self) -> None:
+        """Flushes for up to `exit_timeout`, and closes the connections."""
+        self._buffer.finish(self._buffer.exit_timeout)
+        self._transport.close()
+
+    def send(
+        self,
+        scores: Column = None,
+        labels: Column = None,
+        *,
+        classes: Column = None,
+        predictions: Column = None,
+        ids: Column = None,
+        timestamps: Column = None,
+        version: Column = None,
+        segments: Mapping[str, Column] | Any = None,
+        weights: Column = None,
+        observable: Column = None,
+        wait: bool = True,
+        key: str | None = None,
+    ) -> replies.IngestReply:
+        """
+        Stores many events, and unless `wait` is false returns once they are counted. `scores` is one a row, or
+        predict_proba's matrix with its `classes`. A call repeated within 24 hours under the same `key` counts once.
+        """
+        from recallwatch.client.arrays import events_table  # here, so that log() alone does not load Arrow
+
+        table = events_table(
+            scores,
+            classes,
+            segments,
+            label=labels,
+            prediction=predictions,
+            id=ids,
+            timestamp=timestamps,
+            version=version,
+            weight=weights,
+            observable=observable,
+        )
+        return self._send("events", table, key, wait)
+
+    def send_labels(
+        self, ids: Column, labels: Column, *, timestamps: Column = None, wait: bool = True, key: str | None = None
+    ) -> replies.IngestReply:
+        """Stores the outcomes of earlier predictions. `timestamps` say when each became known."""
+        from recallwatch.client.arrays import labels_table
+
+        return self._send("labels", labels_table(ids, labels, timestamps), key, wait)
+
+    def delete_events(
+        self, *, start: Time | None = None, end: Time | None = None, version: str | None = None
+    ) -> replies.Removed:
+        """Removes whole UTC days, or a whole version."""
+        query = parameters({}, start=start, end=end, version=version)
+        response = self._transport.request("DELETE", self._path("events"), query, waits=True)
+        return self._transport.parsed(replies.Removed, response)
+
+    def metrics(self, **query: Unpack[Query]) -> replies.Metrics:
+        return self._get(replies.Metrics, "metrics", query)
+
+    def curve(self, *, max_points: int | None = None, **scope: Unpack[Scope]) -> replies.Curve:
+        return self._get(replies.Curve, "curve", scope, max_points=max_points)
+
+    def series(self, step: str | None = None, **query: Unpack[Query]) -> replies.Series:
+        return self._get(replies.Series, "series", query, step=step)
+
+    def breakdown(self, by: str, **query: Unpack[Query]) -> replies.Breakdown:
+        """Metrics for each value of a segment key, or for each `version`."""
+        return self._get(replies.Breakdown, "breakdown", query, by=by)
+
+    def operating_point(
+        self,
+        *,
+        min_recall: float | None = None,
+        min_precision: float | None = None,
+        max_flag_rate: float | None = None,
+        maximize: Literal["f1"] | None = None,
+        cost_fp: float | None = None,
+        cost_fn: float | None = None,
+        **query: Unpack[Scoring],
+    ) -> replies.OperatingPoint:
+        """The best threshold for a goal, with its metrics."""
+        goal = {"min_recall": min_recall, "min_precision": min_precision, "max_flag_rate": max_flag_rate}
+        goal |= {"cost_fp": cost_fp, "cost_fn": cost_fn}
+        return self._get(replies.OperatingPoint, "operating-point", query, maximize=maximize, **goal)
+
+    def compare(
+        self,
+        *,
+        baseline_version: str | None = None,
+        baseline_start: Time | None = None,
+        baseline_end: Time | None = None,
+        **query: Unpack[Query],
+    ) -> replies.Comparison:
+        """The events of `query` against those of another version or time range."""
+        baseline = {
+            "baseline_version": baseline_version,
+            "baseline_start": baseline_start,
+            "baseline_end": baseline_end,
+        }
+        return self._get(replies.Comparison, "compare", query, **baseline)
+
+    def calibration(self, *, bins: int | None = None, **scope: Unpack[Scope]) -> replies.Calibration:
+        return self._get(replies.Calibration, "calibration", scope, bins=bins)
+
+    def label_health(self) -> replies.LabelHealth:
+        return self._call(replies.LabelHealth, "GET", self._path("label-health"))
+
+    def trace(self, id: object) -> replies.Trace:
+        """Where one prediction was counted, and its label."""
+        return self._call(replies.Trace, "GET", self._path("events", str(id)))
+
+    def set_aside(self) -> list[replies.SetAsideEntry]:
+        """The stored requests that could not be counted."""
+        return self._call(replies.SetAsideList, "GET", self._path("set-aside")).entries
+
+    def replay_set_aside(self) -> int:
+        return self._call(replies.Replayed, "POST", self._path("set-aside", "replay")).replayed
+
+    def models(self) -> list[replies.ModelInfo]:
+        return self._call(replies.ModelList, "GET", "/v1/models").models
+
+    def info(self) -> replies.ModelInfo:
+        """The model's settings, and what it has seen."""
+        return self._call(replies.ModelInfo, "GET", self._path())
+
+    def configure(self, /, **settings: Any) -> replies.ModelInfo:
+        """Creates the model, or replaces all its settings."""
+        return self._call(replies.ModelInfo, "PUT", self._path(), settings)
+
+    def update(self, /, **settings: Any) -> replies.ModelInfo:
+        """Changes only the given settings."""
+        return self._call(replies.ModelInfo, "PATCH", self._path(), settings)
+
+    def delete_model(self) -> None:
+        self._transport.request("DELETE", self._path())
+
+    def alerts(self) -> list[Alert]:
+        """The model's rules with their states; those of every model, if the client names none."""
+        return self._call(Alerts, "GET", self._path("alerts") if self._model else "/v1/alerts").alerts
+
+    def alert(self, name: str) -> AlertDetail:
+        return self._call(AlertDetail, "GET", self._path("alerts", name))
+
+    def alert_history(self, name: str) -> list[Change]:
+        return self._call(History, "GET", self._path("alerts", name, "history")).history
+
+    def set_alert(self, name: str, rule: Rule | Mapping[str, Any]) -> AlertDetail:
+        """Creates or replaces a rule."""
+        return self._call(AlertDetail, "PUT", self._path("alerts", name), rule)
+
+    def reset_alert(self, name: str) -> AlertDetail:
+        """Makes a rule learn its baseline again."""
+        return self._call(AlertDetail, "POST", self._path("alerts", name, "reset"))
+
+    def delete_alert(self, name: str) -> None:
+        self._transport.request("DELETE", self._path("alerts", name))
+
+    def backtest(
+        self,
+        name: str,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        step: str | None = None,
+        rule: Rule | Mapping[str, Any] | None = None,
+    ) -> Backtest:
+        """When the named rule, or `rule` in its place, would have fired."""
+        body = to_json({"start": start, "end": end, "step": step, "rule": rule})
+        response = self._transport.request("POST", self._path("alerts", name, "backtest"), body=body, waits=True)
+        return self._transport.parsed(Backtest, response)
+
+    def health(self) -> replies.Health:
+        """Raises Unavailable unless the server is ready."""
+        return self._call(replies.Health, "GET", "/readyz")
+
+    def _named_model(self) -> str:
+        if not self._model:
+            raise Rejected(NO_MODEL)
+        return self._model
+
+    def _path(self, *below: str) -> str:
+        return model_path(self._named_model(), *below)
+
+    def _get(self, reply: type[R], route: str, query: Mapping[str, Any], **more: Any) -> R:
+        return self._transport.parsed(
+            reply, self._transport.request("GET", self._path(route), parameters(query, **more))
+        )
+
+    def _call(self, reply: type[R], method: str, path: str, body: object = None) -> R:
+        content = None if body is None else to_json(body)
+        return self._transport.parsed(reply, self._transport.request(method, path, body=content))
+
+    def _sender(self, kind: Kind, **params: Any) -> "Sender":
+        from recallwatch.client.batches import Sender
+
+        return Sender(self._transport, self._named_model(), kind, self._retry_for, **params)
+
+    def _send(self, kind: Kind, table: "pa.Table", key: str | None, wait: bool) -> replies.IngestReply:
+        from recallwatch.client.batches import send_table
+
+        return send_table(self._sender(kind), table, key, wait)

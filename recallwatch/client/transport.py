@@ -1,0 +1,150 @@
+"""HTTP: the address, the token, retries, and replies turned into results or exceptions."""
+
+import os
+import random
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from recallwatch.client.errors import NotFound, RecallwatchError, Rejected, Unauthorized, Unavailable
+from recallwatch.core.errors import Invalid
+from recallwatch.core.names import check_model_name
+from recallwatch.schema.replies import IngestReply, Problem
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+JSON, ARROW = "application/json", "application/vnd.apache.arrow.stream"
+WAIT_ALLOWANCE = 35  # the server holds a request that waits for up to 30 s, by default
+LONGEST_PAUSE = 5
+
+Kind = Literal["events", "labels"]
+T = TypeVar("T")
+R = TypeVar("R", bound=BaseModel)
+
+
+class Transport:
+    def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
+        self._url = _checked_url(url or os.environ.get("RECALLWATCH_URL") or DEFAULT_URL)
+        self.address = str(self._url.copy_with(userinfo=b"", query=None)).rstrip("/")  # safe to show
+        token = (os.environ.get("RECALLWATCH_TOKEN", "") if token is None else token).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise Rejected("the token has a character that cannot stand in a header; copy it again")
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._timeout = timeout
+        self._pools: dict[int, httpx.Client] = {}  # by process: a forked child must not share its parent's sockets
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, Any] | None = None,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        waits: bool = False,
+    ) -> httpx.Response:
+        try:
+            response = self._pool().request(
+                method,
+                path,
+                params={name: value for name, value in (params or {}).items() if value is not None},
+                content=body,
+                headers={"Content-Type": JSON, **(headers or {})} if body else None,
+                timeout=httpx.Timeout(self._timeout, read=self._timeout + WAIT_ALLOWANCE * waits),
+            )
+        except httpx.RequestError as error:
+            raise Unavailable(
+                f"no answer from {self.address} ({str(error) or type(error).__name__}). Is the server running there? "
+                "RECALLWATCH_URL names another"
+            ) from None
+        if not response.is_success:
+            raise self._refusal(response)
+        return response
+
+    def parsed(self, kind: type[R], response: httpx.Response) -> R:
+        try:
+            return kind.model_validate_json(response.content, extra="ignore")  # a newer server may say more
+        except ValidationError:
+            raise RecallwatchError(
+                f"the reply from {self.address} is not recallwatch's; check the URL", response.status_code
+            ) from None
+
+    def ingest(self, model: str, kind: Kind, body: bytes, media_type: str, key: str, **params: Any) -> IngestReply:
+        headers = {"Content-Type": media_type, "Idempotency-Key": key}
+        response = self.request("POST", model_path(model, kind), params, body, headers, bool(params.get("wait")))
+        return self.parsed(IngestReply, response)
+
+    def close(self) -> None:
+        if pool := self._pools.pop(os.getpid(), None):
+            pool.close()
+
+    def _pool(self) -> httpx.Client:
+        pid = os.getpid()
+        return self._pools.get(pid) or self._pools.setdefault(
+            pid, httpx.Client(base_url=self._url, headers=self._headers)
+        )
+
+    def _refusal(self, response: httpx.Response) -> RecallwatchError:
+        status = response.status_code
+        try:
+            problem = Problem.model_validate_json(response.content)
+        except ValidationError:
+            detail = f"{self.address} answered {status} {response.reason_phrase}; is that recallwatch's URL?"
+            problem = Problem(title="", status=status, detail=detail)
+        if status in (408, 429) or status >= 500:
+            unavailable = Unavailable(problem.detail, status)
+            unavailable.retry_after = _retry_after(response.headers.get("Retry-After", ""))
+            return unavailable
+        kind = {401: Unauthorized, 403: Unauthorized, 404: NotFound}.get(status, Rejected)
+        named = problem.field and problem.field not in problem.detail
+        detail = f"{problem.field}: {problem.detail}" if named else problem.detail
+        return kind(detail, status, problem.field, problem.errors or ())
+
+
+def retried(attempt: Callable[[], T], seconds: float, failed: Callable[[Unavailable], None] = lambda _: None) -> T:
+    """Tries for about `seconds`. `attempt` must be safe to repeat."""
+    deadline, pause = time.monotonic() + seconds, 0.1
+    while True:
+        try:
+            return attempt()
+        except Unavailable as error:
+            # The jitter keeps a fleet of producers from returning all at once.
+            delay = (error.retry_after or 0) + pause * random.uniform(0.5, 1)
+            if time.monotonic() + delay > deadline:
+                raise
+            failed(error)
+        time.sleep(delay)
+        pause = min(pause * 2, LONGEST_PAUSE)
+
+
+def model_path(model: str, *below: str) -> str:
+    try:
+        check_model_name(model)
+    except Invalid as error:
+        raise Rejected(error.detail) from None
+    if not all(below):
+        raise Rejected("a name or id cannot be empty")
+    # Dots too: as a path, ".." would climb from a rule to its model.
+    return "/v1/models/" + "/".join(quote(part, safe="").replace(".", "%2E") for part in (model, *below))
+
+
+def _checked_url(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text)
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    except httpx.InvalidURL:
+        pass
+    raise Rejected(f"the server's URL must look like {DEFAULT_URL}")
+
+
+def _retry_after(text: str) -> float | None:
+    try:
+        seconds = int(text) if text.isdigit() else (parsedate_to_datetime(text) - datetime.now(UTC)).total_seconds()
+    except (ValueError, TypeError):
+        return None
+    return min(max(seconds, 0), 3600)
