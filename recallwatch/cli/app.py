@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from recallwatch.cli import server_commands
+from recallwatch.cli import check_command, import_command, read_commands, server_commands
 from recallwatch.core.errors import Refusal
 
 app = typer.Typer(
@@ -18,6 +18,12 @@ app = typer.Typer(
 app.command(rich_help_panel="Run")(server_commands.serve)
 app.command(rich_help_panel="Run")(server_commands.api)
 app.command(rich_help_panel="Run")(server_commands.worker)
+app.command("import", rich_help_panel="Use")(import_command.import_file)
+app.command(rich_help_panel="Use")(read_commands.models)
+app.command(rich_help_panel="Use")(read_commands.metrics)
+app.command(rich_help_panel="Use")(read_commands.curve)
+app.command(rich_help_panel="Use")(read_commands.alerts)
+app.command(rich_help_panel="Use")(check_command.check)
 
 
 def _show_version(asked: bool) -> None:

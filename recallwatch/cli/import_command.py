@@ -1,0 +1,86 @@
+"""`recallwatch import`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from recallwatch.cli import client_options as options
+from recallwatch.cli.client_options import INCOMPLETE, connected, option
+
+
+def _column(flag: str, text: str, metavar: str | None = "COL") -> Any:
+    return option(flag, text, metavar, rich_help_panel="Columns: needed only where the usual names do not settle it")
+
+
+def _reading(flag: str, text: str, metavar: str) -> Any:
+    return option(flag, text, metavar, rich_help_panel="Values")
+
+
+def import_file(
+    file: Annotated[str, typer.Argument(help="The file, or - for standard input.", metavar="FILE")],
+    model: Annotated[str, option("--model", "The model, which is created if it is new.", "NAME")],
+    url: options.Url = None,
+    version: Annotated[str | None, option("--version", "The version of every row.", "NAME", "MODEL_VERSION")] = None,
+    source: Annotated[str | None, option("--source", "Tells apart files that begin with the same row.", "NAME")] = None,
+    dry_run: Annotated[bool, option("--dry-run", "Check the file and report refused rows; send nothing.")] = False,
+    score: Annotated[str | None, _column("--score", "A binary model's score.")] = None,
+    class_scores: Annotated[
+        list[str] | None, _column("--class-score", "One class's score. Repeat it for each.", "[CLASS=]COL")
+    ] = None,
+    prediction: Annotated[str | None, _column("--prediction", "The predicted class, if there is no score.")] = None,
+    label: Annotated[str | None, _column("--label", "The true label.")] = None,
+    timestamp: Annotated[str | None, _column("--timestamp", "The time of the event, or of the late label.")] = None,
+    id: Annotated[str | None, _column("--id", "The prediction's id.")] = None,
+    weight: Annotated[str | None, _column("--weight", "How much the row counts.")] = None,
+    version_column: Annotated[str | None, _column("--version-column", "The version of each row.")] = None,
+    segments: Annotated[list[str] | None, _column("--segment", "A segment. May be repeated.")] = None,
+    ignore: Annotated[list[str] | None, _column("--ignore", "A column to leave out. May be repeated.")] = None,
+    labels_only: Annotated[bool, _column("--labels-only", "The file holds late labels, with ids.", None)] = False,
+    unlabelled: Annotated[bool, _column("--unlabelled", "The file holds no labels.", None)] = False,
+    positive: Annotated[str | None, _reading("--positive", "The label that is positive.", "VALUE")] = None,
+    negatives: Annotated[
+        list[str] | None, _reading("--negative", "A negative label. May be repeated.", "VALUE")
+    ] = None,
+    date_format: Annotated[
+        str | None, _reading("--date-format", "day-first, month-first, excel, or a strptime pattern.", "FORMAT")
+    ] = None,
+    decimal: Annotated[str | None, _reading("--decimal", "The decimal mark: point or comma.", "MARK")] = None,
+    encoding: Annotated[str | None, _reading("--encoding", "Of text that is not Unicode: cp1252, say.", "NAME")] = None,
+    sheet: Annotated[str | None, _reading("--sheet", "The sheet of a workbook.", "NAME")] = None,
+) -> None:
+    """
+    Load a file of predictions or labels, and print its metrics.
+
+    It may be CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not.
+    Running it again counts nothing twice. The exit status is 3 if some rows were refused.
+    """
+    from recallwatch.cli.import_report import Report
+    from recallwatch.importing.job import run_import
+    from recallwatch.importing.options import Options
+
+    reading = Options(
+        score=score,
+        class_scores=class_scores or (),
+        prediction=prediction,
+        label=label,
+        timestamp=timestamp,
+        id=id,
+        weight=weight,
+        version_column=version_column,
+        segments=segments or (),
+        ignore=ignore or (),
+        labels_only=labels_only,
+        unlabelled=unlabelled,
+        version=version,
+        positive=positive,
+        negatives=negatives or (),
+        date_format=date_format,
+        decimal=decimal,
+        encoding=encoding,
+        sheet=sheet,
+    )
+    with connected(url, model) as client:
+        with Report() as report:
+            outcome = run_import(client, file, reading, source, dry_run, report)
+        report.conclude(client, outcome, dry_run)
+    raise typer.Exit(INCOMPLETE if outcome.tally.refused else 0)

@@ -1,0 +1,92 @@
+"""What `recallwatch import` prints: progress and refused rows on standard error, the result on standard output."""
+
+import math
+from typing import Self
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+from recallwatch.cli import terminal
+from recallwatch.client import Client, Unauthorized
+from recallwatch.client.queries import Scope
+from recallwatch.core.errors import Unavailable, quoted
+from recallwatch.importing.job import Outcome
+from recallwatch.importing.plan import Plan
+from recallwatch.importing.table import Refused, listed
+
+REFUSALS_ON_SCREEN = 20
+
+
+class Report:
+    def __init__(self) -> None:
+        self._out, self._err = terminal.console(), terminal.console(stderr=True)
+        columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+        self._bar = Progress(
+            *columns, console=self._err, transient=True, redirect_stdout=False, disable=not self._err.is_terminal
+        )
+        self._task = self._bar.add_task("Opening", total=None)
+        self._refusals = 0
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._err.is_terminal:
+            self._bar.stop()
+            if (hidden := self._refusals - REFUSALS_ON_SCREEN) > 0:
+                self._warn(f"... and {hidden:,} more. To list them all, add: --dry-run 2> refused.txt")
+        if kind is KeyboardInterrupt:
+            self._warn("Interrupted. Run the same command again to finish: nothing is counted twice.")
+
+    def progress(self, stage: str, share: float) -> None:
+        self._bar.update(self._task, description=stage, completed=share, total=1)
+
+    def planned(self, plan: Plan, names: list[str]) -> None:
+        layout = plan.layout
+        parts = [f"{role} from {quoted(names[at])}" for role, at in layout.fields.items()]
+        for role, columns in (("class scores", layout.class_scores), ("segments", layout.segments)):
+            if columns:
+                parts.append(f"{role} from {listed(names[at] for at in columns.values())}")
+        self._err.print(terminal.line(f"Reading {'; '.join(parts)}."))
+
+    def refused(self, unit: str, row: Refused) -> None:
+        self._refusals += 1
+        text = terminal.visible(f"refused {unit} {row.line}: {row.detail}")
+        if not self._err.is_terminal:
+            print(text, file=self._err.file)  # there may be millions, and rich is slow
+        elif self._refusals <= REFUSALS_ON_SCREEN:
+            self._warn(text)
+
+    def conclude(self, client: Client, outcome: Outcome, dry_run: bool) -> None:
+        tally = outcome.tally
+        noun = "labels" if outcome.plan.layout.labels_only else "events"
+        summary = f"{'Would send' if dry_run else 'Imported'} {tally.new:,} {noun}"
+        summary += f"; {tally.repeated:,} had been imported before" if tally.repeated else ""
+        summary += f"; refused {tally.refused:,}" if tally.refused else ""
+        self._out.print(terminal.line(f"{summary}."))
+        for warning in (*tally.warnings, *outcome.notes):
+            self._warn(warning)
+        if not outcome.counted:
+            raise Unavailable("the rows are stored, but not yet counted. Is a worker running?")
+        if dry_run:
+            return
+        try:
+            metrics = client.metrics(**_time_range(outcome) | {"version": outcome.version})
+        except Unauthorized:  # a token that may only write
+            return
+        self._out.print()
+        self._out.print(terminal.metrics_view(metrics))
+        if noun == "events" and metrics.rows > tally.new + tally.repeated:
+            self._warn("These figures include other events of the model in the same time range.")
+
+    def _warn(self, text: str) -> None:
+        self._err.print(terminal.line(text, "yellow"))
+
+
+def _time_range(outcome: Outcome) -> Scope:
+    if outcome.plan.layout.labels_only:  # their times say nothing of their predictions'
+        return {"window": "all"}
+    if outcome.start:
+        return {"start": outcome.start, "end": outcome.end}
+    # Rows without times were counted on arrival: just now, or during an earlier run.
+    return {"window": "all" if outcome.tally.repeated else f"{math.ceil(outcome.seconds) + 1}s"}

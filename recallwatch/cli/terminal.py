@@ -1,0 +1,155 @@
+"""Replies as tables for people. Users' names stay text: never markup, and never a terminal's control codes."""
+
+import io
+import json
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from pydantic import BaseModel
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from recallwatch.schema.alerts import Alert
+from recallwatch.schema.replies import Metrics, ModelInfo, Quality
+
+_SHOWN = ("precision", "recall", "f1", "accuracy", "average_precision", "roc_auc")
+_REORDERING = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+_STYLES = {"ok": "green", "firing": "bold red", "pending": "yellow"}
+
+
+def visible(text: str) -> str:
+    r"""
+    >>> print(visible("a\x1b[31m\nb"))
+    a\x1b[31m\nb
+    """
+    return "".join(
+        ascii(letter)[1:-1]
+        if unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") or letter in _REORDERING
+        else letter
+        for letter in text
+    )
+
+
+def console(stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")  # an ASCII locale must not crash on a name
+    # A pipe has no width to wrap at.
+    return Console(file=stream, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 1000)
+
+
+def line(text: str, style: str = "") -> Text:
+    return Text(visible(text), style)
+
+
+def print_json(reply: BaseModel, indent: int | None = 2) -> None:
+    """In ASCII, so that no name reaches a terminal as a control code."""
+    print(json.dumps(reply.model_dump(mode="json", by_alias=True, exclude_unset=True), indent=indent), flush=True)
+
+
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.6f}"
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value == int(value) else f"{value:,.2f}"
+
+
+def moment(value: datetime | None) -> str:
+    return "-" if value is None else value.isoformat(" ", "seconds").removesuffix("+00:00")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+    result = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in headings:
+        result.add_column(heading, overflow="fold")
+    for row in rows:
+        result.add_row(*(line(cell) if isinstance(cell, str) else cell for cell in row))
+    return result
+
+
+def metrics_view(metrics: Metrics) -> RenderableType:
+    counts = metrics.counts
+    version = f", version {metrics.version}" if metrics.version else ""
+    decision = f", at threshold {metrics.threshold}" if metrics.threshold is not None else ""
+    average = f", {metrics.average} average" if metrics.average else ""
+    parts: list[RenderableType] = [
+        line(f"{metrics.model}{version}: {metrics.rows:,} events{decision}{average}", "bold"),
+        line(f"{moment(metrics.start)} to {moment(metrics.end)} UTC"),
+        "",
+        table(["metric", "value", "95% interval", ""], (_metric_row(metrics, name) for name in _SHOWN)),
+        "",
+    ]
+    if metrics.classes:
+        names = [name for name in _SHOWN if name != "accuracy"]
+        rows = (
+            [label, *(figure(getattr(one, name)) for name in names), amount(one.support)]
+            for label, one in metrics.classes.items()
+        )
+        parts += [table(["class", *names, "support"], rows), line(f"unlabelled {amount(counts.unlabelled)}")]
+    else:
+        parts.append(line("  ".join(f"{name} {amount(count)}" for name, count in counts)))
+    return Group(*parts, *(line(note, "yellow") for note in _notes(metrics)))
+
+
+def _metric_row(quality: Quality, name: str) -> list[str]:
+    interval = quality.intervals.get(name)
+    spread = f"{interval[0]:.3f} to {interval[1]:.3f}" if interval else ""
+    return [name, figure(getattr(quality, name)), spread, quality.undefined.get(name, "")]
+
+
+def _notes(metrics: Metrics) -> list[str]:
+    notes = [*metrics.warnings, *metrics.maturity.warnings]
+    if not metrics.rows and metrics.last_event_at:
+        notes.append(f"The latest event is from {moment(metrics.last_event_at)} UTC; try --window all.")
+    if not metrics.threshold_exact:
+        notes.append(f"The threshold falls inside a stored cell, so {metrics.threshold_used} was used.")
+    if metrics.label_status.waiting:
+        projected = metrics.maturity.projected_recall
+        outlook = "" if projected is None else f" Recall is expected to settle at {projected:.3f}."
+        notes.append(f"Provisional: {amount(metrics.label_status.waiting)} events may still get a label.{outlook}")
+    return notes
+
+
+def models_view(models: list[ModelInfo]) -> RenderableType:
+    if not models:
+        return line("There are no models yet. The first event, or `recallwatch import`, creates one.")
+    rows = (
+        [
+            model.name,
+            model.task or "-",
+            moment(model.last_event_at),
+            ", ".join(model.versions),
+            ", ".join(model.segments),
+        ]
+        for model in models
+    )
+    return table(["model", "task", "last event (UTC)", "versions", "segments"], rows)
+
+
+def alerts_view(alerts: list[Alert]) -> RenderableType:
+    if not alerts:
+        return line("There are no alert rules.")
+    rows: Iterable[list[str | Text]] = (
+        [
+            alert.model,
+            alert.name,
+            line(alert.state + " (muted)" * alert.muted, _STYLES.get(alert.state, "")),
+            _condition(alert),
+            "-" if alert.value is None else f"{alert.value:.3f}",
+            moment(alert.since),
+            ", ".join(one.group for one in alert.groups if one.group and one.state == "firing") or alert.reason or "",
+        ]
+        for alert in alerts
+    )
+    return table(["model", "rule", "state", "condition", "value", "since (UTC)", ""], rows)
+
+
+def _condition(alert: Alert) -> str:
+    rule = alert.rule
+    limits = {"drops by": rule.drop, "below": rule.below, "above": rule.above}
+    condition = " or ".join(f"{word} {limit:g}" for word, limit in limits.items() if limit is not None)
+    return f"{rule.metric} {condition}" + (f", each {rule.for_each}" if rule.for_each else "")

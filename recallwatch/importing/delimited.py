@@ -1,0 +1,119 @@
+"""CSV, TSV and their kin."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from recallwatch.core.errors import Invalid
+from recallwatch.importing.header import ROWS_SEARCHED, Header, find_header
+from recallwatch.importing.options import Options
+from recallwatch.importing.table import Chunk, Refused, chunk_of
+from recallwatch.importing.text import TextFile
+
+SEPARATORS = ",;\t| "
+BLOCK_CHARACTERS = 1 << 19
+LONGEST_FIELD = 1 << 24
+_EMPTY_ROW = re.compile(f"\n[{SEPARATORS}]*\n")
+_NOT_A_ROW = re.compile(r"```\w*|\x1a")  # a Markdown code fence, or DOS's end of file
+
+
+class DelimitedTable:
+    unit = "line"
+
+    def __init__(self, file: TextFile, options: Options) -> None:
+        csv.field_size_limit(LONGEST_FIELD)
+        self._file = file
+        with file.open() as stream:
+            head = list(islice(stream, ROWS_SEARCHED))
+        found = [guess for separator in SEPARATORS if (guess := _header_with(separator, head, options))]
+        if not found:
+            raise Invalid("the file is empty")
+        # Spaces separate words too, so they must prove themselves by the names that they reveal.
+        _, self._separator, self.names, self._header_line = max(
+            found, key=lambda guess: (guess[0].known, guess[1] != " ", guess[0].width)
+        )
+        self._named_width = max(at for at, name in enumerate(self.names) if name) + 1
+
+    def chunks(self, columns: Sequence[int]) -> Iterator[Chunk]:
+        with self._file.open() as stream:
+            line = sum(1 for _ in islice(stream, self._header_line))
+            while block := stream.read(BLOCK_CHARACTERS) + stream.readline():
+                chunk = self._read_plain(block, line, columns)
+                if chunk:
+                    line += len(chunk.lines)
+                else:
+                    chunk, line = self._read_any(block, stream, line, columns)
+                chunk.progress = self._file.progress(stream)
+                yield chunk
+
+    def _read_plain(self, block: str, line: int, columns: Sequence[int]) -> Chunk | None:
+        """Arrow's reader is many times faster but tells no line numbers, so it gets blocks with one row a line."""
+        if '"' in block or self._separator == " " or _EMPTY_ROW.search("\n" + block.removesuffix("\n") + "\n"):
+            return None
+        names = [str(at) for at in range(len(self.names))]
+        wanted = [names[at] for at in columns]
+        data = block.encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(delimiter=self._separator),
+                pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != block.count("\n") + (not block.endswith("\n")):
+            return None
+        arrays = {at: table[names[at]].combine_chunks() for at in columns}
+        return Chunk(np.arange(line + 1, line + 1 + len(table)), arrays, 0)
+
+    def _read_any(self, block: str, rest: io.TextIOWrapper, line: int, columns: Sequence[int]) -> tuple[Chunk, int]:
+        block_lines = io.StringIO(block).readlines()
+        # A quoted field may run past the block's end, into the rest of the file.
+        reader = csv.reader(chain(block_lines, rest), delimiter=self._separator, skipinitialspace=True, strict=True)
+        rows, lines, refused = [], [], []
+        while reader.line_num < len(block_lines):
+            start = line + reader.line_num + 1
+            try:
+                row = next(reader)
+            except csv.Error as error:
+                raise Invalid(
+                    f"line {start}: a quoted field is not closed properly ({error}), so the rows after it cannot be "
+                    'told apart. Close it, and write a quote inside a field as ""'
+                ) from None
+            if not (text := "".join(row).strip()):
+                continue
+            if len(row) >= self._named_width and not "".join(row[len(self.names) :]).strip():
+                rows.append(row)
+                lines.append(start)
+            elif not _NOT_A_ROW.fullmatch(text):
+                refused.append(Refused(start, self._wrong_width(len(row))))
+        chunk = chunk_of(rows, lines, columns, 0)
+        chunk.refused = refused
+        return chunk, line + reader.line_num
+
+    def _wrong_width(self, width: int) -> str:
+        detail = f"the header has {len(self.names)} fields, and this row has {width}"
+        if width < len(self.names):
+            return detail
+        return f"{detail}; name every column, and put quotes round a value that holds {self._separator!r}"
+
+
+def _header_with(separator: str, head: list[str], options: Options) -> tuple[Header, str, list[str], int] | None:
+    """The header that this separator gives, with its names and the line on which it ends."""
+    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [(row, reader.line_num) for row in reader]
+    except csv.Error:
+        return None
+    header = find_header([row for row, _ in rows], options)
+    if header is None:
+        return None
+    names, line = rows[header.at]
+    return header, separator, [name.strip() for name in names], line

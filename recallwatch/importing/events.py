@@ -1,0 +1,108 @@
+"""The second pass: each chunk of cells as the API's columns, less the rows that are refused."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recallwatch.core.arrays import Bools
+from recallwatch.core.errors import quoted
+from recallwatch.importing.dates import read_times, time_advice
+from recallwatch.importing.labels import Sides, canonical
+from recallwatch.importing.numbers import read_numbers
+from recallwatch.importing.plan import Plan
+from recallwatch.importing.table import MISSING, Chunk, Refused, as_ids, as_names, as_text, mask
+
+LINE = "line"  # a column beside the API's, which is never sent
+
+
+class Converted(NamedTuple):
+    events: pa.Table
+    refused: list[Refused]
+
+
+def convert(chunk: Chunk, plan: Plan, names: list[str]) -> Converted:
+    return _Conversion(chunk, plan, names).result()
+
+
+class _Conversion:
+    def __init__(self, chunk: Chunk, plan: Plan, names: list[str]) -> None:
+        self._chunk, self._plan, self._names = chunk, plan, names
+        self._good = np.ones(len(chunk.lines), bool)
+        self._refused = list(chunk.refused)
+
+    def result(self) -> Converted:
+        layout = self._plan.layout
+        readers: dict[str, Callable[[int], pa.Array]] = {
+            "score": self._number,
+            "prediction": lambda at: self._required(at, self._label(at)),
+            "label": lambda at: self._required(at, self._label(at)) if layout.labels_only else self._label(at),
+            "id": self._id,
+            "timestamp": self._time,
+            "weight": self._number,
+            "version": self._name,
+            "observable": lambda at: self._side(at, Sides(), "is neither true nor false"),
+        }
+        columns = {role: read(layout.fields[role]) for role, read in readers.items() if role in layout.fields}
+        for role, members, read in (
+            ("scores", layout.class_scores, self._number),
+            ("segments", layout.segments, self._name),
+        ):
+            if members:
+                order = sorted(members)  # so that the order of the file's columns does not change the batch
+                columns[role] = pa.StructArray.from_arrays([read(members[name]) for name in order], order)
+        if self._plan.version is not None:
+            columns["version"] = pa.repeat(self._plan.version, len(self._good))
+        events = pa.table(columns | {LINE: self._chunk.lines})
+        return Converted(events if self._good.all() else events.filter(self._good), sorted(self._refused))
+
+    def _refuse(self, at: int, rows: Bools, why: str | Callable[[str], str]) -> None:
+        found = np.flatnonzero(rows & self._good)
+        self._good[found] = False
+        cells = as_text(self._chunk.columns[at].take(found)).to_pylist()
+        for line, cell in zip(self._chunk.lines[found].tolist(), cells, strict=True):
+            problem = "no value" if cell is None else f"{quoted(cell)} {why if isinstance(why, str) else why(cell)}"
+            self._refused.append(Refused(line, f"{self._names[at]}: {problem}"))
+
+    def _required(self, at: int, values: pa.Array) -> pa.Array:
+        self._refuse(at, mask(values.is_null()), "stands for no value, and one is needed")
+        return values
+
+    def _number(self, at: int) -> pa.Array:
+        numbers = read_numbers(self._chunk.columns[at], self._plan.decimal)
+        self._refuse(at, ~np.isfinite(numbers), "is not a finite number")
+        return pa.array(numbers)
+
+    def _name(self, at: int) -> pa.Array:
+        return as_names(self._chunk.columns[at])
+
+    def _id(self, at: int) -> pa.Array:
+        ids = as_ids(self._chunk.columns[at])
+        # A spreadsheet keeps 15 digits of a long number, so that different ids become one.
+        rounded = mask(pc.match_substring_regex(ids, r"^\d([.,]\d+)?[eE]\+\d+$"))
+        self._refuse(at, rounded, "is an id that has been rounded; export the column as text")
+        return self._required(at, ids) if self._plan.layout.labels_only else ids
+
+    def _time(self, at: int) -> pa.Array:
+        times = read_times(self._chunk.columns[at], self._plan.date_format)
+        self._refuse(at, mask(times.is_null()), time_advice)
+        return times
+
+    def _label(self, at: int) -> pa.Array:
+        if self._plan.sides is not None:
+            sides = self._side(at, self._plan.sides, "is neither positive nor negative; see --positive and --negative")
+            return pc.if_else(sides, *self._plan.spelled) if self._plan.spelled else sides
+        return self._mapped(at, self._plan.classes.get, pa.string(), "is not one of the classes that have scores")
+
+    def _side(self, at: int, sides: Sides, why: str) -> pa.Array:
+        return self._mapped(at, sides.side, pa.bool_(), why)
+
+    def _mapped(self, at: int, meaning: Callable[[str], object], kind: pa.DataType, why: str) -> pa.Array:
+        """Null for an empty cell, and for a word such as NA that has no meaning here."""
+        cells = self._name(at).dictionary_encode()
+        values = cells.dictionary.to_pylist()
+        unknown = pa.array([meaning(value) is None and canonical(value) not in MISSING for value in values], pa.bool_())
+        self._refuse(at, mask(unknown.take(cells.indices)), why)
+        return pa.array([meaning(value) for value in values], kind).take(cells.indices)

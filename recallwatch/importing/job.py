@@ -1,0 +1,121 @@
+"""One import, from a file's name to its rows being counted."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Protocol, TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recallwatch.client import Client, NotFound, Unauthorized
+from recallwatch.core.errors import Invalid
+from recallwatch.core.times import to_datetime
+from recallwatch.importing.events import convert
+from recallwatch.importing.options import Options
+from recallwatch.importing.plan import Plan, make_plan
+from recallwatch.importing.rows import data_chunks
+from recallwatch.importing.source import open_table, plain_file
+from recallwatch.importing.table import Refused
+from recallwatch.importing.upload import Tally, Upload, identity
+from recallwatch.schema.replies import IdCounts
+
+WAITS = 10  # each as long as the server allows one to be
+_ID_NOTES = {
+    "repeated": "rows repeated an id that the model holds, and count once",
+    "conflicting": "rows were left out, since the model holds other values under their ids. If the ids are only row "
+    "numbers, delete the events and import them with --ignore",
+    "orphaned": "labels found no prediction with their id, and wait for one",
+}
+
+T = TypeVar("T")
+
+
+class Observer(Protocol):
+    def progress(self, stage: str, share: float) -> None: ...
+
+    def planned(self, plan: Plan, names: list[str]) -> None: ...
+
+    def refused(self, unit: str, row: Refused) -> None: ...
+
+
+@dataclass
+class Outcome:
+    plan: Plan
+    tally: Tally
+    counted: bool = True
+    start: datetime | None = None  # the range of the rows' own times, if they have any
+    end: datetime | None = None
+    seconds: float = 0
+    notes: list[str] = field(default_factory=list)
+    _versions: set[str | None] = field(default_factory=set)
+
+    @property
+    def version(self) -> str | None:
+        """The version of every row, if they share one."""
+        return next(iter(self._versions)) if len(self._versions) == 1 else None
+
+    def cover(self, events: pa.Table) -> None:
+        if "version" in events.column_names and len(self._versions) < 2:
+            self._versions.update(events["version"].unique().to_pylist())
+        if "timestamp" in events.column_names and len(events):
+            first, last = (micros // 10**6 for micros in pc.min_max(events["timestamp"].cast("int64")).as_py().values())
+            start, end = to_datetime(first), to_datetime(last + 1)
+            self.start, self.end = min(start, self.start or start), max(end, self.end or end)
+
+
+def run_import(
+    client: Client, name: str, options: Options, source: str | None, dry_run: bool, observer: Observer
+) -> Outcome:
+    """With `dry_run`, the rows that would be sent are tallied as new."""
+    began = time.monotonic()
+    with plain_file(name) as path:
+        model = _if_readable(client.info)
+        table = open_table(path, options)
+        plan = make_plan(path, table, options, model, lambda share: observer.progress("Checking", share))
+        observer.planned(plan, table.names)
+        follows_ids = "id" in plan.layout.fields and not dry_run
+        before = _if_readable(client.label_health) if follows_ids else None
+        sender = client._sender("labels" if plan.layout.labels_only else "events", remember="forever")
+        upload = Upload(sender, identity(plan, source), table.unit, lambda row: observer.refused(table.unit, row))
+        outcome = Outcome(plan, upload.tally)
+        for chunk in data_chunks(table, plan.layout.used()):
+            events, refused = convert(chunk, plan, table.names)
+            outcome.cover(events)
+            outcome.tally.refused += len(refused)
+            for row in refused:
+                observer.refused(table.unit, row)
+            if dry_run:
+                outcome.tally.new += len(events)
+            else:
+                upload.add(events)
+            observer.progress("Sending", chunk.progress)
+        upload.finish()
+    if not outcome.tally.new + outcome.tally.repeated:
+        raise Invalid("every row was refused, so nothing was imported")
+    observer.progress("Counting", 1)
+    outcome.counted = any(sender.wait() for _ in range(WAITS))
+    if follows_ids and outcome.tally.new and (after := _if_readable(client.label_health)):
+        outcome.notes = _id_notes(before.ids if before else None, after.ids)
+    outcome.seconds = time.monotonic() - began
+    return outcome
+
+
+def _if_readable(read: Callable[[], T]) -> T | None:
+    """None for a model that is new, or a token that may only write."""
+    try:
+        return read()
+    except (NotFound, Unauthorized) as error:
+        if error.status == 401:
+            raise
+        return None
+
+
+def _id_notes(before: IdCounts | None, after: IdCounts) -> list[str]:
+    """The server accepts a row whose id it knows, so only its counters tell that the row was not counted."""
+    notes = []
+    for counter, note in _ID_NOTES.items():
+        if (rise := getattr(after, counter) - (getattr(before, counter) if before else 0)) > 0:
+            notes.append(f"During the import, {rise:,} {note}.")
+    return notes

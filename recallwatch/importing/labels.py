@@ -1,0 +1,91 @@
+"""What the values of a label or prediction column mean: positive and negative, or classes."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from recallwatch.core.errors import Invalid, quoted
+from recallwatch.importing.header import folded
+from recallwatch.importing.table import MISSING, listed
+
+POSITIVE = frozenset(["1", "true", "yes", "t", "y", "positive", "pos"])
+NEGATIVE = frozenset(["0", "-1", "false", "no", "f", "n", "negative", "neg"])
+_WHOLE = re.compile(r"\+?(-?\d+)([.,]0*(e[+-]?0+)?)?")
+_FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?")
+
+
+def canonical(value: str) -> str:
+    """
+    >>> canonical("1.0"), canonical(" TRUE"), canonical("007")
+    ('1', 'true', '007')
+    """
+    text = folded(value).replace("\u2212", "-")
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def is_fraction(value: str) -> bool:
+    return bool(_FRACTION.fullmatch(canonical(value)))
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The canonical spellings of a binary model's labels."""
+
+    positive: frozenset[str] = POSITIVE
+    negative: frozenset[str] = NEGATIVE
+
+    def side(self, value: str) -> bool | None:
+        text = canonical(value)
+        return True if text in self.positive else False if text in self.negative else None
+
+
+def choose_sides(counts: Counter[str], positive: str | None, negatives: Sequence[str]) -> Sides:
+    """`counts` holds every label of the file. Stray values are refused later, row by row; a doubt stops here."""
+    values: Counter[str] = Counter()
+    for value, count in counts.items():
+        values[canonical(value)] += count
+    shown = listed(value for value, _ in counts.most_common())
+    given = frozenset(map(canonical, negatives))
+    candidates = {value for value in values if value not in MISSING and not is_fraction(value)}
+    if positive is not None:
+        chosen = canonical(positive)
+        others = candidates - {chosen}
+        if chosen in given:
+            raise Invalid(f"{quoted(positive)} cannot be both --positive and --negative")
+        if chosen not in values and len(others - given) > (not given):
+            raise Invalid(f"the positive label {quoted(positive)} is not among the labels, {shown}; check --positive")
+        if not given and len(others) > 1:
+            raise Invalid(f"the labels are {shown}. Name each that is negative with --negative; others are refused")
+        return Sides(frozenset([chosen]), given or frozenset(others))
+    sides = Sides(POSITIVE - given, given or NEGATIVE)
+    if not given and {"0", "-1"} <= candidates:
+        raise Invalid(
+            f"the labels are {shown}, so -1 may be negative or may stand for no label. Pass --negative 0, and "
+            "--negative=-1 too if that is negative as well"
+        )
+    strays = sum(values[value] for value in candidates - sides.positive - sides.negative)
+    both_sides = candidates & sides.positive and candidates & sides.negative
+    common = strays >= 10 and strays > values.total() / 5 and not given
+    if strays and (common or (not both_sides and strays > values.total() / 100)):
+        raise Invalid(
+            f"the labels are {shown}. Say which is positive with --positive; or, for several classes, name their "
+            "score columns with --class-score, or the column of predicted classes with --prediction"
+        )
+    return sides
+
+
+def are_binary(values: Collection[str]) -> bool:
+    spelled = {canonical(value) for value in values if not is_fraction(value)} - set(MISSING)
+    return spelled <= POSITIVE | NEGATIVE and not {"0", "-1"} <= spelled and len(spelled & {"t", "y", "f", "n"}) < 3
+
+
+def same_class(name: str, others: Collection[str]) -> str | None:
+    """
+    The one of `others` that is this class: itself, or else the only one that differs just in letter case or a
+    trailing .0, as when pandas writes a column of whole numbers with gaps.
+    """
+    if name in others:
+        return name
+    alike = [other for other in others if canonical(other) == canonical(name)]
+    return alike[0] if len(alike) == 1 else None

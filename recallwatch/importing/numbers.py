@@ -1,0 +1,86 @@
+"""Numbers as people write them: 0.5, 0,5, 1,234.5, 1.234,5, 1 234,5 and 50%."""
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recallwatch.core.errors import Invalid, quoted
+from recallwatch.importing.table import as_text, mask
+
+MARKS = {"point": ".", "comma": ","}
+_EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}%?$"  # a thousand and more, or three decimals
+_SPELLED_WITH = {
+    ".": r"^[+-]?((\d+|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+|%)?$",
+    ",": r"^[+-]?((\d+|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+|%)?$",
+}
+
+
+class DecimalSurvey:
+    """Settles what 1,234 and 1.234 mean, from the other numbers of the whole file."""
+
+    def __init__(self) -> None:
+        self._certain: set[str] = set()
+        self._doubtful: dict[str, tuple[str, str]] = {}  # for each mark, the first such value and its place
+
+    def see(self, column: pa.Array, lines: npt.NDArray[np.int64], unit: str) -> None:
+        if not _is_text(column):
+            return
+        text = as_text(column)
+        if "." in self._certain and "." in self._doubtful and not mask(pc.match_substring(text, ",")).any():
+            return
+        text = _tidy(text)
+        point, comma = (mask(pc.match_substring_regex(text, _SPELLED_WITH[mark])) for mark in ".,")
+        self._certain |= {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+        either = mask(pc.match_substring_regex(text, _EITHER))
+        for mark in ".,":
+            for at in np.flatnonzero(either & mask(pc.match_substring(text, mark)))[:1]:
+                self._doubtful.setdefault(mark, (f"{unit} {lines[at]}", text[at].as_py()))
+
+    def mark(self, chosen: str | None) -> str:
+        if chosen is not None:
+            if (mark := MARKS.get(chosen.lower(), chosen)) not in MARKS.values():
+                raise Invalid(f"--decimal is point or comma, not {quoted(chosen)}")
+            return mark
+        if len(self._certain) == 1:
+            return next(iter(self._certain))
+        if doubt := self._doubtful.get(",") or (self._certain and self._doubtful.get(".")):
+            raise Invalid(
+                f"{doubt[0]}: {quoted(doubt[1])} could have three decimals or be over a thousand, and the other "
+                "numbers do not settle it. Name the decimal mark with --decimal comma or --decimal point"
+            )
+        return "."
+
+
+def read_numbers(column: pa.Array, mark: str) -> npt.NDArray[np.float64]:
+    """NaN where a cell is not a number. `mark` decides only for cells that can be read both ways."""
+    if pa.types.is_floating(column.type):
+        return column.to_numpy(zero_copy_only=False)
+    text = as_text(column)
+    if mark == "." or not _is_text(column):
+        try:
+            return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            pass
+    text = _tidy(text)
+    plain = pc.coalesce(_plain(text, mark), _plain(text, "," if mark == "." else "."))
+    return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _is_text(column: pa.Array) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def _tidy(text: pa.Array) -> pa.Array:
+    """Typographers' minus signs, spaces and apostrophes as plain ones."""
+    if pc.all(pc.string_is_ascii(text)).as_py() is False:
+        for odd, plain in (("\u2212", "-"), ("[\u00a0\u2009\u202f]", " "), ("\u2019", "'")):
+            text = pc.replace_substring_regex(text, odd, plain)
+    return pc.replace_substring(text, " %", "%")
+
+
+def _plain(text: pa.Array, mark: str) -> pa.Array:
+    """The cells that are numbers with this decimal mark, as Python writes them; null for the others."""
+    fitting = pc.if_else(pc.match_substring_regex(text, _SPELLED_WITH[mark]), text, pa.scalar(None, pa.string()))
+    digits = pc.replace_substring_regex(fitting, "[, ']" if mark == "." else "[. ']", "")
+    return pc.replace_substring(pc.replace_substring(digits, ",", "."), "%", "e-2")

@@ -1,0 +1,43 @@
+"""What the user has said about a file. Whatever is left out is found from its content, or asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from recallwatch.core.errors import Invalid
+
+
+@dataclass(frozen=True)
+class Options:
+    score: str | None = None
+    class_scores: Sequence[str] = ()
+    prediction: str | None = None
+    label: str | None = None
+    timestamp: str | None = None
+    id: str | None = None
+    weight: str | None = None
+    version_column: str | None = None
+    segments: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    labels_only: bool = False
+    unlabelled: bool = False
+
+    version: str | None = None
+    positive: str | None = None
+    negatives: Sequence[str] = ()
+    date_format: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, [self.score, self.class_scores, self.prediction, self.labels_only])) > 1:
+            raise Invalid("give only one of --score, --class-score, --prediction and --labels-only")
+        if self.unlabelled and (self.label or self.labels_only):
+            raise Invalid("--unlabelled cannot go with --label or --labels-only")
+        if self.version and self.version_column:
+            raise Invalid("give only one of --version and --version-column")
+
+    def named_columns(self) -> list[str]:
+        single = [self.score, self.prediction, self.label, self.timestamp, self.id, self.weight, self.version_column]
+        classes = [choice.rpartition("=")[2] for choice in self.class_scores]
+        return [name for name in (*single, *classes, *self.segments, *self.ignore) if name]

@@ -1,0 +1,178 @@
+"""JSON Lines, JSON arrays of objects, and JSON objects of columns."""
+
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from recallwatch.core.errors import Invalid, quoted
+from recallwatch.importing.table import CHUNK_ROWS, Chunk, Refused, array_of
+from recallwatch.importing.text import TextFile
+
+MOST_KEYS = 20_000
+BLOCK_CHARACTERS = 1 << 18
+LONGEST_RECORD = 1 << 24
+_NOT_A_RECORD = re.compile(r"\s*(//|#|```|$)")
+_SPACE = re.compile(r"[\s,]*")
+
+Numbered = Iterator[tuple[int, Any]]  # a line number, and a record or the ValueError that stands for it
+
+
+def json_opening(file: TextFile) -> str | None:
+    """The bracket with which the file's JSON starts; None if it is not JSON."""
+    with file.open() as stream:
+        head = io.StringIO(stream.read(1 << 16))
+    text = "".join(line for line in head if not _NOT_A_RECORD.match(line))
+    # A bracket alone is not enough: a CSV header may read [score],[label].
+    return text.lstrip()[0] if re.match(r'\s*(\{\s*["\'}]|\[\s*[\[\]{\d])', text) else None
+
+
+class JsonTable:
+    """Nested objects become columns with dotted names, such as segments.country."""
+
+    def __init__(self, file: TextFile, opening: str) -> None:
+        self._file = file
+        self._is_array = opening == "["
+        self._whole = None if self._is_array else _whole_document(file)
+        self.unit = "line" if self._whole is None else "record"
+        # A key may first appear anywhere, as when only the later events have labels.
+        keys: dict[str, Any] = {}
+        with file.open() as stream:
+            for line, record in self._records(stream):
+                if isinstance(record, dict):
+                    keys.update(_flat(record))
+                if len(keys) > MOST_KEYS:
+                    raise Invalid(f"{self.unit} {line}: more than {MOST_KEYS:,} different keys; keep only those needed")
+        if not keys:
+            raise Invalid('the file holds no JSON objects; write one an event, such as {"score": 0.9, "label": 1}')
+        # "scores": null beside "scores": {...} is the absence of those columns, not one more.
+        parents = {key.partition(".")[0] for key in keys if "." in key}
+        self._keys = [key for key in keys if key not in parents or keys[key] is not None]
+        self.names = [key.strip() for key in self._keys]
+
+    def chunks(self, columns: Sequence[int]) -> Iterator[Chunk]:
+        with self._file.open() as stream:
+            records = self._records(stream)
+            while numbered := list(islice(records, min(CHUNK_ROWS, 1 + (1 << 19) // len(self._keys)))):
+                rows = [_flat(record) for _, record in numbered if isinstance(record, dict)]
+                yield Chunk(
+                    np.array([line for line, record in numbered if isinstance(record, dict)], np.int64),
+                    {at: array_of([row.get(self._keys[at]) for row in rows]) for at in columns},
+                    self._file.progress(stream),
+                    [Refused(line, _not_an_object(bad)) for line, bad in numbered if not isinstance(bad, dict)],
+                )
+
+    def _records(self, stream: io.TextIOWrapper) -> Numbered:
+        if self._whole is not None:
+            return enumerate(self._whole, 1)
+        return _array_items(stream) if self._is_array else _lines(stream)
+
+
+def _not_an_object(value: object) -> str:
+    return f"not valid JSON: {value}" if isinstance(value, ValueError) else f"{quoted(value)} is not a JSON object"
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    if dict not in map(type, record.values()):
+        return record
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat.update({f"{key}.{inner}": item for inner, item in _flat(value).items()})
+        else:
+            flat[key] = value
+    return flat
+
+
+def _decoded(line: str) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except (msgspec.DecodeError, RecursionError):
+        try:  # the standard library also takes Python's bare NaN
+            return json.loads(line.strip().removesuffix(","))
+        except (ValueError, RecursionError) as error:
+            return ValueError(getattr(error, "msg", str(error)))
+
+
+def _lines(stream: io.TextIOWrapper) -> Numbered:
+    for number, line in enumerate(stream, 1):
+        if line[0] == "{" or not _NOT_A_RECORD.match(line):
+            yield number, _decoded(line)
+
+
+def _array_items(stream: io.TextIOWrapper) -> Numbered:
+    """The items of one array or several, decoded from a sliding piece of the text."""
+    decode = json.JSONDecoder().raw_decode
+    text, at, line, inside = "", 0, 1, False
+    while True:
+        start = _SPACE.match(text, at).end()  # type: ignore[union-attr]
+        line += text.count("\n", at, start)
+        at = start
+        if len(text) - at < 1024 and (more := stream.read(BLOCK_CHARACTERS)):
+            text, at = text[at:] + more, 0
+        elif at == len(text):
+            if inside:
+                raise Invalid(f"line {line}: the JSON array is never closed; is the file cut short?")
+            return
+        elif text[at] == ("]" if inside else "["):
+            at, inside = at + 1, not inside
+        elif not inside and _NOT_A_RECORD.match(text, at):
+            at = end if (end := text.find("\n", at)) >= 0 else len(text)
+        else:
+            try:
+                item, end = decode(text, at)
+            except (ValueError, RecursionError) as error:
+                if len(text) - at > LONGEST_RECORD or not (more := stream.read(max(len(text), BLOCK_CHARACTERS))):
+                    raise Invalid(f"line {line}: not valid JSON: {getattr(error, 'msg', error)}") from None
+                text, at = text[at:] + more, 0
+                continue
+            yield line, item
+            line += text.count("\n", at, end)
+            at = end
+
+
+def _whole_document(file: TextFile) -> list[Any] | None:
+    """The records of a file that is one object, or objects spread over lines. None for JSON Lines."""
+    with file.open() as stream:
+        head = list(islice((line for line in stream if not _NOT_A_RECORD.match(line)), 20))
+        if len(head) > 1 and sum(line.startswith("{") and "}" in line for line in head) * 2 >= len(head):
+            return None
+        stream.seek(0)
+        text = "".join("\n" if _NOT_A_RECORD.match(line) else line for line in stream)
+    documents, at = [], 0
+    while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            document, at = json.JSONDecoder().raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            raise Invalid(f"not valid JSON: {error}") from None
+        documents.append(document)
+    return _unwrapped(documents[0]) if len(documents) == 1 else documents
+
+
+def _unwrapped(document: dict[str, Any]) -> list[Any]:
+    """One object as records: each way in which pandas writes a frame, a wrapped array, or a single event."""
+    names, data = document.get("columns"), document.get("data")
+    if isinstance(names, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
+        if any(len(row) != len(names) for row in data):
+            raise Invalid('a row of "data" is not as long as "columns"')
+        return [dict(zip(map(str, names), row, strict=True)) for row in data]
+    flat = _flat(document)
+    arrays = {key: value for key, value in flat.items() if isinstance(value, list)}
+    if len(arrays) > 1 and len(arrays) == len(flat):
+        if len({len(column) for column in arrays.values()}) > 1:
+            raise Invalid("the JSON arrays differ in length; give each column one value an event")
+        return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
+    wrapped = [key for key, value in arrays.items() if value and isinstance(value[0], dict)]
+    if len(wrapped) == 1 or "data" in wrapped:
+        return arrays["data" if "data" in wrapped else wrapped[0]]
+    if all(isinstance(value, dict) for value in document.values()):
+        if all(key.isdigit() for key in document):
+            return list(document.values())
+        index = dict.fromkeys(key for column in document.values() for key in column)
+        return [{name: column.get(key) for name, column in document.items()} for key in index]
+    return [document]

@@ -1,0 +1,52 @@
+"""Takes out of a table the rows that are not data: the header again, and a total at the foot."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recallwatch.core.arrays import Bools
+from recallwatch.importing.header import folded
+from recallwatch.importing.table import Chunk, Refused, Table, as_text, mask
+
+_TOTALS = ("total", "totals", "grand total", "sum")
+
+
+def data_chunks(table: Table, columns: Sequence[int]) -> Iterator[Chunk]:
+    """Each chunk has the first column too, which is where a total's caption stands."""
+    held = None
+    for chunk in table.chunks(sorted({0, *columns})):
+        chunk = _kept(chunk, ~_is_header(chunk, table.names))
+        if held is not None and not len(chunk.lines):
+            held.refused += chunk.refused
+            continue
+        if held is not None:
+            yield held
+        held = chunk
+    if held is not None:
+        yield _without_total(held)
+
+
+def _is_header(chunk: Chunk, names: list[str]) -> Bools:
+    """As where files were joined end to end."""
+    found = np.ones(len(chunk.lines), bool)
+    for at, cells in chunk.columns.items():
+        if found.any():
+            found &= pa.types.is_string(cells.type) and mask(pc.equal(as_text(cells).fill_null(""), names[at]))
+    return found
+
+
+def _kept(chunk: Chunk, keep: Bools) -> Chunk:
+    if keep.all():
+        return chunk
+    columns = {at: cells.filter(keep) for at, cells in chunk.columns.items()}
+    return Chunk(chunk.lines[keep], columns, chunk.progress, chunk.refused)
+
+
+def _without_total(chunk: Chunk) -> Chunk:
+    captions = [folded(caption or "").removesuffix(":") for caption in as_text(chunk.columns[0]).to_pylist()]
+    if not captions or captions[-1] not in _TOTALS or captions.count(captions[-1]) > 1:
+        return chunk
+    chunk.refused.append(Refused(int(chunk.lines[-1]), "this looks like a row of totals, not an event; remove it"))
+    return _kept(chunk, chunk.lines != chunk.lines[-1])

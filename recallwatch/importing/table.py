@@ -1,0 +1,96 @@
+"""What every file format is read into: named columns, a chunk of rows at a time."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recallwatch.core.errors import quoted
+
+CHUNK_ROWS = 16384
+MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nat", "\\n")
+
+
+class Refused(NamedTuple):
+    line: int
+    detail: str
+
+
+@dataclass
+class Chunk:
+    lines: npt.NDArray[np.int64]
+    columns: dict[int, pa.Array]  # by position in Table.names
+    progress: float  # the share of the file that has been read
+    refused: list[Refused] = field(default_factory=list)
+
+
+class Table(Protocol):
+    names: list[str]
+    unit: str  # what Chunk.lines counts: "line", "row" or "record"
+
+    def chunks(self, columns: Sequence[int]) -> Iterator[Chunk]:
+        """Reads from the first row again on each call. Rows that are wholly empty are left out."""
+
+
+def chunk_of(rows: Sequence[Sequence[object]], lines: list[int], columns: Sequence[int], progress: float) -> Chunk:
+    arrays = {at: array_of([row[at] if at < len(row) else None for row in rows]) for at in columns}
+    return Chunk(np.array(lines, np.int64), arrays, progress)
+
+
+def array_of(cells: list[object]) -> pa.Array:
+    """Cells of one plain type keep it. Any mixture becomes text, as a CSV file would hold it."""
+    types = set(map(type, cells)) - {type(None)}
+    try:
+        if types <= {str}:
+            return pa.array(cells, pa.string())
+        if types == {float}:
+            return pa.array(cells, pa.float64())
+    except UnicodeEncodeError:  # half a surrogate pair, which JSON can spell
+        pass
+    return pa.array([cell_text(cell) for cell in cells], pa.string())
+
+
+def cell_text(cell: object) -> str | None:
+    if cell is None:
+        return None
+    if isinstance(cell, bool):
+        return "true" if cell else "false"
+    if isinstance(cell, float):
+        return None if cell != cell else repr(cell).removesuffix(".0")
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, default=str)
+    return str(cell).encode(errors="backslashreplace").decode()
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """The cells without their padding; null where empty."""
+    if pa.types.is_floating(column.type) or pa.types.is_nested(column.type):
+        column = pa.array([cell_text(cell) for cell in column.to_pylist()], pa.string())
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return pc.if_else(pc.equal(text, ""), pa.scalar(None, pa.string()), text)
+
+
+def as_names(column: pa.Array) -> pa.Array:
+    """Text in which an accent is always spelled one way: macOS stores it apart from its letter."""
+    return pc.utf8_normalize(as_text(column), "NFC")
+
+
+def as_ids(column: pa.Array) -> pa.Array:
+    """R and databases write words such as NA for no id. Taken as ids, all such rows would count as one."""
+    ids = as_text(column)
+    return pc.if_else(pc.is_in(pc.ascii_lower(ids), pa.array(MISSING)), pa.scalar(None, pa.string()), ids)
+
+
+def mask(flags: pa.Array) -> npt.NDArray[np.bool_]:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    shown = list(values)
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(quoted(value) for value in shown[:most]) + more

@@ -1,0 +1,109 @@
+"""
+Sends a file's events so that no later run counts one again.
+
+A batch's key is the file's identity and the batch's place in it, and the server remembers it for good. The identity
+comes from the first row alone, so it outlives compression, renaming and growth. Every batch holds a power of two of
+rows. So when a key turns out to be known with another body, a few smaller tries find the batch that an earlier run
+ended on, and the rest of a grown file follows it. If none fits, the rows differ, and the import stops.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from recallwatch.client.batches import BATCH_BYTES, BATCH_ROWS, Sender, batch_size
+from recallwatch.client.errors import Rejected
+from recallwatch.core.errors import Conflict
+from recallwatch.importing.events import LINE
+from recallwatch.importing.plan import Plan
+from recallwatch.importing.table import Refused
+from recallwatch.schema.replies import IngestReply
+
+
+def identity(plan: Plan, source: str | None) -> str:
+    """Another version, or another column of scores, is other data. Any other option only rereads the same."""
+    layout = plan.layout
+    deciding = [layout.fields[role] for role in ("score", "prediction") if role in layout.fields]
+    parts = [
+        sorted(_comparable(cell) for cell in plan.first_row if cell),
+        sorted(_comparable(plan.first_row[at]) for at in (*deciding, *layout.class_scores.values())),
+        plan.version,
+        source,
+    ]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def _comparable(cell: str) -> str:
+    """The same whichever format the table was saved in, as far as that is cheap."""
+    try:
+        return f"{float(cell.replace(',', '.')):.15g}"
+    except ValueError:
+        return (
+            cell.casefold().replace("t", " ").removesuffix("z").rstrip("0:. ")
+            if cell[:4].isdigit()
+            else cell.casefold()
+        )
+
+
+@dataclass
+class Tally:
+    new: int = 0
+    repeated: int = 0
+    refused: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+class Upload:
+    def __init__(self, sender: Sender, file_identity: str, unit: str, report: Callable[[Refused], None]) -> None:
+        self._sender, self._identity, self._unit, self._report = sender, file_identity, unit, report
+        self._waiting: pa.Table | None = None
+        self._place = 0
+        self._most = BATCH_ROWS
+        self.tally = Tally()
+
+    def add(self, events: pa.Table) -> None:
+        self._waiting = events if self._waiting is None else pa.concat_tables([self._waiting, events])
+        # Only full batches, so that their sizes do not depend on how the file was read.
+        while len(self._waiting) >= BATCH_ROWS or self._waiting.nbytes > 2 * BATCH_BYTES:
+            self._waiting = self._send_first(self._waiting)
+
+    def finish(self) -> None:
+        while self._waiting:
+            self._waiting = self._send_first(self._waiting)
+
+    def _send_first(self, waiting: pa.Table) -> pa.Table:
+        size = largest = min(batch_size(waiting), self._most)
+        while size:
+            batch = waiting.slice(0, size)
+            try:
+                self._count(
+                    batch, self._sender.send(batch.drop_columns(LINE), f"import-{self._identity}-{self._place}")
+                )
+                return waiting.slice(size)
+            except Rejected as error:
+                if error.status == 413 and size > 1:
+                    self._most = size // 2
+                elif (error.field or "").lower() != "idempotency-key":
+                    raise
+            size //= 2
+        lines = waiting[LINE]
+        raise Conflict(
+            f"an earlier import began with the same row as this file, but differs somewhere in {self._unit}s "
+            f"{lines[0]} to {lines[largest - 1]}, or was read with other options. Nothing from there on was sent. If "
+            "this is other data, pass --source with any new name. If it is the same data, mended, import only the "
+            "rows that were refused; or delete the earlier events first, and then pass --source."
+        )
+
+    def _count(self, batch: pa.Table, reply: IngestReply) -> None:
+        if reply.accepted:  # a batch with no good row leaves no key, so the next one takes its place
+            self._place += len(batch)
+        self.tally.repeated += reply.accepted if reply.repeated else 0
+        self.tally.new += 0 if reply.repeated else reply.accepted
+        self.tally.refused += reply.rejected
+        self.tally.warnings = list(dict.fromkeys(self.tally.warnings + reply.warnings))
+        for error in reply.errors:
+            detail = f"{error.field}: {error.detail}" if error.field else error.detail
+            self._report(Refused(batch[LINE][error.index].as_py(), detail))

@@ -1,0 +1,54 @@
+"""Spreadsheets: xlsx, and the xls, xlsb and ods that the same reader takes."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
+
+from recallwatch.core.errors import Invalid, quoted
+from recallwatch.importing.header import ROWS_SEARCHED, find_header, folded
+from recallwatch.importing.options import Options
+from recallwatch.importing.table import CHUNK_ROWS, Chunk, cell_text, chunk_of, listed
+
+
+class WorkbookTable:
+    unit = "row"
+
+    def __init__(self, path: Path, options: Options) -> None:
+        try:
+            with path.open("rb") as file:  # given a path, the reader would go by its extension
+                sheets = _sheets(CalamineWorkbook.from_filelike(file), options.sheet)
+        except CalamineError as error:
+            raise Invalid(
+                f"the file cannot be read as a spreadsheet ({error}). If it is an archive, unpack it first"
+            ) from None
+        headers = [(header, sheet) for sheet in sheets if (header := find_header(_head(sheet), options))]
+        if not headers:
+            raise Invalid("the file is empty")
+        tables = [(header, sheet) for header, sheet in headers if header.known > 1] or headers
+        if len(tables) > 1:
+            names = listed(sheet.name for _, sheet in tables)
+            raise Invalid(f"more than one sheet could hold the data: {names}. Choose one with --sheet")
+        self._header, self._sheet = tables[0]
+        self.names = [name.strip() for name in _head(self._sheet)[self._header.at]]
+
+    def chunks(self, columns: Sequence[int]) -> Iterator[Chunk]:
+        below = islice(enumerate(self._sheet.iter_rows(), 1), self._header.at + 1, None)
+        filled = ((number, row) for number, row in below if any(str(cell).strip() for cell in row))
+        while numbered := list(islice(filled, CHUNK_ROWS)):
+            rows = [[None if cell == "" else cell for cell in row] for _, row in numbered]
+            lines = [number for number, _ in numbered]
+            yield chunk_of(rows, lines, columns, min(lines[-1] / self._sheet.height, 1.0))
+
+
+def _sheets(book: CalamineWorkbook, wanted: str | None) -> list[CalamineSheet]:
+    names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    chosen = [name for name in names if wanted is None or folded(name) == folded(wanted)]
+    if wanted is not None and not chosen:
+        raise Invalid(f"--sheet: there is no sheet {quoted(wanted)}. The sheets are {listed(names)}")
+    return [sheet for sheet in map(book.get_sheet_by_name, chosen) if sheet.height]
+
+
+def _head(sheet: CalamineSheet) -> list[list[str]]:
+    return [[cell_text(cell) or "" for cell in row] for row in islice(sheet.iter_rows(), ROWS_SEARCHED)]
