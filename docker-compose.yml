@@ -43,6 +43,7 @@ services:
       RECALLWATCH_HOST: 0.0.0.0
       RECALLWATCH_TOKEN: ${RECALLWATCH_TOKEN:-}
       RECALLWATCH_ALLOW_OPEN: "true"
+      RECALLWATCH_ALLOWED_HOSTS: api # and localhost; a web page that points its own name at this machine is refused
     ports: ["127.0.0.1:${RECALLWATCH_HTTP_PORT:-8000}:8000"]
     healthcheck: # also fails when no worker is alive
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/readyz', timeout=4)"]

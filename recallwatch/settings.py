@@ -23,6 +23,9 @@ class Settings(BaseSettings):
 
     token: SecretStr | None = Field(None, description="A bearer token with every right.")
     allow_open: bool = Field(False, description="Whether to listen beyond loopback although no token is set.")
+    allowed_hosts: Annotated[list[str], NoDecode] = Field(
+        default_factory=list, description="Names besides localhost that a server with no token answers to."
+    )
     config: Path | None = Field(None, description="A YAML file that declares receivers, tokens, models and rules.")
     notify: Annotated[list[SecretStr], NoDecode] = Field(
         default_factory=list, description="Webhook URLs that get every alert, separated by spaces or commas."
@@ -42,6 +45,11 @@ class Settings(BaseSettings):
 
     wait_seconds: float = Field(30, gt=0, description="How long a request waits for its events to be counted.")
     takeover_seconds: float = Field(3, gt=0, description="How long a silent worker keeps the entries that it took.")
+
+    @field_validator("allowed_hosts", mode="before")
+    @classmethod
+    def _split_names(cls, names: object) -> object:
+        return names.replace(",", " ").split() if isinstance(names, str) else names
 
     @field_validator("notify", mode="before")
     @classmethod

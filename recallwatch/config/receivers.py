@@ -12,9 +12,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, T
 
 from recallwatch.config.document import Document
 from recallwatch.core.errors import Invalid
-from recallwatch.schema.notifications import ReceiverKind, Takes
+from recallwatch.schema.notifications import Announced, ReceiverKind, Takes
 from recallwatch.settings import Settings
-from recallwatch.store.outbox import Announced
 
 if TYPE_CHECKING:
     from apprise import Apprise

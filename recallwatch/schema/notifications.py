@@ -1,7 +1,7 @@
 """What receivers are told, and what the API tells about receivers."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -27,6 +27,15 @@ class Notification(BaseModel):
     evidence: dict[str, Any] = Field(default_factory=dict, description="The figures behind the change.")
     receivers: list[str] | None = Field(None, description="The receivers that the rule names; null for the defaults.")
     test: bool = Field(False, description="True for a test message, which stands for no alert.")
+
+
+class Announced(NamedTuple):
+    """A receiver as the processes that have it make it known to the others, and when one last did."""
+
+    name: str
+    kind: ReceiverKind
+    takes: Takes
+    at: float
 
 
 class ReceiverStatus(BaseModel):

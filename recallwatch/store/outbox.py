@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from recallwatch.core.times import to_datetime
-from recallwatch.schema.notifications import Notification, ReceiverKind, ReceiverStatus, Takes
+from recallwatch.schema.notifications import Announced, Notification, ReceiverStatus
 from recallwatch.store.connection import Connection
 
 OUTBOX = "rw:{alerts}:outbox"
@@ -22,19 +22,6 @@ RECEIVERS = "rw:{alerts}:receivers"
 ANNOUNCE_SECONDS = 30
 UNATTENDED_SECONDS = 3 * ANNOUNCE_SECONDS
 ROUTED_AT_ONCE = 100
-
-
-@dataclass(frozen=True)
-class Announced:
-    """A receiver as some process last announced it."""
-
-    name: str
-    kind: ReceiverKind
-    takes: Takes
-    at: float
-
-    def encode(self) -> str:
-        return json.dumps({"kind": self.kind, "takes": self.takes, "at": self.at})
 
 
 @dataclass(frozen=True)
@@ -73,6 +60,10 @@ def _outcome_key(lane: str) -> str:
     return f"rw:{{alerts}}:test:{lane}"
 
 
+def _encode(receiver: Announced) -> str:
+    return json.dumps({"kind": receiver.kind, "takes": receiver.takes, "at": receiver.at})
+
+
 def _notification(message: bytes) -> Notification:
     return Notification.model_validate_json(message.split(b" ", 2)[2])
 
@@ -87,7 +78,7 @@ class Outbox:
 
     def announce(self, receivers: Sequence[Announced]) -> None:
         if receivers:
-            self._connection.call("HSET", RECEIVERS, *(part for one in receivers for part in (one.name, one.encode())))
+            self._connection.call("HSET", RECEIVERS, *(part for one in receivers for part in (one.name, _encode(one))))
 
     def receivers(self) -> dict[str, Announced]:
         """The receivers of every process, by name. These are the names that a rule may use."""
@@ -96,7 +87,7 @@ class Outbox:
 
     def forget(self, receiver: Announced) -> bool:
         keys = [RECEIVERS, *_keys(receiver.name)]
-        return bool(self._connection.run("outbox_forget", keys, [receiver.name, receiver.encode()]))
+        return bool(self._connection.run("outbox_forget", keys, [receiver.name, _encode(receiver)]))
 
     def unrouted(self) -> list[tuple[str, bytes]]:
         """The oldest entries of the outbox: the id of each, and its notification as JSON."""

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from recallwatch.config.receivers import Receiver, keep_urls_out_of_logs
 from recallwatch.core.errors import Unavailable
 from recallwatch.core.times import DAY
-from recallwatch.schema.notifications import Notification
-from recallwatch.store.outbox import ANNOUNCE_SECONDS, UNATTENDED_SECONDS, Announced, Outbox
+from recallwatch.schema.notifications import Announced, Notification
+from recallwatch.store.outbox import ANNOUNCE_SECONDS, UNATTENDED_SECONDS, Outbox
 from recallwatch.workers.delivery.courier import Courier
 
 POLL_SECONDS = 0.4
