@@ -117,7 +117,7 @@ def test_an_8_bit_encoding_is_asked_for_only_where_it_matters(file):
 
 def test_two_sheets_of_data_need_a_choice(file):
     path = file(workbook(train=ROWS[:2], Test=ROWS))
-    with pytest.raises(Invalid, match="'train', 'Test'.*--sheet"):
+    with pytest.raises(Invalid, match=r"'train', 'Test'.*--sheet"):
         read(path)
     assert read(path, sheet="test", segments=["city"])[0] == EXPECTED
 

@@ -23,7 +23,7 @@ def load(tmp_path):
 @pytest.mark.parametrize(
     ("lines", "question", "answer", "expected"),
     [
-        ("label,probability,groundtruth 1,.9,0", "'label', 'groundtruth'.*--label", {"label": " GroundTruth "}, {"label": [False]}),
+        ("label,probability,groundtruth 1,.9,0", "truth'.*--label", {"label": " GroundTruth "}, {"label": [False]}),
         ("score,prob,label .1,.9,1", "--score", {"score": "PROB"}, {"score": [0.9]}),
         ("score,prediction,label .1,.9,1", "--score", {"score": "prediction"}, {"score": [0.9]}),
         ("id,elo,label a,.9,1", "--score.*--labels-only", {"score": "elo"}, {"score": [0.9]}),

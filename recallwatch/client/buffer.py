@@ -61,9 +61,11 @@ class Buffer:
         """Also in a forked child, where the thread is gone, a lock may be held, and the rows are the parent's."""
         self._rows: deque[tuple[Any, ...]] = deque()  # a Kind, then its FIELDS
         self._state = threading.Condition()
+        self._warning = threading.Lock()
         self._hurry = threading.Event()
         self._running = False
         self._taken = self._settled = self._sent = self._rejected = self._dropped = 0
+        self._abandoned = 0  # rows taken up to this count are no longer retried
         self._untold: dict[str, int] = {}  # losses by cause, since the last warning
         self._next_warning = 0.0
 
@@ -99,12 +101,13 @@ class Buffer:
         return True
 
     def finish(self, timeout: float) -> None:
-        """Flushes, then gives up whatever has not begun to be sent."""
+        """Flushes, then gives up whatever is left."""
         if not self.flush(timeout):
             with self._state:
                 left = self._take(len(self._rows))
                 self._settled += len(left)
                 self._dropped += len(left)
+                self._abandoned = self._taken
                 unconfirmed = self._taken - self._settled
                 if left:
                     self._note(len(left), "dropped: the server did not answer before the client closed")
@@ -188,6 +191,8 @@ class Buffer:
         self._settle(sent=len(lines) - rejected, rejected=rejected, cause=cause)
 
     def _stalled(self, error: RecallwatchError) -> None:
+        if self._settled < self._abandoned:
+            raise error
         if time.monotonic() >= self._next_warning:
             logger.warning("%d logged rows are waiting, and will be retried: %s", self.stats().pending, error)
             self._warn(now=True)
@@ -209,11 +214,12 @@ class Buffer:
     def _warn(self, now: bool = False) -> None:
         if not now and (not self._untold or time.monotonic() < self._next_warning):
             return
-        with self._state:
-            untold, self._untold = self._untold, {}
-            self._next_warning = time.monotonic() + WARN_SECONDS
-        for cause, count in untold.items():
-            logger.warning("%d logged rows of model %r were %s", count, self._model, cause)
+        with self._warning:  # or the process could end while the thread is still saying what was lost
+            with self._state:
+                untold, self._untold = self._untold, {}
+                self._next_warning = time.monotonic() + WARN_SECONDS
+            for cause, count in untold.items():
+                logger.warning("%d logged rows of model %r were %s", count, self._model, cause)
 
 
 _buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()

@@ -43,7 +43,7 @@ def find_class_columns(names: list[str], numeric: Mapping[int, Floats], labels: 
     for affix, family in families.items():
         seen = {name: at for name, at in family.items() if canonical(name) in counts}
         covered = sum(counts[name] for name in set(map(canonical, seen)))
-        if affix and len(family) == 1 and canonical(next(iter(family))) in POSITIVE:
+        if affix and len(family) == 1 and canonical(next(iter(family))) in POSITIVE - {"y", "t"}:  # not y_pred
             fitting.append(family)
         elif seen and covered >= 0.99 * counts.total() and len(family) > 1:
             fitting.append(_complete(seen, family, names, numeric))

@@ -76,8 +76,11 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def as_names(column: pa.Array) -> pa.Array:
-    """Text in which an accent is always spelled one way: macOS stores it apart from its letter."""
-    return pc.utf8_normalize(as_text(column), "NFC")
+    """Names that look the same are the same: macOS stores an accent apart, and web pages hold no-break spaces."""
+    text = as_text(column)
+    if pc.all(pc.string_is_ascii(text)).as_py() is False:
+        return pc.replace_substring(pc.utf8_normalize(text, "NFC"), "\u00a0", " ")
+    return text
 
 
 def as_ids(column: pa.Array) -> pa.Array:
