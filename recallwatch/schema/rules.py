@@ -76,6 +76,16 @@ class Period(BaseModel):
         return self
 
 
+def _number_or_period(value: object) -> object:
+    """Picks the shape first, so that a mistake gets one message rather than one for each shape."""
+    if isinstance(value, dict):
+        return Period.model_validate(value)
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+    if is_number or isinstance(value, Period | None):
+        return value
+    raise Invalid(f'{quoted(value)} is not a baseline; give a number such as 0.8, or {{"start", "end"}}', "baseline")
+
+
 class Rule(BaseModel):
     """Has `drop`, or else `below`, `above` or both."""
 
@@ -105,7 +115,7 @@ class Rule(BaseModel):
     drop: Number | None = Field(
         None, ge=0.001, lt=1, description="The absolute fall of recall or precision that matters, such as 0.05."
     )
-    baseline: Number | Period | None = Field(
+    baseline: Annotated[Number | Period | None, BeforeValidator(_number_or_period)] = Field(
         None,
         description="What a drop is measured from: a number, or the metric over a period. If absent, it is learned "
         "from the first mature labels and then frozen. For `score_shift`, a period; by default the week before "
@@ -121,7 +131,7 @@ class Rule(BaseModel):
         None,
         ge=0,
         description="The standard deviation of the true metric from one healthy day to the next, which the budget "
-        "allows for. A fifth of `drop` by default.",
+        "allows for. By default a fifth of `drop`, and down to a tenth once the model has proved steadier.",
     )
     stale_after: Duration | None = Field(
         None,
