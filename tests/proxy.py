@@ -1,8 +1,8 @@
-"""A TCP proxy on loopback that can cut a connection in the middle of a reply, when the request has already run."""
+"""A TCP proxy on loopback that can delay a request, or cut a connection in the middle of a reply."""
 
 import socket
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from tests.servers import HOST, free_port
 
@@ -13,6 +13,7 @@ class Proxy:
         self.cuts = 0
         self._target_port = target_port
         self._marks = []
+        self._delay = None
 
     def __enter__(self):
         self._listener = socket.create_server((HOST, self.port))
@@ -25,6 +26,17 @@ class Proxy:
     def cut_reply_to(self, mark):
         """The next request that contains these bytes gets the first byte of its reply, and no more."""
         self._marks.append(mark)
+
+    @contextmanager
+    def delaying(self, *marks):
+        """Keeps back the next request that contains all of these until the block ends. Gives an event set by then."""
+        caught, released = threading.Event(), threading.Event()
+        self._delay = marks, caught, released
+        try:
+            yield caught
+        finally:
+            self._delay = None
+            released.set()
 
     def _accept(self):
         with suppress(OSError):
@@ -42,6 +54,10 @@ class Proxy:
                 with suppress(StopIteration, ValueError):  # no mark matches, or another connection took it first
                     self._marks.remove(next(mark for mark in self._marks if mark in data))
                     doomed.set()
+                if (delay := self._delay) and all(mark in data for mark in delay[0]):
+                    self._delay = None
+                    delay[1].set()
+                    delay[2].wait()
                 server.sendall(data)
             _close(server)
 

@@ -5,6 +5,7 @@ Each is a context manager that starts on entry, waits until it answers, and is k
 
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -106,6 +107,7 @@ class Process:
     def start(self, wait=True):
         self.log_path.parent.mkdir(parents=True, exist_ok=True)
         with self.log_path.open("ab") as log:
+            self._logged = len(self.log)
             self.process = subprocess.Popen(
                 self.command,
                 cwd=self.log_path.parent,
@@ -211,11 +213,11 @@ class Recallwatch(Process):
 
     def ready(self):
         if self.role == "worker":
-            return "The worker is running" in self.log
+            return "The worker is running" in self.log[self._logged :]
         probe = "/healthz" if self.role == "api" else "/readyz"  # an API alone has no worker to be ready with
         return httpx.get(self.url + probe, verify=False, trust_env=False).is_success  # no CA store to load each time
 
-    def child(self, word):
-        """The process id of the worker or the private Redis of `serve`, by a word of its command line."""
-        found = (pid for pid, line in descendants(self.pid).items() if word in line and not line.startswith("/bin/sh"))
-        return next(found, None)
+    def child(self, pattern):
+        """The process id of the worker or the private Redis of `serve`, by a pattern for its command line."""
+        lines = descendants(self.pid).items()
+        return next((pid for pid, line in lines if re.search(pattern, line) and not line.startswith("/bin/sh")), None)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recallwatch.core.errors import Invalid, Unavailable
-from recallwatch.store.connection import connect, in_memory
+from recallwatch.store.connection import connect, in_memory, script
 from recallwatch.store.fitness import check_servers
 from recallwatch.store.node import Rejected
 from tests.proxy import Proxy
@@ -119,7 +119,7 @@ def test_a_refused_login_does_not_repeat_the_password(tmp_path, options):
 
 def test_a_repeat_that_writes_nothing_is_still_not_confirmed_ahead_of_the_replica(tmp_path, redis_server, monkeypatch):
     monkeypatch.setattr("recallwatch.store.connection._REPLICA_MILLISECONDS", 300)
-    monkeypatch.setattr("recallwatch.store.connection._script", _with_reading_script())
+    monkeypatch.setattr("recallwatch.store.connection.script", _with_reading_script())
     with Redis(tmp_path / "replica", "--replicaof", HOST, redis_server.port) as replica:
         eventually(lambda: connect(redis_server.url, replicas=1).run("read", ["key"], [], confirm=True) is None)
         replica.pause()
@@ -132,9 +132,7 @@ def test_a_repeat_that_writes_nothing_is_still_not_confirmed_ahead_of_the_replic
 
 
 def _with_reading_script():
-    from recallwatch.store.connection import _script
-
-    return lambda name: (b"return redis.call('GET', KEYS[1])", "0" * 40) if name == "read" else _script(name)
+    return lambda name: (b"return redis.call('GET', KEYS[1])", "0" * 40) if name == "read" else script(name)
 
 
 def test_a_server_that_evicts_is_refused_and_one_that_may_lose_a_crash_is_warned_about(redis_server):

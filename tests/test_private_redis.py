@@ -5,7 +5,7 @@ import pytest
 
 from recallwatch.core.errors import Conflict, Unavailable
 from recallwatch.store.connection import connect
-from recallwatch.store.private import DirectoryInUse, PrivateRedis, private_url
+from recallwatch.store.private import PrivateRedis, private_url
 from recallwatch.store.programs import Program, choose_program, record_program
 from tests.servers import alive, descendants, eventually, program
 
@@ -45,7 +45,7 @@ def test_a_killed_server_is_started_again_with_its_data(tmp_path):
 
 def test_a_second_server_on_a_directory_is_refused_and_the_first_is_unharmed(tmp_path):
     with private(tmp_path) as server:
-        with pytest.raises(DirectoryInUse, match="--data-dir"), private(tmp_path):
+        with pytest.raises(Conflict, match="--data-dir"), private(tmp_path):
             pass
         assert connect(server.url).call("SET", "key", 1) == b"OK"
 

@@ -23,6 +23,7 @@ Replicas = Annotated[int | None, _option("How many replicas must have a write be
 Notify = Annotated[list[str] | None, _option("A JSON webhook that gets every alert. May be repeated.", "URL")]
 Config = Annotated[Path | None, _option("A YAML file that declares receivers, tokens, models and rules.", "FILE")]
 LogFormat = Annotated[str | None, _option("text, or json for one object a line.", "FORMAT", "text")]
+BackupFile = Annotated[Path, typer.Argument(help="The backup file.", show_default=False)]
 AllowOpen = Annotated[bool, typer.Option("--allow-open", help="Listen beyond loopback although no token is set.")]
 
 
@@ -94,6 +95,39 @@ def worker(
     from recallwatch.cli import roles
 
     roles.worker(settings)
+
+
+def backup(file: BackupFile, data_dir: DataDir = None, redis_url: RedisUrl = None) -> None:
+    """Write all that is stored to a file, whether or not the service runs."""
+    from recallwatch.cli.stores import stored_data
+    from recallwatch.store.backup.save import save_backup
+
+    with stored_data(_store_settings(data_dir, redis_url), to_fill=False) as connection:
+        models = save_backup(connection, file)
+    typer.echo(f"Wrote {_models(models)} to {file} ({file.stat().st_size:,} bytes).")
+
+
+def restore(file: BackupFile, data_dir: DataDir = None, redis_url: RedisUrl = None) -> None:
+    """Load a backup into a store that has no models."""
+    from recallwatch.cli.stores import stored_data
+    from recallwatch.store.backup.restore import checked_backup
+
+    settings = _store_settings(data_dir, redis_url)
+    with checked_backup(file) as checked, stored_data(settings, to_fill=True) as connection:
+        checked.restore(connection)
+    typer.echo(f"Restored {_models(len(checked.models))} from {file}.")
+
+
+def _models(count: int) -> str:
+    return "1 model" if count == 1 else f"{count} models"
+
+
+def _store_settings(data_dir: Path | None, redis_url: str | None) -> "Settings":
+    if data_dir and redis_url:
+        raise Invalid("Give --data-dir or --redis-url, not both.")
+    settings = load_settings(data_dir=data_dir, redis_url=redis_url)
+    # An option outranks the environment.
+    return settings.model_copy(update={"redis_url": None}) if data_dir else settings
 
 
 def load_settings(**options: Any) -> "Settings":

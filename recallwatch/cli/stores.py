@@ -2,16 +2,16 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from pydantic import SecretStr
 
-from recallwatch.core.errors import Invalid
+from recallwatch.core.errors import Invalid, Unavailable
 from recallwatch.settings import Settings
 from recallwatch.store.connection import Connection, connect, in_memory
 from recallwatch.store.fitness import check_servers
-from recallwatch.store.private import PrivateRedis
-from recallwatch.store.programs import choose_program
+from recallwatch.store.private import PrivateRedis, private_url
+from recallwatch.store.programs import choose_program, holds_data
 
 log = logging.getLogger(__name__)
 
@@ -45,3 +45,26 @@ def any_redis(settings: Settings) -> Iterator[tuple[Connection, SecretStr | None
         )
         with closing(in_memory()) as connection:
             yield connection, None
+
+
+@contextmanager
+def stored_data(settings: Settings, to_fill: bool) -> Iterator[Connection]:
+    """For backup and restore. A data directory's server is joined if it runs, and else run for the occasion."""
+    if settings.redis_url is not None:
+        # An unfit server is refused new data, but what it holds can still be saved.
+        opened = shared_redis(settings) if to_fill else closing(connect(settings.redis_url.get_secret_value()))
+        with opened as connection:
+            yield connection
+        return
+    directory = settings.data_dir
+    if not to_fill and not holds_data(directory):
+        raise Invalid(f"{directory} holds no data. Give the --data-dir or the --redis-url that the service uses.")
+    with ExitStack() as stack, closing(connect(private_url(directory))) as connection:
+        try:
+            connection.primaries()[0].ask("PING")
+        except Unavailable:
+            program = choose_program(directory)
+            if program is None:
+                raise Invalid("A data directory needs redis-server (7.0 or newer) or valkey-server on PATH.") from None
+            stack.enter_context(PrivateRedis(directory, program))
+        yield connection

@@ -8,7 +8,8 @@ import hashlib
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from importlib import resources
 from typing import Any
@@ -57,7 +58,7 @@ class Connection:
 
     def run(self, script_name: str, keys: Sequence[str | bytes], args: Sequence[Any], confirm: bool = False) -> Any:
         """Runs lua/<script_name>.lua. With `confirm`, returns only once the replicas have all that it wrote or saw."""
-        source, digest = _script(script_name)
+        source, digest = script(script_name)
         return self._send(keys[0], ("EVALSHA", digest, len(keys), *keys, *args), source, confirm)
 
     def scan(self, pattern: str) -> Iterator[bytes]:
@@ -76,6 +77,18 @@ class Connection:
             except Unavailable:
                 self._topology.doubt()
                 stop.wait(_LISTEN_SECONDS)
+
+    @contextmanager
+    def pinned(self, key: str) -> Iterator[Callable[..., Any]]:
+        """Sends commands over one socket to the key's server. A restart, failover or moved slot is then an error,
+        so a cursor is never carried to a server where it means something else."""
+        node = self._topology.node_for(key)
+        try:
+            with node.socket() as socket:
+                yield lambda *command: node.checked(_ask(socket, command, False))
+        except Unavailable:
+            self._topology.doubt()
+            raise
 
     def primaries(self) -> list[Node]:
         return self._topology.primaries()
@@ -121,7 +134,7 @@ class Connection:
     def _confirm(self, node: Node, socket: Socket, key: str | bytes, asking: bool) -> None:
         # The suffix keeps the key's hash tag, and so its slot.
         scratch = key + ":touch" if isinstance(key, str) else key + b":touch"
-        node.checked(_ask(socket, ("EVAL", _script("touch")[0], 1, scratch), asking))
+        node.checked(_ask(socket, ("EVAL", script("touch")[0], 1, scratch), asking))
         reached = node.checked(_ask(socket, ("WAIT", self._replicas, _REPLICA_MILLISECONDS), False))
         if reached < self._replicas:
             raise Unavailable(
@@ -170,6 +183,6 @@ def _ask(socket: Socket, command: Command, asking: bool) -> Any:
 
 
 @cache
-def _script(name: str) -> tuple[bytes, str]:
+def script(name: str) -> tuple[bytes, str]:
     source = resources.files("recallwatch.store").joinpath(f"lua/{name}.lua").read_bytes()
     return source, hashlib.sha1(source, usedforsecurity=False).hexdigest()

@@ -29,10 +29,6 @@ _WATCH_SECONDS = 0.1
 _TETHER = 'exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@" 3<&- </dev/null'
 
 
-class DirectoryInUse(Conflict):
-    """Another process runs the directory's server, which `private_url` reaches."""
-
-
 def private_url(directory: Path) -> str:
     return "unix://" + quote(str(_socket_path(directory)))
 
@@ -83,7 +79,7 @@ class PrivateRedis:
                 return file
             time.sleep(0.02)
         file.close()
-        raise DirectoryInUse(
+        raise Conflict(
             f"{self._directory} is in use by another recallwatch or its Redis. Stop it, or choose another --data-dir."
         )
 

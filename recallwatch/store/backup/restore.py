@@ -1,0 +1,130 @@
+"""Loading a backup. The whole file is checked first, and the models appear last, all at once."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pydantic import TypeAdapter
+
+from recallwatch.core.errors import Conflict, Invalid
+from recallwatch.schema.catalog import Model
+from recallwatch.store.backup.file import Kind, Piece, damaged, read_blocks, verify
+from recallwatch.store.connection import Connection
+from recallwatch.store.registry import Registry
+
+_MODELS = "rw:{registry}:models"
+_UNFINISHED = "rw:{registry}:restoring"
+_COMMANDS: dict[Kind, str] = {
+    "string": "SET",
+    "hash": "HSET",
+    "zset": "ZADD",
+    "set": "SADD",
+    "list": "RPUSH",
+    "stream": "XADD",
+    "group": "XGROUP CREATE",
+}
+_ENTRY_ID = re.compile(rb"(\d{1,19})-(\d{1,19})")
+_SCORE = re.compile(rb"-?(inf|\d+(\.\d+)?(e[-+]?\d+)?)")
+_NOT_EMPTY = "The store is not empty. Restore into a new --data-dir or an empty Redis. Nothing was changed."
+
+
+class CheckedBackup:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._checksum = verify(file)
+        self._registry: list[Piece] = []
+        self._kinds: dict[str, Kind] = {}
+        self._last_entries: dict[str, tuple[int, ...]] = {}
+        for block in read_blocks(file):
+            for piece in block:
+                self._check(piece)
+                if piece.tag == "registry":
+                    self._registry.append(piece)
+        documents = [document for piece in self._registry if piece.key == _MODELS for document in piece.items[1::2]]
+        try:
+            self.models = list(map(TypeAdapter(Model).validate_json, documents))
+        except ValueError:
+            raise damaged("a model's settings cannot be read") from None
+
+    def restore(self, connection: Connection) -> None:
+        registry = Registry(connection)
+        registry.check_format()
+        # What an interrupted restore of this same file left behind is simply written again.
+        resumed = connection.call("GET", _UNFINISHED) == self._checksum
+        if registry.all() or (not resumed and next(connection.scan("rw:{*.*}:*"), None)):
+            raise Conflict(_NOT_EMPTY)
+        connection.call("SET", _UNFINISHED, self._checksum)
+
+        # A model that was deleted during the backup may have partitions in the file.
+        tags = {"alerts", *(shard.tag for model in self.models for shard in registry.shards(model))}
+        begun: set[str] = set()
+        for block in read_blocks(self._file):
+            calls: list[tuple[Any, ...]] = []
+            for piece in block:
+                if piece.tag not in tags:
+                    continue
+                if piece.key not in begun:
+                    begun.add(piece.key)
+                    calls.append(("UNLINK", piece.key))
+                calls.append((_COMMANDS[piece.kind], piece.key, *piece.items))
+                if piece.expires_ms:
+                    # Long enough that it cannot expire between two of its own pieces.
+                    calls.append(("PEXPIRE", piece.key, max(piece.expires_ms, 10_000)))
+            connection.batch(calls)
+        self._register(connection)
+        for model in self.models:
+            registry.publish(model)  # its revision can be later than the one that its partitions were saved at
+
+    def _register(self, connection: Connection) -> None:
+        places = {_UNFINISHED: 1, _MODELS: 2}
+        arguments: list[Any] = []
+        for piece in self._registry:
+            if piece.kind == "hash":
+                place = places.setdefault(piece.key, len(places) + 1)
+                for field, value in zip(piece.items[::2], piece.items[1::2], strict=True):
+                    arguments += [place, field, value]
+        if not connection.run("restore_registry", list(places), arguments, confirm=True):
+            raise Conflict("A model was created during the restore. Stop the producers, and restore into a new store.")
+
+    def _check(self, piece: Piece) -> None:
+        """Refuses what Redis would refuse halfway through."""
+        kind: Kind = "stream" if piece.kind == "group" else piece.kind
+        if self._kinds.setdefault(piece.key, kind) != kind or not self._is_well_formed(piece):
+            raise damaged("a value is not of the kind that it claims")
+
+    def _is_well_formed(self, piece: Piece) -> bool:
+        items = piece.items
+        match piece.kind:
+            case "string":
+                return len(items) == 1
+            case "hash":
+                return len(items) % 2 == 0
+            case "zset":
+                return len(items) % 2 == 0 and all(map(_is_score, items[::2]))
+            case "group":
+                first = piece.key not in self._last_entries
+                self._last_entries.setdefault(piece.key, (0, 0))
+                return first and items[1:] == [b"0", b"MKSTREAM"]
+            case "stream":
+                found = _ENTRY_ID.fullmatch(items[0])
+                previous = self._last_entries.get(piece.key, (0, 0))
+                entry = self._last_entries[piece.key] = tuple(map(int, found.groups())) if found else previous
+                return entry > previous and len(items) % 2 == 1 and len(items) > 1
+        return True
+
+
+def _is_score(text: bytes) -> bool:
+    return bool(_SCORE.fullmatch(text)) and (text.endswith(b"inf") or math.isfinite(float(text)))
+
+
+@contextmanager
+def checked_backup(path: Path) -> Iterator[CheckedBackup]:
+    with ExitStack() as stack:
+        try:
+            checked = CheckedBackup(stack.enter_context(path.open("rb")))
+        except OSError as error:
+            raise Invalid(f"Cannot read {path}: {error.strerror or 'it is not a regular file'}.") from None
+        yield checked

@@ -1,0 +1,206 @@
+"""Writing a backup while the service runs.
+
+A partition is read as of one instant, its cut. Workers are held off it meanwhile, so its counts and ids stand still;
+producers are not, so what they change is either read at the cut itself, or only up to it.
+"""
+
+import os
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from recallwatch.core.errors import Invalid, Unavailable
+from recallwatch.core.times import DAY
+from recallwatch.store.backup.file import BLOCK_BYTES, MAGIC, Kind, Piece, write_pieces
+from recallwatch.store.connection import Connection, script
+from recallwatch.store.registry import Registry
+from recallwatch.store.shard import GROUP, Shard
+
+Ask = Callable[..., Any]
+
+_ATTEMPTS = 5
+_HOLD_SECONDS = 10
+_MOST_ITEMS = 2000  # even, so that pairs stay together
+_READ_AT_CUT = ("meta", "aside", "aside:notes")
+
+
+def save_backup(connection: Connection, path: Path) -> int:
+    """Returns the number of models. `path` changes only once the whole backup is on disk."""
+    try:
+        path = path.resolve()
+        if path.exists() and not _is_replaceable(path):
+            raise Invalid(f"{path} exists and is not a backup. Choose another name.")
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".recallwatch-", suffix=".partial")
+        try:
+            with open(descriptor, "wb") as file:
+                models = _write(connection, file)
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise Invalid(f"Cannot write {path}: {error.strerror}.") from None
+    return models
+
+
+def _is_replaceable(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(MAGIC)) in (MAGIC, b"")
+
+
+def _write(connection: Connection, file: BinaryIO) -> int:
+    registry = Registry(connection)
+    registry.check_format()
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            write_pieces(file, _pieces(connection, registry))
+            break
+        except Unavailable:
+            file.seek(0)
+            file.truncate()
+            time.sleep(1)
+    else:
+        write_pieces(file, _pieces(connection, registry))
+    return len(registry.all())
+
+
+def _pieces(connection: Connection, registry: Registry) -> Iterator[Piece]:
+    for model in registry.all():
+        for shard in registry.shards(model):
+            yield from _partition(shard)
+    # The registry comes last, so that it knows every version and segment that the counts refer to.
+    for tag in ("alerts", "registry"):
+        with connection.pinned(f"{{{tag}}}") as ask:
+            keys = _keys(ask, tag)
+            pieces = _snapshot(ask, tag, keys)
+            while more := _keys(ask, tag) - keys:  # made meanwhile, perhaps of data moved from a key that was read
+                keys |= more
+                pieces = _snapshot(ask, tag, keys)
+        yield from pieces
+
+
+def _partition(shard: Shard) -> Iterator[Piece]:
+    with shard.connection.pinned(shard.key("meta")) as pinned:
+        if not pinned("EXISTS", shard.key("meta")):
+            return
+        hold = _Hold(shard, pinned)
+        try:
+            yield from _held_partition(shard, hold.ask)
+        finally:
+            hold.release()
+
+
+def _held_partition(shard: Shard, ask: Ask) -> Iterator[Piece]:
+    meta_key, stream = shard.key("meta"), shard.key("stream")
+    token = ask("HGET", meta_key, "token")
+    at_cut = {shard.key(name) for name in _READ_AT_CUT}
+    scanned = _keys(ask, shard.tag) - at_cut - {stream}
+    for key in sorted(scanned):
+        yield from _scanned(ask, key)
+
+    cut = _snapshot(ask, shard.tag, at_cut)
+    pairs = [item for piece in cut if piece.key == meta_key for item in piece.items]
+    meta = {field: value for field, value in zip(pairs[::2], pairs[1::2], strict=True) if field != b"held_until"}
+    yield from (piece for piece in cut if piece.key != meta_key)
+    yield from _split(meta_key, "hash", [item for pair in meta.items() for item in pair], -1)
+    yield Piece(stream, "group", [GROUP.encode(), b"0", b"MKSTREAM"])
+
+    today = int(time.time()) // DAY
+    remembering = {key for key in scanned if key.startswith(shard.key("keys"))}
+    remembering |= {shard.key("keys"), *(shard.key(f"keys:{today + days}") for days in (-1, 0, 1))}
+    for entries in _backlog(ask, stream, int(meta.get(b"appended", 0)) - int(meta.get(b"done", 0))):
+        yield from (Piece(stream, "stream", [entry_id, *fields]) for entry_id, fields in entries)
+        yield from _keys_of_entries(ask, entries, sorted(remembering))
+    if token is None or ask("HGET", meta_key, "token") != token:
+        raise Unavailable("A partition changed while it was being saved. Run the backup again.")
+
+
+class _Hold:
+    """Keeps workers off a partition for as long as commands go through `ask`. It lapses if this process dies."""
+
+    def __init__(self, shard: Shard, ask: Ask) -> None:
+        self._shard, self._ask = shard, ask
+        self._renew_at = 0.0
+
+    def ask(self, *command: Any) -> Any:
+        if time.monotonic() >= self._renew_at:
+            self._set(_HOLD_SECONDS)
+            self._renew_at = time.monotonic() + 1
+        return self._ask(*command)
+
+    def release(self) -> None:
+        self._set(0)
+
+    def _set(self, seconds: int) -> None:
+        # A server that refuses this write, as with a full disk, refuses commits too; the token shows if one got by.
+        with suppress(Unavailable):
+            self._shard.connection.run("hold", [self._shard.key("meta")], [seconds, secrets.token_hex(6)])
+
+
+def _keys(ask: Ask, tag: str) -> set[str]:
+    found: set[str] = set()
+    cursor = None
+    while cursor != b"0":
+        cursor, keys = ask("SCAN", cursor or 0, "MATCH", f"rw:{{{tag}}}:*", "COUNT", 5000)
+        found.update(key.decode() for key in keys)
+    return found
+
+
+def _snapshot(ask: Ask, tag: str, keys: set[str]) -> list[Piece]:
+    """These keys at one instant."""
+    # One key never exists, so a cluster refuses the script while the slot moves, when a scan can miss keys.
+    names = [*sorted(keys), f"rw:{{{tag}}}:absent"]
+    replies = ask("EVAL", script("snapshot")[0], len(names), *names)
+    pieces: list[Piece] = []
+    for key, (kind, expires_ms, value) in zip(names, replies, strict=True):
+        if kind == b"stream":
+            pieces += [Piece(key, "stream", [entry_id, *fields]) for entry_id, fields in value]
+        else:
+            pieces += _split(key, kind.decode(), value, expires_ms)
+    return pieces
+
+
+def _scanned(ask: Ask, key: str) -> Iterator[Piece]:
+    kind, expires_ms = ask("TYPE", key).decode(), ask("PTTL", key)
+    if kind == "none":
+        return  # it has just expired
+    cursor, count = None, 4
+    while cursor != b"0":
+        cursor, items = ask({"hash": "HSCAN", "zset": "ZSCAN"}[kind], key, cursor or 0, "COUNT", count)
+        yield from _split(key, kind, items, expires_ms)
+        count = _next_count(count, sum(map(len, items)))
+
+
+def _backlog(ask: Ask, stream: str, length: int) -> Iterator[list[Any]]:
+    start, count = b"-", 4
+    while length > 0 and (entries := ask("XRANGE", stream, start, "+", "COUNT", min(count, length))):
+        yield entries
+        start, length = b"(" + entries[-1][0], length - len(entries)
+        count = _next_count(count, sum(len(field) for _, fields in entries for field in fields))
+
+
+def _keys_of_entries(ask: Ask, entries: list[Any], hashes: Sequence[str]) -> Iterator[Piece]:
+    """Idempotency keys stored after their hash was scanned. Their entries are all still in the backlog."""
+    keys = [key for _, fields in entries if (key := dict(zip(fields[::2], fields[1::2], strict=True)).get(b"key"))]
+    for name in hashes if keys else ():
+        found = [pair for pair in zip(keys, ask("HMGET", name, *keys), strict=True) if pair[1] is not None]
+        yield from _split(name, "hash", [item for pair in found for item in pair], ask("PTTL", name))
+
+
+def _next_count(count: int, size: int) -> int:
+    """Aims at one block a reply: values range from a few bytes to megabytes."""
+    return max(1, min(2 * count, _MOST_ITEMS, count * BLOCK_BYTES // max(size, 1)))
+
+
+def _split(key: str, kind: Kind, items: list[bytes], expires_ms: int) -> Iterator[Piece]:
+    if kind == "zset":
+        items[::2], items[1::2] = items[1::2], items[::2]  # read as member and score, written as score and member
+    for start in range(0, len(items), _MOST_ITEMS):
+        yield Piece(key, kind, items[start : start + _MOST_ITEMS], max(expires_ms, 1) if expires_ms >= 0 else 0)
