@@ -33,6 +33,7 @@ class Settings(BaseSettings):
     notify_secret: SecretStr | None = Field(None, description="The key (whsec_...) that signs the `notify` webhooks.")
 
     max_body_bytes: int = Field(32 * MIB, ge=1024, description="The largest request body, after decompression.")
+    max_rows: int = Field(1_000_000, ge=1, description="The most rows in a request body.")
     max_models: int = Field(1000, ge=1, description="The most models.")
     max_classes: int = Field(1000, ge=2, le=4000, description="The most classes of a model.")
     max_versions: int = Field(50, ge=1, le=500, description="The most versions of a model.")

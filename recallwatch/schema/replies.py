@@ -17,6 +17,7 @@ class Reply(BaseModel):
         exclude_if=lambda value: value is None,
         description="Present, and false, only when the server runs in memory and keeps nothing.",
     )
+    notice: str | None = Field(None, exclude_if=lambda value: value is None, description="Then: how to change that.")
 
 
 class RowError(BaseModel):
@@ -199,7 +200,7 @@ class Calibration(Windowed):
 class ModelInfo(Reply, ModelSettings):
     """A model's settings, and what it has seen."""
 
-    model_config = {"extra": "ignore"}  # noqa: RUF012
+    model_config = {"extra": "ignore"}
 
     name: str
     created_at: datetime

@@ -1,0 +1,166 @@
+"""A model as it is stored: its settings, and the numbers that stand for its classes, versions and segments."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from recallwatch.core import keys
+from recallwatch.core.errors import Conflict, Invalid, quoted
+from recallwatch.core.grid import Cuts
+from recallwatch.core.names import OTHER, binary_labels
+from recallwatch.core.tally import Scheme
+from recallwatch.core.times import parse_duration
+from recallwatch.schema.model import ModelSettings, Task
+
+NO_VERSION, OTHER_VERSION = 0, 1
+NO_SEGMENTS, OTHER_SEGMENTS = 0, 1
+_START_AGAIN = "delete the model to start again, or use another name"
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """The thresholds in force for a while. A late label must find its event under the ones that counted it."""
+
+    threshold: float
+    thresholds: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Removal:
+    """Events that were deleted. None is no limit."""
+
+    start: int | None
+    end: int | None
+    version: str | None
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    uid: str  # in its keys, instead of the name: a model made again under one name shares nothing with the last
+    created_at: float
+    settings: ModelSettings = field(default_factory=ModelSettings)
+    revision: int = 0
+    settled: int = 0  # rows that were checked against a revision before this one must be checked again
+    has_data: bool = False
+    # Stored counts refer to places in these lists, so they only ever grow.
+    epochs: list[Epoch] = field(default_factory=lambda: [Epoch(0.5, {})])
+    seen_classes: list[str] = field(default_factory=list)
+    combinations: list[dict[str, str]] = field(default_factory=lambda: [{}, {OTHER: OTHER}])
+    removals: list[Removal] = field(default_factory=list)
+    version_numbers: dict[str, int] = field(default_factory=dict)
+    retiring: dict[int, str] = field(default_factory=dict)  # deleted versions whose removal is not yet queued
+    last_version_number: int = OTHER_VERSION
+    label_meanings: dict[str, int] = field(default_factory=dict)  # every label name that data has been stored under
+
+    @property
+    def task(self) -> Task | None:
+        return self.settings.task
+
+    @property
+    def has_classes(self) -> bool:
+        return self.task in ("multiclass", "multilabel")
+
+    @property
+    def unlabelled_negative(self) -> bool:
+        return self.settings.labels.unlabelled == "negative"
+
+    @property
+    def versions(self) -> list[str]:
+        return list(self.version_numbers)
+
+    @cached_property
+    def horizon(self) -> int:
+        return parse_duration(self.settings.labels.horizon)
+
+    @cached_property
+    def retention(self) -> list[float]:
+        return self.settings.retention.seconds()
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """In the order to show them."""
+        return self.settings.classes or sorted(self.seen_classes)
+
+    @cached_property
+    def class_numbers(self) -> dict[str, int]:
+        """A declared class that no event has named yet gets a number after the others, for reading only."""
+        return {name: number for number, name in enumerate(dict.fromkeys([*self.seen_classes, *self.classes]))}
+
+    @cached_property
+    def combination_numbers(self) -> dict[frozenset[tuple[str, str]], int]:
+        return {frozenset(combination.items()): number for number, combination in enumerate(self.combinations)}
+
+    @cached_property
+    def segments(self) -> dict[str, list[str]]:
+        values: dict[str, dict[str, None]] = {}
+        for combination in self.combinations[OTHER_SEGMENTS + 1 :]:
+            for key, value in combination.items():
+                values.setdefault(key, {})[value] = None
+        return {key: list(seen) for key, seen in values.items()}
+
+    @cached_property
+    def labels(self) -> dict[object, int]:
+        return binary_labels(self.settings.positive_label, self.settings.negative_label)
+
+    @cached_property
+    def scheme(self) -> Scheme:
+        named = self.seen_classes if any(epoch.thresholds for epoch in self.epochs) else []
+        table = [[*(epoch.thresholds.get(c, epoch.threshold) for c in named), epoch.threshold] for epoch in self.epochs]
+        cuts = Cuts(threshold for epoch in self.epochs for threshold in (epoch.threshold, *epoch.thresholds.values()))
+        return Scheme(self.task or "binary", np.array(table, dtype=np.float64), cuts)
+
+    def threshold_of(self, class_name: str | None = None) -> float:
+        return self.settings.thresholds.get(class_name or "", self.settings.threshold)
+
+    def configured(self, settings: ModelSettings, max_classes: int) -> "Model":
+        """This model under new settings, unless they would change what its stored counts mean."""
+        if max(len(settings.classes or ()), len(settings.thresholds)) > max_classes:
+            raise Invalid(f"a model has at most {max_classes} classes; raise RECALLWATCH_MAX_CLASSES", "classes")
+        epoch = Epoch(settings.threshold, settings.thresholds)
+        if not self.has_data:
+            return replace(self, settings=settings, epochs=[epoch])
+        kept: dict[str, object] = {"task": settings.task or self.task}
+        if "partitions" not in settings.model_fields_set:
+            kept["partitions"] = self.settings.partitions
+        settings = settings.model_copy(update=kept)
+        for name in ("task", "partitions"):
+            if getattr(settings, name) != (fixed := getattr(self.settings, name)):
+                raise Conflict(f"`{name}` is fixed at {fixed!r} now that the model has data; {_START_AGAIN}", name)
+        settings.check_task(self.scheme.task)  # type: ignore[arg-type]
+        if settings.classes and (dropped := set(self.seen_classes) - set(settings.classes)):
+            raise Conflict(f"class {quoted(min(dropped))} has data, so it must stay in `classes`", "classes")
+        epochs = self.epochs if epoch == self.epochs[-1] else [*self.epochs, epoch]
+        return replace(self, settings=settings, epochs=epochs, label_meanings=self._label_meanings_with(settings))
+
+    def _label_meanings_with(self, settings: ModelSettings) -> dict[str, int]:
+        before = self.label_meanings | {str(name): meaning for name, meaning in self.labels.items()}
+        after = binary_labels(settings.positive_label, settings.negative_label)
+        for name, meaning in after.items():
+            if before.get(str(name), meaning) != meaning:
+                was = "negative" if meaning else "positive"
+                raise Conflict(f"stored counts took label {name!r} as {was}; {_START_AGAIN}", f"{was}_label")
+        for setting in ("positive_label", "negative_label"):
+            old, new = getattr(self.settings, setting), getattr(settings, setting)
+            if old is not None and new is not None and str(old) != str(new):
+                raise Conflict(f"stored counts took {old!r} as the {setting}; {_START_AGAIN}", setting)
+        return before if settings.names_labels or self.settings.names_labels else self.label_meanings
+
+    def without_version(self, version: str) -> "Model":
+        """Frees the name. Its number stays reserved until `after_removal`."""
+        if self.version_numbers.get(version, OTHER_VERSION) == OTHER_VERSION:
+            return self
+        numbers = {name: number for name, number in self.version_numbers.items() if name != version}
+        return replace(self, version_numbers=numbers, retiring=self.retiring | {self.version_numbers[version]: version})
+
+    def after_removal(self, removal: Removal, numbers: list[int]) -> "Model":
+        whole = removal.start is None and removal.end is None
+        retiring = {number: name for number, name in self.retiring.items() if not (whole and number in numbers)}
+        return replace(self, retiring=retiring, removals=[*self.removals, removal])
+
+    def free_version_numbers(self) -> list[int]:
+        """In turn, so that a deleted version's number is the last to be used again."""
+        taken = {NO_VERSION, OTHER_VERSION, *self.version_numbers.values(), *self.retiring}
+        turn = ((self.last_version_number + step) % keys.VERSION.size for step in range(1, keys.VERSION.size + 1))
+        return [number for number in turn if number not in taken]

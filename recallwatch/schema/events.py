@@ -1,0 +1,51 @@
+"""The rows that producers send. These describe the API; the service checks rows as columns, which is far quicker."""
+
+from pydantic import Field
+
+from recallwatch.schema.model import Strict
+
+Text = str | int
+Outcome = bool | int | float | str | list[Text]
+Timestamp = str | float
+
+
+class Event(Strict):
+    """One prediction. It has one of `score`, `scores` and `prediction`."""
+
+    score: float | None = Field(None, description="Any finite number: a probability, a logit or a margin.")
+    scores: dict[str, float] | None = Field(None, description="By class. Those left out rank below all others.")
+    prediction: Outcome | None = Field(None, description="The decision of a model that has no scores.")
+    label: Outcome | None = Field(None, description="1 or 0, a class, or a list of classes. Absent if not yet known.")
+    id: Text | None = Field(None, description="Lets a label come later, and makes a repeat count once.")
+    timestamp: Timestamp | None = Field(None, description="RFC 3339, or epoch seconds or milliseconds. Default: now.")
+    version: Text | None = Field(None, description="The version of the model that made the prediction.")
+    segments: dict[str, Text | bool] | None = Field(None, description="What to slice by, such as the country.")
+    weight: float | None = Field(None, ge=0, description="1 unless given.")
+    observable: bool | None = Field(None, description="False if the outcome cannot be seen, as for a blocked payment.")
+
+
+class EventColumns(Strict):
+    """Many events, as equally long arrays. Where a single value is allowed, it stands for every row."""
+
+    score: list[float | None] | None = None
+    scores: dict[str, list[float | None]] | list[dict[str, float] | None] | None = None
+    prediction: list[Outcome | None] | None = None
+    label: list[Outcome | None] | None = None
+    id: list[Text | None] | None = None
+    timestamp: list[Timestamp | None] | Timestamp | None = None
+    version: list[Text | None] | Text | None = None
+    segments: dict[str, list[Text | None] | Text] | list[dict[str, Text] | None] | None = None
+    weight: list[float | None] | float | None = None
+    observable: list[bool | None] | bool | None = None
+
+
+class Label(Strict):
+    id: Text
+    label: Outcome | None = Field(description="Null retracts an earlier label.")
+    timestamp: Timestamp | None = Field(None, description="When the outcome became known. The later label wins.")
+
+
+class LabelColumns(Strict):
+    id: list[Text]
+    label: list[Outcome | None]
+    timestamp: list[Timestamp | None] | Timestamp | None = None

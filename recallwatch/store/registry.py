@@ -1,0 +1,152 @@
+"""The models of a store, by name."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+
+from recallwatch.core.errors import Conflict, NotFound, Unavailable, quoted
+from recallwatch.core.names import check_model_name
+from recallwatch.schema.catalog import Model
+from recallwatch.schema.model import ModelSettings
+from recallwatch.settings import Settings
+from recallwatch.store.connection import Connection
+from recallwatch.store.shard import Shard
+
+FORMAT = 1
+_KEYS = _MODELS, _STAMPS, _INFO, _DELETING = [
+    f"rw:{{registry}}:{name}" for name in ("models", "stamps", "info", "deleting")
+]
+_DOCUMENT = TypeAdapter(Model)
+_ATTEMPTS = 100
+
+
+def _stamp(model: Model) -> bytes:
+    return f"{model.uid}:{model.revision}".encode() if model.revision else b""
+
+
+def new_model(name: str, now: float) -> Model:
+    """A model that is not stored yet."""
+    return Model(check_model_name(name), secrets.token_hex(6), now)
+
+
+class Registry:
+    """Every read asks Redis whether the model has changed, but fetches it only if so."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._known: dict[str, Model] = {}
+        self._all: tuple[bytes | None, list[Model]] = (None, [])
+
+    def check_format(self) -> None:
+        stored = int(self._connection.call("HGET", _INFO, "format") or FORMAT)
+        if stored > FORMAT:
+            raise Conflict(
+                f"This store is in format {stored}, and this recallwatch reads formats up to {FORMAT}. "
+                "Upgrade recallwatch. Nothing was changed."
+            )
+
+    def find(self, name: str) -> Model | None:
+        return self._at(name, self._connection.call("HGET", _STAMPS, name.encode(errors="replace")))
+
+    def get(self, name: str) -> Model:
+        if model := self.find(name):
+            return model
+        raise NotFound(f"there is no model {quoted(name)}; its first event creates it, or a PUT", "model")
+
+    def all(self) -> list[Model]:
+        """By name."""
+        token = self._connection.call("HGET", _INFO, "token")
+        if token != self._all[0]:
+            pairs = self._connection.call("HGETALL", _STAMPS)
+            stamps = {name.decode(): stamp for name, stamp in zip(pairs[::2], pairs[1::2], strict=True)}
+            models = [model for name in sorted(stamps) if (model := self._at(name, stamps[name]))]
+            self._known = {model.name: model for model in models}
+            self._all = (token, models)
+        return self._all[1]
+
+    def _at(self, name: str, stamp: bytes | None) -> Model | None:
+        known = self._known.get(name)
+        if known and _stamp(known) == stamp:
+            return known
+        if stamp and (document := self._connection.call("HGET", _MODELS, name)):
+            known = self._known[name] = _DOCUMENT.validate_json(document)
+            return known
+        self._known.pop(name, None)
+        return None
+
+    def shards(self, model: Model) -> list[Shard]:
+        return [Shard(self._connection, model.uid, partition) for partition in range(model.settings.partitions)]
+
+    def save(self, before: Model, after: Model, max_models: int = 0) -> Model | None:
+        """None if someone else changed the model since `before` was read."""
+        revision = before.revision + 1
+        only_grew = (after.settings, after.retiring, after.removals) == (
+            before.settings,
+            before.retiring,
+            before.removals,
+        )
+        after = replace(after, revision=revision, settled=before.settled if only_grew else revision)
+        outcome = self._swap(before, _stamp(after), _DOCUMENT.dump_json(after), max_models)
+        if outcome == b"full":
+            raise Conflict(
+                f"there are {max_models} models already; delete one or raise RECALLWATCH_MAX_MODELS", "model"
+            )
+        if outcome != b"saved":
+            return None
+        self._known[after.name] = after
+        self.publish(after)
+        return after
+
+    def _swap(self, before: Model, stamp: bytes, document: bytes, max_models: int) -> bytes:
+        arguments = [before.name, _stamp(before), stamp, document, max_models, FORMAT, secrets.token_hex(6)]
+        return self._connection.run("save_model", _KEYS, arguments, confirm=True)
+
+    def publish(self, model: Model) -> None:
+        """Open the model's partitions at its revision. From then on they refuse rows checked against older settings."""
+        if not model.has_data:
+            return
+        # Rows must not refer to a revision that a failover of the registry's node could still lose.
+        self._connection.run("touch", ["rw:{registry}:touch"], [], confirm=True)
+        for shard in self.shards(model):
+            shard.open(model.revision, model.settled)
+        current = self.find(model.name)
+        if current is None or current.uid != model.uid:
+            self.purge(model)
+
+    def change(self, name: str, edit: Callable[[Model], Model], create: Model | None = None, limit: int = 0) -> Model:
+        """Apply `edit` to the latest revision, or to `create` if there is no such model."""
+        for _ in range(_ATTEMPTS):
+            before = (self.find(name) or create) if create else self.get(name)
+            after = edit(before)
+            if after == before and before.revision:
+                self.publish(before)  # an earlier try may have been cut off after saving
+                return before
+            if saved := self.save(before, after, limit):
+                return saved
+        raise Unavailable(f"model {quoted(name)} is being changed by many callers at once; try again")
+
+    def configure(self, name: str, settings: ModelSettings, limits: Settings, now: float) -> Model:
+        """Create the model, or replace its settings."""
+        return self.change(
+            name, lambda model: model.configured(settings, limits.max_classes), new_model(name, now), limits.max_models
+        )
+
+    def unregister(self, name: str) -> Model:
+        """The model is gone from here on. Its keys are left for `purge`."""
+        while True:
+            model = self.get(name)
+            if self._swap(model, b"", _DOCUMENT.dump_json(model), 0) == b"saved":
+                return model
+
+    def unregistered(self) -> list[Model]:
+        return [_DOCUMENT.validate_json(document) for document in self._connection.call("HVALS", _DELETING)]
+
+    def purge(self, model: Model) -> None:
+        # Without its meta hash a partition takes no append and no commit, so no key can come back.
+        for shard in self.shards(model):
+            self._connection.call("UNLINK", shard.key("meta"))
+        for key in set(self._connection.scan(f"rw:{{{model.uid}.*")):
+            self._connection.call("UNLINK", key)
+        self._connection.call("HDEL", _DELETING, _stamp(model))

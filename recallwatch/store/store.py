@@ -1,0 +1,44 @@
+"""Everything that one Redis holds, in one place."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from recallwatch.schema.catalog import Model
+from recallwatch.store.activity import Activity, read_shards
+from recallwatch.store.connection import Connection
+from recallwatch.store.heartbeats import Heartbeats
+from recallwatch.store.registry import Registry
+from recallwatch.store.shard import WAKE_CHANNEL, Shard
+
+
+class Store:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.models = Registry(connection)
+        self.heartbeats = Heartbeats(connection)
+
+    def shards(self, model: Model) -> list[Shard]:
+        return self.models.shards(model)
+
+    def activity(self, models: Sequence[Model]) -> list[Activity]:
+        """Of each model, in one round trip."""
+        found = iter(read_shards([shard for model in models for shard in self.shards(model)]))
+        return [Activity(list(islice(found, model.settings.partitions))) for model in models]
+
+    def wakeups(self, stop: threading.Event) -> Iterator[Shard]:
+        """Partitions whose empty stream has just got an entry. A hint: some may be missed."""
+        for tag in self.connection.listen(WAKE_CHANNEL, stop):
+            uid, _, partition = tag.decode(errors="replace").partition(".")
+            if partition.isdecimal():
+                yield Shard(self.connection, uid, int(partition))
+
+    def delete_model(self, name: str) -> None:
+        self._erase(self.models.unregister(name))
+
+    def finish_deletions(self) -> None:
+        for model in self.models.unregistered():
+            self._erase(model)
+
+    def _erase(self, model: Model) -> None:
+        self.models.purge(model)
