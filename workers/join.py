@@ -1,0 +1,154 @@
+"""Joining labels to predictions by id. It changes the records that it is given, and lists what that does to counts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recallwatch.core.batch import LISTS, NO_LABEL, Batch, dtype_of
+from recallwatch.store.ids import Page, Prediction, Record, opened
+from recallwatch.store.state import JoinCounts
+
+Label = int | bytes | None
+_MICROSECONDS = 1_000_000
+
+
+class Join:
+    def __init__(self, task: str, horizon: int, epoch: int, counts: JoinCounts) -> None:
+        self._task, self._horizon, self._epoch, self._counts = task, horizon, epoch, counts
+        # Each is an event to count or to take back: sign, prediction, label, known_at, and whether it waits.
+        self._changes: list[tuple[int, Prediction, Label, int | None, bool]] = []
+
+    def apply(self, batch: Batch, pages: Sequence[Page]) -> None:
+        """`pages` has the page of each row's id. Rows are taken in order."""
+        scores = batch["score"].tolist() if self._task == "binary" else _items_as_bytes(batch, "scores")
+        labels: list[Any] = _items_as_bytes(batch, "truths") if self._task == "multilabel" else batch["label"].tolist()
+        for row in np.flatnonzero(batch["label"] == NO_LABEL).tolist():
+            labels[row] = None
+        weights = [None if weight == 1 else weight for weight in batch["weight"].tolist()]
+        timed = (batch["time"] != batch["arrival"]).tolist()
+        times = np.rint(batch["time"] * _MICROSECONDS).astype(np.int64).tolist()
+        plain = [batch[name].tolist() for name in ("id", "is_label", "arrival", "version", "combination", "observable")]
+        rows = zip(pages, scores, labels, weights, timed, times, *plain, strict=True)
+
+        for page, score, label, weight, has_time, time, id_hash, is_label, arrival, version, segments, seen in rows:
+            record = opened(page, id_hash)
+            if record is not None and record.has_expired(self._horizon, arrival):
+                self.expire(page, id_hash, record)
+                record = None
+            if record is None:
+                record = page[id_hash] = Record(int(arrival), [])
+                self._counts.held += 1
+                self._counts.orphaned += 1  # until it has a prediction
+            if is_label:
+                self._counts.repeated += self._label(record, label, time, time // _MICROSECONDS)
+            else:
+                prediction = Prediction(time // _MICROSECONDS, score, version, segments, self._epoch, weight, seen)
+                self._predict(record, prediction, label, has_time, int(arrival))
+
+    def expire(self, page: Page, id_hash: int, record: Record) -> None:
+        """Forget an id. Its predictions stay counted, but no longer as waiting."""
+        for prediction in record.predictions:
+            if record.label is None and prediction.observable:
+                self._count(-1, record, prediction)
+                self._changes.append((1, prediction, None, None, False))
+                self._counts.expired += 1
+        if not record.predictions:
+            self._counts.orphaned -= 1
+            self._counts.orphans_expired += 1
+        self._counts.held -= 1
+        del page[id_hash]
+
+    def _predict(self, record: Record, new: Prediction, label: Label, has_time: bool, arrival: int) -> None:
+        for stored in record.predictions:
+            if stored.version != new.version:
+                continue
+            if not _same(stored, new, has_time):
+                self._counts.conflicting += 1
+            else:
+                # At the stored time, so that a retry without a timestamp cannot undo a later correction.
+                self._counts.repeated += label is None or self._label(record, label, stored.time * _MICROSECONDS, None)
+            return
+        if label is not None:
+            self._label(record, label, new.time * _MICROSECONDS, None)
+        self._counts.orphaned -= not record.predictions
+        self._counts.joined += record.known_at is not None
+        record.since = max(record.since, new.time, arrival)
+        record.predictions.append(new)
+        self._count(1, record, new)
+
+    def _label(self, record: Record, label: Label, time: int, known_at: int | None) -> bool:
+        """Apply a label, or with None a retraction. Returns whether it said nothing new."""
+        if record.label_time is not None:
+            if label == record.label:
+                record.label_time = max(record.label_time, time)
+                if record.known_at is not None and (known_at is None or known_at < record.known_at):
+                    self._set_label(record, label, known_at)  # delay runs to the first time that it was known
+                return True
+            if time <= record.label_time:
+                self._counts.conflicting += time == record.label_time
+                self._counts.corrected += time < record.label_time and record.label is not None
+                self._counts.retracted += time < record.label_time and record.label is None
+                return False
+            self._counts.corrected += label is not None
+            self._counts.retracted += label is None
+        elif label is not None and known_at is not None:
+            self._counts.joined += len(record.predictions)
+        record.label_time = time
+        self._set_label(record, label, None if label is None else known_at)
+        return False
+
+    def _set_label(self, record: Record, label: Label, known_at: int | None) -> None:
+        for prediction in record.predictions:
+            self._count(-1, record, prediction)
+        record.label, record.known_at = label, known_at
+        for prediction in record.predictions:
+            self._count(1, record, prediction)
+
+    def _count(self, sign: int, record: Record, prediction: Prediction) -> None:
+        waiting = record.label is None and prediction.observable
+        self._counts.waiting += sign * waiting
+        self._changes.append((sign, prediction, record.label, record.known_at, waiting))
+
+    def changes(self) -> Batch:
+        if not self._changes:
+            return Batch(0, {})
+        signs, predictions, labels, known_at, waiting = zip(*self._changes, strict=True)
+        time = np.array([prediction.time for prediction in predictions], dtype=np.float64)
+        columns = {"time": time, "sign": np.array(signs, dtype=np.int8), "waiting": np.array(waiting)}
+        columns["epoch"] = np.array([prediction.epoch for prediction in predictions])
+        optional = {
+            "version": [prediction.version for prediction in predictions],
+            "combination": [prediction.combination for prediction in predictions],
+        }
+        columns |= {name: np.array(values, dtype=dtype_of(name)) for name, values in optional.items() if any(values)}
+        columns["observable"] = np.array([prediction.observable for prediction in predictions])
+        weights = [prediction.weight for prediction in predictions]
+        if weights.count(None) < len(weights):
+            columns["weight"] = np.array([1.0 if weight is None else weight for weight in weights])
+        if known_at.count(None) < len(known_at):
+            columns["delay"] = np.array([np.nan if at is None else at for at in known_at]) - time
+
+        scores: list[Any] = [prediction.score for prediction in predictions]
+        columns |= {"score": np.array(scores)} if self._task == "binary" else _items_from_bytes("scores", scores)
+        if self._task == "multilabel":
+            columns |= _items_from_bytes("truths", [label or b"" for label in labels])
+            labels = tuple(None if label is None else 0 for label in labels)
+        columns["label"] = np.array([NO_LABEL if label is None else label for label in labels], dtype=np.int16)
+        return Batch(time.size, columns)
+
+
+def _same(stored: Prediction, new: Prediction, has_time: bool) -> bool:
+    alike = (stored.combination, stored.weight, stored.observable) == (new.combination, new.weight, new.observable)
+    return alike and stored.score == new.score and (stored.time == new.time or not has_time)
+
+
+def _items_as_bytes(batch: Batch, name: str) -> list[bytes]:
+    data = batch[name].tobytes()
+    ends = (np.cumsum(batch[f"{name}_length"], dtype=np.int64) * LISTS[name].itemsize).tolist()
+    return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _items_from_bytes(name: str, rows: Sequence[bytes]) -> dict[str, Any]:
+    lengths = np.array([len(row) for row in rows]) // LISTS[name].itemsize
+    return {name: np.frombuffer(b"".join(rows), dtype=LISTS[name]), f"{name}_length": lengths}
