@@ -1,0 +1,47 @@
+"""The HTTP API, put together."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+
+from recallwatch.query.reader import Reader
+from recallwatch.service import health, models, problems, queries, stored_events
+from recallwatch.service.ingest import routes as ingest
+from recallwatch.service.ingest.intake import Intake
+from recallwatch.service.small_bodies import SmallJsonBodies
+from recallwatch.settings import Settings
+from recallwatch.store.store import Store
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            problems.describe_problems(super().openapi())
+        return super().openapi()
+
+
+def create_app(store: Store, settings: Settings) -> FastAPI:
+    store.models.check_format()
+    app = _Api(
+        title="recallwatch",
+        version=version("recallwatch"),
+        summary="Live precision, recall and average precision for production classifiers.",
+        redoc_url=None,
+    )
+    app.state.store, app.state.settings = store, settings
+    app.state.reader, app.state.intake = Reader(store), Intake(store, settings)
+
+    # Routes are tried in order, so the busiest come first.
+    app.include_router(ingest.router)
+    app.include_router(queries.router)
+    app.include_router(stored_events.router)
+    app.include_router(models.router)
+    app.include_router(health.router)
+
+    problems.install(app)
+    # The last added is the outermost.
+    app.add_middleware(SmallJsonBodies)
+    if not store.connection.durable:
+        app.add_middleware(health.NothingKeptNotice)
+    return app

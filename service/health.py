@@ -1,0 +1,68 @@
+"""Probes, and the notice of a server that keeps nothing."""
+
+import json
+import time
+
+from fastapi import APIRouter
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from recallwatch.core.errors import Unavailable
+from recallwatch.schema.replies import Health
+from recallwatch.service.context import TheStore
+from recallwatch.service.problems import problems
+
+router = APIRouter(tags=["Health"])
+
+NOTHING_KEPT = (
+    "Running in memory: nothing is kept when this server stops. "
+    "To keep data, install redis-server or valkey-server, or give --redis-url."
+)
+
+
+@router.get("/healthz")
+async def healthz() -> Health:
+    """Whether this process is alive."""
+    return Health(status="ok")
+
+
+@router.get("/readyz", responses=problems(503))
+def readyz(store: TheStore) -> Health:
+    """Whether the store answers and a worker has been heard from in the last ten seconds."""
+    try:
+        workers = store.heartbeats.alive(time.time())
+    except Unavailable:
+        # This route is open to all, so it does not say where the store is.
+        raise Unavailable("the store cannot be reached; the server's log says why") from None
+    if not workers:
+        raise Unavailable("no worker is alive, so events are stored but not counted; start `recallwatch worker`")
+    return Health(status="ok", workers=workers)
+
+
+class NothingKeptNotice:
+    """Adds `"durable": false`, and how to change that, to every reply that is a JSON object."""
+
+    _FIELDS = json.dumps({"durable": False, "notice": NOTHING_KEPT}).encode()
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start: Message | None = None
+
+        async def amended(message: Message) -> None:
+            nonlocal start
+            if message["type"] == "http.response.start":
+                start = message
+                return
+            if start:
+                headers, body = MutableHeaders(scope=start), message.get("body", b"")
+                if headers.get("content-type", "").endswith("json") and body.startswith(b'{"'):
+                    message["body"] = body[:-1] + b"," + self._FIELDS[1:]
+                    headers["content-length"] = str(len(message["body"]))
+                await send(start)
+                start = None
+            await send(message)
+
+        is_reply = scope["type"] == "http" and not scope["path"].startswith(("/openapi.json", "/static/"))
+        await self._app(scope, receive, amended if is_reply else send)

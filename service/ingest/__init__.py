@@ -1,0 +1,1 @@
+"""From a request body to stream entries. Rows are handled as columns, never as objects of their own."""

@@ -1,0 +1,103 @@
+"""The scores, predictions and labels of a model with classes."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recallwatch.core import keys
+from recallwatch.core.arrays import Bools, Floats, Ints
+from recallwatch.core.batch import NO_LABEL, SCORED
+from recallwatch.core.errors import quoted
+from recallwatch.schema.catalog import Model
+from recallwatch.service.ingest.columns import Columns, Rejections
+from recallwatch.service.ingest.values import Names, entries, numbers, texts
+
+
+@dataclass(frozen=True)
+class ClassRows:
+    named: dict[str, Names]  # the classes that each field names
+    scores: Floats  # one for each name in `scores`
+    labelled: Bools
+
+
+def check_classes(columns: Columns, model: Model, rejections: Rejections) -> ClassRows:
+    several = model.task == "multilabel"
+    named = {
+        field: _named(columns, field, several, rejections) for field in ("prediction", "label") if field in columns
+    }
+    scores = np.empty(0)
+    if "scores" in columns:
+        names, values = entries(columns, "scores", rejections)
+        named = {"scores": names} | named
+        scores = numbers(values, "scores", rejections, names.owners)
+        if not several:
+            empty = columns.given("scores") & (np.bincount(names.owners, minlength=columns.size) == 0)
+            rejections.add(np.flatnonzero(empty), "scores", "must give at least one class a score")
+    return ClassRows(named, scores, columns.given("label"))
+
+
+def _named(columns: Columns, field: str, several: bool, rejections: Rejections) -> Names:
+    values = columns.values(field)
+    owners = np.flatnonzero(columns.given(field))
+    if not several:
+        return Names.of(texts([values[row] for row in owners.tolist()], field, rejections, owners), owners)
+    bad = [row for row in owners.tolist() if type(values[row]) is not list or None in values[row]]
+    rejections.add(bad, field, 'must be a list of class names on a multilabel model, such as ["cat"] or []')
+    lists = [value if type(value) is list else () for value in values]
+    owners = np.repeat(np.arange(columns.size), list(map(len, lists)))
+    return Names.of(texts(list(chain.from_iterable(lists)), field, rejections, owners), owners)
+
+
+def admit_classes(model: Model, rows: ClassRows, rejections: Rejections, limit: int) -> Model:
+    """Reject the rows that name a class which the model cannot have, and add the classes that the others bring."""
+    declared = model.settings.classes
+    allowed = set(declared or model.seen_classes)
+    why = "is not one of the model's `classes`" if declared else f"would be past the limit of {limit} classes"
+    for field, names in rows.named.items():
+        refused = np.zeros(len(names.distinct), dtype=np.bool_)
+        for code in names.in_rows(rejections.good).tolist():
+            if not declared and len(allowed) < limit:
+                allowed.add(names.distinct[code])
+            refused[code] = names.distinct[code] not in allowed
+        _reject(names, np.flatnonzero(refused[names.codes]), field, why, rejections)
+    used = (names.distinct[code] for names in rows.named.values() for code in names.in_rows(rejections.good).tolist())
+    seen = list(dict.fromkeys([*model.seen_classes, *used]))
+    return replace(model, seen_classes=seen) if len(seen) > len(model.seen_classes) else model
+
+
+def _reject(names: Names, items: Ints, field: str, why: str, rejections: Rejections) -> None:
+    rejections.add(names.owners[items], field, lambda at: f"{quoted(names.distinct[names.codes[items[at]]])} {why}")
+
+
+def class_columns(model: Model, rows: ClassRows, good: Bools) -> dict[str, NDArray[Any]]:
+    """Batch columns. Rejected rows are given no items."""
+
+    def items(field: str) -> tuple[Ints, Ints, Bools]:
+        if field not in rows.named:
+            return np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64), np.empty(0, dtype=np.bool_)
+        names = rows.named[field]
+        kept = good[names.owners]
+        numbered = np.array([model.class_numbers.get(name, 0) for name in names.distinct], dtype=np.int64)
+        return names.owners[kept], numbered[names.codes[kept]], kept
+
+    def each_once(field: str) -> tuple[Ints, Ints]:
+        owners, classes, _ = items(field)
+        return np.divmod(np.unique(owners * keys.CLASS.size + classes), keys.CLASS.size)
+
+    (score_owners, score_classes, kept), (hard_owners, hard_classes) = items("scores"), each_once("prediction")
+    owners = np.append(score_owners, hard_owners)
+    scored = np.empty(owners.size, dtype=SCORED)
+    scored["class"] = np.append(score_classes, hard_classes)
+    scored["score"] = np.append(rows.scores[kept], np.full(hard_owners.size, np.inf))
+    columns: dict[str, NDArray[Any]] = {"label": np.where(rows.labelled, 0, NO_LABEL)}
+    if owners.size:
+        order = np.argsort(owners, kind="stable") if hard_owners.size else slice(None)
+        columns |= {"scores": scored[order], "scores_length": np.bincount(owners, minlength=good.size)}
+    true_owners, true_classes = each_once("label")
+    if model.task == "multilabel":
+        return columns | {"truths": true_classes, "truths_length": np.bincount(true_owners, minlength=good.size)}
+    columns["label"][true_owners] = true_classes
+    return columns

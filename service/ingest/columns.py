@@ -1,0 +1,78 @@
+"""A body's rows as columns of unchecked values, and the record of which rows are rejected."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recallwatch.core.arrays import Bools, Ints
+
+MOST_ERRORS = 10_000
+
+# None is a missing value. An array has none missing.
+Column = list[Any] | NDArray[Any]
+
+
+class Rejections:
+    """Each row keeps the first reason found against it."""
+
+    def __init__(self, size: int) -> None:
+        self.good: Bools = np.ones(size, dtype=np.bool_)
+        self.count = 0
+        self._reasons: dict[int, tuple[str | None, str]] = {}
+
+    def add(self, rows: Ints | list[int], field: str | None, detail: str | Callable[[int], str]) -> None:
+        """`rows` ascend. A callable `detail` is given a place in `rows`, and only for the errors that are listed."""
+        if not len(rows):
+            return
+        distinct, places = np.unique(rows, return_index=True)
+        new = self.good[distinct]
+        self.good[distinct] = False
+        self.count += int(new.sum())
+        for row, place in zip(distinct[new][:MOST_ERRORS].tolist(), places[new].tolist(), strict=False):
+            self._reasons[row] = (field, detail if isinstance(detail, str) else detail(place))
+
+    def listed(self) -> list[dict[str, Any]]:
+        first = sorted(self._reasons.items())[:MOST_ERRORS]
+        return [{"index": row, "field": field, "detail": detail} for row, (field, detail) in first]
+
+    def copy(self) -> "Rejections":
+        other = Rejections(0)
+        other.good, other.count, other._reasons = self.good.copy(), self.count, dict(self._reasons)
+        return other
+
+
+@dataclass
+class Columns:
+    size: int
+    rejections: Rejections
+    plain: dict[str, Column] = field(default_factory=dict)
+    # `scores` and `segments` may come as a column for each name, instead of an object for each row.
+    wide: dict[str, dict[str, Column]] = field(default_factory=dict)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.plain or name in self.wide
+
+    def values(self, name: str) -> list[Any]:
+        return as_list(self.plain[name]) if name in self.plain else [None] * self.size
+
+    def given(self, name: str) -> Bools:
+        if name in self.wide:
+            return np.logical_or.reduce([np.zeros(self.size, dtype=np.bool_), *map(present, self.wide[name].values())])
+        return present(self.plain[name]) if name in self.plain else np.zeros(self.size, dtype=np.bool_)
+
+
+def as_list(column: Column) -> list[Any]:
+    return column if isinstance(column, list) else column.tolist()
+
+
+def present(column: Column) -> Bools:
+    if isinstance(column, list) and None in column:
+        return np.array([value is not None for value in column], dtype=np.bool_)
+    return np.ones(len(column), dtype=np.bool_)
+
+
+def types_in(values: Iterable[Any]) -> set[type]:
+    return set(map(type, values))

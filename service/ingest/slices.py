@@ -1,0 +1,125 @@
+"""Giving versions and segment combinations their numbers, and counting those past the limits as `__other__`."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from recallwatch.core.arrays import Bools, Ints
+from recallwatch.core.names import OTHER
+from recallwatch.schema.catalog import NO_VERSION, OTHER_SEGMENTS, OTHER_VERSION, Model
+from recallwatch.service.ingest.columns import Columns, Rejections, as_list, present, types_in
+from recallwatch.service.ingest.values import Names, entries, texts
+from recallwatch.settings import Settings
+
+_ABSENT, _OVERFLOW = 0, 1
+
+
+def _blank_as_missing(values: list[Any]) -> list[Any]:
+    return [None if value == "" else value for value in values] if "" in values else values
+
+
+def check_versions(columns: Columns, rejections: Rejections) -> Names:
+    names = texts(_blank_as_missing(columns.values("version")), "version", rejections)
+    if "*" in names:
+        rows = [row for row, name in enumerate(names) if name == "*"]
+        rejections.add(rows, "version", "'*' means all versions in a query; use another name")
+    return Names.of(names, np.arange(columns.size))
+
+
+def number_versions(model: Model, names: Names, good: Bools, limit: int, warnings: list[str]) -> tuple[Model, Ints]:
+    numbers = np.full(len(names.distinct), NO_VERSION)
+    free: list[int] | None = None
+    for code in names.in_rows(good).tolist():
+        name = names.distinct[code]
+        if name is not None and name not in model.version_numbers:
+            free = model.free_version_numbers() if free is None else free
+            if name != OTHER and free and len(model.version_numbers) - (OTHER in model.version_numbers) < limit:
+                number = free.pop(0)
+                model = replace(
+                    model, version_numbers=model.version_numbers | {name: number}, last_version_number=number
+                )
+            elif OTHER not in model.version_numbers:
+                model = replace(model, version_numbers=model.version_numbers | {OTHER: OTHER_VERSION})
+        if name is not None:
+            numbers[code] = model.version_numbers.get(name, OTHER_VERSION)
+    if (numbers == OTHER_VERSION).any():
+        warnings.append(f"versions past the limit of {limit} count as {OTHER}; delete an old version's events")
+    return model, numbers[names.codes]
+
+
+@dataclass(frozen=True)
+class Segments:
+    keys: Names
+    values: Names
+
+
+def check_segments(columns: Columns, rejections: Rejections) -> Segments:
+    keys, column = entries(columns, "segments", rejections)
+    values = as_list(column)
+    if bool in types_in(values):
+        values = [str(value).lower() if type(value) is bool else value for value in values]
+    values = texts(_blank_as_missing(values), "segments", rejections, keys.owners)
+    reserved = np.array([key is None or ":" in key or key == "version" for key in keys.distinct], dtype=np.bool_)
+    rejections.add(
+        keys.owners[reserved[keys.codes]], "segments", "a key cannot be 'version' or hold a colon; rename it"
+    )
+    if not (given := present(values)).all():
+        keys = Names(keys.owners[given], keys.codes[given], keys.distinct)
+        values = [value for value in values if value is not None]
+    return Segments(keys, Names.of(values, keys.owners))
+
+
+def number_segments(
+    model: Model, segments: Segments, good: Bools, limits: Settings, warnings: list[str]
+) -> tuple[Model, Ints]:
+    keys, in_good_row = segments.keys, good[segments.keys.owners]
+    room = limits.max_segment_keys - len(model.segments) + (OTHER in model.segments)
+    kept = np.zeros(len(keys.distinct), dtype=np.bool_)
+    columns: dict[str, tuple[Ints, list[str | None]]] = {}  # by key: each row's place in a list of values
+    for code in keys.in_rows(good).tolist():
+        key = keys.distinct[code]
+        if key != OTHER and (key in model.segments or room > 0):
+            room -= key not in model.segments
+            kept[code] = True
+            items = np.flatnonzero(in_good_row & (keys.codes == code))
+            columns[key] = _values_of(model.segments.get(key, []), segments.values, items, good.size, limits)
+            if (columns[key][0] == _OVERFLOW).any():
+                warnings.append(f"values of {key!r} past the limit of {limits.max_segment_values} count as {OTHER}")
+    if (dropped := keys.owners[in_good_row & ~kept[keys.codes]]).size:
+        columns[OTHER] = (np.minimum(np.bincount(dropped, minlength=good.size), _OVERFLOW), [None, OTHER])
+        warnings.append(f"segment keys past the limit of {limits.max_segment_keys} count as {OTHER}")
+
+    group, first = np.zeros(good.size, dtype=np.int64), np.zeros(1, dtype=np.int64)
+    for places, values in columns.values():
+        _, first, group = np.unique(group * len(values) + places, return_index=True, return_inverse=True)
+    numbers = np.empty(first.size, dtype=np.int64)
+    added: list[dict[str, str]] = []
+    room = limits.max_segment_combinations + OTHER_SEGMENTS + 1 - len(model.combinations)
+    for at in np.argsort(first).tolist():
+        combination = {key: value for key, (places, values) in columns.items() if (value := values[places[first[at]]])}
+        number = model.combination_numbers.get(frozenset(combination.items()))
+        if number is None and len(added) < room:
+            number = len(model.combinations) + len(added)
+            added.append(combination)
+        numbers[at] = OTHER_SEGMENTS if number is None else number
+    if (numbers == OTHER_SEGMENTS).any():
+        warnings.append(f"segment combinations past the limit of {limits.max_segment_combinations} count as {OTHER}")
+    return replace(model, combinations=model.combinations + added) if added else model, numbers[group]
+
+
+def _values_of(
+    known: list[str], values: Names, items: Ints, rows: int, limits: Settings
+) -> tuple[Ints, list[str | None]]:
+    listed: list[str | None] = [None, OTHER]
+    places = np.full(len(values.distinct), _OVERFLOW)
+    admitted = set(known) - {OTHER}
+    for code in np.flatnonzero(np.bincount(values.codes[items])).tolist():
+        value = values.distinct[code]
+        if value in admitted or (len(admitted) < limits.max_segment_values and value != OTHER):
+            admitted.add(value)
+            places[code] = len(listed)
+            listed.append(value)
+    column = np.full(rows, _ABSENT)
+    column[values.owners[items]] = places[values.codes[items]]
+    return column, listed

@@ -1,0 +1,70 @@
+"""The routes for models and their settings."""
+
+import time
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Request, Response
+
+from recallwatch.core.times import to_datetime
+from recallwatch.schema.catalog import Model
+from recallwatch.schema.model import ModelSettings
+from recallwatch.schema.replies import ModelInfo, ModelList
+from recallwatch.service.context import ModelName, TheSettings, TheStore, reply
+from recallwatch.service.problems import problems
+from recallwatch.store.store import Store
+
+router = APIRouter(prefix="/v1/models", tags=["Models"], responses=problems(503))
+
+
+def _described(store: Store, models: list[Model]) -> list[ModelInfo]:
+    return [
+        ModelInfo(
+            **dict(model.settings),
+            name=model.name,
+            created_at=to_datetime(model.created_at),
+            last_event_at=None if (last := activity.last_event_at()) is None else to_datetime(last),
+            seen_classes=sorted(model.seen_classes),
+            versions=model.versions,
+            segments=model.segments,
+            backlog=activity.backlog,
+            set_aside=activity.set_aside,
+            past_retention=activity.past_retention,
+        )
+        for model, activity in zip(models, store.activity(models), strict=True)
+    ]
+
+
+@router.get("", response_model=ModelList)
+def list_models(request: Request, store: TheStore) -> Response:
+    """Every model, by name."""
+    return reply(ModelList(models=_described(store, store.models.all())))
+
+
+@router.get("/{model}", response_model=ModelInfo, responses=problems(404))
+def get_model(model: ModelName, store: TheStore) -> Response:
+    """A model's settings, and the classes, versions and segments that it has seen."""
+    return reply(_described(store, [store.models.get(model)])[0])
+
+
+@router.put("/{model}", response_model=ModelInfo, responses=problems(400, 409, 413, 422))
+def put_model(model: ModelName, settings: ModelSettings, store: TheStore, limits: TheSettings) -> Response:
+    """Create a model, or replace its settings. A change that would alter what stored counts mean is refused."""
+    return reply(_described(store, [store.models.configure(model, settings, limits, time.time())])[0])
+
+
+@router.patch("/{model}", response_model=ModelInfo, responses=problems(400, 404, 409, 413, 422))
+def patch_model(
+    model: ModelName,
+    changes: Annotated[dict[str, Any], Body(description="Any settings.", examples=[{"threshold": 0.65}])],
+    store: TheStore,
+    limits: TheSettings,
+) -> Response:
+    """Change some settings and keep the rest. Null restores a setting's default."""
+    changed = store.models.change(model, lambda old: old.configured(old.settings.patched(changes), limits.max_classes))
+    return reply(_described(store, [changed])[0])
+
+
+@router.delete("/{model}", status_code=204, responses=problems(404))
+def delete_model(model: ModelName, store: TheStore) -> None:
+    """Delete a model with all its counts, ids and rules."""
+    store.delete_model(model)

@@ -1,0 +1,111 @@
+"""The routes for looking after what was sent: tracing an id, label health, removal, and set-aside entries."""
+
+import asyncio
+import time
+from dataclasses import asdict
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import Field
+
+from recallwatch.core.errors import Invalid
+from recallwatch.core.times import DAY, EARLIEST, LATEST, format_timestamp, to_datetime
+from recallwatch.core.windows import floor_to
+from recallwatch.query import maturity
+from recallwatch.query.period import parse_query_time
+from recallwatch.query.trace import trace
+from recallwatch.schema import replies
+from recallwatch.schema.catalog import Removal
+from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, reply, view_of
+from recallwatch.service.parameters import Parameters
+from recallwatch.service.problems import problems
+from recallwatch.service.waiting import counted
+from recallwatch.store import set_aside
+from recallwatch.store.removals import queue_removal
+
+router = APIRouter(prefix="/v1/models/{model}", tags=["Stored events"], responses=problems(404, 503))
+
+
+class RemovalQuery(Parameters):
+    start: str | None = Field(None, description="The first UTC day to remove, such as 2026-03-01.")
+    end: str | None = Field(None, description="The first UTC day to keep.")
+    version: str | None = Field(
+        None, min_length=1, description="Alone, all of this version; with days, only its events."
+    )
+
+    def removal(self) -> Removal:
+        if self.start is None and self.end is None and self.version is None:
+            raise Invalid("say what to remove: start, end or version. To remove everything, delete the model", "start")
+        start, end = _midnight(self.start, "start"), _midnight(self.end, "end")
+        if start is not None and end is not None and start >= end:
+            raise Invalid("`end` is the first day to keep, so it must be after `start`", "end")
+        return Removal(start, end, self.version)
+
+
+def _midnight(text: str | None, field: str) -> int | None:
+    if text is None:
+        return None
+    moment = parse_query_time(text, field)
+    if moment % DAY:
+        day = format_timestamp(floor_to(moment, DAY))[:10]
+        raise Invalid(f"events are removed in whole UTC days; give a date such as {day}", field)
+    return int(moment)
+
+
+@router.delete("/events", response_model=replies.Removed, responses=problems(422))
+async def delete_events(
+    model: ModelName, query: Annotated[RemovalQuery, Query()], store: TheStore, settings: TheSettings
+) -> replies.Removed:
+    """Remove bad data, with its ids, so that it can be sent again. Events accepted after this request are kept."""
+    removal = query.removal()
+    changed = await asyncio.to_thread(queue_removal, store.models, model, removal, time.time())
+    return replies.Removed(
+        model=model,
+        start=to_datetime(EARLIEST if removal.start is None else removal.start),
+        end=to_datetime(LATEST if removal.end is None else removal.end),
+        version=removal.version,
+        counted=await counted(store, changed, settings.wait_seconds),
+    )
+
+
+@router.get("/events/{id:path}", response_model=replies.Trace, responses=problems(422))
+def get_event(model: ModelName, event_id: Annotated[str, Path(alias="id")], reader: TheReader) -> Response:
+    """Where one prediction was counted, and its label."""
+    return reply(trace(view_of(reader, model), event_id))
+
+
+@router.get("/labels", response_model=replies.LabelHealth)
+def get_label_health(model: ModelName, reader: TheReader) -> Response:
+    """How labels are arriving: their delay, and what became of each id."""
+    view = view_of(reader, model)
+    delays, warnings = maturity.label_delays(view)
+    last = view.activity.labels_arrived
+    return reply(
+        replies.LabelHealth(
+            model=model,
+            horizon=view.model.settings.labels.horizon,
+            ids=replies.IdCounts(**msgspec.structs.asdict(view.activity.ids)),
+            last_label_at=None if last is None else to_datetime(last),
+            delay_seconds=delays,
+            warnings=warnings,
+        )
+    )
+
+
+@router.get("/set-aside")
+def get_set_aside(model: ModelName, store: TheStore) -> replies.SetAsideList:
+    """The entries that a worker could not count, and why."""
+    return replies.SetAsideList(
+        entries=[
+            replies.SetAsideEntry(**asdict(note) | {"at": to_datetime(note.at)}, partition=shard.partition)
+            for shard in store.shards(store.models.get(model))
+            for note in set_aside.notes(shard)
+        ]
+    )
+
+
+@router.post("/set-aside/replay")
+def replay_set_aside(model: ModelName, store: TheStore) -> replies.Replayed:
+    """Give them to the workers again. Any that still fail are set aside again."""
+    return replies.Replayed(replayed=sum(map(set_aside.replay, store.shards(store.models.get(model)))))

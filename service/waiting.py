@@ -1,0 +1,30 @@
+"""Waiting until the workers have caught up."""
+
+import asyncio
+import time
+
+from recallwatch.core.errors import Unavailable
+from recallwatch.schema.catalog import Model
+from recallwatch.store.activity import read_shards
+from recallwatch.store.store import Store
+
+_LONGEST_PAUSE = 0.05
+
+
+async def counted(store: Store, model: Model, seconds: float) -> bool:
+    """Whether all that the model has accepted so far is counted within that time."""
+    deadline, pause = time.monotonic() + seconds, 0.002
+    targets = None
+    while True:
+        try:
+            shards = await asyncio.to_thread(read_shards, store.shards(model))
+        except Unavailable:
+            pass  # what was accepted is stored, so an error here would only invite a needless retry
+        else:
+            targets = targets or [shard.appended for shard in shards]
+            if all(shard.done >= min(target, shard.appended) for shard, target in zip(shards, targets, strict=True)):
+                return True
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(pause)
+        pause = min(1.3 * pause, _LONGEST_PAUSE)

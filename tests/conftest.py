@@ -1,0 +1,14 @@
+import pytest
+from hypothesis import settings
+
+from tests.in_process import running_api
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def api():
+    """The API on fakeredis, with a worker."""
+    with running_api() as client:
+        yield client
