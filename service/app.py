@@ -5,8 +5,10 @@ from typing import Any
 
 from fastapi import FastAPI
 
+from recallwatch.config.tokens import load_tokens
 from recallwatch.query.reader import Reader
-from recallwatch.service import health, models, problems, queries, stored_events
+from recallwatch.service import health, models, problems, prometheus, queries, receivers, stored_events
+from recallwatch.service.access import AccessControl, describe_access
 from recallwatch.service.ingest import routes as ingest
 from recallwatch.service.ingest.intake import Intake
 from recallwatch.service.small_bodies import SmallJsonBodies
@@ -18,6 +20,7 @@ class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:
             problems.describe_problems(super().openapi())
+            describe_access(super().openapi())
         return super().openapi()
 
 
@@ -31,17 +34,22 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
     )
     app.state.store, app.state.settings = store, settings
     app.state.reader, app.state.intake = Reader(store), Intake(store, settings)
+    app.state.monitor = prometheus.Monitor()
 
     # Routes are tried in order, so the busiest come first.
     app.include_router(ingest.router)
     app.include_router(queries.router)
     app.include_router(stored_events.router)
     app.include_router(models.router)
+    app.include_router(receivers.router)
+    app.include_router(prometheus.router)
     app.include_router(health.router)
 
     problems.install(app)
     # The last added is the outermost.
     app.add_middleware(SmallJsonBodies)
+    app.add_middleware(AccessControl, load_tokens(settings), settings)
+    app.add_middleware(prometheus.CountRefusals, app.state.monitor)
     if not store.connection.durable:
         app.add_middleware(health.NothingKeptNotice)
     return app

@@ -9,6 +9,7 @@ from recallwatch.core.times import to_datetime
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import ModelSettings
 from recallwatch.schema.replies import ModelInfo, ModelList
+from recallwatch.service.access import may_see
 from recallwatch.service.context import ModelName, TheSettings, TheStore, reply
 from recallwatch.service.problems import problems
 from recallwatch.store.store import Store
@@ -36,8 +37,9 @@ def _described(store: Store, models: list[Model]) -> list[ModelInfo]:
 
 @router.get("", response_model=ModelList)
 def list_models(request: Request, store: TheStore) -> Response:
-    """Every model, by name."""
-    return reply(ModelList(models=_described(store, store.models.all())))
+    """Every model that the token may see, by name."""
+    models = [model for model in store.models.all() if may_see(request, model.name)]
+    return reply(ModelList(models=_described(store, models)))
 
 
 @router.get("/{model}", response_model=ModelInfo, responses=problems(404))

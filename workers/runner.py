@@ -7,10 +7,12 @@ import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from recallwatch.core.errors import Unavailable
 from recallwatch.settings import Settings
 from recallwatch.store.store import Store
+from recallwatch.workers.delivery.job import deliver
 from recallwatch.workers.folder import Folder
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,7 @@ def run_worker(store: Store, settings: Settings, stop: threading.Event) -> None:
     jobs: dict[str, Job] = {
         "fold": folder.run,
         "listen": folder.listen,
+        "deliver": partial(deliver, store, settings),
     }
     threads = [threading.Thread(target=_keep_running, args=(job, stop), name=label) for label, job in jobs.items()]
     for thread in threads:

@@ -6,12 +6,14 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
+from recallwatch.cli.configuration import Configuration
 from recallwatch.cli.logs import configure_logs
 from recallwatch.cli.stores import any_redis, shared_redis
 from recallwatch.cli.worker_process import STOP_SECONDS, worker_process
+from recallwatch.config.tokens import refuse_open_listener
 from recallwatch.core.errors import Invalid
 from recallwatch.settings import Settings
 from recallwatch.store.store import Store
@@ -33,8 +35,11 @@ def serve(settings: Settings, background: Background | None = None) -> None:
     from recallwatch.service.app import create_app
 
     configure_logs(settings.log_format)
+    refuse_open_listener(settings)
+    configuration = Configuration(settings)
     with _on_signals(sys.exit), any_redis(settings) as (connection, url):
         store = Store(connection)
+        configuration.apply(store)
         app = create_app(store, settings)
         counting = (
             worker_process(settings.model_copy(update={"redis_url": url})) if url else _worker_thread(store, settings)
@@ -45,11 +50,17 @@ def serve(settings: Settings, background: Background | None = None) -> None:
 
 def api(settings: Settings) -> None:
     from recallwatch.service.app import create_app
+    from recallwatch.workers.delivery.job import delivering
 
     configure_logs(settings.log_format)
+    refuse_open_listener(settings)
+    configuration = Configuration(settings)
     with _on_signals(sys.exit), shared_redis(settings) as connection:
-        app = create_app(Store(connection), settings)
-        with _listen(settings) as listener:
+        store = Store(connection)
+        configuration.apply(store)
+        app = create_app(store, settings)
+        # No worker need have the receivers that this process has.
+        with _listen(settings) as listener, delivering(store, settings) if configuration.receivers else nullcontext():
             _answer(app, listener, None)
 
 
@@ -57,10 +68,12 @@ def worker(settings: Settings) -> None:
     from recallwatch.workers.runner import run_worker
 
     configure_logs(settings.log_format)
-    stop = threading.Event()
+    configuration, stop = Configuration(settings), threading.Event()
     with _on_signals(sys.exit), shared_redis(settings) as connection, stop_on_signals(stop):
+        store = Store(connection)
+        configuration.apply(store)
         log.info("The worker is running.")
-        run_worker(Store(connection), settings, stop)
+        run_worker(store, settings, stop)
     log.info("The worker has stopped.")
 
 

@@ -7,7 +7,9 @@ from itertools import islice
 from recallwatch.schema.catalog import Model
 from recallwatch.store.activity import Activity, read_shards
 from recallwatch.store.connection import Connection
+from recallwatch.store.declared import DeclaredRules
 from recallwatch.store.heartbeats import Heartbeats
+from recallwatch.store.outbox import Outbox
 from recallwatch.store.registry import Registry
 from recallwatch.store.shard import WAKE_CHANNEL, Shard
 
@@ -17,6 +19,8 @@ class Store:
         self.connection = connection
         self.models = Registry(connection)
         self.heartbeats = Heartbeats(connection)
+        self.outbox = Outbox(connection)
+        self.declared_rules = DeclaredRules(connection)
 
     def shards(self, model: Model) -> list[Shard]:
         return self.models.shards(model)
@@ -41,4 +45,5 @@ class Store:
             self._erase(model)
 
     def _erase(self, model: Model) -> None:
+        self.declared_rules.forget(model.uid)
         self.models.purge(model)

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from pydantic import ValidationError
 
@@ -56,6 +57,9 @@ class Dispatcher:
                 self._poll(stop)
             except Unavailable:
                 self._next_announcement = time.monotonic()  # the store may come back without the last one
+            except Exception:
+                log.exception("Delivery failed, and goes on.")
+                stop.wait(1)
             stop.wait(POLL_SECONDS)
         # An attempt that is cut off is made again by the next worker, with the same id.
         deadline = time.monotonic() + PARTING_SECONDS
@@ -64,8 +68,9 @@ class Dispatcher:
 
     def _poll(self, stop: threading.Event) -> None:
         if time.monotonic() >= self._next_announcement:
-            self._outbox.announce([one.announced(time.time()) for one in self._receivers])
-            self._next_announcement = time.monotonic() + ANNOUNCE_SECONDS
+            with suppress(Unavailable):  # a full Redis refuses this, but not what follows
+                self._outbox.announce([one.announced(time.time()) for one in self._receivers])
+                self._next_announcement = time.monotonic() + ANNOUNCE_SECONDS
             # After a long shutdown every receiver looks abandoned, until the other processes have started too.
             if time.monotonic() > self._started + UNATTENDED_SECONDS:
                 self.forget_abandoned(time.time())

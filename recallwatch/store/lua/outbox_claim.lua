@@ -10,6 +10,7 @@ local lane = redis.call('ZRANGEBYSCORE', KEYS[2], 0, paused and 0 or ARGV[3], 'L
 if not lane then
   return {}
 end
+redis.call('DEL', KEYS[4]) -- a full Redis lets a script go on once it has written, and alerts must still leave
 redis.call('SET', KEYS[4], ARGV[1], 'PX', ARGV[2])
 local message = redis.call('ZRANGEBYLEX', KEYS[1], '[' .. lane .. ' ', '(' .. lane .. '!', 'LIMIT', 0, 1)[1]
 return {lane, message or '', tonumber(redis.call('HGET', KEYS[3], 'streak') or 0)}

@@ -1,0 +1,148 @@
+"""Who may call what. Plain ASGI, since every batch of events passes through it.
+
+The right that a request needs follows from its method and path. A route that is not provided for here needs an admin
+token for all models, so a new one is never open by oversight.
+"""
+
+import hashlib
+import hmac
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from recallwatch.config.tokens import Right, Token, is_loopback
+from recallwatch.core.errors import quoted
+from recallwatch.service.problems import MEDIA_TYPE, problem
+from recallwatch.settings import Settings
+
+_OPEN = frozenset({"/", "/docs", "/healthz", "/openapi.json", "/readyz"})
+_LISTS = frozenset({"/metrics", "/v1/alerts", "/v1/models"})  # their handlers call `may_see`
+_READS = ("GET", "HEAD")
+_TOKEN = "recallwatch.token"
+
+
+class Need(NamedTuple):
+    right: Right
+    model: str | None = None
+    every_model: bool = False
+
+
+class _Denial(NamedTuple):
+    status: int
+    detail: str
+    challenge: str | None = None
+
+
+def need_of(method: str, path: str) -> Need | None:
+    """None for what anyone may fetch: probes, and files that are the same on every server."""
+    reads = method in _READS
+    match path.split("/"):
+        case ["", "v1", "models", model, "events" | "labels"] if method == "POST":
+            return Need("ingest", model)
+        case ["", "v1", "models", model, "alerts", _, "backtest"] if method == "POST":
+            return Need("read", model)
+        case ["", "v1", "models", model, *_] if model:
+            return Need("read" if reads else "admin", model)
+    if reads and (path in _OPEN or path.startswith("/static/")):
+        return None
+    if reads and path in _LISTS:
+        return Need("read")
+    return Need("read" if reads and path == "/v1/receivers" else "admin", every_model=True)
+
+
+def may_see(request: Request, model: str) -> bool:
+    """Whether a list may show this model to the caller."""
+    token: Token | None = request.scope.get(_TOKEN)
+    return token is None or token.covers(model)
+
+
+def sees_every_model(request: Request) -> bool:
+    token: Token | None = request.scope.get(_TOKEN)
+    return token is None or not token.models
+
+
+class AccessControl:
+    """With tokens, demands one. Without, keeps web pages from using the browser of someone who can reach the server."""
+
+    def __init__(self, app: ASGIApp, tokens: Sequence[Token], settings: Settings) -> None:
+        self._app = app
+        self._tokens = [(hashlib.sha256(token.token.encode()).digest(), token) for token in tokens]
+        self._hosts = {name.lower() for name in settings.allowed_hosts}
+        self._any_host = settings.allow_open and not self._hosts
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        elif scope["type"] == "http" and (denial := self._by_token(scope) if self._tokens else self._by_site(scope)):
+            headers = {"WWW-Authenticate": denial.challenge} if denial.challenge else {}
+            await problem(denial.status, denial.detail, headers=headers)(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
+
+    def _by_token(self, scope: Scope) -> _Denial | None:
+        need = need_of(scope["method"], scope["path"])
+        if need is None:
+            return None
+        scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+        if scheme.lower() != b"bearer":
+            mend = "send the header `Authorization: Bearer TOKEN`, or set RECALLWATCH_TOKEN for the client and the CLI"
+            return _Denial(401, f"This server needs a token: {mend}.", "Bearer")
+        token = self._find(given.strip())
+        if token is None:
+            detail = "This token is not known here; use the server's RECALLWATCH_TOKEN, or one from its --config file."
+            return _Denial(401, detail, 'Bearer error="invalid_token"')
+        if not token.may(need.right):
+            lack = f"the {need.right} right"
+        elif need.model is not None and not token.covers(need.model):
+            lack = f"access to the model {quoted(need.model)}"
+        elif need.every_model and token.models:
+            lack = "access to all models"
+        else:
+            scope[_TOKEN] = token
+            return None
+        return _Denial(403, f"This token lacks {lack}; use one that has it.", 'Bearer error="insufficient_scope"')
+
+    def _find(self, given: bytes) -> Token | None:
+        # Digests have one length, and all are compared, so the time taken tells nothing about any token.
+        digest = hashlib.sha256(given).digest()
+        matches = [token for known, token in self._tokens if hmac.compare_digest(known, digest)]
+        return matches[0] if matches else None
+
+    def _by_site(self, scope: Scope) -> _Denial | None:
+        headers = dict(scope["headers"])
+        host = headers.get(b"host", b"").decode("latin-1").lower()
+        # Any site can point its own name at 127.0.0.1, and its pages then count as ours. The Host gives that away.
+        name = host if host.endswith("]") else host.rsplit(":", 1)[0]
+        own = name == (scope.get("server") or ("",))[0] or name in self._hosts or is_loopback(name)
+        if host and not own and not self._any_host:
+            return _Denial(
+                403,
+                f"This server has no token, so it does not answer to the Host {quoted(host)}. "
+                "Use localhost, or start it with RECALLWATCH_TOKEN, or with that name in RECALLWATCH_ALLOWED_HOSTS.",
+            )
+        # Any page can post a form here. Sec-Fetch-Site vouches for our own pages behind a proxy that changes the Host.
+        origin = headers.get(b"origin", b"").decode("latin-1").lower()
+        vouched = (self._any_host or self._hosts) and headers.get(b"sec-fetch-site") == b"same-origin"
+        if origin and origin.partition("://")[2] != host and not vouched:
+            return _Denial(
+                403,
+                f"This server has no token, so it refuses requests from pages at the Origin {quoted(origin)}. "
+                "Call it from a program, or start it with RECALLWATCH_TOKEN.",
+            )
+        return None
+
+
+def describe_access(spec: dict[str, Any]) -> None:
+    """Adds the bearer scheme to an OpenAPI document, and to each operation the right that it needs."""
+    scheme = {"type": "http", "scheme": "bearer", "description": "Needed only if the server has been given tokens."}
+    spec.setdefault("components", {})["securitySchemes"] = {"bearer": scheme}
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    for path, operations in spec["paths"].items():
+        for method, operation in operations.items():
+            if need := need_of(method.upper(), path):
+                right = f"the `{need.right}` right" + (" for all models" if need.every_model else "")
+                operation["security"] = [{"bearer": []}]
+                operation["responses"]["401"] = {"description": "The token is missing or unknown.", "content": content}
+                operation["responses"]["403"] = {"description": f"The token lacks {right}.", "content": content}

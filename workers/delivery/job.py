@@ -1,0 +1,40 @@
+"""Delivery as a job of a process."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from recallwatch.config.receivers import load_receivers
+from recallwatch.schema.notifications import Notification
+from recallwatch.settings import Settings
+from recallwatch.store.store import Store
+from recallwatch.workers.delivery.dispatch import Dispatcher
+
+
+def deliver(store: Store, settings: Settings, stop: threading.Event) -> None:
+    firing = partial(_still_firing, store)
+    Dispatcher(store.outbox, load_receivers(settings), settings.takeover_seconds, firing).run(stop)
+
+
+@contextmanager
+def delivering(store: Store, settings: Settings) -> Iterator[None]:
+    """Delivers from a thread for the length of the block."""
+    stop = threading.Event()
+    thread = threading.Thread(target=deliver, args=(store, settings, stop), name="deliver", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def _still_firing(store: Store, notification: Notification) -> bool:
+    model = store.models.find(notification.model)
+    return any(
+        tracked.group == notification.group and tracked.memory.state == "firing"
+        for stored in (store.alerts.of([model])[0] if model else ())
+        if stored.record.name == notification.rule
+        for tracked in stored.record.groups
+    )
