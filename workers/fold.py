@@ -35,7 +35,7 @@ def fold(shard: Shard, claim: Claim, model: Model, rows: Sequence[entries.Rows],
             has_id = batch["id"] != 0
             unjoined, joining = batch.where(~has_id), batch.where(has_id)
             join.apply(joining, pages.holding(joining["id"]))
-            if state.sweep.oldest is None:
+            if state.sweep.oldest is None and joining.size:
                 state.sweep.oldest = int(joining["arrival"].min())
     # While entries wait, time stands at the last one counted: a label is judged by when it arrived.
     swept_to = min(rows[-1].arrival, now) if rows else now

@@ -151,7 +151,11 @@ class Intake:
         else:
             # Ask first, so that a refusal by one partition does not leave the others with their share.
             asked = (self._appender.append(shard, r._replace(mode="check")) for shard, r in requests.items())
-            outcomes = [outcome for outcome, _ in await asyncio.gather(*asked)]
+            answers = await asyncio.gather(*asked)
+            for shard, (outcome, remembered) in zip(requests, answers, strict=True):
+                if outcome == "known" and key:  # raises if the key came with another body
+                    key.to_store_again(remembered, shares[shard], submission.is_label, model)
+            outcomes = [outcome for outcome, _ in answers]
             if set(outcomes) <= {"stored", "known"}:
                 outcomes = await asyncio.gather(*map(store, requests))
         if refusal := self._full(outcomes):
