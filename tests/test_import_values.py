@@ -101,7 +101,7 @@ def test_class_names_are_not_coerced(load):
 
 
 def test_classes_that_pandas_wrote_as_floats_still_match(load):
-    events, _ = load("y_pred,y_true", "0,0.0", "1,", "2,2.0", "3,1.0")
+    events, _ = load("y_pred,y_true", "0,0.0", "1,NA", "2,2.0", "3,1.0")
     assert events == {"prediction": ["0", "1", "2", "3"], "label": ["0", None, "2", "1"]}
     events, _ = load("p0,p1,p2,y", ".7,.2,.1,0.0", ".1,.1,.8,2.0")
     assert (events["label"], list(events["scores"][0])) == (["0", "2"], ["0", "1", "2"])

@@ -10,13 +10,8 @@ from recallwatch.cli.client_options import INCOMPLETE, connected, option, scope
 from recallwatch.core.errors import Invalid, quoted
 
 if TYPE_CHECKING:
-    from recallwatch.schema.replies import Metrics
+    from recallwatch.schema.replies import Metrics, Quality
 
-_GROUPS = {
-    "positives": ("tp", "fn"),
-    "negatives": ("fp", "tn"),
-    "flagged events with a label": ("tp", "fp"),
-}
 _BOTH = ("positives", "negatives")
 # The groups of events that each metric rests on. Every one of them must be large enough.
 _RESTS_ON: dict[str, tuple[str, ...]] = {
@@ -118,13 +113,24 @@ def judge(metrics: "Metrics", limit: Limit, min_rows: int, confident: bool) -> V
 
 
 def _evidence(metrics: "Metrics", metric: str) -> dict[str, int]:
-    """Counts are sums of weights. Divided by the mean weight, they estimate numbers of events."""
-    whole = next(iter(metrics.classes.values())).counts if metrics.classes else metrics.counts
-    labelled = whole.tp + whole.fp + whole.fn + whole.tn
-    # A model may count its unlabelled events as negatives, and so among these already.
-    total = labelled if labelled == metrics.rows else labelled + whole.unlabelled
-    events_per_weight = metrics.rows / total if total else 0
-    sizes = {"events": metrics.rows}
-    for group in _RESTS_ON[metric]:
-        sizes[group] = round(sum(getattr(metrics.counts, name) for name in _GROUPS[group]) * events_per_weight)
-    return sizes
+    parts: list[Quality] = [*metrics.classes.values()] if metrics.average and metrics.classes else [metrics]
+    sizes = dict.fromkeys((*_BOTH, "flagged events with a label"), 0.0)
+    for part in parts:
+        positives, weight = _sample_size(part, "recall"), sum(count for _, count in part.counts)
+        sizes["positives"] += positives
+        sizes["flagged events with a label"] += _sample_size(part, "precision")
+        # No interval rests on the negatives alone. Their count is exact without weights, and an estimate with.
+        negatives = (part.counts.fp + part.counts.tn) * max(1, metrics.rows / (weight or 1))
+        sizes["negatives"] += min(negatives, metrics.rows - positives)
+    return {"events": metrics.rows} | {group: round(sizes[group]) for group in _RESTS_ON[metric]}
+
+
+def _sample_size(quality: "Quality", share: str) -> float:
+    """Counts are sums of weights, so they cannot tell it. Wilson's interval, solved for the size, does."""
+    from recallwatch.core.intervals import Z
+
+    value, interval = getattr(quality, share), quality.intervals.get(share)
+    if value is None or interval is None:
+        return 0
+    far_end = max(interval, key=lambda end: abs(end - value))
+    return Z * Z * far_end * (1 - far_end) / (far_end - value) ** 2

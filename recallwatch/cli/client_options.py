@@ -55,11 +55,12 @@ def scope(
     segments: list[str] | None,
     class_name: str | None,
 ) -> "Scope":
-    chosen: dict[str, str] = {}
+    chosen: dict[str, list[str]] = {}
     for pair in segments or ():
         key, colon, value = pair.partition(":")
-        if not colon or chosen.setdefault(key, value) != value:
-            raise Invalid(f"--segment {quoted(pair)}: write it like country:BR, with one value for each key")
+        if not colon:
+            raise Invalid(f"--segment {quoted(pair)}: write it like country:BR")
+        chosen.setdefault(key, []).append(value)
     return {
         "window": window,
         "start": start,

@@ -42,7 +42,7 @@ class Sender:
 
     def wait(self) -> bool:
         """Whether all that was sent is counted. Sending the last batch again stores nothing, but can wait."""
-        return self._last is None or bool(self._post(*self._last, wait=True).counted)
+        return self._last is None or self._post(*self._last, wait=True).counted is not False
 
     def _post(self, body: bytes, key: str, **params: Any) -> IngestReply:
         params |= self._params
@@ -70,7 +70,7 @@ def send_table(sender: Sender, table: pa.Table, key: str | None, wait: bool) -> 
         total.rejected += reply.rejected
         total.errors += [error.model_copy(update={"index": done + error.index}) for error in reply.errors]
         total.warnings = list(dict.fromkeys(total.warnings + reply.warnings))
-        total.repeated &= reply.repeated
+        total.repeated &= reply.repeated or not reply.accepted
         total.durable = False if reply.durable is False else total.durable
         done += len(rows)
     if total.errors and not total.accepted:

@@ -14,22 +14,26 @@ class Scope(TypedDict, total=False):
     start: Time | None
     end: Time | None
     version: str | None
-    segments: Mapping[str, str] | None
+    segments: Mapping[str, str | list[str]] | None  # any of a key's values, and all of the keys
     class_name: str | None
 
 
 class Scoring(Scope, total=False):
-    average: Literal["macro", "micro", "weighted"] | None
     beta: float | None
-    zero_division: Literal[0, 1] | None
+    zero_division: float | None
 
 
 class Query(Scoring, total=False):
     threshold: float | None
+    average: Literal["macro", "micro", "weighted"] | None
 
 
 def parameters(query: Mapping[str, Any], **more: Any) -> dict[str, Any]:
     named = {**query, **more}
     named["class"] = named.pop("class_name", None)
-    named["segment"] = [f"{key}:{value}" for key, value in (named.pop("segments", None) or {}).items()] or None
+    named["segment"] = [
+        f"{key}:{value}"
+        for key, values in (named.pop("segments", None) or {}).items()
+        for value in (values if isinstance(values, list) else [values])
+    ]
     return {name: value.isoformat() if isinstance(value, date) else value for name, value in named.items()}

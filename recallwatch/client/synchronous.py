@@ -109,7 +109,7 @@ class Client(Producer):
         min_recall: float | None = None,
         min_precision: float | None = None,
         max_flag_rate: float | None = None,
-        maximize: Literal["f1"] | None = None,
+        maximize: Literal["f1", "f_beta", "precision", "recall"] | None = None,
         cost_fp: float | None = None,
         cost_fn: float | None = None,
         **query: Unpack[Scoring],
@@ -125,6 +125,7 @@ class Client(Producer):
         baseline_version: str | None = None,
         baseline_start: Time | None = None,
         baseline_end: Time | None = None,
+        match: Literal["threshold", "flag_rate"] | None = None,
         **query: Unpack[Query],
     ) -> replies.Comparison:
         """The events of `query` against those of another version or time range."""
@@ -133,13 +134,13 @@ class Client(Producer):
             "baseline_start": baseline_start,
             "baseline_end": baseline_end,
         }
-        return self._get(replies.Comparison, "compare", query, **baseline)
+        return self._get(replies.Comparison, "compare", query, match=match, **baseline)
 
     def calibration(self, *, bins: int | None = None, **scope: Unpack[Scope]) -> replies.Calibration:
         return self._get(replies.Calibration, "calibration", scope, bins=bins)
 
     def label_health(self) -> replies.LabelHealth:
-        return self._call(replies.LabelHealth, "GET", self._path("label-health"))
+        return self._call(replies.LabelHealth, "GET", self._path("labels"))
 
     def trace(self, id: object) -> replies.Trace:
         """Where one prediction was counted, and its label."""

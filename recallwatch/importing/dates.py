@@ -93,7 +93,9 @@ def _checked(chosen: str) -> str:
 def read_times(column: pa.Array, date_format: str) -> pa.Array:
     """Null where a cell is not a time. No zone means UTC."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        return column.cast(TIME, safe=False)
+        seconds = column.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
+        possible = pc.and_(pc.greater_equal(seconds, EARLIEST), pc.less_equal(seconds, LATEST))
+        return pc.if_else(possible, column.cast(TIME, safe=False), pa.scalar(None, TIME))
     text = as_text(column)
     if "%" not in date_format:
         for kind in (pa.timestamp("us"), TIME):

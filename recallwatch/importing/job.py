@@ -71,7 +71,8 @@ def run_import(
     """With `dry_run`, the rows that would be sent are tallied as new."""
     began = time.monotonic()
     with plain_file(name) as path:
-        model = _if_readable(client.info)
+        info = _if_readable(client.info)
+        model = info.model_copy(update={"classes": info.classes or info.seen_classes}) if info else None
         table = open_table(path, options)
         plan = make_plan(path, table, options, model, lambda share: observer.progress("Checking", share))
         observer.planned(plan, table.names)

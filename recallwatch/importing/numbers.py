@@ -24,7 +24,7 @@ class DecimalSurvey:
         self._doubtful: dict[str, tuple[str, str]] = {}  # for each mark, the first such value and its place
 
     def see(self, column: pa.Array, lines: npt.NDArray[np.int64], unit: str) -> None:
-        if not _is_text(column):
+        if not pa.types.is_string(column.type):
             return
         text = as_text(column)
         if "." in self._certain and "." in self._doubtful and not mask(pc.match_substring(text, ",")).any():
@@ -57,7 +57,7 @@ def read_numbers(column: pa.Array, mark: str) -> npt.NDArray[np.float64]:
     if pa.types.is_floating(column.type):
         return column.to_numpy(zero_copy_only=False)
     text = as_text(column)
-    if mark == "." or not _is_text(column):
+    if mark == "." or not pa.types.is_string(column.type):
         try:
             return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
@@ -65,10 +65,6 @@ def read_numbers(column: pa.Array, mark: str) -> npt.NDArray[np.float64]:
     text = _tidy(text)
     plain = pc.coalesce(_plain(text, mark), _plain(text, "," if mark == "." else "."))
     return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
-
-
-def _is_text(column: pa.Array) -> bool:
-    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
 def _tidy(text: pa.Array) -> pa.Array:

@@ -41,14 +41,14 @@ class ParquetTable:
     def _open(self) -> pyarrow.parquet.ParquetFile:
         try:
             return pyarrow.parquet.ParquetFile(self._path, buffer_size=1 << 20, pre_buffer=False)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise _damaged(error) from None
 
     def _batches(self, file: pyarrow.parquet.ParquetFile, names: list[str]) -> Iterator[pa.RecordBatch]:
         try:
             for group in range(file.num_row_groups):  # one reader over all groups holds on to what it has read
                 yield from file.iter_batches(CHUNK_ROWS, [group], names, use_threads=False)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise _damaged(error) from None
 
 
@@ -80,11 +80,13 @@ def _plain(column: pa.Array) -> pa.Array:
         column = column.dictionary_decode()
     if isinstance(column.type, pa.BaseExtensionType):  # such as UUIDs
         return array_of(column.to_pylist())
+    if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
+        return column.cast(pa.string())
     if pa.types.is_float16(column.type):
         return pa.array(column.to_numpy(zero_copy_only=False).astype(str).astype(np.float64))
     if pa.types.is_float32(column.type) or pa.types.is_decimal(column.type):
         return column.cast(pa.string()).cast(pa.float64()) if _has_fraction(column.type) else column
-    if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
+    if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type) or pa.types.is_binary_view(column.type):
         return array_of([cell and cell.decode(errors="backslashreplace") for cell in column.to_pylist()])
     if pa.types.is_fixed_size_binary(column.type):
         return array_of([cell and cell.hex() for cell in column.to_pylist()])

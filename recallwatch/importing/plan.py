@@ -1,7 +1,7 @@
 """A first pass over the whole file, which settles how to read it, or asks, before anything is sent."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from recallwatch.importing.labels import Sides, are_binary, canonical, choose_si
 from recallwatch.importing.numbers import DecimalSurvey
 from recallwatch.importing.options import Options
 from recallwatch.importing.rows import data_chunks
-from recallwatch.importing.table import Chunk, Refused, Table, as_ids, as_names, as_text, listed, mask
+from recallwatch.importing.table import MISSING, Chunk, Refused, Table, as_ids, as_names, as_text, listed, mask
 from recallwatch.importing.text import UNDECODED, encoding_advice
 from recallwatch.schema.model import ModelSettings
 
@@ -142,6 +142,7 @@ def _settle_labels(
         raise Invalid("import takes one label a row. Send lists of labels with the Python client or the API")
     positive, negatives = options.positive, options.negatives
     values = labels + predictions
+    classes = (model and model.classes) or []
     if positive is None and model and model.positive_label is not None:
         own = [str(label) for label in (model.positive_label, model.negative_label) if label is not None]
         if not are_binary(values) or {*map(canonical, own)} & {*map(canonical, values)}:
@@ -149,7 +150,7 @@ def _settle_labels(
     if layout.class_scores:
         if options.positive or options.negatives:
             raise Invalid("--positive and --negative are for one score a row; name its column with --score")
-        layout.class_scores = _spelled_as(layout.class_scores, [*((model and model.classes) or labels)])
+        layout.class_scores = _spelled_as(layout.class_scores, classes, labels)
         plan.classes = {label: name for label in labels if (name := same_class(label, layout.class_scores))}
     elif task != "multiclass" and ("score" in layout.fields or task or positive or _two_valued(values)):
         plan.sides = choose_sides(values, positive, negatives)
@@ -157,8 +158,10 @@ def _settle_labels(
     elif "score" in layout.fields:
         raise Invalid("the model is multiclass, so one score a row will not do; use --class-score or --prediction")
     else:
-        known = {*predictions, *((model and model.classes) or ())}
-        plan.classes = {value: _without_point(value, known) for value in values}
+        known = {*predictions, *classes}
+        # "None" is a likely name for a class, but NA that is never predicted is R's word for no label.
+        gaps = {label for label in labels if label not in known and canonical(label) in set(MISSING) - {"none"}}
+        plan.classes = {value: _without_point(value, known) for value in values if value not in gaps}
 
 
 def _own_spelling(model: ModelSettings) -> tuple[str, str] | None:
@@ -175,12 +178,15 @@ def _two_valued(values: Counter[str]) -> bool:
     return are_binary(values) or len({canonical(value) for value in values if not is_fraction(value)}) <= 2
 
 
-def _spelled_as(columns: dict[str, int], names: list[str]) -> dict[str, int]:
+def _spelled_as(columns: dict[str, int], classes: list[str], labels: Collection[str]) -> dict[str, int]:
     """A header's letter case never matters, so a class is spelled as the model or the labels spell it."""
-    spelled = {_without_point(same_class(name, names) or name, columns): at for name, at in columns.items()}
+    spelled = {
+        same_class(name, classes) or _without_point(same_class(name, labels) or name, columns): at
+        for name, at in columns.items()
+    }
     return spelled if len(spelled) == len(columns) else columns
 
 
-def _without_point(value: str, known: set[str] | dict[str, int]) -> str:
+def _without_point(value: str, known: Collection[str]) -> str:
     """pandas writes the class 7 as 7.0 in a column that has gaps."""
     return value[:-2] if value.endswith(".0") and value[:-2] in known and value not in known else value
