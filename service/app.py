@@ -7,7 +7,7 @@ from fastapi import FastAPI
 
 from recallwatch.config.tokens import load_tokens
 from recallwatch.query.reader import Reader
-from recallwatch.service import health, models, problems, prometheus, queries, receivers, stored_events
+from recallwatch.service import alerts, health, models, problems, prometheus, queries, receivers, stored_events
 from recallwatch.service.access import AccessControl, describe_access
 from recallwatch.service.ingest import routes as ingest
 from recallwatch.service.ingest.intake import Intake
@@ -31,6 +31,7 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
         version=version("recallwatch"),
         summary="Live precision, recall and average precision for production classifiers.",
         redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
     )
     app.state.store, app.state.settings = store, settings
     app.state.reader, app.state.intake = Reader(store), Intake(store, settings)
@@ -41,6 +42,7 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
     app.include_router(queries.router)
     app.include_router(stored_events.router)
     app.include_router(models.router)
+    app.include_router(alerts.router)
     app.include_router(receivers.router)
     app.include_router(prometheus.router)
     app.include_router(health.router)
