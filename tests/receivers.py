@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -72,14 +71,6 @@ def notification(id, **fields):
 def publish(connection, *notifications):
     for one in notifications:
         connection.call("XADD", OUTBOX, "*", "notification", one.model_dump_json())
-
-
-def until(check, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := check()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.03)
-    return result
 
 
 @contextmanager

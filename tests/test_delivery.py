@@ -16,7 +16,8 @@ from recallwatch.store.connection import in_memory
 from recallwatch.store.outbox import OUTBOX, Outbox
 from recallwatch.workers.delivery.courier import Courier, back_off
 from recallwatch.workers.delivery.dispatch import Dispatcher
-from tests.receivers import Hook, notification, publish, running, until
+from tests.receivers import Hook, notification, publish, running
+from tests.servers import eventually
 
 SLACK = "slack://T1JJ3T3L2/A1BRTD4JD/s3cretTIiajkdnlazkcOXrIdevi7FQ"
 
@@ -199,11 +200,11 @@ def test_a_hanging_receiver_delays_no_other_and_is_sent_each_message_once_by_sev
         ids = [f"n{number}" for number in range(20)]
         with running(*(Dispatcher(outbox, receivers, 0, bool).run for _ in range(3))):
             publish(connection, *map(notification, ids))
-            until(lambda: len(hook.calls) >= len(ids))
+            eventually(lambda: len(hook.calls) >= len(ids))
             time.sleep(2.5)  # longer than a lease, which must be renewed
             assert slow.ids == ids[:1]
             release.set()
-            until(lambda: not any(status.pending for status in outbox.statuses(0)))
+            eventually(lambda: not any(status.pending for status in outbox.statuses(0)))
     assert hook.ids == slow.ids == ids
 
 
