@@ -132,7 +132,7 @@ def test_a_repeat_that_writes_nothing_is_still_not_confirmed_ahead_of_the_replic
 
 
 def _with_reading_script():
-    return lambda name: (b"return redis.call('GET', KEYS[1])", "0" * 40) if name == "read" else script(name)
+    return lambda name, *_: (b"return redis.call('GET', KEYS[1])", "0" * 40) if name == "read" else script(name)
 
 
 def test_a_server_that_evicts_is_refused_and_one_that_may_lose_a_crash_is_warned_about(redis_server):

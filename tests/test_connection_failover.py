@@ -36,6 +36,20 @@ def test_each_command_runs_once_while_its_slot_moves(cluster):
     assert connection.run("touch", ["{move}d"], []) == 1
 
 
+def test_a_script_that_empties_a_key_is_not_stopped_halfway_while_its_slot_moves(cluster, monkeypatch):
+    monkeypatch.setattr("recallwatch.store.connection._MOVE_SECONDS", 0.05)
+    connection = connect(cluster.url)
+    connection.call("SET", "{half}key", "whole")
+
+    def refused():
+        with pytest.raises(Unavailable, match="moving this data"):
+            connection.run("touch", ["{half}key"], [])  # deletes its key, then writes it
+        assert connection.call("GET", "{half}key") == b"whole"
+
+    cluster.move_slot(key_slot(b"half"), between_keys=refused)
+    assert connection.run("touch", ["{half}key"], []) == 1
+
+
 def test_a_cluster_node_given_as_a_single_server_is_refused(cluster):
     with pytest.raises(Invalid, match=r"redis\+cluster://"):
         check_servers(connect(cluster.servers[0].url))

@@ -58,7 +58,11 @@ class Connection:
 
     def run(self, script_name: str, keys: Sequence[str | bytes], args: Sequence[Any], confirm: bool = False) -> Any:
         """Runs lua/<script_name>.lua. With `confirm`, returns only once the replicas have all that it wrote or saw."""
-        source, digest = script(script_name)
+        source, digest = script(script_name, self.clustered)
+        if self.clustered:
+            # While a slot moves, Redis stops a script halfway if it uses a key that it has just emptied. With one key
+            # that never exists, it refuses the whole script instead, and nothing is written until the move is over.
+            keys = [*keys, _beside(keys[0], "absent")]
         return self._send(keys[0], ("EVALSHA", digest, len(keys), *keys, *args), source, confirm)
 
     def scan(self, pattern: str) -> Iterator[bytes]:
@@ -106,7 +110,7 @@ class Connection:
                     if isinstance(reply, Rejected) and reply.code == "NOSCRIPT":
                         reply = _ask(socket, ("EVAL", source, *command[2:]), asking)
                     if confirm and self._replicas and not isinstance(reply, Rejected):
-                        self._confirm(node, socket, key, asking)
+                        self._confirm(node, socket, key)
             except Unavailable as error:
                 self._topology.doubt()
                 if not isinstance(error, Unsent) or time.monotonic() > deadline:
@@ -131,10 +135,8 @@ class Connection:
                 return node.checked(reply)
             node = successor
 
-    def _confirm(self, node: Node, socket: Socket, key: str | bytes, asking: bool) -> None:
-        # The suffix keeps the key's hash tag, and so its slot.
-        scratch = key + ":touch" if isinstance(key, str) else key + b":touch"
-        node.checked(_ask(socket, ("EVAL", script("touch")[0], 1, scratch), asking))
+    def _confirm(self, node: Node, socket: Socket, key: str | bytes) -> None:
+        node.checked(_ask(socket, ("EVAL", script("touch")[0], 1, _beside(key, "touch")), False))
         reached = node.checked(_ask(socket, ("WAIT", self._replicas, _REPLICA_MILLISECONDS), False))
         if reached < self._replicas:
             raise Unavailable(
@@ -182,7 +184,15 @@ def _ask(socket: Socket, command: Command, asking: bool) -> Any:
     return exchange(socket, [("ASKING",), command] if asking else [command])[-1]
 
 
+def _beside(key: str | bytes, name: str) -> str | bytes:
+    """A key with the same hash tag, and so in the same slot."""
+    return f"{key}:{name}" if isinstance(key, str) else key + b":" + name.encode()
+
+
 @cache
-def script(name: str) -> tuple[bytes, str]:
+def script(name: str, drop_last_key: bool = False) -> tuple[bytes, str]:
+    """Its source, and the digest by which Redis knows it."""
     source = resources.files("recallwatch.store").joinpath(f"lua/{name}.lua").read_bytes()
+    if drop_last_key:
+        source = b"table.remove(KEYS) " + source
     return source, hashlib.sha1(source, usedforsecurity=False).hexdigest()
