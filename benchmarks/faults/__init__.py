@@ -1,0 +1,1 @@
+"""A seeded run of real processes under load and faults, after which every acknowledged event must count once."""

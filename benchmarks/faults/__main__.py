@@ -1,0 +1,50 @@
+"""python -m benchmarks.faults: exits with 1 if any count differs from scikit-learn's."""
+
+import argparse
+import random
+import shutil
+import sys
+import tempfile
+import time
+
+from benchmarks.faults.injections import FAULTS
+from benchmarks.faults.run import run_faults
+from benchmarks.faults.stack import GUARDS
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__)
+    parser.add_argument("--events", type=int, default=5_100_000, help="in all, shared among the shapes")
+    parser.add_argument("--faults", type=int, default=120, help="in all, shared among the shapes")
+    parser.add_argument("--shape", choices=FAULTS, action="append", help="may be repeated; all by default")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--without-guard",
+        choices=GUARDS,
+        action="append",
+        default=[],
+        help="remove it from a copy of the commit script",
+    )
+    options = parser.parse_args()
+    shapes = options.shape or list(FAULTS)
+    events, count = options.events // len(shapes), options.faults // len(shapes)
+
+    failed = False
+    for shape in shapes:
+        faults = (FAULTS[shape] * count)[:count]
+        random.Random(options.seed).shuffle(faults)
+        directory, started = tempfile.mkdtemp(prefix="recallwatch-faults-"), time.monotonic()
+        print(f"{shape}: logs are in {directory}, which is kept if the run fails", flush=True)
+        outcome = run_faults(directory, shape, faults, events, options.seed, without_guards=options.without_guard)
+        print(f"  {events:,} events, {outcome.faults.total()} faults, {time.monotonic() - started:.0f} s")
+        print(f"  faults: {dict(sorted(outcome.faults.items()))}\n  retried requests: {dict(outcome.retries)}")
+        for line in outcome.differences or ["every count is exact"]:
+            print(f"  {line}", flush=True)
+        if outcome.differences:
+            failed = True
+        else:
+            shutil.rmtree(directory)
+    sys.exit(failed)
+
+
+main()

@@ -1,0 +1,110 @@
+"""What is sent, and what scikit-learn says that the service must then answer."""
+
+import time
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from sklearn.metrics import average_precision_score, confusion_matrix
+
+HOUR = 3600
+MODELS = {
+    "inline": {"partitions": 2},  # no ids, so that only idempotency keys stand between a retry and a double count
+    "joined": {"partitions": 3},  # labels come apart, before or after their predictions, and some never
+}
+_COUNTRIES = np.array(["BR", "DE", "IN", "US"])
+_HOURS = 3
+
+
+class Request(NamedTuple):
+    model: str
+    route: str
+    rows: slice
+
+    @property
+    def key(self):
+        return f"{self.route}-{self.rows.start}"
+
+
+class Traffic:
+    def __init__(self, seed, events, batch=1000):
+        rng = np.random.default_rng(seed)
+        self.start = (int(time.time()) // HOUR - _HOURS) * HOUR
+        self.label = (rng.random(events) < 0.2).astype(np.int8)
+        self.score = (1 / (1 + np.exp(1 - rng.standard_normal(events) - 2 * self.label))).round(6)
+        self.time = self.start + np.arange(events) * _HOURS * HOUR // events + rng.integers(-120, 1, events)
+        self.time = self.time.clip(self.start)
+        self.country = rng.integers(len(_COUNTRIES), size=events)
+        self.joined = np.arange(events) // batch % 2 == 1
+        self.labelled = ~self.joined | (rng.random(events) < 0.9)
+
+        planned = []
+        for place, first in enumerate(range(0, events, batch)):
+            rows = slice(first, min(first + batch, events))
+            planned.append((place, Request("joined" if self.joined[first] else "inline", "events", rows)))
+            if self.joined[first]:
+                planned.append((place + rng.integers(-3, 40), Request("joined", "labels", rows)))
+        self.requests = [request for _, request in sorted(planned, key=lambda entry: entry[0])]
+
+    def body(self, request):
+        rows = np.arange(request.rows.start, request.rows.stop)
+        if request.route == "labels":
+            rows = rows[self.labelled[rows]]
+            return msgspec.json.encode({"id": [f"tx-{row}" for row in rows], "label": self.label[rows].tolist()})
+        columns = {
+            "score": self.score[rows].tolist(),
+            "timestamp": self.time[rows].tolist(),
+            "segments": {"country": _COUNTRIES[self.country[rows]].tolist()},
+        }
+        if request.model == "joined":
+            return msgspec.json.encode(columns | {"id": [f"tx-{row}" for row in rows]})
+        return msgspec.json.encode(columns | {"label": self.label[rows].tolist()})
+
+    def differences(self, get):
+        """Where the service departs from the oracle. `get(model, route, **parameters)` returns a reply's JSON."""
+        found = []
+
+        def compare(what, actual, expected):
+            if actual != expected:
+                found.append(f"{what}: {actual}, but should be {expected}")
+
+        for model, rows in ("inline", ~self.joined), ("joined", self.joined):
+            for threshold in 0.5, 0.123:
+                reply = get(model, "metrics", window="all", threshold=threshold)
+                compare(f"{model} at {threshold}", reply["counts"], self._counts(rows, threshold))
+            known = rows & self.labelled
+            low, high = reply["bounds"]["average_precision"] or (0, 0)
+            exact = average_precision_score(self.label[known], self.score[known])
+            compare(f"{model} AP {exact} within its bounds", low <= exact <= high, True)
+
+            groups = get(model, "breakdown", by="country", window="all")["groups"]
+            expected = {
+                name: self._counts(rows & (self.country == place)) for place, name in enumerate(_COUNTRIES.tolist())
+            }
+            compare(f"{model} by country", {group["value"]: group["counts"] for group in groups}, expected)
+
+            span = {"start": self.start, "end": self.start + _HOURS * HOUR}
+            for step, seconds in ("1h", HOUR), ("1m", 60):
+                counted = [point["rows"] for point in get(model, "series", step=step, **span)["points"]]
+                sent = np.bincount((self.time[rows] - self.start) // seconds, minlength=_HOURS * HOUR // seconds)
+                compare(f"{model} {step} buckets that differ", int(np.sum(np.array(counted) != sent)), 0)
+        return found
+
+    def id_counts(self):
+        """Ids make a second copy of an event harmless, so it would show only here, as a repeat."""
+        joined = int(np.sum(self.joined & self.labelled))
+        held = int(self.joined.sum())
+        return {
+            "held": held,
+            "joined": joined,
+            "waiting": held - joined,
+            "orphaned": 0,
+            "repeated": 0,
+            "conflicting": 0,
+        }
+
+    def _counts(self, rows, threshold=0.5):
+        known = rows & self.labelled
+        matrix = confusion_matrix(self.label[known], self.score[known] >= threshold, labels=[0, 1])
+        counts = dict(zip(("tn", "fp", "fn", "tp"), matrix.ravel().tolist(), strict=True))
+        return counts | {"unlabelled": int(np.sum(rows & ~self.labelled))}
