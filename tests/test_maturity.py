@@ -13,7 +13,6 @@ from benchmarks.simulations import (
     lognormal_delay,
     two_humped_delay,
 )
-from recallwatch.core.cohort_series import joined
 from recallwatch.core.cohorts import POSITIVE
 from recallwatch.core.maturity import Kind, learn_arrivals
 from recallwatch.core.projection import RECALL, Ratio, project
@@ -82,8 +81,10 @@ def test_labels_inside_events_are_complete():
 
 def test_an_inline_backfill_does_not_pass_for_instant_labels():
     stream = fraud_stream(2, 150)
-    history = inline_cohorts(START - DAY * np.arange(30, 0, -1), DAY, np.full(30, 2660), np.full(30, 1340))
-    arrivals = learn_arrivals(joined([history, stream.cohorts(NOW)]), FRAUD_HORIZON, NOW)
+    cohorts = stream.cohorts(NOW)
+    for table in (cohorts.rows, cohorts.weight, cohorts.square):
+        table[:30, :, POSITIVE] += [1340, 2660]
+    arrivals = learn_arrivals(cohorts, FRAUD_HORIZON, NOW)
     assert project(stream.cohorts(NOW, WINDOW), arrivals, RECALL, NOW).value == pytest.approx(0.665, abs=0.07)
 
 

@@ -13,6 +13,7 @@ from recallwatch.core.errors import Unavailable
 from recallwatch.settings import Settings
 from recallwatch.store.store import Store
 from recallwatch.workers.delivery.job import deliver
+from recallwatch.workers.evaluate import Evaluator
 from recallwatch.workers.folder import Folder
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ def run_worker(store: Store, settings: Settings, stop: threading.Event) -> None:
     jobs: dict[str, Job] = {
         "fold": folder.run,
         "listen": folder.listen,
+        "evaluate": Evaluator(store).run,
         "deliver": partial(deliver, store, settings),
     }
     threads = [threading.Thread(target=_keep_running, args=(job, stop), name=label) for label, job in jobs.items()]

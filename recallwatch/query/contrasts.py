@@ -34,7 +34,8 @@ def breakdown(view: View, selection: Selection, period: Period, question: Questi
     slicer = Slicer(model, selection, by)
     tables = slicer.apply(view.total(start, end, slicer.layers())).split(keys.COMBINATION)
     assessed = {slicer.groups[at]: assess(Sample(model, table), selection.class_name, question) for at, table in tables}
-    settled = maturity.of_groups(view, selection, question.threshold, start, end, by, list(assessed))
+    observed = {value: fields for value, (fields, _) in assessed.items()}
+    settled = maturity.of_groups(view, selection, question, start, end, by, observed)
     confusions = [confusion for _, confusion in assessed.values()]
     whole = reduce(add, confusions) if confusions else None
 

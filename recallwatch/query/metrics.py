@@ -45,7 +45,7 @@ def in_context(fields: Fields, view: View, selection: Selection, start: int, end
 
 def describe(view: View, selection: Selection, sample: Sample, question: Question, start: int, end: int) -> Fields:
     fields, _ = assess(sample, selection.class_name, question)
-    (settled,) = maturity.of_ranges(view, selection, question.threshold, [(start, end)])
+    (settled,) = maturity.of_ranges(view, selection, question, [(start, end)], [fields])
     return in_context(fields, view, selection, start, end) | {"maturity": settled}
 
 
@@ -55,7 +55,7 @@ def metrics(view: View, selection: Selection, period: Period, question: Question
 
 
 def step_boundaries(view: View, period: Period, step: int, max_points: int) -> list[int]:
-    """Steps are counted from `start` if it is given, else from the epoch. They widen where fine buckets have expired."""
+    """Steps count from `start` if it is given, else from the epoch. They widen where fine buckets have expired."""
     if step <= 0 or step % MINUTE:
         raise Invalid("a step is a whole number of minutes, such as 5m, 1h or 1d", "step")
     start, end = period.resolve(view)
@@ -96,9 +96,10 @@ def series(view: View, selection: Selection, period: Period, question: Question,
     found = {
         at: assess(sample, selection.class_name, question)[0] for at, sample in samples(view, selection, boundaries)
     }
-    settled = maturity.of_ranges(view, selection, question.threshold, ranges)
+    observed = [found.get(at, empty) for at in range(len(ranges))]
+    settled = maturity.of_ranges(view, selection, question, ranges, observed)
     points = [
-        Metrics(**in_context(found.get(at, empty), view, selection, start, end), maturity=settled[at])
+        Metrics(**in_context(observed[at], view, selection, start, end), maturity=settled[at])
         for at, (start, end) in enumerate(ranges)
     ]
     return Series(**windowed(view, boundaries[0], boundaries[-1]), step=format_duration(step), points=points)

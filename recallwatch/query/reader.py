@@ -34,6 +34,7 @@ class Reader:
         self.store = store
         self._decoded = StampedCache(96 * MIB)
         self._derived = StampedCache(128 * MIB)
+        self.delays = StampedCache(16 * MIB)  # learned label delays
 
     def view(self, model: Model, now: float, activity: Activity | None = None) -> "View":
         return View(self, model, now, activity or self.store.activity([model])[0])

@@ -44,7 +44,7 @@ class Evidence(BaseModel):
     likely_start: datetime | None = Field(None, description="When a drop most likely began.")
     statistic: float | None = Field(None, description="The log-likelihood ratio of a drop against none.")
     limit: float | None = Field(None, description="What the statistic, or else the metric, had to pass.")
-    contributors: list[Contributor] = Field(default_factory=list, description="The largest first.")
+    contributors: list[Contributor] = Field(default_factory=list, description="The most telling first.")
 
 
 class GroupStatus(BaseModel):

@@ -1,11 +1,13 @@
 """Everything that one Redis holds, in one place."""
 
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from recallwatch.schema.catalog import Model
 from recallwatch.store.activity import Activity, read_shards
+from recallwatch.store.alerts import AlertStore
 from recallwatch.store.connection import Connection
 from recallwatch.store.declared import DeclaredRules
 from recallwatch.store.heartbeats import Heartbeats
@@ -19,6 +21,7 @@ class Store:
         self.connection = connection
         self.models = Registry(connection)
         self.heartbeats = Heartbeats(connection)
+        self.alerts = AlertStore(connection)
         self.outbox = Outbox(connection)
         self.declared_rules = DeclaredRules(connection)
 
@@ -46,4 +49,5 @@ class Store:
 
     def _erase(self, model: Model) -> None:
         self.declared_rules.forget(model.uid)
+        self.alerts.forget(model.uid, time.time())
         self.models.purge(model)

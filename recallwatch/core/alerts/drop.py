@@ -46,7 +46,10 @@ def _settle_baseline(rule: DropRule, trials: Trials, known: Baseline | None, now
         return learn_baseline(trials.since(rule.learn_from), rule.test.drop, now)
     restated = measure_baseline(trials, known.start, known.end)
     # Once fine buckets have expired, the period can no longer be told from what came after it.
-    return restated if restated and (restated.start, restated.end) == (known.start, known.end) else known
+    if restated is None or (restated.start, restated.end) != (known.start, known.end):
+        return known
+    # A backfill in no order begins thin over all its range, of which the first part is enough in the end.
+    return learn_baseline(trials.since(known.start).until(known.end), rule.test.drop, now) or restated
 
 
 def _judge(rule: DropRule, trials: Trials, arrivals: Arrivals, memory: Memory, now: float) -> Reading:

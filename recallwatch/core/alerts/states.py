@@ -6,7 +6,7 @@ from typing import Literal
 from recallwatch.core.alerts.baseline import Baseline
 
 State = Literal["ok", "pending", "firing", "insufficient_data", "stale"]
-WORST_FIRST: tuple[State, ...] = ("firing", "pending", "stale", "ok", "insufficient_data")
+WORST_FIRST: tuple[State, ...] = ("firing", "pending", "ok", "stale", "insufficient_data")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Reading:
 class Timing:
     for_: float = 0
     keep_firing_for: float = 0
+    # While data comes in from the past, the next batch may well show that the drop ended long ago.
+    catch_up: float = 15
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,6 @@ class Memory:
     baseline: Baseline | None = None
 
 
-# While data comes in from the past, the next batch may well show that the drop ended long ago.
-CATCH_UP_SECONDS = 15
-
-
 def advance(memory: Memory, reading: Reading, timing: Timing, now: float) -> Memory:
     if memory.state == "firing":
         if reading.verdict != "clear":
@@ -56,7 +54,7 @@ def advance(memory: Memory, reading: Reading, timing: Timing, now: float) -> Mem
             return replace(memory, clear_since=clear_since)
         return replace(memory, state="ok", since=now, clear_since=None, judged_from=reading.start)
     if reading.verdict == "breached":
-        if memory.state != "pending" or (reading.behind != memory.behind and _is_new(memory, now)):
+        if memory.state != "pending" or (reading.behind != memory.behind and _is_new(memory, timing, now)):
             memory = replace(memory, state="pending", since=now, behind=reading.behind)
         if now >= (deadline(memory, timing) or now):
             return replace(memory, state="firing", since=now, behind=None, judged_from=reading.start)
@@ -70,12 +68,12 @@ def advance(memory: Memory, reading: Reading, timing: Timing, now: float) -> Mem
 def deadline(memory: Memory, timing: Timing) -> float | None:
     """When the state will change if the data does not."""
     if memory.state == "pending" and memory.since is not None:
-        return memory.since + max(timing.for_, 0 if memory.behind is None else CATCH_UP_SECONDS)
+        return memory.since + max(timing.for_, 0 if memory.behind is None else timing.catch_up)
     if memory.state == "firing" and memory.clear_since is not None:
         return memory.clear_since + timing.keep_firing_for
     return None
 
 
-def _is_new(memory: Memory, now: float) -> bool:
+def _is_new(memory: Memory, timing: Timing, now: float) -> bool:
     """A feed that lags steadily moves on once a minute, and must not restart a long `for` each time."""
-    return memory.since is not None and now - memory.since < CATCH_UP_SECONDS
+    return memory.since is not None and now - memory.since < timing.catch_up

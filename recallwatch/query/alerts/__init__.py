@@ -1,0 +1,1 @@
+"""Alert rules applied to stored counts: live, and over the past."""

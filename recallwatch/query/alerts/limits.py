@@ -1,0 +1,126 @@
+"""`below` and `above` rules over stored counts. The figures are those of the metrics route."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from recallwatch.core import keys, measures, windows
+from recallwatch.core.alerts.limits import Limits, Measurement, judge_limits
+from recallwatch.core.alerts.replay import Group, Outcomes
+from recallwatch.core.alerts.shift import Scores, distance
+from recallwatch.core.alerts.states import Memory, advance
+from recallwatch.core.cohorts import NEGATIVE, POSITIVE, UNLABELLED
+from recallwatch.core.confusion import Confusion
+from recallwatch.core.maturity import Arrivals
+from recallwatch.core.projection import project
+from recallwatch.core.times import DAY, parse_duration
+from recallwatch.query.alerts.watch import Watch
+from recallwatch.query.cohorts import cohorts_in
+from recallwatch.query.maturity import arrivals_by
+from recallwatch.query.quality import Question, Sample, assess
+from recallwatch.query.selection import Slicer
+from recallwatch.schema.rules import Period
+
+SHIFT_REFERENCE = 7 * DAY
+
+
+class LimitWatch(Watch):
+    def step(self, memories: Mapping[Group, Memory], now: float) -> Outcomes:
+        rule = self.rule
+        limits = Limits(rule.below, rule.above, rule.min_rows or 0)
+        start, end = self.view.round_out(now - self._window, self._next_minute if self.past is None else now)
+        measured = self._shifts(start, end) if rule.metric == "score_shift" else self._metrics(start, end)
+        outcomes = {}
+        for group in self._groups(measured, memories):
+            memory = memories.get(group, Memory())
+            ever = memory.state != "insufficient_data"
+            nothing = Measurement(None, reason=f"no events in the last {rule.window}", stale=ever)
+            reading = judge_limits(limits, measured.get(group, nothing))
+            outcomes[group] = advance(memory, reading, self.timing, now), reading
+        return outcomes
+
+    def again_at(self, outcomes: Outcomes) -> float:
+        start, _ = self.view.round_out(self.view.now - self._window, self.view.now)
+        return self._next_minute if self._has_events_since(start) else math.inf
+
+    @cached_property
+    def _window(self) -> int:
+        assert self.rule.window
+        return parse_duration(self.rule.window)
+
+    def _samples(self, start: int, end: int) -> dict[Group, tuple[Sample, str | None]]:
+        """Each group that has events, with the class to judge."""
+        model, by, chosen = self.model, self.rule.for_each, self.rule.class_name
+        slicer = Slicer(model, self.selection, None if by == "class" else by)
+        table = slicer.apply(self.view.total(start, end, slicer.layers()))
+        if not len(table) or (chosen and chosen not in model.class_numbers):
+            return {}
+        if by in (None, "class"):
+            sample = Sample(model, table)
+            return {name: (sample, name) for name in model.classes} if by else {None: (sample, chosen)}
+        return {slicer.groups[at]: (Sample(model, part), chosen) for at, part in table.split(keys.COMBINATION)}
+
+    def _metrics(self, start: int, end: int) -> dict[Group, Measurement]:
+        metric, question, measured = self.rule.metric, Question(self.rule.threshold), {}
+        for group, (sample, class_name) in self._samples(start, end).items():
+            fields, confusion = assess(sample, class_name, question)
+            rows = fields["rows"] if metric == "flag_rate" else min(fields["rows"], _rows_behind(metric, confusion))
+            value = fields[metric]
+            measured[group] = Measurement(
+                value, rows, start, reason=fields["undefined"][metric] if value is None else None
+            )
+        return self._projected(measured, start, end) if self._late else measured
+
+    @cached_property
+    def _late(self) -> dict[Group, Arrivals]:
+        """The groups whose metric must be corrected for labels still to come."""
+        rule = self.rule
+        averaged = self.model.has_classes and not rule.class_name and rule.for_each != "class"
+        if rule.metric not in ("recall", "precision") or averaged:
+            return {}
+        learned = arrivals_by(self.view, self.selection, rule.threshold, rule.for_each)
+        return {group: arrivals for group, arrivals in learned.items() if arrivals.paces}
+
+    def _projected(self, measured: dict[Group, Measurement], start: int, end: int) -> dict[Group, Measurement]:
+        view, rule = self.view, self.rule
+        groups = cohorts_in(view, self.selection, rule.threshold, windows.cover(start, end), rule.for_each)
+        for group in measured.keys() & groups.keys() & self._late.keys():
+            seen, found = measured[group], project(groups[group], self._late[group], self.ratio, view.now)
+            if seen.value is not None and not found.complete:
+                value = seen.value if found.value is None else found.value
+                measured[group] = replace(seen, value=value, plausible=found.settles, reason=found.reason)
+        return measured
+
+    def _shifts(self, start: int, end: int) -> dict[Group, Measurement]:
+        given = self.rule.baseline
+        if isinstance(given, Period):
+            reference = self._samples(*self.view.round_out(given.start.timestamp(), given.end.timestamp()))
+        else:
+            reference = self._samples(*self.view.round_out(start - SHIFT_REFERENCE, start))
+        measured = {}
+        for group, (sample, class_name) in self._samples(start, end).items():
+            rows = int(sample.totals[:, measures.ROWS].sum())
+            if group not in reference:
+                measured[group] = Measurement(None, rows, reason="there are no earlier scores to compare with")
+                continue
+            value, chance = distance(_scores(sample, class_name), _scores(*reference[group]))
+            measured[group] = Measurement(value, rows, start, plausible=(value - chance, value))
+        return measured
+
+
+def _scores(sample: Sample, class_name: str | None) -> Scores:
+    histogram, events = sample.histogram(class_name), sample.totals.sum(axis=0)
+    count = float(measures.weights(events) ** 2 / measures.squares(events))
+    return Scores(histogram.floor, measures.weights(histogram.values.sum(axis=1)), count)
+
+
+def _rows_behind(metric: str, confusion: Confusion) -> int:
+    """The rows in the metric's denominator. Where weights differ, as many equal rows as would tell as much."""
+    negatives = [NEGATIVE, UNLABELLED] if confusion.unlabelled_negative else [NEGATIVE]
+    outcomes = {"recall": [POSITIVE], "specificity": negatives, "fpr": negatives}.get(metric, [POSITIVE, *negatives])
+    cells = np.ix_([1] if metric == "precision" else [0, 1], outcomes)
+    square = confusion.square[cells].sum()
+    return round(confusion.weight[cells].sum() ** 2 / square) if square else 0

@@ -1,0 +1,55 @@
+"""Rules on a feed of predictions or labels that has gone silent."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from recallwatch.core.alerts.limits import Limits, Measurement, judge_limits
+from recallwatch.core.alerts.replay import Group, Outcomes
+from recallwatch.core.alerts.states import Memory, advance
+from recallwatch.core.arrays import Floats
+from recallwatch.core.cohorts import DELAY_EDGES, NEGATIVE, POSITIVE, Cohorts
+from recallwatch.query.alerts.watch import Watch
+from recallwatch.query.cohorts import cohorts_in
+from recallwatch.query.selection import Selection
+
+
+class SilenceWatch(Watch):
+    def step(self, memories: Mapping[Group, Memory], now: float) -> Outcomes:
+        outcomes = {}
+        for group in self._groups(self._heard, memories):
+            times = self._heard.get(group, np.zeros(0))
+            come = times if self.past is None else times[: np.searchsorted(times, now, side="right")]
+            silence = max(now - float(come[-1]), 0) if len(come) else None
+            measured = Measurement(silence, reason="none has come yet" if silence is None else None)
+            reading = judge_limits(Limits(None, self.rule.above), measured)
+            outcomes[group] = advance(memories.get(group, Memory()), reading, self.timing, now), reading
+        return outcomes
+
+    def again_at(self, outcomes: Outcomes) -> float:
+        limit = self.rule.above or 0
+        silences = [reading.value for _, reading in outcomes.values() if reading.value is not None]
+        left = [limit - silence for silence in silences if silence <= limit]
+        return min([self._next_minute, *(self.view.now + seconds for seconds in left)]) if silences else math.inf
+
+    @cached_property
+    def _heard(self) -> dict[Group, Floats]:
+        """When each group was heard from, in order. Arrivals are noted only for a whole model, and only the last."""
+        view, rule = self.view, self.rule
+        labels = rule.metric == "label_silence"
+        whole = self.selection == Selection() and not rule.for_each and self.selection.version_in(self.model) is None
+        if self.past is None and (labels or whole):
+            last = view.activity.labels_arrived if labels else view.activity.events_arrived
+            return {None: np.array([] if last is None else [last])}
+        spans = self._spans([view.now - (rule.above or 0)])
+        groups = cohorts_in(view, self.selection, None, spans, rule.for_each)
+        return {group: _label_times(one) if labels else one.end.astype(np.float64) for group, one in groups.items()}
+
+
+def _label_times(cohorts: Cohorts) -> Floats:
+    late = cohorts.late
+    labelled = cohorts.rows[:, :, [NEGATIVE, POSITIVE]].sum(axis=(1, 2))
+    inline = labelled > np.bincount(late.cohort, late.rows, len(labelled))
+    return np.sort(np.concatenate([cohorts.end[inline], cohorts.end[late.cohort] + DELAY_EDGES[late.delay]]))

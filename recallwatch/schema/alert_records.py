@@ -1,0 +1,102 @@
+"""A rule as it is stored, with its state, and the messages that its changes of state give rise to."""
+
+import uuid
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from recallwatch.core.alerts.states import Memory
+from recallwatch.core.times import to_datetime
+from recallwatch.schema.alerts import Change, Evidence
+from recallwatch.schema.notifications import Notification
+from recallwatch.schema.rules import Rule
+
+# A rule that differs in one of these watches something else, and starts afresh.
+_SUBJECT = {"metric", "baseline", "for_each", "version", "segment", "class_name"}
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """One group of a rule."""
+
+    group: str | None
+    memory: Memory = field(default_factory=Memory)
+    value: float | None = None
+    reason: str | None = None
+    detectable: float | None = None
+    threshold: float | None = None  # that the baseline was measured at
+    # Whoever heard of the firing hears of its end, even if the rule has since been muted or sent elsewhere.
+    told: bool = False
+    receivers: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    model: str
+    name: str
+    rule: Rule
+    default: bool = False  # built in and unchanged, so it follows the model's task
+    off: bool = False  # what is left of the built-in rule once it is deleted
+    learn_from: float | None = None
+    groups: list[Tracked] = field(default_factory=list)
+    failure: str | None = None  # why the last evaluation came to nothing
+
+    def is_muted(self, now: float) -> bool:
+        return self.rule.muted_until is not None and now < self.rule.muted_until.timestamp()
+
+    def watches_the_same_as(self, rule: Rule) -> bool:
+        same_kind = (self.rule.drop is None) == (rule.drop is None)
+        return same_kind and self.rule.model_dump(include=_SUBJECT) == rule.model_dump(include=_SUBJECT)
+
+
+@dataclass
+class News:
+    """What is stored in one step with a record."""
+
+    history: list[Change] = field(default_factory=list)
+    notifications: list[Notification] = field(default_factory=list)
+
+    def add(
+        self,
+        record: Record,
+        tracked: Tracked,
+        state: Literal["firing", "resolved"],
+        started_at: float,
+        summary: str,
+        evidence: Evidence,
+        now: float,
+    ) -> None:
+        change = Change(
+            id=str(uuid.uuid4()),
+            state=state,
+            group=tracked.group,
+            at=to_datetime(now),
+            started_at=to_datetime(started_at),
+            value=tracked.value,
+            summary=summary,
+            evidence=evidence,
+            muted=not tracked.told,
+        )
+        self.history.append(change)
+        if tracked.told:
+            self.notifications.append(
+                Notification(
+                    **change.model_dump(exclude={"evidence", "muted"}),
+                    model=record.model,
+                    rule=record.name,
+                    metric=record.rule.metric,
+                    evidence=evidence.model_dump(mode="json", exclude_defaults=True),
+                    receivers=tracked.receivers,
+                )
+            )
+
+
+def ended(record: Record, because: str, now: float) -> News:
+    """Resolves whatever is firing, for a reason other than a recovery."""
+    news = News()
+    for tracked in record.groups:
+        if tracked.memory.state == "firing":
+            where = "" if tracked.group is None else f" for {record.rule.for_each} {tracked.group}"
+            summary = f"{record.model}: alert {record.name}{where} has ended because {because}."
+            started_at = tracked.memory.since or now
+            news.add(record, replace(tracked, value=None), "resolved", started_at, summary, Evidence(), now)
+    return news

@@ -1,0 +1,106 @@
+"""The routes for alert rules."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
+from pydantic import BaseModel
+
+from recallwatch.core.errors import Invalid, quoted
+from recallwatch.query.alerts.backtest import backtest
+from recallwatch.query.alerts.status import status_of
+from recallwatch.schema.alert_records import Record
+from recallwatch.schema.alerts import AlertDetail, Alerts, Backtest, BacktestRequest, History
+from recallwatch.schema.catalog import Model
+from recallwatch.schema.rules import Rule, check_rule_name
+from recallwatch.service.access import may_see
+from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, view_of
+from recallwatch.service.problems import problems
+from recallwatch.store.registry import new_model
+from recallwatch.store.store import Store
+
+router = APIRouter(prefix="/v1", tags=["Alerts"], responses=problems(503))
+
+RuleName = Annotated[str, Path(description="The rule's name.", examples=["recall-drop"])]
+_RULE = "/models/{model}/alerts/{name}"
+_LATEST_CHANGES = 10
+
+
+def _reply(content: BaseModel) -> Response:
+    """By alias, since a rule's `for` and `class` cannot be the names of attributes."""
+    return Response(content.model_dump_json(by_alias=True), media_type="application/json")
+
+
+def _listed(store: Store, models: list[Model]) -> Response:
+    now = time.time()
+    return _reply(Alerts(alerts=[status_of(one.record, now) for rules in store.alerts.of(models) for one in rules]))
+
+
+def _detailed(store: Store, model: Model, record: Record) -> Response:
+    history = store.alerts.history(model, record.name, _LATEST_CHANGES)
+    return _reply(AlertDetail(**dict(status_of(record, time.time())), history=history))
+
+
+@router.get("/alerts", response_model=Alerts)
+def list_all_alerts(request: Request, store: TheStore) -> Response:
+    """The rules of every model, with their states."""
+    return _listed(store, [model for model in store.models.all() if may_see(request, model.name)])
+
+
+@router.get("/models/{model}/alerts", response_model=Alerts, responses=problems(404))
+def list_alerts(model: ModelName, store: TheStore) -> Response:
+    """A model's rules, with their states. Every model starts with `recall-drop`."""
+    return _listed(store, [store.models.get(model)])
+
+
+@router.get(_RULE, response_model=AlertDetail, responses=problems(404))
+def get_alert(model: ModelName, name: RuleName, store: TheStore) -> Response:
+    """A rule, its state as last evaluated, and its latest changes of state."""
+    found = store.models.get(model)
+    return _detailed(store, found, store.alerts.get(found, name))
+
+
+@router.put(_RULE, response_model=AlertDetail, responses=problems(400, 409, 413, 422))
+def put_alert(model: ModelName, name: RuleName, rule: Rule, store: TheStore, limits: TheSettings) -> Response:
+    """Create or replace a rule, and the model if there is none yet.
+
+    The state and a learned baseline are kept, unless the metric, the kind of rule, `baseline` or the events watched
+    change. The reply is the state before the next evaluation, which comes within seconds.
+    """
+    check_rule_name(name)
+    known = store.outbox.receivers()
+    if unknown := [receiver for receiver in rule.receivers or () if receiver not in known]:
+        have = f"use one of {quoted(list(known), 300)}" if known else "define it in the server's --config file"
+        raise Invalid(f"there is no receiver {quoted(unknown[0])}; {have}", "receivers")
+    now = time.time()
+    found = store.models.find(model)
+    found = found or store.models.change(model, lambda same: same, new_model(model, now), limits.max_models)
+    return _detailed(store, found, store.alerts.put(found, name, rule, now))
+
+
+@router.delete(_RULE, status_code=204, responses=problems(404))
+def delete_alert(model: ModelName, name: RuleName, store: TheStore) -> None:
+    """Delete a rule and its history, and resolve it if it is firing. A deleted `recall-drop` does not come back."""
+    store.alerts.delete(store.models.get(model), name, time.time())
+
+
+@router.get(f"{_RULE}/history", response_model=History, responses=problems(404))
+def get_alert_history(model: ModelName, name: RuleName, store: TheStore) -> Response:
+    """The last 200 times that a rule fired or resolved, with the evidence."""
+    found = store.models.get(model)
+    return _reply(History(history=store.alerts.history(found, store.alerts.get(found, name).name)))
+
+
+@router.post(f"{_RULE}/reset", response_model=AlertDetail, responses=problems(404))
+def reset_alert(model: ModelName, name: RuleName, store: TheStore) -> Response:
+    """Accept the present as normal: resolve the alert, and learn the baseline anew from the events to come."""
+    found = store.models.get(model)
+    return _detailed(store, found, store.alerts.reset(found, name, time.time()))
+
+
+@router.post(f"{_RULE}/backtest", response_model=Backtest, responses=problems(400, 404, 413, 422))
+def backtest_alert(model: ModelName, name: RuleName, request: BacktestRequest, reader: TheReader) -> Response:
+    """When a rule would have fired over the stored history. Nothing is stored or sent."""
+    view = view_of(reader, model)
+    record = Record(model, name, request.rule) if request.rule else reader.store.alerts.get(view.model, name)
+    return _reply(backtest(view, record, request))
