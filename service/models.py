@@ -4,6 +4,7 @@ import time
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Request, Response
+from pydantic import BeforeValidator
 
 from recallwatch.core.times import to_datetime
 from recallwatch.schema.catalog import Model
@@ -15,6 +16,15 @@ from recallwatch.service.problems import problems
 from recallwatch.store.store import Store
 
 router = APIRouter(prefix="/v1/models", tags=["Models"], responses=problems(503))
+
+
+def _without_facts(body: Any) -> Any:
+    """So that what GET returns can be edited and PUT back."""
+    facts = ModelInfo.model_fields.keys() - ModelSettings.model_fields.keys()
+    return {name: value for name, value in body.items() if name not in facts} if isinstance(body, dict) else body
+
+
+_PutSettings = Annotated[ModelSettings, BeforeValidator(_without_facts), Body()]
 
 
 def _described(store: Store, models: list[Model]) -> list[ModelInfo]:
@@ -49,7 +59,7 @@ def get_model(model: ModelName, store: TheStore) -> Response:
 
 
 @router.put("/{model}", response_model=ModelInfo, responses=problems(400, 409, 413, 422))
-def put_model(model: ModelName, settings: ModelSettings, store: TheStore, limits: TheSettings) -> Response:
+def put_model(model: ModelName, settings: _PutSettings, store: TheStore, limits: TheSettings) -> Response:
     """Create a model, or replace its settings. A change that would alter what stored counts mean is refused."""
     return reply(_described(store, [store.models.configure(model, settings, limits, time.time())])[0])
 

@@ -115,7 +115,7 @@ class Join:
             return Batch(0, {})
         signs, predictions, labels, known_at, waiting = zip(*self._changes, strict=True)
         time = np.array([prediction.time for prediction in predictions], dtype=np.float64)
-        columns = {"time": time, "sign": np.array(signs, dtype=np.int8), "waiting": np.array(waiting)}
+        columns: dict[str, Any] = {"time": time, "sign": np.array(signs, dtype=np.int8), "waiting": np.array(waiting)}
         columns["epoch"] = np.array([prediction.epoch for prediction in predictions])
         optional = {
             "version": [prediction.version for prediction in predictions],

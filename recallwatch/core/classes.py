@@ -54,8 +54,8 @@ class Argmax:
         width = pairs.values.shape[1]
 
         sums = np.zeros((classes, 2, 4, width), dtype=np.int64)
-        np.add.at(sums, (top, 1, np.where(wrong, NEGATIVE, outcome)), pairs.values)
-        np.add.at(sums, (actual[wrong], 0, POSITIVE), pairs.values[wrong])
+        np.add.at(sums[:, 1], (top, np.where(wrong, NEGATIVE, outcome)), pairs.values)
+        np.add.at(sums[:, 0, POSITIVE], actual[wrong], pairs.values[wrong])
         totals = sums_by(outcome, pairs.values, 4)
         sums[:, 0, NEGATIVE] = totals[POSITIVE] - sums[:, :, :UNLABELLED].sum(axis=(1, 2))
         sums[:, 0, UNLABELLED:] = totals[UNLABELLED:] - sums[:, 1, UNLABELLED:]

@@ -74,8 +74,17 @@ class Confusion:
         }
 
     def intervals(self) -> dict[str, Interval | None]:
-        (tp, fp, fn, _), (tp2, fp2, fn2, _) = self.counts, self._cells(self.square)
-        return {"precision": weighted_wilson(tp, fp, tp2, fp2), "recall": weighted_wilson(tp, fn, tp2, fn2)}
+        (tp, fp, fn, tn), (tp2, fp2, fn2, tn2) = self.counts, self._cells(self.square)
+        (passed, flagged), (passed2, flagged2) = self.weight.sum(axis=1).tolist(), self.square.sum(axis=1).tolist()
+        # F1 rises with the share of tp among tp, fp and fn, so that share's interval carries over.
+        overlap = weighted_wilson(tp, fp + fn, tp2, fp2 + fn2)
+        return {
+            "precision": weighted_wilson(tp, fp, tp2, fp2),
+            "recall": weighted_wilson(tp, fn, tp2, fn2),
+            "f1": overlap and (2 * overlap[0] / (1 + overlap[0]), 2 * overlap[1] / (1 + overlap[1])),
+            "accuracy": weighted_wilson(tp + tn, fp + fn, tp2 + tn2, fp2 + fn2),
+            "flag_rate": weighted_wilson(flagged, passed, flagged2, passed2),
+        }
 
 
 def ratio(part: float, whole: float) -> float | None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Floats, Ints
 
@@ -39,7 +40,7 @@ def ceilings() -> Floats:
 
 
 @cache
-def _slots() -> Ints:
+def _slots() -> NDArray[np.int32]:
     """For each run of floats that share their top bits: its lowest cell, or -1 if it spans more than two."""
     top = np.arange(1 << (63 - _SLOT_SHIFT), dtype=np.int64)
     covered = top[(top >> 10 > 900) & (top >> 10 < 1150)] << _SLOT_SHIFT

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from recallwatch.core import grid, keys, measures
 from recallwatch.core.arrays import Bools, Floats, Ints
@@ -133,7 +135,7 @@ def _first_highest(event: Ints, score: Floats) -> Ints:
 def _rows(batch: Batch, marks: Sequence[_Marks], counting: bool) -> tuple[Ints, Ints, Ints]:
     """The time, full key and columns of each mark. Delays have one column, the number of rows."""
 
-    def spread(name: str) -> Ints:
+    def spread(name: str) -> NDArray[Any]:
         return np.concatenate([batch[name][mark.event] for mark in marks])
 
     key = np.concatenate([mark.keys for mark in marks])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from recallwatch.core.times import DAY, EARLIEST, HOUR, MINUTE
@@ -35,25 +36,36 @@ def ceil_to(time: float, step: int) -> int:
 
 def retention_floors(retention: Sequence[float], now: float, dropped: Floors) -> dict[int, int]:
     """`dropped` marks where buckets are already gone, which a longer retention cannot bring back."""
-    return {
-        resolution: max(floor_to(max(now - kept, EARLIEST), resolution), dropped.get(resolution, EARLIEST))
-        for resolution, kept in zip(RESOLUTIONS, retention, strict=True)
-    }
+    floors, floor = {}, EARLIEST
+    for resolution, kept in zip(reversed(RESOLUTIONS), reversed(retention), strict=True):
+        floor = max(floor, floor_to(max(now - kept, EARLIEST), resolution), dropped.get(resolution, EARLIEST))
+        floors[resolution] = floor
+    return floors
 
 
-def _grain(time: float, floors: Floors) -> int:
-    """The finest resolution at which the buckets on both sides of `time`, within their parents, are whole."""
-    if floor_to(time, HOUR) >= floors[MINUTE]:
-        return MINUTE
-    return HOUR if floor_to(time, DAY) >= floors[HOUR] else DAY
+def round_out(start: float, end: float, floors: Floors) -> tuple[int, int]:
+    """The smallest range that holds this one and can be covered with buckets that are still kept."""
+    grain = next((resolution for resolution in (MINUTE, HOUR) if start >= floors[resolution]), DAY)
+    first, last = floor_to(start, grain), ceil_to(end, MINUTE)
+    for fine, coarse in pairwise(RESOLUTIONS):
+        if max(first, floor_to(last, coarse)) < floors[fine]:
+            last = ceil_to(last, coarse)
+    return first, last
+
+
+def _shared_grain(time: float, floors: Floors) -> int:
+    if floor_to(time, DAY) < floors[HOUR]:
+        return DAY
+    return HOUR if floor_to(time, HOUR) < floors[MINUTE] else MINUTE
 
 
 def round_down(time: float, floors: Floors) -> int:
-    return floor_to(time, _grain(time, floors))
+    """A time at which any range may start or end, whatever its other end."""
+    return floor_to(time, _shared_grain(time, floors))
 
 
 def round_up(time: float, floors: Floors) -> int:
-    return ceil_to(time, _grain(time, floors))
+    return ceil_to(time, _shared_grain(time, floors))
 
 
 def cover(start: int, end: int, coarsest: int = DAY) -> list[Span]:
@@ -75,10 +87,10 @@ Span(resolution=60, start=7200, end=7260)]
 
 
 def stepped(start: int, end: int, step: int, floors: Floors) -> list[Span]:
-    """Cover a range, already rounded out, with buckets that do not straddle a multiple of `step`, where they are kept."""
+    """Cover a range that is rounded out with buckets that divide `step`, or coarser ones where those have expired."""
     coarsest = max(resolution for resolution in RESOLUTIONS if step % resolution == 0)
-    hours_from = min(max(ceil_to(floors[HOUR], DAY), start), end)
-    minutes_from = min(max(ceil_to(floors[MINUTE], HOUR), hours_from), end)
+    hours_from = start if start >= floors[HOUR] else min(ceil_to(floors[HOUR], DAY), end)
+    minutes_from = hours_from if hours_from >= floors[MINUTE] else min(ceil_to(floors[MINUTE], HOUR), end)
     return [
         *cover(start, hours_from),
         *cover(hours_from, minutes_from, max(coarsest, HOUR)),

@@ -69,7 +69,7 @@ def operating_point(view: View, selection: Selection, period: Period, question: 
     fields |= dict.fromkeys(("threshold", "threshold_used", "classes", *REASONS))
     fields |= {
         "counts": dict.fromkeys(fields["counts"], 0),
-        "intervals": fields["intervals"] | {"precision": None, "recall": None},
+        "intervals": {name: None if name in REASONS else ends for name, ends in fields["intervals"].items()},
         "undefined": fields["undefined"] | dict.fromkeys(REASONS, reason),
         "maturity": {"final": fields["maturity"].final, "reason": reason},
     }

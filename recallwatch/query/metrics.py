@@ -63,13 +63,13 @@ def step_boundaries(view: View, period: Period, step: int, max_points: int) -> l
     origin = windows.floor_to(start, step if period.start is None else grain)
     if period.end is None:
         end = origin + windows.ceil_to(end - origin, step)
-    end = view.round_out(start, windows.ceil_to(end, grain))[1]
-    boundaries, at = [view.round_out(origin, end)[0]], origin
+    start, end = view.round_out(origin, windows.ceil_to(end, grain))
+    boundaries = [start]
     while boundaries[-1] < end:
         if len(boundaries) > max_points:
             raise Invalid(f"that is more than {max_points} points; use a longer step or a shorter window", "step")
-        at += windows.ceil_to(windows.round_up(boundaries[-1] + 1, view.floors) - at, step)
-        boundaries.append(min(windows.round_down(at, view.floors), end))
+        following = origin + windows.ceil_to(boundaries[-1] + 1 - origin, step)
+        boundaries.append(view.round_out(boundaries[-1], min(following, end))[1])
     return boundaries
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import pairwise
 from operator import add
 from typing import Any, Literal
 
@@ -35,7 +36,7 @@ class Question:
     zero_division: float | None = None
 
 
-def number(value: float) -> int | float:
+def number(value: Any) -> int | float:
     """Whole counts are written without a point."""
     return int(value) if value == int(value) else float(value)
 
@@ -83,7 +84,7 @@ class Sample:
             return event_totals(self.table)
         kind, values = keys.KIND.of(self.table.keys), self.table.values
         ends = np.searchsorted(kind, np.arange(5))
-        return np.stack([values[start:end].sum(axis=0) for start, end in zip(ends, ends[1:], strict=False)])
+        return np.stack([values[start:end].sum(axis=0) for start, end in pairwise(ends)])
 
     def label_status(self) -> Fields:
         waits = self.table.where(keys.KIND.of(self.table.keys) == keys.WAITING)
@@ -170,7 +171,9 @@ def _all_classes(sample: Sample, question: Question) -> tuple[Fields, Confusion]
     nothing = Confusion(np.zeros((2, 4)), np.zeros((2, 4)), model.unlabelled_negative)
     pooled = reduce(add, (confusion for _, confusion in each.values()), nothing)
 
-    fields = _decided(pooled, question) | {"average": question.average, "classes": classes}
+    fields: Fields = _decided(pooled, question) | {"average": question.average, "classes": classes}
+    # One event is in several classes' counts, so these shares are not of independent trials.
+    fields["intervals"] = {name: fields["intervals"][name] for name in ("precision", "recall")}
     fields["counts"]["unlabelled"] = number(measures.weights(sample.totals[UNLABELLED:].sum(axis=0)))
     for name in ("threshold", "threshold_used"):
         distinct = {quality[name] for quality in classes.values()}
@@ -192,6 +195,7 @@ def _all_classes(sample: Sample, question: Question) -> tuple[Fields, Confusion]
         matrix = [list(map(number, row)) for row in sample.argmax.matrix[np.ix_(order, order)].tolist()]
         fields["confusion"] = {"labels": model.classes, "matrix": matrix}
         whole = {name: getattr(sample.argmax, name) for name in whole}
+        fields["intervals"]["accuracy"] = pooled.intervals()["recall"]
         reason = REASONS["mcc"] if whole["accuracy"] is not None else NO_LABELS
         if question.threshold is not None:
             fields["warnings"] = ["the decision is argmax; `threshold` applies only together with `class`"]
@@ -213,7 +217,7 @@ def _average(fields: Fields, metric: str, classes: dict[str, Fields], question: 
     if not shares.any():
         shares = np.ones_like(shares)  # as scikit-learn has it
     shares /= shares.sum()
-    values = [filler if quality[metric] is None else quality[metric] for quality in counted]
+    values: list[Any] = [filler if quality[metric] is None else quality[metric] for quality in counted]
 
     fields[metric] = min(float(shares @ np.array(values, dtype=float)), 1.0) if counted else None
     fields["undefined"].pop(metric, None)
@@ -228,7 +232,7 @@ def _average(fields: Fields, metric: str, classes: dict[str, Fields], question: 
 
     if metric in ("precision", "recall", "average_precision"):
         terms = list(zip(shares.tolist(), values, ends("intervals"), strict=True))
-        fields["intervals"][metric] = tuple(np.clip(combined(terms), 0, 1)) if counted else None
+        fields["intervals"][metric] = tuple(np.array(combined(terms)).clip(0, 1)) if counted else None
     if metric in ("average_precision", "roc_auc") or (
         metric in ("precision", "recall") and not fields["threshold_exact"]
     ):

@@ -102,7 +102,7 @@ class View:
 
     def round_out(self, start: float, end: float) -> tuple[int, int]:
         """The smallest range of stored buckets that holds this one."""
-        return windows.round_down(max(start, EARLIEST), self.floors), windows.round_up(min(end, LATEST), self.floors)
+        return windows.round_out(max(start, EARLIEST), min(max(end, EARLIEST), LATEST), self.floors)
 
     def listed(self, spans: Sequence[Span]) -> list[Listed]:
         # Days past their retention may linger until the next commit, and may be incomplete.

@@ -32,6 +32,8 @@ class Selection:
         for key, value in self.segments:
             if value != OTHER and value not in model.segments.get(key, ()):
                 found.append(f"no event is counted under segment {quoted(f'{key}:{value}')}")
+        if self.segments and model.segments_overflowed:
+            found.append(f"the model's segment combinations overflow, so some matching events may be under {OTHER}")
         return found
 
 

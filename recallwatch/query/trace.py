@@ -48,7 +48,7 @@ def trace(view: View, event_id: str) -> Trace:
     return Trace(
         model=model.name,
         id=event_id,
-        status="orphaned" if not predictions else unlabelled if label is None else "labelled",  # type: ignore[arg-type]
+        status="orphaned" if not predictions else unlabelled if label is None else "labelled",
         predictions=predictions,
         label=label,
         label_timestamp=None if record.label_time is None else to_datetime(record.label_time / 1e6),

@@ -52,6 +52,7 @@ class Model:
     version_numbers: dict[str, int] = field(default_factory=dict)
     retiring: dict[int, str] = field(default_factory=dict)  # deleted versions whose removal is not yet queued
     last_version_number: int = OTHER_VERSION
+    segments_overflowed: bool = False  # whether any event is counted under OTHER_SEGMENTS
     label_meanings: dict[str, int] = field(default_factory=dict)  # every label name that data has been stored under
 
     @property
@@ -98,6 +99,8 @@ class Model:
         for combination in self.combinations[OTHER_SEGMENTS + 1 :]:
             for key, value in combination.items():
                 values.setdefault(key, {})[value] = None
+        if self.segments_overflowed:
+            values = {key: seen | {OTHER: None} for key, seen in values.items()}
         return {key: list(seen) for key, seen in values.items()}
 
     @cached_property

@@ -5,7 +5,7 @@ A large table is kept as a base and a tail of recent changes, so that a few even
 """
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from recallwatch.core.keys import LAYERS
@@ -104,7 +104,7 @@ class _Writes:
         elif had_tail:
             self.set(bucket, layer, True, None)
 
-    def finish(self, touched: Iterable[Bucket], dropped: Iterable[Bucket]) -> None:
+    def finish(self, touched: Iterable[Bucket], dropped: Container[Bucket]) -> None:
         members: dict[int, list[int | bytes]] = {resolution: [] for resolution in RESOLUTIONS}
         for resolution, start in touched:
             self._claim.write("ZREMRANGEBYSCORE", self._shard.key(f"index:{resolution}"), [start, start])

@@ -79,7 +79,7 @@ def _pack(numbers: Ints) -> bytes:
     planes = (int(zigzag.max(initial=1)).bit_length() + 7) // 8
     data = np.ascontiguousarray(zigzag.astype("<u8", copy=False).view(np.uint8).reshape(-1, 8)[:, :planes].T)
     if zigzag.size < _BLOCK_FROM:
-        packed = _contexts.compressor.compress(data)
+        packed = _contexts.compressor.compress(data.data)
     else:
         stream = _contexts.compressor.compressobj(data.size)
         blocks = [stream.compress(plane) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for plane in data]

@@ -5,7 +5,8 @@ hashes. That spreads Redis's cost of a field over several ids, whatever its list
 grows by linear hashing, a few pages at a time, so the work for one id never grows.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -42,10 +43,11 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         return now >= self.since + horizon + 1  # `since` was rounded down
 
 
+Page = dict[int, Any]  # a Record, or the msgspec.Raw of one that has not been opened
+
 _encode = msgspec.msgpack.Encoder().encode
-_decode_page = msgspec.msgpack.Decoder(dict[int, msgspec.Raw]).decode
+_decode_page: Callable[[bytes], Page] = msgspec.msgpack.Decoder(dict[int, msgspec.Raw]).decode
 _decode_record = msgspec.msgpack.Decoder(Record).decode
-Page = dict[int, Record | msgspec.Raw]
 
 
 def hash_id(text: str) -> int:
@@ -68,7 +70,7 @@ def opened(page: Page, id_hash: int) -> Record | None:
     record = page.get(id_hash)
     if type(record) is msgspec.Raw:
         record = page[id_hash] = _decode_record(record)
-    return record  # type: ignore[return-value]
+    return record
 
 
 class IdPages:

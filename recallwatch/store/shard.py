@@ -101,7 +101,7 @@ class Shard:
         """Returns how many entries are left, or None if the claim went out of date and nothing was written."""
         meta = ["state", shard_state.encode(claim.state), "held_ids", claim.state.ids.held, "due", int(due)]
         places = {self.key("meta"): 1, self.key("stream"): 2}
-        arguments = [claim.token, claim.next_token, GROUP, claim.consumer]
+        arguments: list[Any] = [claim.token, claim.next_token, GROUP, claim.consumer]
         arguments += [-sum(len(entry.payload) for entry in retired), -sum(entry.ids for entry in retired)]
         arguments += [len(retired), *(entry.id for entry in retired)]
         for command, key, values in [*claim.writes, ("HSET", self.key("meta"), meta)]:

@@ -85,7 +85,9 @@ class Intake:
         multilabel = known is not None and known.task == "multilabel"
         columns = await _run(large, bodies.read, body, shape, multilabel, self._limits)
 
-        checked = model and await _run(large, check, columns, submission.is_label, model, self._limits, submission.now)
+        checked: Checked | None = None
+        if model:
+            checked = await _run(large, check, columns, submission.is_label, model, self._limits, submission.now)
         turn = int.from_bytes(key.digest[:4]) if key else next(self._turns)
         done: dict[Shard, Outcome] = {}
         for _ in range(_ATTEMPTS):

@@ -13,7 +13,7 @@ from recallwatch.core.names import binary_labels
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import Task
 from recallwatch.service.ingest import class_rows, slices, values
-from recallwatch.service.ingest.columns import Columns, Rejections, types_in
+from recallwatch.service.ingest.columns import Columns, Rejections
 from recallwatch.settings import Settings
 
 _OUTPUTS = ("score", "scores", "prediction")
@@ -78,7 +78,7 @@ def _infer_task(columns: Columns, model: Model) -> Task:
     if first == "score" and not settings.classes:
         return "binary"
     named = columns.values("label") + columns.values("prediction")
-    if settings.thresholds or list in types_in(named):
+    if settings.thresholds or isinstance(next((value for value in named if value is not None), None), list):
         return "multilabel"
     if first == "scores" or settings.classes:
         return "multiclass"

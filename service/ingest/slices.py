@@ -104,6 +104,7 @@ def number_segments(
             added.append(combination)
         numbers[at] = OTHER_SEGMENTS if number is None else number
     if (numbers == OTHER_SEGMENTS).any():
+        model = model if model.segments_overflowed else replace(model, segments_overflowed=True)
         warnings.append(f"segment combinations past the limit of {limits.max_segment_combinations} count as {OTHER}")
     return replace(model, combinations=model.combinations + added) if added else model, numbers[group]
 
