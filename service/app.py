@@ -7,7 +7,7 @@ from fastapi import FastAPI
 
 from recallwatch.config.tokens import load_tokens
 from recallwatch.query.reader import Reader
-from recallwatch.service import alerts, health, models, problems, prometheus, queries, receivers, stored_events
+from recallwatch.service import alerts, health, models, pages, problems, prometheus, queries, receivers, stored_events
 from recallwatch.service.access import AccessControl, describe_access
 from recallwatch.service.ingest import routes as ingest
 from recallwatch.service.ingest.intake import Intake
@@ -46,6 +46,7 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
     app.include_router(receivers.router)
     app.include_router(prometheus.router)
     app.include_router(health.router)
+    app.include_router(pages.router)
 
     problems.install(app)
     # The last added is the outermost.

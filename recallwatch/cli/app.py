@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from recallwatch.cli import check_command, import_command, read_commands, server_commands
+from recallwatch.cli import check_command, demo_command, import_command, read_commands, server_commands
 from recallwatch.core.errors import Refusal
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 
 app.command(rich_help_panel="Run")(server_commands.serve)
+app.command(rich_help_panel="Run")(demo_command.demo)
 app.command(rich_help_panel="Run")(server_commands.api)
 app.command(rich_help_panel="Run")(server_commands.worker)
 app.command(rich_help_panel="Maintain")(server_commands.backup)

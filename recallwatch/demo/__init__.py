@@ -1,0 +1,1 @@
+"""Simulated models, and the story that `recallwatch demo` tells with them."""

@@ -1,0 +1,64 @@
+// Numbers, times and metric names as people read them. Times are in UTC, as in the API and in alerts.
+
+export const METRICS = {
+  recall: "Recall",
+  projected_recall: "Projected recall",
+  precision: "Precision",
+  f1: "F1",
+  accuracy: "Accuracy",
+  specificity: "Specificity",
+  fpr: "False positive rate",
+  balanced_accuracy: "Balanced accuracy",
+  mcc: "MCC",
+  average_precision: "Average precision",
+  roc_auc: "ROC AUC",
+  flag_rate: "Flag rate",
+  score_shift: "Score shift",
+  prediction_silence: "Time without predictions",
+  label_silence: "Time without labels",
+};
+
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+const DATE = new Intl.DateTimeFormat("en-GB", { timeZone: "UTC", day: "numeric", month: "short", year: "numeric" });
+
+/** Three decimals, or as many as keep a value from passing for exactly 0 or 1. */
+export function ratio(value) {
+  if (value !== 0 && Math.abs(value) < 0.0005) return value.toPrecision(1);
+  let digits = 3;
+  while (value < 1 && Number(value.toFixed(digits)) === 1 && digits < 10) digits += 1;
+  return value.toFixed(digits);
+}
+
+export function count(value) {
+  const digits = Math.abs(value) < 1 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 2 };
+  return value.toLocaleString("en-US", digits);
+}
+
+export const range = ([low, high], write = ratio) => `${write(low)} to ${write(high)}`.replaceAll("-", "−");
+export const signed = (value, write = ratio) => (value > 0 ? "+" : value < 0 ? "−" : "") + write(Math.abs(value));
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+
+export function percent(share) {
+  if (share > 0 && share < 0.001) return "<0.1%";
+  return share < 1 && share > 0.999 ? ">99.9%" : `${Number((100 * share).toFixed(1))}%`;
+}
+
+export function duration(seconds) {
+  const [unit, size] = UNITS.find(([, length]) => seconds >= length) ?? UNITS.at(-1);
+  return `${Number((seconds / size).toFixed(size > 1 && seconds < 10 * size ? 1 : 0))} ${unit}`;
+}
+
+export const iso = (time) => new Date(time).toISOString();
+export const clock = (time) => `${iso(time).slice(11, 19)} UTC`;
+export const moment = (time) => `${DATE.format(new Date(time))}, ${iso(time).slice(11, 16)}`;
+
+export function period(start, end) {
+  const sameDay = iso(start).slice(0, 10) === iso(end).slice(0, 10);
+  return `${moment(start)} to ${sameDay ? iso(end).slice(11, 16) : moment(end)} UTC`;
+}
+
+export function ago(time) {
+  const seconds = (Date.now() - new Date(time)) / 1000;
+  return seconds < 60 ? "just now" : `${duration(seconds < 3600 ? seconds - (seconds % 60) : seconds)} ago`;
+}

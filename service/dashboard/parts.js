@@ -1,0 +1,98 @@
+// The pieces that the views are made of.
+
+import { h } from "./dom.js";
+import { METRICS, count, range, ratio, sentence } from "./format.js";
+import { currentView, urlOf } from "./view.js";
+
+const STATES = {
+  firing: "Firing",
+  pending: "Pending",
+  stale: "Stale",
+  ok: "OK",
+  insufficient_data: "Too little data",
+  resolved: "Resolved",
+};
+const FIRST_ROWS = 50;
+
+export const link = (view, content, attributes) =>
+  h("a", { href: urlOf(view), "data-view": true, ...attributes }, content);
+export const badge = (state) => h("span", { class: `badge ${state}` }, STATES[state] ?? state);
+export const notice = (content, tone = "warn") => h("div", { class: `notice ${tone}` }, content);
+export const muted = (...content) => h("span", { class: "muted" }, content);
+export const stack = (...content) => h("div", { class: "stack" }, content);
+export const pair = (...content) => h("div", { class: "pair" }, content);
+export const blank = (reason) => h("p", { class: "blank" }, sentence(reason));
+export const message = (title, ...content) => h("section", { class: "card message" }, h("h2", null, title), content);
+export const warnings = (texts) => stack([...new Set(texts)].map((text) => notice(sentence(text))));
+
+export function card(title, note, ...content) {
+  const head = h("header", null, h("h2", null, title), note && h("p", { class: "muted" }, note));
+  return h("section", { class: "card" }, head, content);
+}
+
+/** A figure, or the word undefined with the reason. */
+export function figure(value, reason, write = ratio) {
+  if (value != null) return write(value);
+  return h("span", { class: "undefined", tabindex: 0, "data-reason": sentence(reason ?? "not known") }, "undefined");
+}
+
+export const metric = (quality, name) => figure(quality[name], quality.undefined[name]);
+
+export function tile(label, value, ...notes) {
+  const lines = notes.filter(Boolean).map((note) => h("dd", { class: "note" }, note));
+  return h("div", { class: "tile" }, h("dt", null, label), h("dd", { class: "value" }, value), lines);
+}
+
+export const tiles = (...content) => h("dl", { class: "tiles" }, content);
+
+export function metricTile(quality, name, ...notes) {
+  const interval = quality.intervals[name];
+  const reason = quality.undefined[name];
+  const value = quality[name] == null ? h("span", { class: "undefined" }, "undefined") : ratio(quality[name]);
+  return tile(METRICS[name], value, interval && `95%: ${range(interval)}`, reason && sentence(reason), ...notes);
+}
+
+/** Columns are [heading, cell of a row, attributes?]. The first is the row's heading. */
+export function table(label, columns, rows) {
+  const whole = currentView().rows === "all" || rows.length <= FIRST_ROWS;
+  const head = columns.map(([heading, , attributes]) => h("th", { scope: "col", ...attributes }, heading));
+  const line = (row) =>
+    columns.map(([, cell, attributes], at) => h(at ? "td" : "th", { scope: !at && "row", ...attributes }, cell(row)));
+  const body = (whole ? rows : rows.slice(0, FIRST_ROWS)).map((row) => h("tr", null, line(row)));
+  return [
+    scroller(label, h("table", null, h("thead", null, h("tr", null, head)), h("tbody", null, body))),
+    !whole && h("p", { class: "more" }, link({ ...currentView(), rows: "all" }, `Show all ${count(rows.length)}`)),
+  ];
+}
+
+export const TEXT = { class: "text" };
+
+export const scroller = (label, content) =>
+  h("div", { class: "scroller", role: "region", "aria-label": label, tabindex: 0 }, content);
+
+/** A share and its interval, on a scale from 0 to 1. */
+export function gauge(quality, name) {
+  const value = quality[name];
+  if (value == null) return metric(quality, name);
+  const [low, high] = quality.intervals[name] ?? [value, value];
+  const style = `--low:${low};--high:${high};--value:${value}`;
+  const bar = h("span", { class: "gauge", style, role: "img", "aria-label": `95%: ${range([low, high])}` });
+  return h("span", { class: "gauged", title: `95%: ${range([low, high])}` }, bar, ratio(value));
+}
+
+/** Options are [value, text]. A value that is not among them, as from an old link, is added. */
+export function select(label, options, value, choose) {
+  const all = options.some(([known]) => known === value) ? options : [...options, [value, value]];
+  const entries = all.map(([known, text]) => h("option", { value: known }, text));
+  const control = h("select", { value, onchange: (event) => choose(event.target.value) }, entries);
+  return h("label", { class: "field" }, h("span", null, label), control);
+}
+
+/** Choices are [text, view, whether it is the current one]. */
+export function pills(label, choices) {
+  const links = choices.map(([text, view, current]) => link(view, text, { "aria-current": current && "true" }));
+  return h("nav", { class: "pills", "aria-label": label }, links);
+}
+
+/** For a view whose own state has changed. */
+export const redraw = () => dispatchEvent(new Event("refresh"));

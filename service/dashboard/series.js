@@ -1,0 +1,33 @@
+// Asks for a series with a step that suits its range.
+
+import { get, modelPath } from "./api.js";
+
+const STEP_MINUTES = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 10080];
+// Each point carries every class's figures.
+const CLASS_POINTS = 2000;
+const FEWEST_POINTS = 6;
+
+/** `whole` is any reply for the same scope: it tells what range the server takes that to mean. */
+export function getSeries(model, scope, whole, most = 76, leastLife = undefined) {
+  const classes = scope.class ? 1 : model.seen_classes.length || 1;
+  const points = Math.max(Math.min(most, CLASS_POINTS / classes), FEWEST_POINTS);
+  const least = (new Date(whole.end) - new Date(whole.start)) / 60_000 / points;
+  const step = STEP_MINUTES.find((minutes) => minutes >= least) ?? Math.ceil(least / 1440) * 1440;
+  return get(modelPath(model.name, "series"), { ...scope, step: `${step}m` }, leastLife);
+}
+
+/** Fewer points where events are few, so that each still says something. */
+export const pointsFor = (metrics) => Math.min(Math.max((metrics.counts.tp + metrics.counts.fn) / 200, 26), 76);
+
+/** A recent period whose events all have their labels is not marked, although a label could still be corrected. */
+export const isProvisional = (metrics) => !metrics.maturity.final && metrics.label_status.waiting > 0;
+
+/** The stretches of successive items that pass a test. */
+export function runsOf(items, passes) {
+  const runs = [[]];
+  for (const item of items) {
+    if (passes(item)) runs.at(-1).push(item);
+    else runs.push([]);
+  }
+  return runs.filter((run) => run.length);
+}

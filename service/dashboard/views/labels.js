@@ -1,0 +1,68 @@
+// Whether labels are arriving, how late, and what became of each id.
+
+import { get, modelPath } from "../api.js";
+import { stackedChart } from "../charts/timeline.js";
+import { ago, count, duration, sentence } from "../format.js";
+import { TEXT, blank, card, figure, muted, pair, table, tile, tiles, warnings } from "../parts.js";
+import { getSeries } from "../series.js";
+
+const IDS = [
+  ["joined", "Joined", "Predictions that met a label sent apart"],
+  ["waiting", "Waiting", "Predictions that wait for a label now"],
+  ["orphaned", "Orphaned", "Labels that wait for their prediction now"],
+  ["expired", "Expired", "Predictions whose horizon passed without a label"],
+  ["orphans_expired", "Never matched", "Labels whose horizon passed without a prediction"],
+  ["repeated", "Repeated", "Said nothing new, and counted once"],
+  ["conflicting", "Conflicting", "Contradicted what came first, and left out"],
+  ["corrected", "Corrected", "Labels that a later one replaced"],
+  ["retracted", "Retracted", "Labels that were withdrawn"],
+];
+
+export async function labelsSection({ model, scope, metrics }) {
+  const [health, series] = await Promise.all([get(modelPath(model.name, "labels")), getSeries(model, scope, metrics)]);
+  const { waiting, expired, unobservable } = metrics.label_status;
+  const counted = model.labels.unlabelled === "negative" ? "Counted as negative" : "Left out of the metrics";
+  const idColumns = [
+    ["Outcome", ([, name]) => name],
+    ["Count", ([key]) => count(health.ids[key])],
+    ["Meaning", ([, , meaning]) => muted(meaning), TEXT],
+  ];
+  return [
+    warnings(health.warnings.filter((text) => !metrics.maturity.warnings.includes(text))),
+    tiles(
+      tile("Waiting for a label", count(waiting), counted),
+      tile("Can get no label", count(expired), "Past the horizon, or without an id"),
+      tile("Unobservable", count(unobservable), "The outcome cannot be seen"),
+      tile("Horizon", health.horizon, "How long an id waits"),
+      tile("Last label", health.last_label_at ? sentence(ago(health.last_label_at)).slice(0, -1) : "None yet"),
+    ),
+    metrics.rows > 0 && card("Labels by the time of their event", null, labelStatusChart(model, series)),
+    pair(
+      card("Delay of positive labels", "When hits are labelled sooner than misses, recent recall flatters.", delays(health)),
+      card("Ids", "Since the model was created, whatever the filters.", table("Ids", idColumns, IDS)),
+    ),
+  ];
+}
+
+export function labelStatusChart(model, series) {
+  // From the counts, which are weights as the other layers are. They hold each event once for every class.
+  const labelled = ({ counts: { tp, fp, fn, tn }, classes, label_status: { waiting, expired } }) => {
+    const counted = (tp + fp + fn + tn) / (Object.keys(classes ?? {}).length || 1);
+    return model.labels.unlabelled === "negative" ? Math.max(counted - waiting - expired, 0) : counted;
+  };
+  const layers = [
+    ["Labelled", "neutral", labelled],
+    ["Waiting", "pending", (point) => point.label_status.waiting],
+    ["No label", "series-4", (point) => point.label_status.expired],
+    ["Unobservable", "series-3", (point) => point.label_status.unobservable],
+  ];
+  return stackedChart("Events over time, by label status", series, layers, "short");
+}
+
+function delays({ delay_seconds: sides }) {
+  const quantiles = Object.keys(sides.flagged ?? sides.unflagged ?? {});
+  if (!quantiles.length) return blank("too few labels have come late to tell their delay");
+  const cell = (side) => (quantile) => figure(sides[side]?.[quantile], "too few late labels to tell", duration);
+  const columns = [["Quantile", String], ["Flagged (hits)", cell("flagged")], ["Not flagged (misses)", cell("unflagged")]];
+  return table("Label delay", columns, quantiles);
+}
