@@ -76,10 +76,10 @@ Rows = tuple[Ints, Ints, Ints]  # bucket start, key and values
 
 
 def _by_group(starts: Ints, tables: list[Table]) -> dict[int, Rows]:
-    if not tables:
+    start = np.repeat(starts, [len(table) for table in tables])
+    if not (tables := [table for table in tables if len(table)]):
         return {}
     width = max(table.values.shape[1] for table in tables)
-    start = np.repeat(starts, [len(table) for table in tables])
     key = np.concatenate([table.keys for table in tables])
     values = np.concatenate([widened(table.values, width) for table in tables])
     order = np.argsort(keys.COMBINATION.of(key), kind="stable")
