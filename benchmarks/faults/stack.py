@@ -64,7 +64,7 @@ class Stack:
     def slow_down(self, worker):
         """A worker that yields the processor can be caught between its claim and its commit."""
         for thread in Path(f"/proc/{worker.pid}/task").glob("*"):
-            os.setpriority(os.PRIO_PROCESS, int(thread.name), min(os.getpriority(os.PRIO_PROCESS, 0) + 5, 19))
+            os.setpriority(os.PRIO_PROCESS, int(thread.name), min(os.getpriority(os.PRIO_PROCESS, 0) + 2, 19))
 
     def request(self, method, model, route="", json=None, **parameters):
         url = f"{self.apis[0].url}/v1/models/{model}/{route}".rstrip("/")
