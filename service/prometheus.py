@@ -27,7 +27,7 @@ from recallwatch.store.store import Store
 router = APIRouter(tags=["Health"])
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-REFRESH_SECONDS = 5  # half of Prometheus's default scrape timeout
+REFRESH_SECONDS = 3  # well within Prometheus's default scrape timeout of 10
 _WINDOWS_REMEMBERED = 8
 _REFUSALS = (400, 401, 403, 404, 409, 413, 422, 429, 500, 503)
 

@@ -248,6 +248,13 @@ def test_names_stay_text_in_chat(sent_by_apprise, url):
         assert "<" not in body
 
 
+def test_a_slack_url_given_to_notify_is_spoken_to_as_slack(sent_by_apprise):
+    (receiver,) = load_receivers(Settings(notify=[SLACK.replace("slack://", "https://hooks.slack.com/services/")]))
+    assert receiver.kind == "apprise"
+    assert Desk(receiver).post(notification("n1")).delivered == 1
+    assert "Recall is low." in json.loads(sent_by_apprise.bodies[0])["attachments"][0]["text"]
+
+
 def test_a_resolution_closes_the_pager_incident_that_the_firing_opened(sent_by_apprise):
     desk = Desk(Receiver("pager", "apprise", "default", "pagerduty://integration@apikey?action=map"))
     desk.post(notification("n1"), notification("n2", state="resolved", summary="Recall is back."))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 KINDS: tuple[ReceiverKind, ...] = ("webhook", "alertmanager", "apprise")
 SHORTEST_KEY = 16
+SLACK_WEBHOOKS = "https://hooks.slack.com/services/"
 
 
 @dataclass(frozen=True)
@@ -157,8 +158,12 @@ def _notify_receivers(settings: Settings) -> list[Receiver]:
     for number, secret in enumerate(settings.notify, 1):
         try:
             url = _http_url(secret.get_secret_value())
+            is_slack = url.startswith(SLACK_WEBHOOKS)  # which would refuse our JSON for ever
+            if is_slack:
+                open_apprise(url)
         except Invalid as error:
             raise Invalid(f"--notify number {number}: {error.detail}; other kinds go in the --config file") from None
         # Named by the URL, not by its position, so that processes with different lists never share a queue.
-        receivers.append(Receiver(f"notify-{hashlib.sha256(url.encode()).hexdigest()[:8]}", "webhook", "all", url, key))
+        name = f"notify-{hashlib.sha256(url.encode()).hexdigest()[:8]}"
+        receivers.append(Receiver(name, "apprise" if is_slack else "webhook", "all", url, key))
     return receivers
