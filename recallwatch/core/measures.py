@@ -19,9 +19,10 @@ NO_SIGNS = 256  # the fingerprint of a count that needs no evidence of ties
 _WEIGHT, _SQUARE = slice(9, 13), slice(13, 18)
 _SQUARE_UNITS = np.array([1e18, 1e9, 1.0, 1e-9, 1e-18])
 
-_PLAIN = np.zeros((NO_SIGNS + 1, PLAIN_WIDTH), dtype=np.int64)
-_PLAIN[:, ROWS] = 1
-_PLAIN[:NO_SIGNS, SIGNS] = 2 * ((np.arange(NO_SIGNS)[:, None] >> np.arange(8)) & 1) - 1
+# Each fingerprint's eight signs plus 1, two to a 64-bit word, so that one addition sums two columns.
+_LANES = np.ones((NO_SIGNS + 1, 8), dtype=np.int32)
+_LANES[:NO_SIGNS] = 2 * ((np.arange(NO_SIGNS)[:, None] >> np.arange(8)) & 1)
+_WORDS = np.ascontiguousarray(_LANES.view(np.int64).T)
 
 
 def fingerprints(scores: Floats) -> Ints:
@@ -32,11 +33,19 @@ def fingerprints(scores: Floats) -> Ints:
     return (bits >> np.uint64(56)).view(np.int64)
 
 
-def of_events(fingerprint: Ints, weight: Floats | None) -> Ints:
-    """One row of columns for each event."""
-    plain = _PLAIN.take(fingerprint, axis=0)
-    if weight is None:
-        return plain
+def of_runs(starts: Ints, fingerprint: Ints, weight: Floats | None, sign: Ints | None) -> Ints:
+    """The columns of each run of events. An event whose `sign` is -1 is subtracted."""
+    sizes = np.diff(starts, append=fingerprint.size)
+    if sign is not None:
+        fingerprint = np.where((sign < 0) & (fingerprint != NO_SIGNS), fingerprint ^ 255, fingerprint)
+    words = np.column_stack([np.add.reduceat(word.take(fingerprint), starts) for word in _WORDS])
+    columns = [sizes if sign is None else np.add.reduceat(sign, starts), words.view(np.int32) - sizes[:, None]]
+    if weight is not None:
+        columns += [np.add.reduceat(limb if sign is None else limb * sign, starts) for limb in _limbs(weight)]
+    return np.column_stack(columns)
+
+
+def _limbs(weight: Floats) -> list[Ints]:
     whole, fraction = np.divmod(weight, 1)
     limbs = [*np.divmod(whole, 1e6), *np.divmod(np.rint(fraction * 1e12), 1e6)]
     limbs[1] -= 1
@@ -44,7 +53,7 @@ def of_events(fingerprint: Ints, weight: Floats | None) -> Ints:
     for unit in _SQUARE_UNITS:
         limb, rest = np.divmod(rest, unit)
         limbs.append(limb - (unit == 1))
-    return np.hstack([plain, np.column_stack(limbs).astype(np.int64)])
+    return [limb.astype(np.int64) for limb in limbs]
 
 
 def is_weighted(values: Ints) -> bool:

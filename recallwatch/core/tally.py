@@ -12,6 +12,7 @@ from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.batch import NO_LABEL, Batch
 from recallwatch.core.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, delay_bin
 from recallwatch.core.table import Table, run_starts, runs, sum_runs, tidied
+from recallwatch.core.times import MINUTE
 from recallwatch.core.windows import RESOLUTIONS, Bucket, Floors
 
 
@@ -41,9 +42,9 @@ def tally(batch: Batch, scheme: Scheme, floors: Floors) -> dict[Bucket, dict[int
         counts.append(_Marks(waiting, np.full(waiting.size, keys.pack(keys.WAITING))))
     changes: dict[Bucket, dict[int, Table]] = {}
     for marks, whole, sliced in ((counts, keys.COUNTS, keys.SLICED_COUNTS), (delays, keys.DELAYS, keys.SLICED_DELAYS)):
-        if not marks:
+        if not any(mark.keys.size for mark in marks):
             continue
-        rows = _rows(batch, marks, counting=whole == keys.COUNTS)
+        rows = _by_minute(batch, marks, counting=whole == keys.COUNTS)
         layers = {whole: rows}
         if "combination" in batch:
             time, key, values = rows
@@ -132,8 +133,8 @@ def _first_highest(event: Ints, score: Floats) -> Ints:
     return highest[run_starts(event[highest])]
 
 
-def _rows(batch: Batch, marks: Sequence[_Marks], counting: bool) -> tuple[Ints, Ints, Ints]:
-    """The time, full key and columns of each mark. Delays have one column, the number of rows."""
+def _by_minute(batch: Batch, marks: Sequence[_Marks], counting: bool) -> tuple[Ints, Ints, Ints]:
+    """The marks summed, as minutes, full keys and columns. Delays have one column, the number of rows."""
 
     def spread(name: str) -> NDArray[Any]:
         return np.concatenate([batch[name][mark.event] for mark in marks])
@@ -142,14 +143,30 @@ def _rows(batch: Batch, marks: Sequence[_Marks], counting: bool) -> tuple[Ints, 
     for name, field in (("version", keys.VERSION), ("combination", keys.COMBINATION)):
         if name in batch:
             key |= spread(name).astype(np.int64) << field.shift
-    if counting:
-        prints = [np.full(m.keys.size, measures.NO_SIGNS) if m.fingerprint is None else m.fingerprint for m in marks]
-        values = measures.of_events(np.concatenate(prints), spread("weight") if "weight" in batch else None)
-    else:
-        values = np.ones((key.size, 1), dtype=np.int64)
-    if "sign" in batch:
-        values *= spread("sign")[:, None]
-    return np.floor(spread("time")).astype(np.int64), key, values
+    minute = np.floor(spread("time")).astype(np.int64) // MINUTE
+    order, starts = _grouped(minute, key)
+    prints = [np.full(m.keys.size, measures.NO_SIGNS) if m.fingerprint is None else m.fingerprint for m in marks]
+    values = measures.of_runs(
+        starts,
+        np.concatenate(prints).take(order),
+        spread("weight").take(order) if counting and "weight" in batch else None,
+        spread("sign").take(order).astype(np.int64) if "sign" in batch else None,
+    )
+    return minute[order[starts]] * MINUTE, key[order[starts]], values if counting else values[:, :1]
+
+
+def _grouped(period: Ints, key: Ints) -> tuple[Ints, Ints]:
+    """The order that sorts by period and then key, and where each run of one period and key starts in it."""
+    period, key = period - period.min(), key - key.min()
+    place_bits, key_bits = key.size.bit_length(), int(key.max()).bit_length()
+    if int(period.max()).bit_length() + key_bits + place_bits < 64:
+        # Sorting plain integers is several times quicker than an argsort.
+        packed = np.sort((period << key_bits | key) << place_bits | np.arange(key.size))
+        return packed & ((1 << place_bits) - 1), run_starts(packed >> place_bits)
+    order = np.argsort(key)
+    order = order[np.argsort(period[order], kind="stable")]
+    period, key = period[order], key[order]
+    return order, np.flatnonzero(np.append(True, (key[1:] != key[:-1]) | (period[1:] != period[:-1])))
 
 
 def _by_bucket(time: Ints, key: Ints, values: Ints, floors: Floors) -> Iterator[tuple[Bucket, Table]]:
@@ -157,13 +174,9 @@ def _by_bucket(time: Ints, key: Ints, values: Ints, floors: Floors) -> Iterator[
     if not key.size:
         return
     for resolution in RESOLUTIONS:
-        time = time // resolution * resolution
-        order = np.argsort(key)
-        if time.min() != time.max():
-            order = order[np.argsort(time[order], kind="stable")]
-        time, key = time[order], key[order]
-        starts = np.flatnonzero(np.append(True, (key[1:] != key[:-1]) | (time[1:] != time[:-1])))
-        time, key, values = time[starts], key[starts], sum_runs(values.take(order, axis=0), starts)
+        order, starts = _grouped(time // resolution, key)
+        time, key = time[order[starts]] // resolution * resolution, key[order[starts]]
+        values = sum_runs(values.take(order, axis=0), starts)
         first = np.searchsorted(time, floors[resolution])
         for start, span in runs(time[first:]):
             if len(table := tidied(key[first:][span], values[first:][span])):

@@ -4,9 +4,12 @@ import difflib
 import gzip
 import io
 import json
+import struct
 import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -20,6 +23,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 _ARROW_MAGIC = b"\xff\xff\xff\xff"
 _SHARED = ("version", "timestamp", "weight", "observable")  # in columns, one value may stand for all rows
 _MOST_BROKEN_LINES = 10_000
+_HEAD_BYTES = 600
 _decoder = msgspec.json.Decoder()
 
 
@@ -65,7 +69,13 @@ def read(body: bytes, shape: Shape, multilabel: bool, limits: Settings) -> Colum
         from recallwatch.service.ingest.arrow import read_arrow  # pyarrow takes tens of megabytes
 
         return _from_columns(read_arrow(body, limits), shape, limits)
-    document = _parse(_as_utf8(body), limits)
+    body = _as_utf8(body)
+    # A parsed object or array takes many times the bytes that spell it, so count them first.
+    if len(body) > MIB and body.count(b"{") + body.count(b"[") > max(1.5 * limits.max_rows, MIB):
+        raise TooLarge("the body has too many objects and arrays; send smaller batches")
+    if columns := _from_regular_rows(body, shape, limits):
+        return columns
+    document = _parse(body, limits)
     if isinstance(document, dict):
         if _is_columns(document, multilabel):
             return _from_columns(document, shape, limits)
@@ -84,9 +94,6 @@ def _as_utf8(body: bytes) -> bytes:
 
 
 def _parse(body: bytes, limits: Settings) -> Any:
-    # A parsed object or array takes many times the bytes that spell it, so count them first.
-    if len(body) > MIB and body.count(b"{") + body.count(b"[") > max(1.5 * limits.max_rows, MIB):
-        raise TooLarge("the body has too many objects and arrays; send smaller batches")
     document = _value(body)
     if not isinstance(document, _Broken):
         return document
@@ -155,6 +162,31 @@ def _unknown(name: str, shape: Shape) -> tuple[str, str]:
 
 def _known(fields: Collection[str]) -> str:
     return f"the fields are {', '.join(fields)}"
+
+
+@cache
+def _rows_decoder(shape: Shape, names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    fields = [(name, float if name == "score" else Any) for name in names]
+    optional = [field if field[0] in (*shape.required, "score") else (*field, None) for field in fields]
+    row = msgspec.defstruct("Row", optional, kw_only=True, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(list[row])  # type: ignore[valid-type]
+
+
+def _from_regular_rows(body: bytes, shape: Shape, limits: Settings) -> Columns | None:
+    """The quick way for the usual array: its first rows show all its fields, and each has a score if any does."""
+    if not body.startswith(b"["):
+        return None
+    head = body[:_HEAD_BYTES]
+    names = tuple(name for name in shape.fields if name in shape.required or b'"%s"' % name.encode() in head)
+    try:
+        rows = _rows_decoder(shape, names).decode(body)
+    except (ValueError, RecursionError):
+        return None
+    _check_size(len(rows), limits)
+    plain: dict[str, Column] = {name: list(map(attrgetter(name), rows)) for name in names}
+    if "score" in plain:
+        plain["score"] = np.frombuffer(struct.pack(f"{len(rows)}d", *plain["score"]))
+    return Columns(len(rows), Rejections(len(rows)), plain)
 
 
 def _from_rows(rows: list[Any], shape: Shape, limits: Settings) -> Columns:

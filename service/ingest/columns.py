@@ -39,8 +39,9 @@ class Rejections:
         return [{"index": row, "field": field, "detail": detail} for row, (field, detail) in first]
 
     def copy(self) -> "Rejections":
-        other = Rejections(0)
-        other.good, other.count, other._reasons = self.good.copy(), self.count, dict(self._reasons)
+        other = Rejections(self.good.size)
+        if self.count:
+            other.good, other.count, other._reasons = self.good.copy(), self.count, dict(self._reasons)
         return other
 
 

@@ -102,7 +102,7 @@ def _one_output(columns: Columns, model: Model, wanted: str, rejections: Rejecti
 
 def _binary_scores(columns: Columns, model: Model, rejections: Rejections) -> Floats:
     scores = values.numbers(columns.plain.get("score", [None] * columns.size), "score", rejections)
-    if "prediction" in columns or "scores" in columns or np.isnan(scores).any():
+    if "prediction" in columns or "scores" in columns or np.count_nonzero(np.isnan(scores)):
         _one_output(columns, model, "score", rejections)
     if "prediction" in columns:
         hard = values.binary(columns.plain["prediction"], "prediction", model.labels, rejections)

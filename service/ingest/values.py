@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
@@ -44,7 +45,7 @@ def numbers(column: Column, field: str, rejections: Rejections, owners: Ints | N
     """Finite numbers, with NaN for those missing or rejected. `owners` is each value's row, if not its own place."""
     floats = as_floats(column)
     finite = np.isfinite(floats)
-    if finite.all():
+    if np.count_nonzero(finite) == finite.size:
         return floats
     bad = np.flatnonzero(~finite & present(column))
     rows = bad if owners is None else owners[bad]
@@ -54,8 +55,12 @@ def numbers(column: Column, field: str, rejections: Rejections, owners: Ints | N
 
 def meanings(column: Column, spellings: dict[object, int]) -> Ints:
     """0 or 1; NO_LABEL where missing, NOT_A_LABEL for anything else."""
+    if isinstance(column, list):
+        with suppress(TypeError, ValueError):
+            column = np.frombuffer(bytes(column), dtype=np.uint8)  # small integers and booleans, at C speed
     if isinstance(column, np.ndarray) and column.dtype.kind in "fiu":
-        if column.dtype.kind != "f" and spellings.get(1) == 1 and spellings.get(0) == 0 and not (column >> 1).any():
+        usual = spellings.get(1) == 1 and spellings.get(0) == 0
+        if usual and column.dtype.kind != "f" and not np.count_nonzero(column >> 1):
             return column.astype(np.int64)
         distinct, index = np.unique(column, return_inverse=True)
         return meanings(distinct.tolist(), spellings)[index]
@@ -75,8 +80,7 @@ def meanings(column: Column, spellings: dict[object, int]) -> Ints:
 
 def binary(column: Column, field: str, spellings: dict[object, int], rejections: Rejections) -> Ints:
     found = meanings(column, spellings)
-    if found.min() == NOT_A_LABEL:
-        bad = np.flatnonzero(found == NOT_A_LABEL)
+    if (bad := (found == NOT_A_LABEL).nonzero()[0]).size:
         usual = spellings.get(1) == 1 and spellings.get("true") == 1 and spellings.get(0) == 0
         allowed = "1 or 0, true or false, or" if usual else "only"
         mend = f"use {allowed} the model's positive_label and negative_label, which a PATCH of the model sets"

@@ -1,0 +1,34 @@
+"""`python -m benchmarks [NAME...]` runs the benchmarks named, or all of them, and prints Markdown tables."""
+
+import os
+import platform
+import subprocess
+import sys
+
+from tests.servers import program
+
+NAMES = (
+    "ingest",
+    "polls",
+    "widths",
+    "ids",
+    "memory",
+    "accuracy",
+    "late_labels",
+    "alert_delay",
+    "alert_cost",
+    "client",
+    "import_memory",
+    "soak",
+)
+
+chosen = sys.argv[1:] or NAMES
+if unknown := set(chosen) - set(NAMES):
+    sys.exit(f"There is no benchmark {min(unknown)!r}. There are: {', '.join(NAMES)}.")
+server = subprocess.run([program("redis-server", "valkey-server"), "--version"], capture_output=True, text=True)
+print(
+    f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {server.stdout.split(' sha')[0]}"
+)
+for name in chosen:
+    print(f"\n## {name}", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
