@@ -18,12 +18,13 @@ tokens:
   - {token: s3cret-admin-theirs, rights: [admin], models: [theirs, min, mine2]}
 """
 HOLDERS = {"admin", "ingest", "read", "ingest-mine", "read-mine", "admin-mine", "admin-theirs"}
+OPEN = {"/", "/docs", "/openapi.json", "/healthz", "/readyz"}
 MODEL = "/v1/models/{model}"
 
 
 def allowed(method, template):
     """Who may call a route on the model `mine`; None for anybody. Stated apart from the code under test."""
-    if method == "GET" and template in {"/", "/docs", "/openapi.json", "/healthz", "/readyz", "/static/{path}"}:
+    if method == "GET" and (template in OPEN or template.startswith("/static/")):
         return None
     if (method, template) in {("POST", f"{MODEL}/events"), ("POST", f"{MODEL}/labels")}:
         return {"admin", "admin-mine", "ingest", "ingest-mine"}
