@@ -63,14 +63,15 @@ def known_rates_cusum(hits: Bools, level: float = 7.6) -> Iterator[int]:
 
 
 def drop_rule(a_day: int, hits: Bools, wobble: float | None = None, steady_days: int = 0) -> Iterator[int]:
-    """The live rule, at a budget of one false alarm in 100,000 positives, evaluated after every positive.
+    """The live rule, at a budget of one false alarm in 100,000 positives, evaluated after every positive
+    (while it fires, after every 25th).
 
     `steady_days` of healthy history come first.
     """
     rule = DropRule(DropTest(HEALTHY - DROPPED, a_day * YEAR / DAY / 100_000, wobble), baseline=HEALTHY)
     total = np.cumsum(np.where(hits, PER_HIT, PER_MISS))
     # To save time: the rule's statistic never exceeds the plain CUSUM, nor rises with a hit.
-    possible = (total - np.minimum.accumulate(np.minimum(total, 0)) >= 5) & ~hits
+    possible = (total - np.minimum.accumulate(np.minimum(total, 0)) >= 6.5) & ~hits
     rng = np.random.default_rng(np.packbits(hits[:256]))
     before = steady_days * a_day
     found = np.cumsum(np.concatenate([[0], rng.random(before) < HEALTHY, hits]))
@@ -78,7 +79,7 @@ def drop_rule(a_day: int, hits: Bools, wobble: float | None = None, steady_days:
     memory, arrivals = Memory(), Arrivals(7 * DAY)
     for last in range(len(hits)):
         firing = memory.state == "firing"
-        if last % 10 == 0 if firing else possible[last]:
+        if last % 25 == 0 if firing else possible[last]:
             now = times[before + last]
             trials = trials_of(_buckets(times[: before + last + 1], found), arrivals, RECALL, now)
             memory, _ = step_drop(rule, Timing(), trials, arrivals, memory, now)
@@ -123,7 +124,7 @@ def median_delay(detector: Detector, runs: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--positives", type=int, default=5_000_000, help="healthy ones, for the false alarms")
+    parser.add_argument("--positives", type=int, default=3_000_000, help="healthy ones, for the false alarms")
     parser.add_argument("--runs", type=int, default=500, help="drops, for the delay")
     options = parser.parse_args()
     peers: dict[str, Detector] = {
@@ -146,7 +147,7 @@ def main() -> None:
         row(name, detector, A_DAY)
     print("\nThe drop rule with its defaults, which allow for wobble:\n")
     print(f"| positives a day | {columns} | median delay after {STEADY_DAYS} steady days |\n" + "| --- " * 5 + "|")
-    for a_day in (40, A_DAY, 10_000):
+    for a_day in (40, A_DAY, 2_000, 10_000):
         row(f"{a_day:,}", partial(drop_rule, a_day), a_day, partial(drop_rule, a_day, steady_days=STEADY_DAYS))
 
 

@@ -1,6 +1,7 @@
 """Observed and projected recall, and the default alert, on a simulated fraud model whose misses are labelled late."""
 
 import argparse
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +21,7 @@ from recallwatch.core.alerts.replay import Episode, replay
 from recallwatch.core.alerts.states import Memory, Timing
 from recallwatch.core.alerts.trials import trials_of
 from recallwatch.core.cohorts import POSITIVE
-from recallwatch.core.maturity import learn_arrivals
+from recallwatch.core.label_history import learn_arrivals
 from recallwatch.core.projection import RECALL, project
 from recallwatch.core.times import DAY
 
@@ -55,14 +56,14 @@ def projection_accuracy(runs: int, attacked: bool, miss_delay: Delay) -> Accurac
     return Accuracy(*np.mean(results, axis=0))
 
 
-def firings(stream: LateStream, days: range, rule: DropRule = DEFAULT_RULE, lost=None) -> list[Episode]:
-    """The rule on each of these days, knowing only the labels that have come by then."""
+def firings(stream: LateStream, days: Iterable[float], lost=None, horizon: int = FRAUD_HORIZON) -> list[Episode]:
+    """The default rule on each of these days, knowing only the labels that have come by then."""
 
     def step(memories, now):
         cohorts = stream.cohorts(now, lost=lost)
-        arrivals = learn_arrivals(cohorts, FRAUD_HORIZON, now)
+        arrivals = learn_arrivals(cohorts, horizon, now)
         trials = trials_of(cohorts, arrivals, RECALL, now)
-        return {None: step_drop(rule, Timing(), trials, arrivals, memories.get(None, Memory()), now)}
+        return {None: step_drop(DEFAULT_RULE, Timing(catch_up=0), trials, arrivals, memories.get(None, Memory()), now)}
 
     return replay(step, [START + day * DAY for day in days]).episodes
 

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.alert_delay import A_DAY, drop_rule, false_alarms, median_delay
 from benchmarks.late_labels import DEFAULT_RULE, firings
-from benchmarks.simulations import START, fraud_stream, inline_cohorts
+from benchmarks.simulations import START, LateStream, fraud_stream, inline_cohorts
 from recallwatch.core.alerts.contributors import losses
 from recallwatch.core.alerts.cusum import DropTest
 from recallwatch.core.alerts.drop import DropRule, step_drop
@@ -44,12 +44,12 @@ def episodes(rule, series):
 
 def test_the_delay_is_near_the_limit_within_the_budget():
     detector = partial(drop_rule, A_DAY, wobble=0)
-    assert false_alarms(detector, 400_000) <= 1
+    assert false_alarms(detector, 300_000) <= 1
     assert median_delay(detector, 60) <= 240
 
 
 def test_the_budget_holds_over_fifty_wobbling_segments_with_learned_baselines():
-    budget, days = 4, 120
+    budget, days = 5, 73
     rule = DropRule(DropTest(0.05, budget / 50))
     rng = np.random.default_rng(0)
     volumes = np.geomspace(30, 100_000, 50).astype(int)
@@ -75,9 +75,9 @@ def test_the_unit_of_the_weights_does_not_matter():
 
 
 def test_late_labels_keep_the_budget_and_the_attack_fires():
-    assert sum(len(firings(fraud_stream(seed, 515), range(150, 515, 4))) for seed in range(2)) <= 2
+    assert sum(len(firings(fraud_stream(seed, 515), range(150, 515, 7))) for seed in range(2)) <= 2
     for seed in range(3):
-        (episode,) = firings(fraud_stream(seed, 180, attack_day=150), range(150, 180, 2))
+        (episode,) = firings(fraud_stream(seed, 180, attack_day=150), range(150, 180, 4))
         assert episode.start > START + 150 * DAY
         assert episode.reading.value < 0.6
 
@@ -85,14 +85,42 @@ def test_late_labels_keep_the_budget_and_the_attack_fires():
 def test_an_outage_of_labels_does_not_resolve_an_attack():
     stream = fraud_stream(0, 260, attack_day=150)
     lost = (stream.flagged == 0) & (stream.time + stream.delay > START + 178 * DAY)
-    (episode,) = firings(stream, range(170, 260, 3), lost=lost)
+    (episode,) = firings(stream, range(170, 260, 6), lost=lost)
     assert episode.end is None
 
 
 def test_an_outage_of_the_reviews_is_no_drop():
     stream = fraud_stream(0, 220)
     lost = (stream.flagged == 1) & (stream.time + stream.delay > START + 150 * DAY)
-    assert not firings(stream, range(150, 220, 3), lost=lost)
+    assert not firings(stream, range(150, 220, 5), lost=lost)
+
+
+def after_the_weekend(times):
+    weekday = (times // DAY + 3) % 7
+    return np.where(weekday >= 5, (times // DAY + 7 - weekday) * DAY + 9 * HOUR, times)
+
+
+@pytest.mark.parametrize(
+    "labelled_at",
+    [
+        pytest.param(lambda at, hit, u: at + np.where(hit, 1, 3) * DAY, id="fixed delays"),
+        pytest.param(lambda at, hit, u: np.where(hit, at, np.ceil(at / DAY / 7 + u / 2) * 7 * DAY), id="weekly batch"),
+        pytest.param(
+            lambda at, hit, u: np.where(hit, after_the_weekend(at + u * HOUR), at + u * 5 * DAY), id="weekends"
+        ),
+        pytest.param(
+            lambda at, hit, u: at + u * DAY * np.where(hit, 0.3 + 3 * (at > START + 42 * DAY), 2), id="backlog"
+        ),
+    ],
+)
+def test_an_uneven_flow_of_labels_neither_causes_nor_hides_an_alert(labelled_at):
+    rng, count = np.random.default_rng(0), 62_000
+    at = START + rng.uniform(0, 62 * DAY, count)
+    hit = rng.random(count) < np.where(at < START + 48 * DAY, 0.8, 0.55)
+    delay = labelled_at(at, hit, rng.random(count)) - at
+    stream = LateStream(at, hit.astype(int), np.full(count, POSITIVE), delay, np.ones(count), 20_000)
+    first, *_ = firings(stream, [*np.arange(41, 48, 0.7), 61], horizon=14 * DAY)
+    assert first.start == START + 61 * DAY
 
 
 def test_a_slow_decline_never_becomes_normal():

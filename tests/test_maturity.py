@@ -14,7 +14,8 @@ from benchmarks.simulations import (
     two_humped_delay,
 )
 from recallwatch.core.cohorts import POSITIVE
-from recallwatch.core.maturity import Kind, learn_arrivals
+from recallwatch.core.label_history import learn_arrivals
+from recallwatch.core.maturity import Kind
 from recallwatch.core.projection import RECALL, Ratio, project
 from recallwatch.core.times import DAY, HOUR
 

@@ -5,7 +5,7 @@ learned only from the cohorts old enough to have filled it, as the share that it
 shares are chained down from the horizon (the Lynden-Bell estimator; actuaries call it the chain ladder).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.cohorts import DELAY_BINS, DELAY_EDGES
 
 FEWEST_LABELS = 20
-# The relative error, at the start of the curve, that is allowed for delays varying from day to day.
+# The relative error, at the start of the curve, that is allowed for variation too small to be seen in the cohorts.
 MISFIT = 0.05
 # A change of delays counts when it is this many standard errors, and moves this share of the labels.
 CHANGE_SCORE, CHANGE_SIZE = 3.5, 0.1
@@ -27,6 +27,7 @@ def edges_within(horizon: float) -> Floats:
 class Delays:
     """Late labels of one kind, as equally long columns. Only the bins before `reach` have had time to fill."""
 
+    cohort: Ints
     delay: Ints
     reach: Ints
     rows: Ints
@@ -45,6 +46,7 @@ class DelayCurve:
     ages: Floats
     share: Floats
     error: Floats
+    scatter: Floats  # the part of the error by which cohorts really differ
 
     def between(self, youngest: Floats, oldest: Floats) -> tuple[Floats, Floats]:
         """The same for cohorts whose events are spread between two ages."""
@@ -54,12 +56,17 @@ class DelayCurve:
         # The events may as well be bunched at one end of the period.
         return share.mean(axis=1), np.hypot(error, (share[:, -1] - share[:, 0]) / 4)
 
+    def surely_by(self, ages: Floats) -> Floats:
+        """The share in the bins that have ended by each age, even for a slow cohort."""
+        edge = np.maximum(np.searchsorted(self.ages, ages, side="right") - 1, 0)
+        return self.share[edge] - 2 * self.scatter[edge]
+
     def quantile(self, share: float) -> float:
         after = int(np.searchsorted(self.share, share))
         return float(np.interp(share, self.share[after - 1 : after + 1], self.ages[after - 1 : after + 1]))
 
     def doubted(self, error: Floats) -> "DelayCurve":
-        return DelayCurve(self.ages, self.share, np.hypot(self.error, error))
+        return replace(self, error=np.hypot(self.error, error))
 
 
 def learn_curve(delays: Delays, edges: Floats) -> DelayCurve | None:
@@ -74,7 +81,22 @@ def learn_curve(delays: Delays, edges: Floats) -> DelayCurve | None:
     # Inside a bin the curve is drawn straight, which is wrong by as much as the bin stands out from its neighbours.
     mass = np.pad(np.diff(share), 1)
     spike = np.pad(np.maximum(mass[1:-1] - (mass[:-2] + mass[2:]) / 2, 0), 1)
-    return DelayCurve(edges, share, np.hypot(error, np.maximum(spike[:-1], spike[1:]) / 3))
+    error = np.hypot(error, np.maximum(spike[:-1], spike[1:]) / 2)
+    scatter = _scatter(delays, share)
+    return DelayCurve(edges, share, np.hypot(error, scatter), scatter)
+
+
+def _scatter(delays: Delays, share: Floats) -> Floats:
+    """How far one cohort strays from the curve beyond chance, as weekends and weekly batches make it."""
+    use = (share[delays.reach] >= 0.9) & (delays.delay < delays.reach)
+    _, first, cohort = np.unique(delays.cohort[use], return_index=True, return_inverse=True)
+    cells = np.bincount(cohort * len(share) + delays.delay[use] + 1, delays.rows[use], len(first) * len(share))
+    seen = np.cumsum(cells.reshape(len(first), len(share)), axis=1)
+    total, expected = seen[:, -1:], np.minimum(share / share[delays.reach[use][first], None], 1)
+    by_chance = expected * (1 - expected)
+    excess = ((seen - total * expected) ** 2 / np.maximum(total, 1) - by_chance).sum(axis=0)
+    noise = np.sqrt(2 * (by_chance**2).sum(axis=0))
+    return np.sqrt(np.maximum(excess - 2 * noise, 0) / max(total.sum(), 1))
 
 
 def mismatch(delays: Delays, recent: Bools, curve: DelayCurve) -> Floats | None:

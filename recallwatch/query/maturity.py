@@ -9,7 +9,8 @@ from recallwatch.core import windows
 from recallwatch.core.cohort_series import NO_COHORTS, between, finer_towards
 from recallwatch.core.cohorts import POSITIVE, Cohorts
 from recallwatch.core.intervals import combined
-from recallwatch.core.maturity import Arrivals, Kind, learn_arrivals, learning_span
+from recallwatch.core.label_history import learn_arrivals, learning_span
+from recallwatch.core.maturity import Arrivals, Kind
 from recallwatch.core.projection import RECALL, project
 from recallwatch.core.times import DAY
 from recallwatch.query.cohorts import cohorts_in
@@ -53,7 +54,7 @@ def _remembered(view: View, selection: Selection, threshold: float | None, by: s
     if known and 0 <= view.now - known.at < _KEPT_SECONDS:
         # The first label after an outage changes everything.
         groups = known.arrivals.values()
-        flowing = any(one.paces for one in groups) and not any(one.stopped_at for one in groups)
+        flowing = any(one.paces for one in groups) and not any(one.paused for one in groups)
         if known.token == view.activity.token or (flowing and joined <= known.joined * (1 + _KEPT_GROWTH)):
             return known.arrivals
     learned = _Learned(arrivals_by(view, selection, threshold, by), view.now, view.activity.token, joined)

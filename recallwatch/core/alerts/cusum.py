@@ -20,8 +20,8 @@ from recallwatch.core.times import DAY, MINUTE
 YEAR = 365.25 * DAY
 # A sum that moves in steps overshoots its level, which makes passing it rarer than for a continuous one.
 OVERSHOOT = 0.8
-# Set by simulation: a window has all its chances as long as chance makes up this part of its variance, 1 in 3.
-RENEWAL = 3
+# How wobble changes the number of chances. Set by simulation: see benchmarks/alert_delay.py.
+RENEWAL, SPREAD = 3, 1.5
 LOWEST_LEVEL = 2.0
 # The evidence of recovery that ends an alert is as strong as that which began it, but within these limits.
 RECOVERY_LEVELS = (4.0, 7.0)
@@ -73,9 +73,11 @@ def scan(trials: Trials, baseline: Baseline, test: DropTest, now: float) -> Wind
     scale = 2 * expected / np.maximum(variance, 1e-300)
 
     years = np.maximum(np.maximum(now, trials.start[-1]) - trials.start, MINUTE) / YEAR
-    # Once a window is mostly wobble, more events bring no new chances: only a new day does.
-    renewed = np.minimum(RENEWAL * chance / np.maximum(variance, 1e-300), 1)
-    chances = OVERSHOOT * expected * scale * renewed / years + (1 - renewed) * YEAR / DAY
+    # Some wobble makes windows of many lengths pass about as easily, which adds chances. Once a window is mostly
+    # wobble, more events bring no new chances: only a new day does.
+    by_chance = chance / np.maximum(variance, 1e-300)
+    renewed, spread = np.minimum(RENEWAL * by_chance, 1), 1 + SPREAD * (1 - by_chance)
+    chances = OVERSHOOT * expected * scale * renewed * spread / years + (1 - renewed) * YEAR / DAY
     level = np.maximum(np.log1p(chances / test.false_alarms_per_year), LOWEST_LEVEL)
     # The baseline's error never averages out, and could keep an alert from ever ending.
     against = -ratio * 2 * expected / np.maximum(passing, 1e-300)

@@ -67,12 +67,15 @@ def _judge(rule: DropRule, trials: Trials, arrivals: Arrivals, memory: Memory, n
     if not len(labelled):
         return Reading("insufficient_data", reason=_why_unknown(arrivals) or "no labelled events yet")
     newest = int(labelled[-1])
-    if newest < now - rule.stale_after - lag or not len(usable):
+    if newest < now - rule.stale_after - lag:
         reason = _why_unknown(arrivals) or f"the last labelled event is from before {format_timestamp(newest)}"
         return Reading("stale", reason=reason)
 
+    if not len(usable):
+        return Reading("insufficient_data", reason="the recent events are too young for their labels to be judged")
+
     reading = _verdict(rule, usable, baseline, memory, max(WEEK, lag), now)
-    stopped_at = min(arrivals.stopped_at.values(), default=now)
+    stopped_at = arrivals.outage_since or now
     if reading.verdict != "breached" and stopped_at < now - rule.stale_after:
         return Reading("stale", reading.value, f"labels stopped at about {format_timestamp(stopped_at)}")
     return replace(reading, behind=newest if newest < now - BEHIND else None)

@@ -63,6 +63,8 @@ class Trials:
 _COLUMNS = [column.name for column in fields(Trials)]
 # Keeps a cohort that should have no labels yet from dividing by zero.
 _LEAST_SHARE = 1e-6
+# A share that is two such errors lower is none at all, and then the cohort can show any rate.
+_MOST_ERROR = 0.5
 
 
 def trials_of(cohorts: Cohorts, arrivals: Arrivals, ratio: Ratio, now: float) -> Trials:
@@ -79,20 +81,16 @@ def trials_of(cohorts: Cohorts, arrivals: Arrivals, ratio: Ratio, now: float) ->
         rows = Kind.HIT.of(cohorts.rows) + ratio.other.of(cohorts.rows)
         labelled = rows > 0
         miss_share, miss_error = arrivals.shares(cohorts, ratio.other, now)
-    known = ~np.isnan(hit_share + miss_share)
-    hit_share, miss_share = (np.where(known, np.maximum(share, _LEAST_SHARE), 1) for share in (hit_share, miss_share))
+    learned = ~np.isnan(hit_share + miss_share)
+    hit_share, miss_share = (np.where(learned, np.maximum(one, _LEAST_SHARE), 1) for one in (hit_share, miss_share))
+    error = np.hypot(hit_error / hit_share, miss_error / miss_share)
     # A label where none was thought possible says that the curve is wrong, not that the model is.
-    error = np.hypot(
-        *(
-            np.where(share > _LEAST_SHARE, np.minimum(error / share, 1), 1)
-            for share, error in ((hit_share, hit_error), (miss_share, miss_error))
-        )
-    )
+    known = learned & (error < _MOST_ERROR) & (np.minimum(hit_share, miss_share) > _LEAST_SHARE)
     return Trials(
         start=cohorts.start,
         end=cohorts.end,
         rows=rows * known,
-        labelled=labelled & known,
+        labelled=labelled & learned,
         hits=Kind.HIT.of(cohorts.weight) * known,
         misses=misses * known,
         hit_square=Kind.HIT.of(cohorts.square) * known,
@@ -101,5 +99,5 @@ def trials_of(cohorts: Cohorts, arrivals: Arrivals, ratio: Ratio, now: float) ->
         miss_share=miss_share,
         passing=1 - hit_share if ratio.other is None else np.zeros_like(hit_share),
         error=error,
-        mature=known & (np.minimum(hit_share, miss_share) >= 1 - NEGLIGIBLE),
+        mature=known & (np.minimum(hit_share, miss_share) >= 1 - NEGLIGIBLE) & (error <= 2 * NEGLIGIBLE),
     )

@@ -13,7 +13,8 @@ from recallwatch.core.alerts.states import Memory
 from recallwatch.core.alerts.trials import Trials, trials_of
 from recallwatch.core.cohort_series import NO_COHORTS
 from recallwatch.core.cohorts import Cohorts
-from recallwatch.core.maturity import Arrivals, learn_arrivals
+from recallwatch.core.label_history import learn_arrivals
+from recallwatch.core.maturity import Arrivals
 from recallwatch.core.times import MINUTE, parse_duration
 from recallwatch.query.alerts.watch import Watch
 from recallwatch.query.cohorts import cohorts_in
