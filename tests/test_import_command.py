@@ -150,6 +150,11 @@ def test_rows_that_the_server_refuses_are_reported_by_line(load, sdk):
         assert rows(sdk) == 2
 
 
+def test_a_file_with_no_good_row_is_an_error_that_names_the_mend(load):
+    result = load("score,label,date\n0.9,1,45352\n0.1,0,45353\n")
+    assert result.status == 1 and result.err.endswith("--date-format excel")
+
+
 def test_late_labels_join_their_predictions(load, sdk):
     load("id,score\n1,0.9\n2,0.1\n3,0.8\n")
     result = load("id,label\n1,yes\n2,yes\n4,no\n")

@@ -8,7 +8,7 @@ import numpy as np
 
 from recallwatch.core.arrays import Floats
 from recallwatch.core.errors import Invalid
-from recallwatch.importing.labels import POSITIVE, canonical
+from recallwatch.importing.labels import POSITIVE, canonical, canonical_counts
 from recallwatch.importing.table import MISSING, listed
 
 _WORDS = r"(?:y_)?(?:(?:pred|predicted|class)_)?(?:p|pr|preds?|probs?|proba|probability|scores?|logits?)"
@@ -38,7 +38,9 @@ def find_class_columns(names: list[str], numeric: Mapping[int, Floats], labels: 
     for at in numeric:
         affix, name = affix_and_class(names[at])
         families[affix][name] = at
-    counts = Counter(canonical(label) for label in labels.elements() if canonical(label) not in MISSING)
+    counts = canonical_counts(labels)
+    for word in MISSING:
+        del counts[word]
     fitting = []
     for affix, family in families.items():
         seen = {name: at for name, at in family.items() if canonical(name) in counts}

@@ -84,9 +84,8 @@ def run_import(
         for chunk in data_chunks(table, plan.layout.used()):
             events, refused = convert(chunk, plan, table.names)
             outcome.cover(events)
-            outcome.tally.refused += len(refused)
             for row in refused:
-                observer.refused(table.unit, row)
+                upload.refuse(row)
             if dry_run:
                 outcome.tally.new += len(events)
             else:
@@ -94,7 +93,7 @@ def run_import(
             observer.progress("Sending", chunk.progress)
         upload.finish()
     if not outcome.tally.new + outcome.tally.repeated:
-        raise Invalid("every row was refused, so nothing was imported")
+        raise Invalid(f"every row was refused. The first reason: {outcome.tally.first_reason}")
     observer.progress("Counting", 1)
     outcome.counted = any(sender.wait() for _ in range(WAITS))
     if follows_ids and outcome.tally.new and (after := _if_readable(client.label_health)):

@@ -24,6 +24,13 @@ def canonical(value: str) -> str:
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
+def canonical_counts(counts: Counter[str]) -> Counter[str]:
+    merged: Counter[str] = Counter()
+    for value, count in counts.items():
+        merged[canonical(value)] += count
+    return merged
+
+
 def is_fraction(value: str) -> bool:
     return bool(_FRACTION.fullmatch(canonical(value)))
 
@@ -42,9 +49,7 @@ class Sides:
 
 def choose_sides(counts: Counter[str], positive: str | None, negatives: Sequence[str]) -> Sides:
     """`counts` holds every label of the file. Stray values are refused later, row by row; a doubt stops here."""
-    values: Counter[str] = Counter()
-    for value, count in counts.items():
-        values[canonical(value)] += count
+    values = canonical_counts(counts)
     shown = listed(value for value, _ in counts.most_common())
     given = frozenset(map(canonical, negatives))
     candidates = {value for value in values if value not in MISSING and not is_fraction(value)}

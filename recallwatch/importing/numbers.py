@@ -5,6 +5,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recallwatch.core.arrays import Bools
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.importing.table import as_text, mask
 
@@ -26,16 +27,19 @@ class DecimalSurvey:
     def see(self, column: pa.Array, lines: npt.NDArray[np.int64], unit: str) -> None:
         if not pa.types.is_string(column.type):
             return
-        text = as_text(column)
-        if "." in self._certain and "." in self._doubtful and not mask(pc.match_substring(text, ",")).any():
-            return
-        text = _tidy(text)
-        point, comma = (mask(pc.match_substring_regex(text, _SPELLED_WITH[mark])) for mark in ".,")
-        self._certain |= {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
-        either = mask(pc.match_substring_regex(text, _EITHER))
-        for mark in ".,":
-            for at in np.flatnonzero(either & mask(pc.match_substring(text, mark)))[:1]:
-                self._doubtful.setdefault(mark, (f"{unit} {lines[at]}", text[at].as_py()))
+        text = _tidy(as_text(column))
+        for mark, other in ((".", ","), (",", ".")):
+            holding = mask(pc.match_substring(text, mark))
+            if not holding.any():
+                continue
+            if mark not in self._doubtful:
+                for at in np.flatnonzero(holding & _fits(text, _EITHER))[:1]:
+                    self._doubtful[mark] = (f"{unit} {lines[at]}", text[at].as_py())
+            if (
+                mark not in self._certain
+                and (_fits(text, _SPELLED_WITH[mark]) > _fits(text, _SPELLED_WITH[other])).any()
+            ):
+                self._certain.add(mark)
 
     def mark(self, chosen: str | None) -> str:
         if chosen is not None:
@@ -65,6 +69,10 @@ def read_numbers(column: pa.Array, mark: str) -> npt.NDArray[np.float64]:
     text = _tidy(text)
     plain = pc.coalesce(_plain(text, mark), _plain(text, "," if mark == "." else "."))
     return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _fits(text: pa.Array, pattern: str) -> Bools:
+    return mask(pc.match_substring_regex(text, pattern))
 
 
 def _tidy(text: pa.Array) -> pa.Array:

@@ -45,8 +45,9 @@ def _kept(chunk: Chunk, keep: Bools) -> Chunk:
 
 
 def _without_total(chunk: Chunk) -> Chunk:
-    captions = [folded(caption or "").removesuffix(":") for caption in as_text(chunk.columns[0]).to_pylist()]
-    if not captions or captions[-1] not in _TOTALS or captions.count(captions[-1]) > 1:
+    captions = as_text(chunk.columns[0])
+    last = captions[-1].as_py() if len(captions) else None
+    if folded(last or "").removesuffix(":") not in _TOTALS or captions.to_pylist().count(last) > 1:
         return chunk
     chunk.refused.append(Refused(int(chunk.lines[-1]), "this looks like a row of totals, not an event; remove it"))
     return _kept(chunk, chunk.lines != chunk.lines[-1])

@@ -1,6 +1,7 @@
 """What every file format is read into: named columns, a chunk of rows at a time."""
 
 import json
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -78,9 +79,11 @@ def as_text(column: pa.Array) -> pa.Array:
 def as_names(column: pa.Array) -> pa.Array:
     """Names that look the same are the same: macOS stores an accent apart, and web pages hold no-break spaces."""
     text = as_text(column)
-    if pc.all(pc.string_is_ascii(text)).as_py() is False:
-        return pc.replace_substring(pc.utf8_normalize(text, "NFC"), "\u00a0", " ")
-    return text
+    if pc.all(pc.string_is_ascii(text)).as_py() is not False:
+        return text
+    coded = text.dictionary_encode()
+    names = [unicodedata.normalize("NFC", name).replace("\u00a0", " ") for name in coded.dictionary.to_pylist()]
+    return pa.array(names, pa.string()).take(coded.indices)
 
 
 def as_ids(column: pa.Array) -> pa.Array:

@@ -53,6 +53,7 @@ class Tally:
     new: int = 0
     repeated: int = 0
     refused: int = 0
+    first_reason: str = ""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -69,6 +70,11 @@ class Upload:
         # Only full batches, so that their sizes do not depend on how the file was read.
         while len(self._waiting) >= BATCH_ROWS or self._waiting.nbytes > 2 * BATCH_BYTES:
             self._waiting = self._send_first(self._waiting)
+
+    def refuse(self, row: Refused) -> None:
+        self.tally.refused += 1
+        self.tally.first_reason = self.tally.first_reason or row.detail
+        self._report(row)
 
     def finish(self) -> None:
         while self._waiting:
@@ -102,8 +108,8 @@ class Upload:
             self._place += len(batch)
         self.tally.repeated += reply.accepted if reply.repeated else 0
         self.tally.new += 0 if reply.repeated else reply.accepted
-        self.tally.refused += reply.rejected
+        self.tally.refused += reply.rejected - len(reply.errors)  # the server lists only so many
         self.tally.warnings = list(dict.fromkeys(self.tally.warnings + reply.warnings))
         for error in reply.errors:
             detail = f"{error.field}: {error.detail}" if error.field else error.detail
-            self._report(Refused(batch[LINE][error.index].as_py(), detail))
+            self.refuse(Refused(batch[LINE][error.index].as_py(), detail))
