@@ -14,6 +14,7 @@ NAMES = (
     "ids",
     "memory",
     "accuracy",
+    "oversized",
     "late_labels",
     "alert_delay",
     "alert_cost",
@@ -26,9 +27,8 @@ chosen = sys.argv[1:] or NAMES
 if unknown := set(chosen) - set(NAMES):
     sys.exit(f"There is no benchmark {min(unknown)!r}. There are: {', '.join(NAMES)}.")
 server = subprocess.run([program("redis-server", "valkey-server"), "--version"], capture_output=True, text=True)
-print(
-    f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {server.stdout.split(' sha')[0]}"
-)
+version = server.stdout.split(" sha")[0]
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {version}")
 for name in chosen:
     print(f"\n## {name}", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -37,7 +37,6 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
     app.state.reader, app.state.intake = Reader(store), Intake(store, settings)
     app.state.monitor = prometheus.Monitor()
 
-    # Routes are tried in order, so the busiest come first.
     app.include_router(ingest.router)
     app.include_router(queries.router)
     app.include_router(stored_events.router)
@@ -51,6 +50,7 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
     problems.install(app)
     # The last added is the outermost.
     app.add_middleware(SmallJsonBodies)
+    app.add_middleware(ingest.Shortcut)
     app.add_middleware(AccessControl, load_tokens(settings), settings)
     app.add_middleware(prometheus.CountRefusals, app.state.monitor)
     if not store.connection.durable:

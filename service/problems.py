@@ -65,6 +65,10 @@ def install(app: FastAPI) -> None:
 
 
 async def _refused(request: Request, error: Any) -> Response:
+    return refused(error)
+
+
+def refused(error: Any) -> Response:
     status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 400)
     rows = {"accepted": 0, "rejected": error.rejected, "errors": error.errors} if hasattr(error, "errors") else {}
     return problem(status, error.detail, error.field, **rows)

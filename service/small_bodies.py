@@ -6,7 +6,6 @@ from recallwatch.service.problems import problem
 from recallwatch.settings import MIB
 
 _MOST_BYTES = MIB
-_OWN_READERS = ("/events", "/labels")
 
 
 class SmallJsonBodies:
@@ -16,8 +15,7 @@ class SmallJsonBodies:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        method = scope.get("method")
-        if method not in ("PUT", "PATCH", "POST") or (method == "POST" and scope["path"].endswith(_OWN_READERS)):
+        if scope.get("method") not in ("PUT", "PATCH", "POST"):
             return await self._app(scope, receive, send)
         body, more = b"", True
         while more:

@@ -162,8 +162,12 @@ class Model:
         retiring = {number: name for number, name in self.retiring.items() if not (whole and number in numbers)}
         return replace(self, retiring=retiring, removals=[*self.removals, removal])
 
-    def free_version_numbers(self) -> list[int]:
-        """In turn, so that a deleted version's number is the last to be used again."""
+    def with_version(self, version: str) -> "Model":
+        """Numbers are given in turn, so that a deleted version's is the last to be used again."""
+        if version == OTHER:
+            return replace(self, version_numbers=self.version_numbers | {OTHER: OTHER_VERSION})
         taken = {NO_VERSION, OTHER_VERSION, *self.version_numbers.values(), *self.retiring}
         turn = ((self.last_version_number + step) % keys.VERSION.size for step in range(1, keys.VERSION.size + 1))
-        return [number for number in turn if number not in taken]
+        if (number := next((number for number in turn if number not in taken), None)) is None:
+            return self
+        return replace(self, version_numbers=self.version_numbers | {version: number}, last_version_number=number)

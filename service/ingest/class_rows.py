@@ -43,7 +43,7 @@ def _named(columns: Columns, field: str, several: bool, rejections: Rejections) 
     values = columns.values(field)
     owners = np.flatnonzero(columns.given(field))
     if not several:
-        return Names.of(texts([values[row] for row in owners.tolist()], field, rejections, owners), owners)
+        return Names.of(texts([value for value in values if value is not None], field, rejections, owners), owners)
     bad = [row for row in owners.tolist() if type(values[row]) is not list or None in values[row]]
     rejections.add(bad, field, 'must be a list of class names on a multilabel model, such as ["cat"] or []')
     lists = [value if type(value) is list else () for value in values]
@@ -57,13 +57,10 @@ def admit_classes(model: Model, rows: ClassRows, rejections: Rejections, limit: 
     allowed = set(declared or model.seen_classes)
     why = "is not one of the model's `classes`" if declared else f"would be past the limit of {limit} classes"
     for field, names in rows.named.items():
-        refused = np.zeros(len(names.distinct), dtype=np.bool_)
-        for code in names.in_rows(rejections.good).tolist():
-            if not declared and len(allowed) < limit:
-                allowed.add(names.distinct[code])
-            refused[code] = names.distinct[code] not in allowed
-        _reject(names, np.flatnonzero(refused[names.codes]), field, why, rejections)
-    used = (names.distinct[code] for names in rows.named.values() for code in names.in_rows(rejections.good).tolist())
+        admitted = names.admitted(names.in_rows(rejections.good), allowed, 0 if declared else limit - len(allowed))
+        allowed.update(name for _, name in names.listed(admitted))
+        _reject(names, np.flatnonzero(~admitted[names.codes]), field, why, rejections)
+    used = (name for names in rows.named.values() for _, name in names.listed(names.in_rows(rejections.good)))
     seen = list(dict.fromkeys([*model.seen_classes, *used]))
     return replace(model, seen_classes=seen) if len(seen) > len(model.seen_classes) else model
 
@@ -80,7 +77,9 @@ def class_columns(model: Model, rows: ClassRows, good: Bools) -> dict[str, NDArr
             return np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64), np.empty(0, dtype=np.bool_)
         names = rows.named[field]
         kept = good[names.owners]
-        numbered = np.array([model.class_numbers.get(name, 0) for name in names.distinct], dtype=np.int64)
+        numbered = np.zeros(len(names.distinct), dtype=np.int64)
+        for code, name in names.listed(names.in_rows(good)):
+            numbered[code] = model.class_numbers[name]
         return names.owners[kept], numbered[names.codes[kept]], kept
 
     def each_once(field: str) -> tuple[Ints, Ints]:

@@ -1,22 +1,25 @@
-"""POST events and POST labels. They read their own requests, which spares each one FastAPI's per-parameter work."""
+"""POST events and POST labels. They read their own requests, and are served by a shortcut past the router."""
 
+import re
 import time
 from typing import Any
 
 import msgspec
 from fastapi import APIRouter, Request, Response
 from pydantic import TypeAdapter
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from recallwatch.core.errors import Invalid, Malformed, quoted
+from recallwatch.core.errors import Invalid, Malformed, Refusal, quoted
 from recallwatch.schema.events import Event, EventColumns, Label, LabelColumns
 from recallwatch.schema.replies import IngestReply
 from recallwatch.service.ingest.bodies import too_large
 from recallwatch.service.ingest.intake import Submission
-from recallwatch.service.problems import problems
+from recallwatch.service.problems import problems, refused
 from recallwatch.service.waiting import counted
 
 router = APIRouter(tags=["Ingest"])
 
+_PATH = re.compile("/v1/models/([^/]+)/(events|labels)")
 _FLAGS = {"true": True, "1": True, "yes": True, "": True, "false": False, "0": False, "no": False}
 _PARAMETERS = [
     ("path", "model", {"type": "string"}, "The first event creates the model, with default settings."),
@@ -72,15 +75,37 @@ async def post_labels(request: Request) -> Response:
     return await _take(request, is_label=True)
 
 
+class Shortcut:
+    """Calls the two routes directly. For a small request, FastAPI's routing and injection cost more than the work."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        match = scope.get("method") == "POST" and _PATH.fullmatch(scope["path"])
+        if not match:
+            return await self._app(scope, receive, send)
+        scope["path_params"] = {"model": match[1]}
+        try:
+            response = await (post_labels if match[2] == "labels" else post_events)(Request(scope, receive))
+        except Refusal as refusal:
+            response = refused(refusal)
+        return await response(scope, receive, send)
+
+
 async def _take(request: Request, is_label: bool) -> Response:
-    state, headers = request.app.state, request.headers
+    state, headers = request.app.state, dict(request.scope["headers"])
     wait, strict, lasting = _options(request) if request.scope["query_string"] else (False, False, False)
-    key = headers.get("idempotency-key")
+    key = headers.get(b"idempotency-key", b"").decode("latin-1")
     if lasting and not key:
         raise Invalid("remember=forever needs an Idempotency-Key header", "remember")
-    if (encoding := headers.get("content-encoding", "gzip")).lower() not in ("gzip", "x-gzip", "identity"):
+    if (encoding := headers.get(b"content-encoding", b"gzip").decode("latin-1")).lower() not in (
+        "gzip",
+        "x-gzip",
+        "identity",
+    ):
         raise Malformed(f"the encoding {quoted(encoding)} is not supported; use gzip or none", "Content-Encoding")
-    body = await _body(request, state.settings.max_body_bytes)
+    body = await _body(request, headers.get(b"content-length", b""), state.settings.max_body_bytes)
 
     submission = Submission(request.path_params["model"], body, is_label, strict, key, lasting, time.time())
     receipt = await state.intake.take(submission)
@@ -113,9 +138,8 @@ def _options(request: Request) -> tuple[bool, bool, bool]:
     return flags[0], flags[1], remember == "forever"
 
 
-async def _body(request: Request, limit: int) -> bytes:
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared[:20]) > limit:
+async def _body(request: Request, declared_length: bytes, limit: int) -> bytes:
+    if declared_length.isdigit() and int(declared_length[:20]) > limit:
         raise too_large(limit)
     chunks, size, more = [], 0, True
     while more:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Floats
-from recallwatch.core.batch import NO_LABEL, Batch
+from recallwatch.core.batch import Batch
 from recallwatch.core.measures import LARGEST_WEIGHT, SMALLEST_WEIGHT
 from recallwatch.core.names import binary_labels
 from recallwatch.schema.catalog import Model
@@ -17,6 +17,7 @@ from recallwatch.service.ingest.columns import Columns, Rejections
 from recallwatch.settings import Settings
 
 _OUTPUTS = ("score", "scores", "prediction")
+_SAMPLE = 100_000
 _TRUTH = binary_labels()
 
 
@@ -77,16 +78,16 @@ def _infer_task(columns: Columns, model: Model) -> Task:
     first = min(firsts, key=firsts.__getitem__, default=None)
     if first == "score" and not settings.classes:
         return "binary"
-    named = columns.values("label") + columns.values("prediction")
-    if settings.thresholds or isinstance(next((value for value in named if value is not None), None), list):
+    named = [value for name in ("label", "prediction") for value in columns.values(name) if value is not None]
+    if settings.thresholds or (named and isinstance(named[0], list)):
         return "multilabel"
     if first == "scores" or settings.classes:
         return "multiclass"
     # Hard predictions or labels alone are binary unless most values are not, or they hold a third whole number.
-    found = values.meanings(named, _TRUTH)
-    strangers = [named[place] for place in np.flatnonzero(found == values.NOT_A_LABEL).tolist()]
+    sample = named[:: len(named) // _SAMPLE + 1]
+    strangers = [sample[at] for at in np.flatnonzero(values.meanings(sample, _TRUTH) == values.NOT_A_LABEL).tolist()]
     numbered = any(type(value) is int or (type(value) is str and value.isdecimal()) for value in strangers)
-    return "multiclass" if numbered or 2 * len(strangers) > np.count_nonzero(found != NO_LABEL) else "binary"
+    return "multiclass" if numbered or 2 * len(strangers) > len(sample) else "binary"
 
 
 def _one_output(columns: Columns, model: Model, wanted: str, rejections: Rejections) -> None:

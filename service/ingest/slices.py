@@ -16,7 +16,7 @@ _ABSENT, _OVERFLOW = 0, 1
 
 
 def _blank_as_missing(values: list[Any]) -> list[Any]:
-    return [None if value == "" else value for value in values] if "" in values else values
+    return values if all(values) else [None if value == "" else value for value in values]
 
 
 def check_versions(columns: Columns, rejections: Rejections) -> Names:
@@ -28,22 +28,14 @@ def check_versions(columns: Columns, rejections: Rejections) -> Names:
 
 
 def number_versions(model: Model, names: Names, good: Bools, limit: int, warnings: list[str]) -> tuple[Model, Ints]:
-    numbers = np.full(len(names.distinct), NO_VERSION)
-    free: list[int] | None = None
-    for code in names.in_rows(good).tolist():
-        name = names.distinct[code]
-        if name is not None and name not in model.version_numbers:
-            free = model.free_version_numbers() if free is None else free
-            if name != OTHER and free and len(model.version_numbers) - (OTHER in model.version_numbers) < limit:
-                number = free.pop(0)
-                model = replace(
-                    model, version_numbers=model.version_numbers | {name: number}, last_version_number=number
-                )
-            elif OTHER not in model.version_numbers:
-                model = replace(model, version_numbers=model.version_numbers | {OTHER: OTHER_VERSION})
-        if name is not None:
-            numbers[code] = model.version_numbers.get(name, OTHER_VERSION)
+    known, used = model.version_numbers, names.in_rows(good)
+    numbers = np.where(used, OTHER_VERSION, NO_VERSION)
+    for code, name in names.listed(names.admitted(used, {None, OTHER, *known}, limit - len(known) + (OTHER in known))):
+        if name not in (None, OTHER) and name not in known:
+            model = model.with_version(name)
+        numbers[code] = NO_VERSION if name is None else model.version_numbers.get(name, OTHER_VERSION)
     if (numbers == OTHER_VERSION).any():
+        model = model if OTHER in known else model.with_version(OTHER)
         warnings.append(f"versions past the limit of {limit} count as {OTHER}; delete an old version's events")
     return model, numbers[names.codes]
 
@@ -60,10 +52,10 @@ def check_segments(columns: Columns, rejections: Rejections) -> Segments:
     if bool in types_in(values):
         values = [str(value).lower() if type(value) is bool else value for value in values]
     values = texts(_blank_as_missing(values), "segments", rejections, keys.owners)
-    reserved = np.array([key is None or ":" in key or key == "version" for key in keys.distinct], dtype=np.bool_)
-    rejections.add(
-        keys.owners[reserved[keys.codes]], "segments", "a key cannot be 'version' or hold a colon; rename it"
-    )
+    reserved = [code for code, key in enumerate(keys.distinct) if key and (":" in key or key in ("version", OTHER))]
+    if reserved:
+        detail = f"a key cannot be 'version' or {OTHER!r}, or hold a colon; rename it"
+        rejections.add(keys.owners[np.isin(keys.codes, reserved)], "segments", detail)
     if not (given := present(values)).all():
         keys = Names(keys.owners[given], keys.codes[given], keys.distinct)
         values = [value for value in values if value is not None]
@@ -75,17 +67,13 @@ def number_segments(
 ) -> tuple[Model, Ints]:
     keys, in_good_row = segments.keys, good[segments.keys.owners]
     room = limits.max_segment_keys - len(model.segments) + (OTHER in model.segments)
-    kept = np.zeros(len(keys.distinct), dtype=np.bool_)
+    kept = keys.admitted(keys.in_rows(good), model.segments, room)
     columns: dict[str, tuple[Ints, list[str | None]]] = {}  # by key: each row's place in a list of values
-    for code in keys.in_rows(good).tolist():
-        key = keys.distinct[code]
-        if key != OTHER and (key in model.segments or room > 0):
-            room -= key not in model.segments
-            kept[code] = True
-            items = np.flatnonzero(in_good_row & (keys.codes == code))
-            columns[key] = _values_of(model.segments.get(key, []), segments.values, items, good.size, limits)
-            if (columns[key][0] == _OVERFLOW).any():
-                warnings.append(f"values of {key!r} past the limit of {limits.max_segment_values} count as {OTHER}")
+    for code, key in keys.listed(kept):
+        items = np.flatnonzero(in_good_row & (keys.codes == code))
+        columns[key] = _values_of(model.segments.get(key, []), segments.values, items, good.size, limits)
+        if (columns[key][0] == _OVERFLOW).any():
+            warnings.append(f"values of {key!r} past the limit of {limits.max_segment_values} count as {OTHER}")
     if (dropped := keys.owners[in_good_row & ~kept[keys.codes]]).size:
         columns[OTHER] = (np.minimum(np.bincount(dropped, minlength=good.size), _OVERFLOW), [None, OTHER])
         warnings.append(f"segment keys past the limit of {limits.max_segment_keys} count as {OTHER}")
@@ -114,11 +102,9 @@ def _values_of(
 ) -> tuple[Ints, list[str | None]]:
     listed: list[str | None] = [None, OTHER]
     places = np.full(len(values.distinct), _OVERFLOW)
-    admitted = set(known) - {OTHER}
-    for code in np.flatnonzero(np.bincount(values.codes[items])).tolist():
-        value = values.distinct[code]
-        if value in admitted or (len(admitted) < limits.max_segment_values and value != OTHER):
-            admitted.add(value)
+    used, names = np.bincount(values.codes[items], minlength=places.size) > 0, {OTHER, *known}
+    for code, value in values.listed(values.admitted(used, names, limits.max_segment_values + 1 - len(names))):
+        if value != OTHER:
             places[code] = len(listed)
             listed.append(value)
     column = np.full(rows, _ABSENT)

@@ -1,7 +1,7 @@
 """Checking one column. Each check has a quick path for a clean column, and looks at single rows only to reject them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from recallwatch.core.arrays import Floats, Ints
+from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.batch import NO_LABEL
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.names import LONGEST_NAME, check_name
@@ -63,7 +63,7 @@ def meanings(column: Column, spellings: dict[object, int]) -> Ints:
         if usual and column.dtype.kind != "f" and not np.count_nonzero(column >> 1):
             return column.astype(np.int64)
         distinct, index = np.unique(column, return_inverse=True)
-        return meanings(distinct.tolist(), spellings)[index]
+        return meanings(distinct.astype(object), spellings)[index]
     values, known = as_list(column), spellings | {None: NO_LABEL}
     try:
         return np.fromiter(map(known.__getitem__, values), np.int64, len(values))
@@ -138,7 +138,7 @@ def texts(values: list[Any], field: str, rejections: Rejections, owners: Ints | 
     kinds = types_in(values)
     if kinds == {int} and max(map(int.bit_length, values)) < 256:
         return list(map(str, values))
-    if kinds == {str} and "" not in values and max(map(len, values)) <= LONGEST_NAME and all(map(str.isascii, values)):
+    if kinds == {str} and all(values) and max(map(len, values)) <= LONGEST_NAME and "".join(values).isascii():
         return values
 
     def check(value: Any) -> str:
@@ -167,13 +167,23 @@ class Names:
 
     @classmethod
     def of(cls, names: list[Any], owners: Ints) -> "Names":
-        """None is given a code, but the code of no name: check the row before using it."""
-        index = dict(zip(dict.fromkeys(names), count()))
-        return cls(owners, np.fromiter(map(index.__getitem__, names), np.int64, len(names)), list(index))
+        """None, for a name that is missing or rejected, gets a code too."""
+        seen: dict[str, int] = {}
+        first = np.fromiter(map(seen.setdefault, names, count()), np.int64, len(names))
+        return cls(owners, (np.cumsum(first == np.arange(first.size)) - 1)[first], list(seen))
 
-    def in_rows(self, good: np.ndarray) -> Ints:
-        """The codes that the `good` rows use."""
-        return np.flatnonzero(np.bincount(self.codes[good[self.owners]], minlength=len(self.distinct)))
+    def in_rows(self, good: Bools) -> Bools:
+        """Which codes the `good` rows use."""
+        return np.bincount(self.codes[good[self.owners]], minlength=len(self.distinct)) > 0
+
+    def admitted(self, used: Bools, known: Container[str | None], room: int) -> Bools:
+        """Of the `used` codes, those whose names are known, and the first `room` others. There may be a million."""
+        admitted = np.fromiter(map(known.__contains__, self.distinct), np.bool_, len(self.distinct))
+        admitted[np.flatnonzero(used & ~admitted)[: max(room, 0)]] = True
+        return admitted & used
+
+    def listed(self, chosen: Bools) -> list[tuple[int, str]]:
+        return [(code, self.distinct[code]) for code in np.flatnonzero(chosen).tolist()]
 
 
 def entries(columns: Columns, field: str, rejections: Rejections) -> tuple[Names, Column]:
@@ -207,8 +217,7 @@ def entries(columns: Columns, field: str, rejections: Rejections) -> tuple[Names
         )
         names = Names(owners, names.codes, checked)
         values = list(chain.from_iterable(map(dict.values, objects)))
-    if None in values:
-        given = present(values)
+    if not (given := present(values)).all():
         names = Names(names.owners[given], names.codes[given], names.distinct)
         values = [value for value in values if value is not None]
     return names, values
