@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from recallwatch.config.tokens import load_tokens
 from recallwatch.query.reader import Reader
@@ -11,6 +11,7 @@ from recallwatch.service import alerts, health, models, pages, problems, prometh
 from recallwatch.service.access import AccessControl, describe_access
 from recallwatch.service.ingest import routes as ingest
 from recallwatch.service.ingest.intake import Intake
+from recallwatch.service.parameters import refuse_repeats
 from recallwatch.service.small_bodies import SmallJsonBodies
 from recallwatch.settings import Settings
 from recallwatch.store.store import Store
@@ -30,6 +31,7 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
         title="recallwatch",
         version=version("recallwatch"),
         summary="Live precision, recall and average precision for production classifiers.",
+        dependencies=[Depends(refuse_repeats)],
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,
     )

@@ -34,7 +34,7 @@ def _described(store: Store, models: list[Model]) -> list[ModelInfo]:
             name=model.name,
             created_at=to_datetime(model.created_at),
             last_event_at=None if (last := activity.last_event_at()) is None else to_datetime(last),
-            seen_classes=sorted(model.seen_classes),
+            seen_classes=model.classes_with_data,
             versions=model.versions,
             segments=model.segments,
             backlog=activity.backlog,

@@ -1,10 +1,12 @@
 """The query parameters of the read routes. An unknown one is refused, since a typo would give a wrong number."""
 
+from collections import Counter
 from typing import Annotated, Literal
 
+from fastapi import Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from recallwatch.core.errors import Invalid
+from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.operating_point import Goal, Objective
 from recallwatch.query.period import Period
 from recallwatch.query.quality import Average, Question
@@ -12,6 +14,14 @@ from recallwatch.query.selection import Selection, parse_segments
 
 Share = Annotated[float | None, Field(ge=0, le=1)]
 Cost = Annotated[float | None, Field(ge=0, le=1e15)]
+
+
+async def refuse_repeats(request: Request) -> None:
+    """Only the last value would count."""
+    names = Counter(name for name, _ in request.query_params.multi_items() if name != "segment")
+    for name, times in names.items():
+        if times > 1:
+            raise Invalid(f"{quoted(name)} is given {times} times; only `segment` can be repeated", name[:60])
 
 
 class Parameters(BaseModel):

@@ -15,6 +15,7 @@ from recallwatch.core.windows import floor_to
 from recallwatch.query import maturity
 from recallwatch.query.period import parse_query_time
 from recallwatch.query.trace import trace
+from recallwatch.query.vacancies import with_vacancies
 from recallwatch.schema import replies
 from recallwatch.schema.catalog import Removal
 from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, reply, view_of
@@ -55,17 +56,25 @@ def _midnight(text: str | None, field: str) -> int | None:
 
 @router.delete("/events", response_model=replies.Removed, responses=problems(422))
 async def delete_events(
-    model: ModelName, query: Annotated[RemovalQuery, Query()], store: TheStore, settings: TheSettings
+    model: ModelName, query: Annotated[RemovalQuery, Query()], reader: TheReader, settings: TheSettings
 ) -> replies.Removed:
     """Remove bad data, with its ids, so that it can be sent again. Events accepted after this request are kept."""
-    removal = query.removal()
+    removal, store = query.removal(), reader.store
     changed = await asyncio.to_thread(queue_removal, store.models, model, removal, time.time())
+    done = await counted(store, changed, settings.wait_seconds)
+    # Twice, since an event accepted during the first look may have used a place that it found empty.
+    for _ in range(2):
+        if done:
+            changed = await asyncio.to_thread(
+                store.models.change, model, lambda current: with_vacancies(reader.view(current, time.time()))
+            )
+            await counted(store, changed, settings.wait_seconds)
     return replies.Removed(
         model=model,
         start=to_datetime(EARLIEST if removal.start is None else removal.start),
         end=to_datetime(LATEST if removal.end is None else removal.end),
         version=removal.version,
-        counted=await counted(store, changed, settings.wait_seconds),
+        counted=done,
     )
 
 

@@ -95,7 +95,6 @@ def assert_matches(api, scores, labels, ap_error=1e-4):
         reply = api.read(window="all", threshold=threshold)
         assert (reply["counts"], reply["threshold_exact"]) == (oracle.counts(scores, labels, threshold), True)
     for name, exact in (("average_precision", metrics.average_precision_score), ("roc_auc", metrics.roc_auc_score)):
-        print(name, abs(reply[name] - exact(labels, scores)))
         assert reply["bounds"][name][0] <= exact(labels, scores) <= reply["bounds"][name][1]
     assert reply["average_precision"] == approx(metrics.average_precision_score(labels, scores), abs=ap_error)
 
@@ -224,3 +223,9 @@ def test_logits_have_no_calibration(api):
     reply = api.read("calibration")
     assert reply["brier_score"] is None
     assert "not probabilities" in reply["reason"]
+
+
+def test_costs_choose_nothing_while_nothing_is_labelled(api):
+    api.feed({"score": [0.9, 0.2]})
+    assert api.read("operating-point", cost_fp=1, cost_fn=100)["found"] is False
+    assert api.read("operating-point", max_flag_rate=0.5)["threshold"] == 0.9

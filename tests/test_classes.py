@@ -18,7 +18,6 @@ def test_the_hpc_file_gives_its_published_figures(api):
     api.feed({"label": frame.pop("label").tolist(), "scores": frame.to_dict("list")})
     reply = api.read()
     assert (round(reply["precision"], 6), round(reply["recall"], 6)) == (0.631422, 0.560340)
-    print(reply["average_precision"], reply["roc_auc"])
     assert (reply["average_precision"], reply["roc_auc"]) == approx((0.623566, 0.869264), abs=1e-4)
 
 
@@ -54,7 +53,7 @@ def draw(seed):
     random = np.random.default_rng(seed)
     size = random.integers(3, 80)
     scores = random.random((size, 5)).round(2)
-    scores[:, 3] *= seed % 2  # never predicted, or
+    scores[:, 3] *= seed % 2  # with even seeds, a class that is never predicted
     weights = random.integers(1, 50, size) / 10 if seed % 3 else np.ones(size)
     return random, scores, weights
 
@@ -161,3 +160,15 @@ def test_rows_that_do_not_fit_the_model_are_row_errors(api):
     fields = ["label", "scores", "score", "weight", "scores", "scores", "label", "prediction", "label"]
     assert [(error["index"], error["field"]) for error in reply["errors"]] == list(enumerate(fields, 1))
     assert api.read()["rows"] == 1
+
+
+def test_zero_division_invents_no_roc_auc(api):
+    api.configure(classes=list("abcd"))
+    api.feed({"scores": {"a": [0.9, 0.2], "b": [0.1, 0.8]}, "label": ["a", "b"]})
+    assert [api.read(zero_division=value)["roc_auc"] for value in (0, 1)] == [1, 1]
+    assert api.read(zero_division=1)["classes"]["c"]["mcc"] is None
+
+
+def test_the_order_of_scores_does_not_make_a_repeat_a_conflict(api):
+    api.feed([{"id": 1, "scores": {"a": 0.7, "b": 0.3}}, {"id": 1, "scores": {"b": 0.3, "a": 0.7}, "label": "a"}])
+    assert (api.read()["rows"], api.read()["accuracy"]) == (1, 1)

@@ -139,7 +139,8 @@ def test_the_intervals_cover_about_95_percent(size, share, sampled):
     score, label = sample(2_000_000)
     truth = oracle.histogram_of(score, label)
     true = truth.split(0.5).confusion.metrics() | {"average_precision": ranking.average_precision(truth).value}
-    covered = {name: [] for name in ("precision", "recall", "f1", "average_precision")}
+    true["roc_auc"] = ranking.roc_auc(truth).value
+    covered = {name: [] for name in ("precision", "recall", "f1", "average_precision", "roc_auc")}
     for _ in range(500):
         score, label = sample(size)
         # Sampled review: all that is flagged, and a tenth of the rest at ten times the weight.
@@ -148,10 +149,10 @@ def test_the_intervals_cover_about_95_percent(size, share, sampled):
         histogram = oracle.histogram_of(score[kept], label[kept], weight=weight[kept])
         intervals = histogram.split(0.5).confusion.intervals()
         intervals["average_precision"] = ranking.average_precision(histogram).interval
+        intervals["roc_auc"] = ranking.roc_auc(histogram).interval
         for name, hits in covered.items():
             hits.append(intervals[name][0] <= true[name] <= intervals[name][1])
     coverage = {name: np.mean(hits) for name, hits in covered.items()}
-    print(coverage)
     assert all(0.92 <= share <= 0.985 for share in coverage.values()), coverage
 
 

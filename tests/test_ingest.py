@@ -82,6 +82,7 @@ BAD_ROWS = [
     ('{"score": true}', "score"),
     ('{"label": 1}', "score"),
     ('{"score": 1, "label": 0.5}', "label"),
+    ('{"score": 1, "label": 2}', "label"),
     ('{"score": 1, "label": "yes"}', "label"),
     ('{"score": 1, "label": NaN}', "label"),
     ('{"score": 1, "label": [1]}', "label"),
@@ -165,7 +166,7 @@ def test_the_spellings_of_a_label(api):
 
 def test_the_spellings_of_a_timestamp(api):
     same = ["2024-03-01T00:00:00Z", "2024-03-01 00:00:00.000", "2024-03-01", "2024-02-29t21:00:00-03:00"]
-    same += [1709251200, 1709251200000, 1709251200.25, "1709251200"]
+    same += [1709251200, 1709251200000, 1709251200.25, "2024-03-01 00:00:00 UTC", "1709251200"]
     api.feed([{"score": 1, "timestamp": timestamp} for timestamp in [*same, "1920-09-26", "0001-01-01"]])
     assert api.read(start="2024-03-01", end="2024-03-02")["rows"] == len(same)
     assert api.read(start="1920-09-26", end="1920-09-27")["rows"] == 1
@@ -180,6 +181,28 @@ def test_a_repeated_key_counts_once_and_another_body_is_refused(api):
     assert post(api, LINES, headers=key).json()["field"] == "Idempotency-Key"
     assert post(api, '{"id": 1, "label": 1}', "/v1/models/m/labels", key).status_code == 202
     assert api.read()["rows"] == 3
+
+
+def test_a_reused_key_is_noticed_whichever_partitions_the_ids_go_to(api):
+    api.configure(partitions=8)
+    statuses = [
+        post(api, json.dumps({"score": 1, "id": at}), headers={"Idempotency-Key": "k"}).status_code for at in range(6)
+    ]
+    assert (statuses, api.read()["rows"]) == ([202] + [422] * 5, 1)
+
+
+@pytest.mark.parametrize("ids", [{}, {"id": [1, 2, 3, 4]}])
+def test_a_repeat_stores_the_rows_that_new_settings_have_mended(api, ids):
+    api.configure(partitions=2)
+    body, key = (
+        json.dumps({"score": [0.9, 0.1, 0.1, 0.1], "label": [1, "fraud", 7, "fraud"]} | ids),
+        {"Idempotency-Key": "k"},
+    )
+    assert post(api, body, headers=key).json()["accepted"] == 1
+    api.patch("/v1/models/m", json={"positive_label": "fraud"})
+    replies = [post(api, body, headers=key).json() for _ in range(2)]
+    assert [(reply["accepted"], reply.get("repeated")) for reply in replies] == [(3, None), (3, True)]
+    assert api.read()["counts"] == {"tp": 1, "fp": 0, "fn": 2, "tn": 0, "unlabelled": 0}
 
 
 def test_a_key_is_remembered_for_a_day_or_for_good(api, monkeypatch):

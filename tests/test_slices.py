@@ -48,6 +48,7 @@ def test_filters_combine(api, frame):
     typo = api.read(window="all", segment="country:br")
     assert typo["rows"] == 0
     assert "country:br" in typo["warnings"][0]
+    assert api.read("curve", segment="country:br")["warnings"] == typo["warnings"]
 
 
 @pytest.mark.parametrize("by", ["country", "version"])
@@ -162,3 +163,25 @@ def test_a_rejected_row_takes_up_no_place(api):
     api.feed([{"scores": {"a": 1}}, {"scores": {"b": 1}, "version": "v", "segments": {"k": "x"}, "weight": -1}])
     model = api.get("/v1/models/m").json()
     assert (model["seen_classes"], model["versions"], model["segments"]) == (["a"], [], {})
+
+
+def test_a_removal_frees_the_places_of_classes_and_segment_values():
+    with running_api(max_classes=3, max_segment_values=2) as api:
+        good = {"scores": {"cat": [0.9, 0.2], "dog": [0.1, 0.8]}, "label": ["cat", "dog"], "segments": {"k": "a"}}
+        api.feed(good)
+        before = api.read(zero_division=0, average="micro")
+        api.feed({"scores": {"catt": 1}, "label": "catt", "segments": {"k": "junk"}, "version": "bad"})
+        api.delete("/v1/models/m/events?version=bad")
+        context = dict.fromkeys(["start", "end"])
+        assert api.read(zero_division=0, average="micro") | context == before | context
+
+        assert "warnings" not in api.feed({"scores": {"catt": 1}, "label": "cat", "segments": {"k": "b"}})
+        assert api.read(segment="k:b")["confusion"]["matrix"] == [[0, 1, 0], [0, 0, 0], [0, 0, 0]]
+        assert api.get("/v1/models/m").json()["segments"] == {"k": ["a", "b"]}
+
+
+def test_a_version_is_not_compared_with_a_pool_that_holds_it(api):
+    api.feed([{"score": 0.9, "label": 1, "version": "v7"}, {"score": 0.1, "label": 1, "version": "v8"}])
+    assert api.get("/v1/models/m/compare?version=v8").json()["field"] == "baseline_version"
+    api.patch("/v1/models/m", json={"primary_version": "v7"})
+    assert api.read("compare", version="v8")["differences"]["recall"]["value"] == -1

@@ -82,6 +82,9 @@ def test_events_older_than_every_retention_are_counted_as_such(service):
     service.feed([{"score": 1, "timestamp": "2020-01-01"}, {"score": 1}])
     assert service.api.read(window="all")["rows"] == 1
     assert service.api.get("/v1/models/m").json()["past_retention"] == 1
+    assert seconds(service.api.read(window="90d"))[0] == (service.now // DAY - 30) * DAY
+    reply = service.api.post("/v1/models/m/events", json={"score": 1, "timestamp": "2020-01-01"}).json()
+    assert "retention.day" in reply["warnings"][0]
 
 
 def test_a_trickle_into_a_large_bucket_is_exact_and_seldom_rewrites_it(service, monkeypatch):
@@ -101,6 +104,7 @@ def test_a_trickle_into_a_large_bucket_is_exact_and_seldom_rewrites_it(service, 
     [
         ("metrics?treshold=0.7", "treshold"),
         ("metrics?threshold=nan", "threshold"),
+        ("metrics?version=a&version=b", "version"),
         ("metrics?window=soon", "window"),
         ("metrics?start=2024-03-02&end=2024-03-01", "end"),
         ("metrics?start=20240301", "start"),

@@ -140,7 +140,14 @@ class Join:
 
 def _same(stored: Prediction, new: Prediction, has_time: bool) -> bool:
     alike = (stored.combination, stored.weight, stored.observable) == (new.combination, new.weight, new.observable)
-    return alike and stored.score == new.score and (stored.time == new.time or not has_time)
+    same_scores = stored.score == new.score or (
+        isinstance(stored.score, bytes) and _in_order(stored.score) == _in_order(new.score)
+    )
+    return alike and same_scores and (stored.time == new.time or not has_time)
+
+
+def _in_order(scores: Any) -> bytes:
+    return np.sort(np.frombuffer(scores, dtype=LISTS["scores"])).tobytes()
 
 
 def _items_as_bytes(batch: Batch, name: str) -> list[bytes]:

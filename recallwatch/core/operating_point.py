@@ -52,6 +52,7 @@ def best_threshold(curve: Curve, goal: Goal, above_all: float) -> float | None:
     allowed = np.isfinite(threshold)
     if goal.cost_fp is not None and goal.cost_fn is not None:
         merit = -(goal.cost_fp * fp + goal.cost_fn * fn)
+        allowed &= fp[-1] + fn[0] > 0  # with nothing labelled, every threshold would look free
     else:
         allowed[0] = False
         objective = goal.maximize or ("precision" if goal.min_recall is not None else "recall")

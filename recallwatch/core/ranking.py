@@ -16,10 +16,10 @@ _ROUNDING = 1e-12  # bounds must also hold against another program's floating-po
 class Estimate:
     value: float
     bounds: Interval
-    interval: Interval | None = None
+    interval: Interval
 
 
-def _within(value: float, low: float, high: float, interval: Interval | None = None) -> Estimate:
+def _within(value: float, low: float, high: float, interval: Interval) -> Estimate:
     value = min(max(value, low, 0.0), high, 1.0)
     return Estimate(value, (max(low - _ROUNDING, 0.0), min(high + _ROUNDING, 1.0)), interval)
 
@@ -31,7 +31,16 @@ def roc_auc(histogram: Histogram) -> Estimate | None:
         return None
     value = float((negative * (np.cumsum(positive) - positive / 2)).sum() / pairs)
     doubt = float((positive * negative)[~histogram.tied].sum() / pairs / 2)
-    return _within(value, value - doubt, value + doubt)
+    # DeLong's variance: how far each event's own share of won pairs is from the mean.
+    variance = size = 0.0
+    for own, other, sums, mean in (
+        (positive, negative, histogram.positives, 1 - value),
+        (negative, positive, histogram.negatives, value),
+    ):
+        squares = measures.squares(sums)
+        variance += float((squares * ((np.cumsum(other) - other / 2) / other.sum() - mean) ** 2).sum() / own.sum() ** 2)
+        size = min(size or np.inf, _effective_size(own, squares))
+    return _within(value, value - doubt, value + doubt, _interval(min(value, 1.0), variance, size))
 
 
 def average_precision(histogram: Histogram) -> Estimate | None:
@@ -102,7 +111,7 @@ def _reciprocal_sum(first: Floats, terms: Floats | Ints) -> Floats:
 
 
 def _sampling_interval(histogram: Histogram, positive: Floats, negative: Floats, value: float) -> Interval:
-    """The delta method's variance, shaped as a Wilson interval so that it stays honest near 0 and 1."""
+    """From the delta method's variance."""
     tp, fp = np.cumsum(positive), np.cumsum(negative)
     flagged = np.where(tp + fp > 0, tp + fp, 1)
     leverage = positive / (flagged * flagged)
@@ -111,5 +120,14 @@ def _sampling_interval(histogram: Histogram, positive: Floats, negative: Floats,
     by_negative = np.cumsum((leverage * tp)[::-1])[::-1]
     squares = measures.squares(histogram.positives)
     variance = (squares * by_positive**2 + measures.squares(histogram.negatives) * by_negative**2).sum() / tp[-1] ** 2
+    return _interval(value, float(variance), _effective_size(positive, squares))
+
+
+def _effective_size(weights: Floats, squares: Floats) -> float:
+    return float(weights.sum() ** 2 / max(squares.sum(), 1e-300))
+
+
+def _interval(value: float, variance: float, fallback_size: float) -> Interval:
+    """Shaped as Wilson's, so that it stays honest near 0 and 1. At those very values the variance says nothing."""
     size = value * (1 - value) / variance if variance > 1e-24 else 0
-    return wilson(value, float(size if size > 0 else tp[-1] ** 2 / max(squares.sum(), 1e-300)))
+    return wilson(value, size if size > 0 else fallback_size)

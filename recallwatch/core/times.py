@@ -26,7 +26,7 @@ def parse_timestamp(value: object, field: str = "timestamp") -> float:
     True
     """
     if isinstance(value, str):
-        text = value.strip().upper()
+        text = value.strip().upper().removesuffix(" UTC")
         if _DATE.fullmatch(text):
             seconds = _from_date(text, field)
         elif _NUMBER.fullmatch(text):

@@ -69,6 +69,7 @@ def cohorts_in(
     return {
         groups[group]: _cohorts(lengths, counts.get(group, nothing), delays.get(group, nothing))
         for group in (counts if by else [0])
+        if not by_class or names[group] in model.classes
     }
 
 

@@ -78,8 +78,11 @@ def compare(
 ) -> Comparison:
     (selection, period), (base_selection, base_period) = candidate, baseline
     window, base_window = period.resolve(view), base_period.resolve(view)
-    if (selection.version_in(view.model), window) == (base_selection.version_in(view.model), base_window):
-        raise Invalid("both sides are the same; give another baseline_version or baseline_start", "baseline_version")
+    versions = {selection.version_in(view.model), base_selection.version_in(view.model)}
+    shared = (len(versions) == 1 or None in versions) and window[0] < base_window[1] and base_window[0] < window[1]
+    if shared and window == base_window:
+        mend = "name both `version` and `baseline_version`, or give `baseline_start` and `baseline_end`"
+        raise Invalid(f"one side would hold the other's events; {mend}", "baseline_version")
     base = Metrics(
         **describe(view, base_selection, read_sample(view, base_selection, *base_window), question, *base_window)
     )
@@ -97,6 +100,8 @@ def compare(
         ripe.projected_recall, ripe.projected_interval, base_ripe.projected_recall, base_ripe.projected_interval
     )
     note = _UNPAIRED
+    if shared:
+        note += " The two periods overlap, so some events are on both sides and the differences are too small."
     if ripe.final != base_ripe.final:
         note += " Only one side is final: if labels come late, compare projected_recall rather than recall."
     return Comparison(

@@ -9,7 +9,7 @@ from recallwatch.core import grid
 from recallwatch.core.confusion import NO_LABELS, REASONS, ratio
 from recallwatch.core.errors import Invalid
 from recallwatch.core.operating_point import Goal, best_threshold
-from recallwatch.query.metrics import describe, read_sample, windowed
+from recallwatch.query.metrics import describe, read_sample, selected
 from recallwatch.query.period import Period
 from recallwatch.query.quality import NO_SCORES, Question, Sample, number
 from recallwatch.query.reader import View
@@ -23,7 +23,7 @@ def curve(view: View, selection: Selection, period: Period, max_points: int) -> 
     full = sample.histogram(selection.class_name).curve()
     if sample.has_hard_predictions or not full.threshold.size:
         reason = NO_SCORES if sample.has_hard_predictions else "there are no events"
-        return Curve(**windowed(view, start, end), points=[], reason=reason)
+        return Curve(**selected(view, selection, start, end), points=[], reason=reason)
     chosen = full.thinned(max_points)
     columns = (column[chosen].tolist() for column in (full.threshold, full.tp, full.fp, full.fn, full.tn))
     points = [
@@ -39,7 +39,7 @@ def curve(view: View, selection: Selection, period: Period, max_points: int) -> 
         )
         for threshold, tp, fp, fn, tn in zip(*columns, strict=True)
     ]
-    return Curve(**windowed(view, start, end), points=points)
+    return Curve(**selected(view, selection, start, end), points=points)
 
 
 def check_tunable(sample: Sample, selection: Selection) -> None:
@@ -86,7 +86,7 @@ def calibration(view: View, selection: Selection, period: Period, bins: int) -> 
         reason = "some scores lie outside 0 to 1, so they are not probabilities"
     elif found := reliability.reliability(histogram, bins):
         return Calibration(
-            **windowed(view, start, end),
+            **selected(view, selection, start, end),
             bins=[CalibrationBin(**asdict(entry) | {"count": number(entry.count)}) for entry in found.bins],
             expected_calibration_error=found.expected_calibration_error,
             brier_score=found.brier_score,
@@ -95,7 +95,7 @@ def calibration(view: View, selection: Selection, period: Period, bins: int) -> 
     else:
         reason = NO_LABELS
     return Calibration(
-        **windowed(view, start, end),
+        **selected(view, selection, start, end),
         bins=[],
         expected_calibration_error=None,
         brier_score=None,

@@ -28,19 +28,18 @@ def windowed(view: View, start: int, end: int) -> Fields:
     return {"model": view.model.name, "start": to_datetime(start), "end": to_datetime(end)}
 
 
+def selected(view: View, selection: Selection, start: int, end: int) -> Fields:
+    model = view.model
+    return windowed(view, start, end) | {"version": selection.version_in(model), "warnings": selection.warnings(model)}
+
+
 def in_context(fields: Fields, view: View, selection: Selection, start: int, end: int) -> Fields:
     """Everything of `Metrics` but maturity, from the fields that `assess` gives."""
-    model = view.model
-    version = selection.version_in(model)
+    model, context = view.model, selected(view, selection, start, end)
+    version = context["version"]
     last = view.activity.last_event_at(None if version is None else model.version_numbers.get(version, -1))
-    return {
-        **fields,
-        **windowed(view, start, end),
-        "task": model.task,
-        "version": version,
-        "last_event_at": None if last is None else to_datetime(last),
-        "warnings": [*selection.warnings(model), *fields.get("warnings", ())],
-    }
+    context["warnings"] += fields.get("warnings", ())
+    return fields | context | {"task": model.task, "last_event_at": None if last is None else to_datetime(last)}
 
 
 def describe(view: View, selection: Selection, sample: Sample, question: Question, start: int, end: int) -> Fields:

@@ -25,6 +25,8 @@ Fields = dict[str, Any]  # of a reply
 
 NO_SCORES = "there are hard predictions, which have no scores to rank"
 _AVERAGED = ("precision", "recall", "f1", "f_beta", "specificity", "fpr", "average_precision", "roc_auc")
+# Those for which any value can stand in for 0/0, in an average too. For the rest, only a plain 0 is given if asked.
+_FILLED = ("precision", "recall", "f1", "f_beta", "average_precision")
 _METRICS = (*REASONS, "average_precision", "roc_auc")
 
 
@@ -51,7 +53,10 @@ class Sample:
     @cached_property
     def _scores(self) -> Table:
         if self.model.has_classes:
-            return with_unscored(self.table, len(self.model.class_numbers))
+            numbers = self.model.class_numbers
+            scores = with_unscored(self.table, len(numbers))
+            gone = [numbers[name] for name in self.model.vacant_classes if name not in self.model.classes]
+            return scores.where(~np.isin(keys.CLASS.of(scores.keys), gone)) if gone else scores
         return self.table.where(keys.KIND.of(self.table.keys) <= UNOBSERVABLE)
 
     @cached_property
@@ -109,7 +114,7 @@ def assess(sample: Sample, class_name: str | None, question: Question) -> tuple[
     else:
         fields, confusion = _all_classes(sample, question)
     for quality in (fields, *(fields.get("classes") or {}).values()):
-        for name in _METRICS:
+        for name in _METRICS if question.zero_division == 0 else _FILLED:
             if quality[name] is None and quality["undefined"][name] != NO_SCORES:
                 quality[name] = question.zero_division
     rows = int(sample.totals[:, measures.ROWS].sum())
@@ -156,8 +161,7 @@ def _with_ranking(fields: Fields, histogram: Histogram | None) -> Fields:
     ):
         estimate = estimator(histogram) if histogram else None
         fields[name], fields["bounds"][name] = (estimate.value, estimate.bounds) if estimate else (None, None)
-        if name == "average_precision":
-            fields["intervals"][name] = estimate and estimate.interval
+        fields["intervals"][name] = estimate and estimate.interval
         if not estimate:
             fields["undefined"][name] = reason if histogram else NO_SCORES
     return fields
@@ -196,6 +200,8 @@ def _all_classes(sample: Sample, question: Question) -> tuple[Fields, Confusion]
         fields["confusion"] = {"labels": model.classes, "matrix": matrix}
         whole = {name: getattr(sample.argmax, name) for name in whole}
         fields["intervals"]["accuracy"] = pooled.intervals()["recall"]
+        fields["intervals"].setdefault("f1", fields["intervals"]["accuracy"])  # micro F1 is accuracy
+        fields["flag_rate"], fields["undefined"]["flag_rate"] = None, "each event flags one class; see each class's"
         reason = REASONS["mcc"] if whole["accuracy"] is not None else NO_LABELS
         if question.threshold is not None:
             fields["warnings"] = ["the decision is argmax; `threshold` applies only together with `class`"]
@@ -211,7 +217,7 @@ def _average(fields: Fields, metric: str, classes: dict[str, Fields], question: 
     """Leaves out the classes where the metric is undefined, unless `zero_division` gives them a value."""
     lacking = [name for name, quality in classes.items() if quality[metric] is None]
     reasons = [classes[name]["undefined"][metric] for name in lacking]
-    filler = None if NO_SCORES in reasons else question.zero_division
+    filler = None if NO_SCORES in reasons or metric not in _FILLED else question.zero_division
     counted = [quality for quality in classes.values() if quality[metric] is not None or filler is not None]
     shares = np.array([quality["support"] if question.average == "weighted" else 1 for quality in counted], dtype=float)
     if not shares.any():
@@ -230,7 +236,7 @@ def _average(fields: Fields, metric: str, classes: dict[str, Fields], question: 
     def ends(kind: str) -> Sequence[tuple[float, float]]:
         return [quality[kind].get(metric) or (value, value) for quality, value in zip(counted, values, strict=True)]
 
-    if metric in ("precision", "recall", "average_precision"):
+    if metric in ("precision", "recall", "f1", "average_precision", "roc_auc"):
         terms = list(zip(shares.tolist(), values, ends("intervals"), strict=True))
         fields["intervals"][metric] = tuple(np.array(combined(terms)).clip(0, 1)) if counted else None
     if metric in ("average_precision", "roc_auc") or (

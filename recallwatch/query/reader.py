@@ -6,7 +6,7 @@ from functools import cached_property
 
 from recallwatch.core import windows
 from recallwatch.core.table import EMPTY, Table, merged
-from recallwatch.core.times import DAY, EARLIEST, LATEST
+from recallwatch.core.times import DAY, LATEST
 from recallwatch.core.windows import Floors, Span
 from recallwatch.query.cache import StampedCache
 from recallwatch.schema.catalog import Model
@@ -101,8 +101,9 @@ class View:
         return windows.retention_floors(self.model.retention, self.now, self.activity.dropped)
 
     def round_out(self, start: float, end: float) -> tuple[int, int]:
-        """The smallest range of stored buckets that holds this one."""
-        return windows.round_out(max(start, EARLIEST), min(max(end, EARLIEST), LATEST), self.floors)
+        """The smallest range of stored buckets that holds this one, as far back as days are kept."""
+        oldest = self.floors[DAY]
+        return windows.round_out(max(start, oldest), min(max(end, oldest), LATEST), self.floors)
 
     def listed(self, spans: Sequence[Span]) -> list[Listed]:
         # Days past their retention may linger until the next commit, and may be incomplete.

@@ -52,6 +52,9 @@ class Model:
     version_numbers: dict[str, int] = field(default_factory=dict)
     retiring: dict[int, str] = field(default_factory=dict)  # deleted versions whose removal is not yet queued
     last_version_number: int = OTHER_VERSION
+    # Those that a removal left without events. They take up no place, but keep their numbers.
+    vacant_classes: list[str] = field(default_factory=list)
+    vacant_combinations: list[int] = field(default_factory=list)
     segments_overflowed: bool = False  # whether any event is counted under OTHER_SEGMENTS
     label_meanings: dict[str, int] = field(default_factory=dict)  # every label name that data has been stored under
 
@@ -82,7 +85,11 @@ class Model:
     @cached_property
     def classes(self) -> list[str]:
         """In the order to show them."""
-        return self.settings.classes or sorted(self.seen_classes)
+        return self.settings.classes or self.classes_with_data
+
+    @cached_property
+    def classes_with_data(self) -> list[str]:
+        return sorted(set(self.seen_classes) - set(self.vacant_classes))
 
     @cached_property
     def class_numbers(self) -> dict[str, int]:
@@ -91,13 +98,16 @@ class Model:
 
     @cached_property
     def combination_numbers(self) -> dict[frozenset[tuple[str, str]], int]:
-        return {frozenset(combination.items()): number for number, combination in enumerate(self.combinations)}
+        vacant = set(self.vacant_combinations)
+        return {
+            frozenset(pairs.items()): number for number, pairs in enumerate(self.combinations) if number not in vacant
+        }
 
     @cached_property
     def segments(self) -> dict[str, list[str]]:
         values: dict[str, dict[str, None]] = {}
-        for combination in self.combinations[OTHER_SEGMENTS + 1 :]:
-            for key, value in combination.items():
+        for number in self.combination_numbers.values():
+            for key, value in self.combinations[number].items() if number != OTHER_SEGMENTS else ():
                 values.setdefault(key, {})[value] = None
         if self.segments_overflowed:
             values = {key: seen | {OTHER: None} for key, seen in values.items()}
@@ -113,6 +123,12 @@ class Model:
         table = [[*(epoch.thresholds.get(c, epoch.threshold) for c in named), epoch.threshold] for epoch in self.epochs]
         cuts = Cuts(threshold for epoch in self.epochs for threshold in (epoch.threshold, *epoch.thresholds.values()))
         return Scheme(self.task or "binary", np.array(table, dtype=np.float64), cuts)
+
+    @property
+    def premises(self) -> tuple[object, ...]:
+        """What rows were checked against, other than the lists that only grow."""
+        vacancies = (self.vacant_classes, self.vacant_combinations, self.segments_overflowed)
+        return self.settings, self.retiring, self.removals, vacancies
 
     def threshold_of(self, class_name: str | None = None) -> float:
         return self.settings.thresholds.get(class_name or "", self.settings.threshold)
@@ -132,8 +148,10 @@ class Model:
             if getattr(settings, name) != (fixed := getattr(self.settings, name)):
                 raise Conflict(f"`{name}` is fixed at {fixed!r} now that the model has data; {_START_AGAIN}", name)
         settings.check_task(self.scheme.task)  # type: ignore[arg-type]
-        if settings.classes and (dropped := set(self.seen_classes) - set(settings.classes)):
-            raise Conflict(f"class {quoted(min(dropped))} has data, so it must stay in `classes`", "classes")
+        if settings.classes and (dropped := set(self.classes_with_data) - set(settings.classes)):
+            raise Conflict(
+                f"class {quoted(min(dropped))} has data; keep it in `classes`, or delete its events", "classes"
+            )
         epochs = self.epochs if epoch == self.epochs[-1] else [*self.epochs, epoch]
         return replace(self, settings=settings, epochs=epochs, label_meanings=self._label_meanings_with(settings))
 

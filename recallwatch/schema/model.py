@@ -70,6 +70,8 @@ class ModelSettings(Strict):
     @validator(mode="after")
     def _consistent(self) -> Self:
         binary_labels(self.positive_label, self.negative_label)
+        if self.primary_version == "*":
+            raise Invalid("leave it out to pool all versions", "primary_version")
         if self.classes and len(set(self.classes)) < len(self.classes):
             raise Invalid("a class is listed twice; list each once", "classes")
         if self.classes and not self.thresholds.keys() <= set(self.classes):
@@ -100,6 +102,9 @@ class ModelSettings(Strict):
         merged = self.model_dump(exclude_unset=True) | {"partitions": self.partitions}
         for name, value in changes.items():
             nested = name in ("labels", "retention") and isinstance(value, dict)
+            if name == "labels" and nested:  # in `retention`, null is a value: for ever
+                defaults = LabelSettings().model_dump()
+                value = {key: defaults.get(key) if given is None else given for key, given in value.items()}
             merged[name] = getattr(self, name).model_dump() | value if nested else value
             if value is None:
                 merged.pop(name)

@@ -30,7 +30,7 @@ class IngestReply(Reply):
     accepted: int = Field(description="Rows stored, repeats included.")
     rejected: int
     errors: list[RowError] = Field(description="Why each row was rejected, for the first 10,000 of them.")
-    warnings: list[str] = Field([], description="Present when versions or segments were counted as `__other__`.")
+    warnings: list[str] = Field([], description="Present when rows were not counted as sent, as under `__other__`.")
     repeated: bool = Field(False, description="Present when the Idempotency-Key was known and nothing new was stored.")
     counted: bool | None = Field(None, description="With `wait=true`: false if the wait ran out. The rows are stored.")
 
@@ -128,6 +128,11 @@ class Windowed(Reply):
     end: datetime
 
 
+class Selected(Windowed):
+    version: str | None = Field(description="The version counted; null if all are pooled.")
+    warnings: list[str] = []
+
+
 class CurvePoint(BaseModel):
     threshold: float
     tp: Number
@@ -139,7 +144,7 @@ class CurvePoint(BaseModel):
     fpr: float | None
 
 
-class Curve(Windowed):
+class Curve(Selected):
     points: list[CurvePoint] = Field(description="By falling threshold. Each point is exact at its own threshold.")
     reason: str | None = Field(None, description="Why there are no points.")
 
@@ -189,7 +194,7 @@ class CalibrationBin(BaseModel):
     interval: Range | None
 
 
-class Calibration(Windowed):
+class Calibration(Selected):
     bins: list[CalibrationBin] = Field(description="The reliability curve. Empty bins are left out.")
     expected_calibration_error: float | None
     brier_score: float | None

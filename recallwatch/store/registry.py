@@ -82,12 +82,8 @@ class Registry:
     def save(self, before: Model, after: Model, max_models: int = 0) -> Model | None:
         """None if someone else changed the model since `before` was read."""
         revision = before.revision + 1
-        only_grew = (after.settings, after.retiring, after.removals) == (
-            before.settings,
-            before.retiring,
-            before.removals,
-        )
-        after = replace(after, revision=revision, settled=before.settled if only_grew else revision)
+        settled = before.settled if after.premises == before.premises else revision
+        after = replace(after, revision=revision, settled=settled)
         outcome = self._swap(before, _stamp(after), _DOCUMENT.dump_json(after), max_models)
         if outcome == b"full":
             raise Conflict(

@@ -141,9 +141,11 @@ def _integer(digits: str) -> int | float:
 
 
 def _is_columns(document: dict[str, Any], multilabel: bool) -> bool:
+    if isinstance(scores := document.get("scores"), list) and scores and dict not in types_in(scores):
+        raise Invalid('`scores` must name its classes, like {"cat": 0.7, "dog": 0.3}', "scores")
     if any(isinstance(document.get(name), list) for name in ("score", "scores", "id")):
         return True
-    if isinstance(scores := document.get("scores"), dict):
+    if isinstance(scores, dict):
         return list in types_in(scores.values())
     prediction = document.get("prediction")
     return isinstance(prediction, list) and (not multilabel or list in types_in(prediction))

@@ -43,6 +43,8 @@ def _named(columns: Columns, field: str, several: bool, rejections: Rejections) 
     values = columns.values(field)
     owners = np.flatnonzero(columns.given(field))
     if not several:
+        bad = [row for row, value in enumerate(values) if type(value) is list]
+        rejections.add(bad, field, "must be one class; for several an event, create the model with task multilabel")
         return Names.of(texts([value for value in values if value is not None], field, rejections, owners), owners)
     bad = [row for row in owners.tolist() if type(values[row]) is not list or None in values[row]]
     rejections.add(bad, field, 'must be a list of class names on a multilabel model, such as ["cat"] or []')
@@ -54,15 +56,18 @@ def _named(columns: Columns, field: str, several: bool, rejections: Rejections) 
 def admit_classes(model: Model, rows: ClassRows, rejections: Rejections, limit: int) -> Model:
     """Reject the rows that name a class which the model cannot have, and add the classes that the others bring."""
     declared = model.settings.classes
-    allowed = set(declared or model.seen_classes)
+    allowed = set(model.classes)
+    limit = min(limit, keys.CLASS.size - len(model.vacant_classes))
     why = "is not one of the model's `classes`" if declared else f"would be past the limit of {limit} classes"
     for field, names in rows.named.items():
         admitted = names.admitted(names.in_rows(rejections.good), allowed, 0 if declared else limit - len(allowed))
         allowed.update(name for _, name in names.listed(admitted))
         _reject(names, np.flatnonzero(~admitted[names.codes]), field, why, rejections)
-    used = (name for names in rows.named.values() for _, name in names.listed(names.in_rows(rejections.good)))
-    seen = list(dict.fromkeys([*model.seen_classes, *used]))
-    return replace(model, seen_classes=seen) if len(seen) > len(model.seen_classes) else model
+    used = {name: None for names in rows.named.values() for _, name in names.listed(names.in_rows(rejections.good))}
+    if used.keys() <= set(model.classes_with_data):
+        return model
+    vacant = [name for name in model.vacant_classes if name not in used]
+    return replace(model, seen_classes=list(dict.fromkeys([*model.seen_classes, *used])), vacant_classes=vacant)
 
 
 def _reject(names: Names, items: Ints, field: str, why: str, rejections: Rejections) -> None:

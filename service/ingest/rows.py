@@ -10,6 +10,8 @@ from recallwatch.core.arrays import Floats
 from recallwatch.core.batch import Batch
 from recallwatch.core.measures import LARGEST_WEIGHT, SMALLEST_WEIGHT
 from recallwatch.core.names import binary_labels
+from recallwatch.core.times import DAY
+from recallwatch.core.windows import floor_to
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import Task
 from recallwatch.service.ingest import class_rows, slices, values
@@ -33,6 +35,7 @@ def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now:
     rejections = columns.rejections.copy()
     if not columns.size:
         return Checked(model, Batch(0, {}), rejections, [])
+    guessed = model.task is None
     if not model.has_data:
         task = model.task or _infer_task(columns, model)
         model.settings.check_task(task)
@@ -57,6 +60,13 @@ def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now:
 
     # Only now is it known which rows are good, and only they may take up a model's places.
     warnings: list[str] = []
+    if guessed and is_label and model.has_classes:
+        warnings.append(
+            f"from these labels the model is now {model.task}; if it is not, delete it and PUT its settings"
+        )
+    if "time" in batch and model.settings.retention.day and not is_label:
+        too_old = np.count_nonzero(batch["time"][rejections.good] < floor_to(now - model.retention[-1], DAY))
+        warnings += [f"{too_old} events are older than retention.day, and will not be counted"] if too_old else []
     if classes:
         model = class_rows.admit_classes(model, classes, rejections, limits.max_classes)
         batch |= class_rows.class_columns(model, classes, rejections.good)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from recallwatch.core.arrays import Bools, Ints
+from recallwatch.core.keys import COMBINATION
 from recallwatch.core.names import OTHER
 from recallwatch.schema.catalog import NO_VERSION, OTHER_SEGMENTS, OTHER_VERSION, Model
 from recallwatch.service.ingest.columns import Columns, Rejections, as_list, present, types_in
@@ -36,7 +37,9 @@ def number_versions(model: Model, names: Names, good: Bools, limit: int, warning
         numbers[code] = NO_VERSION if name is None else model.version_numbers.get(name, OTHER_VERSION)
     if (numbers == OTHER_VERSION).any():
         model = model if OTHER in known else model.with_version(OTHER)
-        warnings.append(f"versions past the limit of {limit} count as {OTHER}; delete an old version's events")
+        warnings.append(
+            f"versions past the limit of {limit} count as one, {OTHER}, in which an id counts once; delete an old one"
+        )
     return model, numbers[names.codes]
 
 
@@ -83,7 +86,8 @@ def number_segments(
         _, first, group = np.unique(group * len(values) + places, return_index=True, return_inverse=True)
     numbers = np.empty(first.size, dtype=np.int64)
     added: list[dict[str, str]] = []
-    room = limits.max_segment_combinations + OTHER_SEGMENTS + 1 - len(model.combinations)
+    room = limits.max_segment_combinations + OTHER_SEGMENTS + 1 - len(model.combination_numbers)
+    room = min(room, COMBINATION.size - len(model.combinations))
     for at in np.argsort(first).tolist():
         combination = {key: value for key, (places, values) in columns.items() if (value := values[places[first[at]]])}
         number = model.combination_numbers.get(frozenset(combination.items()))

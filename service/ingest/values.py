@@ -63,8 +63,12 @@ def meanings(column: Column, spellings: dict[object, int]) -> Ints:
         if usual and column.dtype.kind != "f" and not np.count_nonzero(column >> 1):
             return column.astype(np.int64)
         distinct, index = np.unique(column, return_inverse=True)
-        return meanings(distinct.astype(object), spellings)[index]
-    values, known = as_list(column), spellings | {None: NO_LABEL}
+        return _looked_up(distinct.tolist(), spellings)[index]
+    return _looked_up(as_list(column), spellings)
+
+
+def _looked_up(values: list[Any], spellings: dict[object, int]) -> Ints:
+    known = spellings | {None: NO_LABEL}
     try:
         return np.fromiter(map(known.__getitem__, values), np.int64, len(values))
     except (KeyError, TypeError):

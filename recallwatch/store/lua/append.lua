@@ -27,7 +27,7 @@ while at <= #ARGV do
     result = {'stale', ''}
   elseif known and known ~= ARGV[at + 7] then
     result = {'known', known}
-  elseif backlog + added_bytes > 0 and backlog + added_bytes + bytes > tonumber(ARGV[at + 1]) then
+  elseif bytes > 0 and backlog + added_bytes > 0 and backlog + added_bytes + bytes > tonumber(ARGV[at + 1]) then
     result = {'backlog', ''}
   elseif new_ids > 0 and ids + added_ids + new_ids > tonumber(ARGV[at + 2]) then
     result = {'ids', ''}
