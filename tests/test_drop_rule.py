@@ -129,6 +129,16 @@ def test_a_slow_decline_never_becomes_normal():
     assert episode.end is None
 
 
+@pytest.mark.parametrize(
+    "at_first", [trials([1.0] * 100, 200), trials([0.8] * 100, 20)], ids=["hits first", "shuffled"]
+)
+def test_the_order_of_a_backfill_does_not_spoil_the_baseline(at_first):
+    whole = trials([0.8] * 100, 250)
+    early, _ = once(DEFAULT_RULE, at_first)
+    assert early.baseline
+    assert once(DEFAULT_RULE, whole, memory=early)[0].baseline == once(DEFAULT_RULE, whole)[0].baseline
+
+
 def test_a_long_drop_resolves_soon_after_it_ends_and_stays_resolved():
     (episode,) = episodes(GIVEN, trials([0.8] * 20 + [0.5] * 200 + [0.8] * 30, 1000))
     assert episode.start == START + 21 * DAY

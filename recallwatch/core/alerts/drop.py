@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recallwatch.core.alerts.baseline import Baseline, learn_baseline, measure_baseline, still_needed
+from recallwatch.core.alerts.baseline import LEARNED_ERROR, Baseline, learn_baseline, measure_baseline, still_needed
 from recallwatch.core.alerts.cusum import DropTest, scan
 from recallwatch.core.alerts.states import Memory, Reading, Timing, advance
 from recallwatch.core.alerts.trials import Trials
@@ -48,8 +48,11 @@ def _settle_baseline(rule: DropRule, trials: Trials, known: Baseline | None, now
     # Once fine buckets have expired, the period can no longer be told from what came after it.
     if restated is None or (restated.start, restated.end) != (known.start, known.end):
         return known
-    # A backfill in no order begins thin over all its range, of which the first part is enough in the end.
-    return learn_baseline(trials.since(known.start).until(known.end), rule.test.drop, now) or restated
+    # A backfill may at first have shown only a thin spread of the labels, so that the period is longer than it need
+    # be; or only the hits, so that it is far too short.
+    too_short = restated.error > 1.5 * LEARNED_ERROR * rule.test.drop
+    candidates = trials.since(known.start).until(np.inf if too_short else known.end)
+    return learn_baseline(candidates, rule.test.drop, now) or restated
 
 
 def _judge(rule: DropRule, trials: Trials, arrivals: Arrivals, memory: Memory, now: float) -> Reading:
