@@ -24,7 +24,7 @@ class _Group:
 class Cluster(_Group):
     """Three primaries, each with this many replicas."""
 
-    def __init__(self, directory, replicas=0, node_timeout_ms=5000):
+    def __init__(self, directory, replicas=0, node_timeout_ms=15_000):
         self.replicas = replicas
         options = {
             "cluster_enabled": "yes",

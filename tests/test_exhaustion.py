@@ -78,3 +78,4 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers(tmp_path):
         os.kill(server.child("redis-server|valkey-server"), signal.SIGKILL)
         feed.recovers()
         assert "Traceback" not in server.log
+        assert "Writes are refused until" in server.log

@@ -41,7 +41,7 @@ class Stack:
             variables["RECALLWATCH_REDIS_URL"] = f"redis://{HOST}:{self.redis_proxy.port}"
         else:
             cluster = self.shape == "cluster"
-            group = Cluster(self._directory, 1, node_timeout_ms=1500) if cluster else Sentinels(self._directory)
+            group = Cluster(self._directory, 1, node_timeout_ms=3000) if cluster else Sentinels(self._directory)
             self.redis = stack.enter_context(group)
             variables |= {"RECALLWATCH_REDIS_URL": group.url, "RECALLWATCH_REPLICAS": 1}
         if self._without_guards:

@@ -11,10 +11,10 @@ from recallwatch.store.programs import OLDEST
 log = logging.getLogger(__name__)
 
 
-def check_servers(connection: Connection, patience: float = 5) -> list[str]:
+def check_servers(connection: Connection, patience: float = 10) -> list[str]:
     """Refuses a server that would lose data by design, and returns warnings about one that might in a crash.
 
-    Waits `patience` seconds for a server that is starting, and for as long as one is loading its data.
+    Waits `patience` seconds for a server that is starting or failing over, and for as long as one is loading its data.
     """
     deadline = time.monotonic() + patience
     told = False
@@ -22,7 +22,9 @@ def check_servers(connection: Connection, patience: float = 5) -> list[str]:
         try:
             reports = {node: _info(node) for node in connection.primaries()}
             if not any(info.get("loading") == "1" for info in reports.values()):
-                return [warning for node, info in reports.items() for warning in _judge(node, info, connection)]
+                warnings = [warning for node, info in reports.items() for warning in _judge(node, info, connection)]
+                connection.call("EXISTS", "rw:{registry}:info")  # a cluster in mid-failover answers INFO, but not this
+                return warnings
             if not told:
                 log.info("Waiting for Redis to load its data.")
                 told = True

@@ -94,7 +94,7 @@ class PrivateRedis:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
 
     def _start(self) -> None:
-        self._disk_full = self._disk_is_full()
+        self._note_disk(self._disk_is_full())
         options = {
             "port": "0",
             "unixsocket": str(self._socket),
@@ -150,11 +150,14 @@ class PrivateRedis:
         full = self._disk_is_full()
         if full != self._disk_full:
             self._node.ask("CONFIG", "SET", "min-replicas-to-write", int(full))
-            self._disk_full = full
-            if full:
-                log.error("The disk of %s is full. Writes are refused until some space is freed.", self._directory)
-            else:
-                log.info("The disk of %s has room again. Writes resume.", self._directory)
+            self._note_disk(full)
+
+    def _note_disk(self, full: bool) -> None:
+        if full and not self._disk_full:
+            log.error("The disk of %s is full. Writes are refused until some space is freed.", self._directory)
+        elif self._disk_full and not full:
+            log.info("The disk of %s has room again. Writes resume.", self._directory)
+        self._disk_full = full
 
     def _disk_is_full(self) -> bool:
         usage = shutil.disk_usage(self._directory)
