@@ -9,6 +9,8 @@ from recallwatch.core.arrays import Bools, Floats
 from recallwatch.core.times import HOUR, MINUTE
 from recallwatch.demo.traffic import RETENTION, arrivals
 
+Names = np.typing.NDArray[np.str_]
+
 MODEL = "simulated-fraud"
 RULE = "recall-by-country"
 ATTACKED = "BR"
@@ -43,24 +45,36 @@ class Fraud:
     def attack(self, now: float) -> None:
         self._attack_at = now
 
+    def send_history(self, start: float, end: float) -> None:
+        """Old payments carry their labels, which is quick. The delays are learned from the later ones."""
+        settled = end - 4 * _HORIZON_HOURS * HOUR
+        times, fraud, segments, scores = self._payments(start, settled)
+        for version, column in scores.items():
+            self._client.send(column, fraud, timestamps=times, version=version, segments=segments, wait=False)
+        self.send(settled, end)
+
     def send(self, start: float, end: float) -> None:
         """The payments of this period, and the labels that become known by its end."""
+        times, fraud, segments, scores = self._payments(start, end)
+        ids = self._sent + np.arange(times.size)
+        self._sent += times.size
+        if times.size:
+            for version, column in scores.items():
+                self._client.send(column, ids=ids, timestamps=times, version=version, segments=segments, wait=False)
+        known_at = times + self._delays(flagged=scores["v7"] >= 0.5)
+        self._labels = np.concatenate([self._labels, np.column_stack([ids, fraud, known_at])])
+        self._send_labels(end)
+
+    def _payments(self, start: float, end: float) -> tuple[Floats, Bools, dict[str, Names], dict[str, Floats]]:
+        """Their times, whether they are fraud, their segments, and each version's scores."""
         usual = arrivals(self._random, start, end, _PER_SECOND)
         times = np.append(usual, arrivals(self._random, start, end, self._attack_rate(start)))
         attacks = np.arange(times.size) >= usual.size
         fraud = attacks | (self._random.random(times.size) < _FRAUD_SHARE)
         country = np.where(attacks, ATTACKED, self._pick(_COUNTRIES, times.size))
         earlier = (country == "DE") & (times >= self._earlier_trouble[0]) & (times < self._earlier_trouble[1])
-        segments = {"country": country, "channel": self._pick(_CHANNELS, times.size)}
-        scores = self._scores(fraud, disguised=attacks | (fraud & earlier))
-        ids = self._sent + np.arange(times.size)
-        self._sent += times.size
-        if times.size:
-            for version, column in scores.items():
-                self._client.send(column, ids=ids, timestamps=times, version=version, segments=segments)
-        known_at = times + self._delays(flagged=scores["v7"] >= 0.5)
-        self._labels = np.concatenate([self._labels, np.column_stack([ids, fraud, known_at])])
-        self._send_labels(end)
+        segments = {"country": country, "channel": np.where(attacks, "web", self._pick(_CHANNELS, times.size))}
+        return times, fraud, segments, self._scores(fraud, disguised=attacks | (fraud & earlier))
 
     def _send_labels(self, now: float) -> None:
         due = self._labels[:, 2] <= now
@@ -72,7 +86,7 @@ class Fraud:
     def _attack_rate(self, now: float) -> float:
         return _TRICKLE + _BURST * math.exp((self._attack_at - now) / _BURST_SECONDS) if now >= self._attack_at else 0
 
-    def _pick(self, shares: dict[str, float], size: int) -> np.typing.NDArray[np.str_]:
+    def _pick(self, shares: dict[str, float], size: int) -> Names:
         return self._random.choice(list(shares), size, p=list(shares.values()))
 
     def _scores(self, fraud: Bools, disguised: Bools) -> dict[str, Floats]:

@@ -1,9 +1,10 @@
 """Sends the simulated traffic over HTTP, as any producer would, and tells what is happening."""
 
 import logging
+import os
 import threading
 import time
-from urllib.parse import urlencode
+from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -23,6 +24,9 @@ _SEED = 7
 def play(url: str, stop: threading.Event, token: str | None) -> None:
     log.info("This is a demo. All its data is simulated, and is deleted when you stop it with Ctrl-C.")
     log.info("Open the dashboard: %s/", url)
+    # A proxy named in the environment could not reach this machine's own address.
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    os.environ["no_proxy"] = f"{direct},{urlsplit(url).hostname}"
     try:
         with (
             Client(url, model=fraud.MODEL, token=token) as payments,
@@ -39,7 +43,7 @@ def _play(payments: Client, support: Client, url: str, stop: threading.Event) ->
     model, sent_until = fraud.Fraud(payments, random), time.time()
     log.info("Loading %d days of history for %s and %s.", HISTORY_SECONDS // DAY, fraud.MODEL, tickets.MODEL)
     model.set_up(sent_until)
-    model.send(sent_until - HISTORY_SECONDS, sent_until)
+    model.send_history(sent_until - HISTORY_SECONDS, sent_until)
     model.add_rules()
     support.configure(retention=RETENTION)
     tickets.send_tickets(support, random, sent_until - HISTORY_SECONDS, sent_until)
@@ -54,7 +58,6 @@ def _play(payments: Client, support: Client, url: str, stop: threading.Event) ->
             attacking = True
             model.attack(now)
             log.info("A simulated attack begins in %s, with fraud that the model mostly misses.", fraud.ATTACKED)
-        if attacking and not caught and (alert := payments.alert(fraud.RULE)).state == "firing":
+        if attacking and not caught and payments.alert(fraud.RULE).state == "firing":
             caught = True
-            log.info("Caught after %.0f s. %s", time.time() - attack_at, alert.history[0].summary)
-            log.info("See it at %s/?%s", url, urlencode({"model": fraud.MODEL}))
+            log.info("Caught after %.0f s. See it at %s/?model=%s", time.time() - attack_at, url, fraud.MODEL)

@@ -4,8 +4,8 @@ const TOKEN = "recallwatch.token";
 const MOST_AT_ONCE = 4;
 const TIMEOUT_MS = 60_000;
 const LEAST_LIFE_MS = 2500;
-const LONGEST_LIFE_MS = 120_000;
-const LIFE_PER_COST = 15;
+const LONGEST_LIFE_MS = 60_000;
+const LIFE_PER_COST = 10;
 
 const answers = new Map();
 const waiting = [];

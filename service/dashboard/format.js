@@ -18,7 +18,12 @@ export const METRICS = {
   label_silence: "Time without labels",
 };
 
-const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+];
 const DATE = new Intl.DateTimeFormat("en-GB", { timeZone: "UTC", day: "numeric", month: "short", year: "numeric" });
 
 /** Three decimals, or as many as keep a value from passing for exactly 0 or 1. */
@@ -60,5 +65,6 @@ export function period(start, end) {
 
 export function ago(time) {
   const seconds = (Date.now() - new Date(time)) / 1000;
+  if (seconds > 30 * 86_400) return `on ${DATE.format(new Date(time))}`;
   return seconds < 60 ? "just now" : `${duration(seconds < 3600 ? seconds - (seconds % 60) : seconds)} ago`;
 }

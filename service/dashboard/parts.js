@@ -9,7 +9,7 @@ const STATES = {
   pending: "Pending",
   stale: "Stale",
   ok: "OK",
-  insufficient_data: "Too little data",
+  insufficient_data: "Not judged yet",
   resolved: "Resolved",
 };
 const FIRST_ROWS = 50;
@@ -23,7 +23,8 @@ export const stack = (...content) => h("div", { class: "stack" }, content);
 export const pair = (...content) => h("div", { class: "pair" }, content);
 export const blank = (reason) => h("p", { class: "blank" }, sentence(reason));
 export const message = (title, ...content) => h("section", { class: "card message" }, h("h2", null, title), content);
-export const warnings = (texts) => stack([...new Set(texts)].map((text) => notice(sentence(text))));
+export const warnings = (texts) =>
+  texts.length > 0 && notice([...new Set(texts)].map((text) => h("p", null, sentence(text))));
 
 export function card(title, note, ...content) {
   const head = h("header", null, h("h2", null, title), note && h("p", { class: "muted" }, note));

@@ -5,7 +5,14 @@ import { METRICS, duration, ratio } from "./format.js";
 import { narrowed } from "./view.js";
 
 const WORST_FIRST = ["firing", "pending", "stale", "ok", "insufficient_data"];
-const WINDOWS = [["1h", 1], ["6h", 6], ["24h", 24], ["7d", 168], ["30d", 720], ["90d", 2160]];
+const WINDOWS = [
+  ["1h", 1],
+  ["6h", 6],
+  ["24h", 24],
+  ["7d", 168],
+  ["30d", 720],
+  ["90d", 2160],
+];
 
 export const severity = (alert) => (alert ? WORST_FIRST.indexOf(alert.state) : WORST_FIRST.length);
 export const worstFirst = (alerts) => alerts.toSorted((one, other) => severity(one) - severity(other));
@@ -24,17 +31,21 @@ export function describeRule(rule) {
     rule.class && `class ${rule.class}`,
     rule.threshold != null && `at threshold ${rule.threshold}`,
     rule.for !== "0s" && `lasting ${rule.for}`,
-  ].filter(Boolean).join(", ");
+  ]
+    .filter(Boolean)
+    .join(", ");
 }
 
-/** Such as "Recall for country BR is 0.310, against a baseline of 0.802". */
-export function describeState({ rule, groups, value, baseline, reason }) {
+/** Such as "Recall for country BR has dropped to 0.310, from a baseline of 0.802". */
+export function describeFiring({ rule, groups, value, baseline, reason }) {
   if (value == null) return reason ?? describeRule(rule);
   const scope = groups.length ? ` for ${groupName(rule, groups[0].group)}` : "";
-  const against = baseline ? `, against a baseline of ${ratio(baseline.value)}` : "";
+  const now = writerOf(rule)(value);
+  const limited = `is ${now}${rule.window ? ` over the last ${rule.window}` : ""}`;
+  const news = baseline ? `has dropped to ${now}, from a baseline of ${ratio(baseline.value)}` : limited;
   const others = groups.slice(1).filter(({ state }) => state === "firing").length;
   const more = others ? `; ${others} more ${others === 1 ? "is" : "are"} firing` : "";
-  return `${METRICS[rule.metric] ?? rule.metric}${scope} is ${writerOf(rule)(value)}${against}${more}`;
+  return `${METRICS[rule.metric] ?? rule.metric}${scope} ${news}${more}`;
 }
 
 /** The view of the events that a rule judges. With `since`, over a window that also shows the time before. */

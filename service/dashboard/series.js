@@ -6,14 +6,23 @@ const STEP_MINUTES = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 1
 // Each point carries every class's figures.
 const CLASS_POINTS = 2000;
 const FEWEST_POINTS = 6;
+const SECONDS = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
 
 /** `whole` is any reply for the same scope: it tells what range the server takes that to mean. */
 export function getSeries(model, scope, whole, most = 76, leastLife = undefined) {
   const classes = scope.class ? 1 : model.seen_classes.length || 1;
   const points = Math.max(Math.min(most, CLASS_POINTS / classes), FEWEST_POINTS);
-  const least = (new Date(whole.end) - new Date(whole.start)) / 60_000 / points;
+  const least = Math.max((new Date(whole.end) - new Date(whole.start)) / 60_000 / points, grain(model, whole.start));
   const step = STEP_MINUTES.find((minutes) => minutes >= least) ?? Math.ceil(least / 1440) * 1440;
   return get(modelPath(model.name, "series"), { ...scope, step: `${step}m` }, leastLife);
+}
+
+/** The minutes in the finest bucket still kept at a time. A shorter step would give points of mixed lengths. */
+function grain({ retention }, time) {
+  const seconds = (text) =>
+    [...text.matchAll(/(\d+)([smhdw])/g)].reduce((sum, [, number, unit]) => sum + number * SECONDS[unit], 0);
+  const kept = (text) => text == null || Date.now() - new Date(time) < 1000 * seconds(text);
+  return kept(retention.minute) ? 1 : kept(retention.hour) ? 60 : 1440;
 }
 
 /** Fewer points where events are few, so that each still says something. */

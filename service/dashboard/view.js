@@ -1,7 +1,19 @@
 // What is being looked at. It lives in the URL's query, so that every view can be linked to.
 
 const NAMES = [
-  "model", "tab", "window", "start", "end", "version", "class", "threshold", "by", "rule", "rows", "search", "page",
+  "model",
+  "tab",
+  "window",
+  "start",
+  "end",
+  "version",
+  "class",
+  "threshold",
+  "by",
+  "rule",
+  "rows",
+  "search",
+  "page",
 ];
 // Browsers refuse to change the URL as often as a slider moves.
 const WRITE_DELAY_MS = 150;

@@ -7,29 +7,41 @@ let plotly;
 
 /** Plotly reads tags and entities in every label, and %{...} in templates. */
 export const plain = (text) => String(text).replace(/[&<>%$]/g, (sign) => `&#${sign.charCodeAt(0)};`);
-export const shortened = (text, most = 32) => ([...text].length > most ? `${[...text].slice(0, most).join("")}…` : text);
+export const shortened = (text, most = 32) =>
+  [...text].length > most ? `${[...text].slice(0, most).join("")}…` : text;
 
 export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 export function faded(name, opacity) {
-  const channels = colour(name).match(/\w\w/g).map((hex) => parseInt(hex, 16));
+  const channels = colour(name)
+    .match(/\w\w/g)
+    .map((hex) => parseInt(hex, 16));
   return `rgba(${channels},${opacity})`;
 }
 
 export function axis(title, settings) {
   const text = title ? { title: { text: title, standoff: 10 } } : {};
-  return { ...text, gridcolor: colour("grid"), zeroline: false, automargin: true, fixedrange: true, ...settings };
+  return {
+    ...text,
+    gridcolor: colour("grid"),
+    zeroline: false,
+    automargin: true,
+    ticklabelstandoff: 4,
+    fixedrange: true,
+    ...settings,
+  };
 }
 
 /** `onRange` is told when a stretch of the x axis is dragged over. */
 export function chart(label, { data, layout, onRange }, size = "") {
+  const font = (tint) => ({ family: getComputedStyle(document.body).fontFamily, size: 12, color: colour(tint) });
   const common = {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
-    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("muted") },
+    font: font("muted"),
     margin: { l: 44, r: 12, t: 12, b: 28 },
-    hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), font: { color: colour("text") }, align: "left" },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), font: font("text"), align: "left" },
+    legend: { orientation: "h", x: 0, y: 1.03, yanchor: "bottom", traceorder: "normal" },
     showlegend: false,
     // On a touch screen, a drag scrolls the page.
     dragmode: onRange && matchMedia("(pointer: fine)").matches ? "zoom" : false,

@@ -7,14 +7,15 @@ const unitAxis = (title) => axis(title, { range: [-0.02, 1.02], dtick: 0.2 });
 
 export function prChart(points, chosen) {
   // In steps, as average precision sums it: a straight line between two points would promise too much.
-  return curveChart("Precision-recall curve", points, chosen, ["recall", "precision"], "vh", []);
+  const origin = (first) => [0, first.precision];
+  return curveChart("Precision-recall curve", points, chosen, ["recall", "precision"], origin, "vh");
 }
 
 export function rocChart(points, chosen) {
-  return curveChart("ROC curve", points, chosen, ["fpr", "recall"], "linear", [diagonal()]);
+  return curveChart("ROC curve", points, chosen, ["fpr", "recall"], () => [0, 0], "linear", [diagonal()]);
 }
 
-function curveChart(label, points, chosen, [x, y], shape, shapes) {
+function curveChart(label, points, chosen, [x, y], originOf, shape, shapes = []) {
   const defined = points.filter((point) => point[x] != null && point[y] != null);
   const describe = (point) =>
     `<b>Threshold ${point.threshold}</b><br>${METRICS[x]} ${ratio(point[x])}<br>${METRICS[y]} ${ratio(point[y])}`;
@@ -26,8 +27,13 @@ function curveChart(label, points, chosen, [x, y], shape, shapes) {
   });
   const line = { color: colour(y), width: 2, shape };
   const marker = { size: 13, color: colour("text"), line: { color: colour("card"), width: 3 } };
+  const curve = trace(defined);
+  if (defined.length) {
+    const [left, height] = originOf(defined[0]);
+    Object.assign(curve, { x: [left, ...curve.x], y: [height, ...curve.y], hovertext: ["", ...curve.hovertext] });
+  }
   const data = [
-    { ...trace(defined), mode: "lines", line, fill: "tozeroy", fillcolor: faded(y, 0.08) },
+    { ...curve, mode: "lines", line, fill: "tozeroy", fillcolor: faded(y, 0.08) },
     { ...trace(chosen[x] != null && chosen[y] != null ? [chosen] : []), mode: "markers", marker },
   ];
   return chart(label, { data, layout: { xaxis: unitAxis(METRICS[x]), yaxis: unitAxis(METRICS[y]), shapes } });

@@ -11,7 +11,13 @@ const MOST_MARKS = 50;
 
 // Plotly takes times without a zone, and shows them as they are.
 const stamp = (time) => iso(time).slice(0, 19);
-const middle = ({ start, end }) => stamp((Date.parse(start) + Date.parse(end)) / 2);
+const centre = ({ start, end }) => stamp((Date.parse(start) + Date.parse(end)) / 2);
+
+/** Of the part that has passed, so that the last point is not drawn in the future. */
+function middle({ start, end }) {
+  const now = iso(Math.ceil(Date.now() / 60_000) * 60_000);
+  return centre({ start, end: new Date(start) < new Date(now) && new Date(now) < new Date(end) ? now : end });
+}
 
 /** One metric with its interval, the periods that still wait for labels, and the times when rules fired. */
 export function metricChart(series, name, firings, size) {
@@ -19,7 +25,10 @@ export function metricChart(series, name, firings, size) {
   const data = [...band(points, name), line(points, name, name, METRICS[name])];
   if (name === "recall" && points.some(projectionOf)) data.push(projection(points));
   const marks = firings.filter(({ start, end }) => overlaps(series, start, end)).slice(0, MOST_MARKS);
-  const unsettled = runsOf(points.filter((point) => point.rows), isProvisional);
+  const unsettled = runsOf(
+    points.filter((point) => point.rows),
+    isProvisional,
+  );
   if (unsettled.length) data.push(legendEntry("Provisional", faded("pending", 0.3), "square"));
   if (marks.length) data.push(firingMarkers(series, marks));
   const shapes = [
@@ -43,7 +52,7 @@ export function stackedChart(label, series, layers, size) {
     .map(([name, tint, amount]) => ({
       type: "bar",
       name,
-      x: points.map(middle),
+      x: points.map(centre),
       y: points.map(amount),
       width: points.map(({ start, end }) => 0.78 * (Date.parse(end) - Date.parse(start))),
       marker: { color: faded(tint, 0.75), line: { width: 0 } },
@@ -62,7 +71,14 @@ function timeChart(label, series, data, layout, size) {
     if (first !== last) go({ ...currentView(), window: undefined, start: whole(first), end: whole(last) });
   };
   const yaxis2 = { overlaying: "y", range: [0, 1], visible: false, fixedrange: true }; // for marks along the top
-  const common = { xaxis, yaxis2, showlegend: true, hovermode: "closest", hoverdistance: 60 };
+  const common = {
+    xaxis,
+    yaxis2,
+    margin: { l: 40, r: 8, t: 0, b: 24 },
+    showlegend: true,
+    hovermode: "closest",
+    hoverdistance: 60,
+  };
   return chart(label, { data, layout: { ...common, ...layout }, onRange }, size);
 }
 
@@ -82,7 +98,9 @@ function line(points, name, tint, label) {
       `<b>${label}: ${point[name] == null ? "undefined" : ratio(point[name])}</b>`,
       point.intervals[name] && `95%: ${range(point.intervals[name])}`,
       isProvisional(point) && `Provisional: ${count(point.label_status.waiting)} waiting for a label`,
-    ].filter(Boolean).join("<br>");
+    ]
+      .filter(Boolean)
+      .join("<br>");
   return {
     name: label,
     mode: "lines+markers",
@@ -118,7 +136,8 @@ function band(points, name) {
   });
 }
 
-const projectionOf = (point) => (isProvisional(point) && point.maturity.projected_recall != null ? point.maturity : null);
+const projectionOf = (point) =>
+  isProvisional(point) && point.maturity.projected_recall != null ? point.maturity : null;
 
 function projection(points) {
   const projected = points.map(projectionOf);

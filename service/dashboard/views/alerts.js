@@ -54,7 +54,11 @@ function changes(alert, history, view) {
   if (!history.length) return blank("this rule has not fired");
   const shown = view.rows === "all" ? history : history.slice(0, FIRST_CHANGES);
   return [
-    h("ol", { class: "history" }, shown.map((change) => entry(alert, change))),
+    h(
+      "ol",
+      { class: "history" },
+      shown.map((change) => entry(alert, change)),
+    ),
     shown.length < history.length && h("p", { class: "more" }, link({ ...view, rows: "all" }, "Show earlier changes")),
   ];
 }

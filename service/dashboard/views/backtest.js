@@ -9,7 +9,12 @@ import { viewOf, writerOf } from "../rules.js";
 import { getSeries } from "../series.js";
 import { scopeOf } from "../view.js";
 
-const RANGES = [["", "All the data"], ["1", "The last day"], ["7", "The last 7 days"], ["30", "The last 30 days"]];
+const RANGES = [
+  ["", "All the data"],
+  ["1", "The last day"],
+  ["7", "The last 7 days"],
+  ["30", "The last 30 days"],
+];
 const DAY_MS = 86_400_000;
 
 // The latest backtest: {path, running, error, rule, result, series}.
@@ -29,8 +34,18 @@ export function backtestCard(model, alert) {
     Object.assign(own, outcome, { running: false });
     redraw();
   };
-  const ranges = h("select", { name: "days" }, RANGES.map(([value, text]) => h("option", { value }, text)));
-  const editor = h("textarea", { name: "rule", rows: 8, spellcheck: "false", "aria-label": "Rule", value: JSON.stringify(stated, null, 2) });
+  const ranges = h(
+    "select",
+    { name: "days" },
+    RANGES.map(([value, text]) => h("option", { value }, text)),
+  );
+  const editor = h("textarea", {
+    name: "rule",
+    rows: 8,
+    spellcheck: "false",
+    "aria-label": "Rule",
+    value: JSON.stringify(stated, null, 2),
+  });
   return card(
     "Backtest",
     "When would this rule have fired? Nothing is stored, and nobody is told.",
@@ -42,10 +57,19 @@ export function backtestCard(model, alert) {
         "div",
         { class: "row" },
         h("label", { class: "field" }, h("span", null, "Over"), ranges),
-        h("button", { class: "primary", "aria-disabled": running && "true" }, running ? "Running…" : "Run the backtest"),
+        h(
+          "button",
+          { class: "primary", "aria-disabled": running && "true" },
+          running ? "Running…" : "Run the backtest",
+        ),
       ),
     ),
-    h("div", { class: "stack", "aria-live": "polite" }, error && notice(sentence(error), "bad"), result && report(alert, trial)),
+    h(
+      "div",
+      { class: "stack", "aria-live": "polite" },
+      error && notice(sentence(error), "bad"),
+      result && report(alert, trial),
+    ),
   );
 }
 
@@ -58,7 +82,10 @@ async function run(model, path, days, text) {
   }
   const result = await post(path, { rule, start: days ? iso(Date.now() - days * DAY_MS) : undefined });
   if (!["recall", "precision"].includes(rule.metric)) return { rule, result };
-  const scope = { ...scopeOf({ ...viewOf({ rule }), start: result.start, end: result.end }), threshold: rule.threshold };
+  const scope = {
+    ...scopeOf({ ...viewOf({ rule }), start: result.start, end: result.end }),
+    threshold: rule.threshold,
+  };
   return { rule, result, series: await getSeries(model, scope, result) };
 }
 
@@ -72,8 +99,19 @@ function report({ name }, { rule, result, series }) {
   ].filter(Boolean);
   const coverage = `${count(judged)} of ${plural(evaluations, "evaluation")} had enough data`;
   return [
-    h("p", null, h("strong", null, plural(firings.length, "firing")), ` from ${period(result.start, result.end)}; ${coverage}.`),
-    series && metricChart(series, rule.metric, firings.map((firing) => ({ ...firing, name, rule })), "short"),
+    h(
+      "p",
+      null,
+      h("strong", null, plural(firings.length, "firing")),
+      ` from ${period(result.start, result.end)}; ${coverage}.`,
+    ),
+    series &&
+      metricChart(
+        series,
+        rule.metric,
+        firings.map((firing) => ({ ...firing, name, rule })),
+        "short",
+      ),
     firings.length > 0 && table("Firings", columns, firings),
     h("p", { class: "muted" }, result.note),
   ];

@@ -9,6 +9,7 @@ import { getSeries, isProvisional } from "../series.js";
 import { currentView, go, inSegment } from "../view.js";
 
 const MOST_LINES = 6;
+const POINTS = 16;
 const LINE_LIFE_MS = 10_000;
 
 export async function segmentsSection(context) {
@@ -20,7 +21,10 @@ export async function segmentsSection(context) {
   }
   const by = keys.includes(view.by) ? view.by : keys[0];
   const choices = keys.map((key) => [key, { ...view, by: key }, key === by]);
-  return [keys.length > 1 && h("div", { class: "row" }, muted("Split by"), pills("Split by", choices)), await split(context, by)];
+  return [
+    keys.length > 1 && h("div", { class: "row" }, muted("Split by"), pills("Split by", choices)),
+    await split(context, by),
+  ];
 }
 
 export const versionsSection = (context) => Promise.all([split(context, "version"), comparison(context)]);
@@ -35,7 +39,7 @@ async function split({ model, view, scope: chosen }, by) {
     drawn
       .map(({ value }) => value)
       .sort()
-      .map(async (value) => [value, await getSeries(model, pick(scope, value), breakdown, 31, LINE_LIFE_MS)]),
+      .map(async (value) => [value, await getSeries(model, pick(scope, value), breakdown, POINTS, LINE_LIFE_MS)]),
   );
   const projects = groups.some((group) => isProvisional(group) && group.maturity.projected_recall != null);
   const columns = [
@@ -57,7 +61,11 @@ async function split({ model, view, scope: chosen }, by) {
 function excess({ excess_misses: misses, excess_misses_interval: interval }) {
   if (misses == null) return figure(null, "this group, or all the others, has no labelled positives");
   const whole = (number) => signed(Math.abs(number) < 10 ? Number(number.toFixed(1)) : Math.round(number), count);
-  return h("span", { class: interval?.[0] > 0 && "worse", title: interval && `95%: ${range(interval, whole)}` }, whole(misses));
+  return h(
+    "span",
+    { class: interval?.[0] > 0 && "worse", title: interval && `95%: ${range(interval, whole)}` },
+    whole(misses),
+  );
 }
 
 async function comparison({ model, view, scope }) {
@@ -66,8 +74,10 @@ async function comparison({ model, view, scope }) {
   if (!others.length) return null;
   const version = others.includes(view.version) ? view.version : others.at(-1);
   const compared = await get(modelPath(model.name, "compare"), { ...scope, version, baseline_version: baseline });
-  const side = (metrics) => ([name]) =>
-    name === "projected_recall" ? figure(metrics.maturity[name], metrics.maturity.reason) : metric(metrics, name);
+  const side =
+    (metrics) =>
+    ([name]) =>
+      name === "projected_recall" ? figure(metrics.maturity[name], metrics.maturity.reason) : metric(metrics, name);
   const columns = [
     ["Metric", ([name]) => METRICS[name] ?? name],
     [baseline, side(compared.baseline)],
@@ -76,12 +86,24 @@ async function comparison({ model, view, scope }) {
     ["95% interval", ([, { interval }]) => interval && range(interval, signed)],
     ["Verdict", verdict, TEXT],
   ];
-  const rows = Object.entries(compared.differences).filter(([name, { value }]) => name !== "projected_recall" || value != null);
+  const rows = Object.entries(compared.differences).filter(
+    ([name, { value }]) => name !== "projected_recall" || value != null,
+  );
   const choose = (chosen) => go({ ...currentView(), version: chosen });
   return card(
     `${version} against ${baseline}`,
     compared.note,
-    others.length > 1 && h("div", { class: "row" }, select("Compare", others.map((name) => [name, name]), version, choose)),
+    others.length > 1 &&
+      h(
+        "div",
+        { class: "row" },
+        select(
+          "Compare",
+          others.map((name) => [name, name]),
+          version,
+          choose,
+        ),
+      ),
     table("Comparison of versions", columns, rows),
   );
 }

@@ -19,11 +19,19 @@ export async function calibrationSection({ model, scope, metrics }) {
   const pooled = metrics.average ? " All classes pooled." : "";
   return [
     tiles(
-      tile("Expected calibration error", figure(found.expected_calibration_error), "The mean distance from the diagonal"),
+      tile(
+        "Expected calibration error",
+        figure(found.expected_calibration_error),
+        "The mean distance from the diagonal",
+      ),
       tile("Brier score", figure(found.brier_score), "The mean squared error of the scores"),
     ),
     pair(
-      card("Reliability", `On the diagonal, a score of 0.8 is positive 80% of the time.${pooled}`, reliabilityChart(bins)),
+      card(
+        "Reliability",
+        `On the diagonal, a score of 0.8 is positive 80% of the time.${pooled}`,
+        reliabilityChart(bins),
+      ),
       card("Bins", null, table("Calibration bins", columns, bins)),
     ),
     isProvisional(metrics) && notice("Some events still wait for their labels, so these figures may move.", "info"),

@@ -6,6 +6,8 @@ import { METRICS, count, percent, ratio } from "../format.js";
 import { card, link, metric, scroller, table } from "../parts.js";
 
 const MOST_IN_HEATMAP = 20;
+// Steep at first, so that small confusions stand out from none.
+const heat = (share) => 0.6 * Math.min(3 * share, 0.5 + share / 2);
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 
 export async function classesSection({ model, view, scope }) {
@@ -42,15 +44,29 @@ function heatmap({ labels, matrix }) {
     const cell = (predicted) => {
       const amount = matrix[actual][predicted];
       const share = total && amount / total;
-      // The root keeps small confusions visible.
-      const look = { class: `heat ${actual === predicted ? "right" : "wrong"}`, style: `--heat:${0.5 * Math.sqrt(share)}` };
+      const look = { class: `heat ${actual === predicted ? "right" : "wrong"}`, style: `--heat:${heat(share)}` };
       return h("td", look, h("strong", null, count(amount)), amount > 0 && percent(share));
     };
     return h("tr", null, heading(actual, "row"), places.map(cell));
   };
-  const head = h("thead", null, h("tr", null, h("td"), places.map((at) => heading(at, "col"))));
-  const grid = h("table", { class: "matrix dense", style: `--columns:${places.length}` }, head, h("tbody", null, places.map(line)));
-  const cut = places.length < labels.length ? ` The ${places.length} classes with most errors, of ${count(labels.length)}.` : "";
+  const head = h(
+    "thead",
+    null,
+    h(
+      "tr",
+      null,
+      h("td"),
+      places.map((at) => heading(at, "col")),
+    ),
+  );
+  const grid = h(
+    "table",
+    { class: "matrix dense", style: `--columns:${places.length}` },
+    head,
+    h("tbody", null, places.map(line)),
+  );
+  const cut =
+    places.length < labels.length ? ` The ${places.length} classes with most errors, of ${count(labels.length)}.` : "";
   const note = `Rows are actual classes, columns predicted ones; shares are of the row.${cut}`;
   return card("Confusion between classes", note, scroller("Confusion between classes", grid));
 }

@@ -11,7 +11,12 @@ export function filters(model, view) {
   const choose = (by) => (value) => go(narrowed(currentView(), by, value));
   const named = (values) => values.toSorted().map((value) => [value, value]);
   const primary = model.primary_version;
-  const pooled = primary ? [["", `${primary} (primary)`], ["*", "All, pooled"]] : [["", "All"]];
+  const pooled = primary
+    ? [
+        ["", `${primary} (primary)`],
+        ["*", "All, pooled"],
+      ]
+    : [["", "All"]];
   const versions = [...pooled, ...named(model.versions.filter((version) => version !== primary))];
   const segment = ([key, values]) => {
     const chosen = view.segment.filter((pair) => pair.startsWith(`${key}:`)).map((pair) => pair.slice(key.length + 1));
@@ -34,6 +39,7 @@ function windows(view) {
   const current = ranged ? null : (view.window ?? "24h");
   const choices = WINDOWS.map((name) => [name === "all" ? "All" : name, overWindow(view, name), name === current]);
   const written = (time) => (Number.isNaN(Date.parse(time)) ? (time ?? "…") : moment(time));
-  if (!WINDOWS.includes(current)) choices.push([current ?? `${written(view.start)} to ${written(view.end)}`, view, true]);
+  if (!WINDOWS.includes(current))
+    choices.push([current ?? `${written(view.start)} to ${written(view.end)}`, view, true]);
   return pills("Window", choices);
 }

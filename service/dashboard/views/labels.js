@@ -28,7 +28,7 @@ export async function labelsSection({ model, scope, metrics }) {
     ["Meaning", ([, , meaning]) => muted(meaning), TEXT],
   ];
   return [
-    warnings(health.warnings.filter((text) => !metrics.maturity.warnings.includes(text))),
+    warnings([...health.warnings, ...metrics.maturity.warnings]),
     tiles(
       tile("Waiting for a label", count(waiting), counted),
       tile("Can get no label", count(expired), "Past the horizon, or without an id"),
@@ -38,7 +38,11 @@ export async function labelsSection({ model, scope, metrics }) {
     ),
     metrics.rows > 0 && card("Labels by the time of their event", null, labelStatusChart(model, series)),
     pair(
-      card("Delay of positive labels", "When hits are labelled sooner than misses, recent recall flatters.", delays(health)),
+      card(
+        "Delay of positive labels",
+        "When hits are labelled sooner than misses, recent recall flatters.",
+        delays(health),
+      ),
       card("Ids", "Since the model was created, whatever the filters.", table("Ids", idColumns, IDS)),
     ),
   ];
@@ -63,6 +67,10 @@ function delays({ delay_seconds: sides }) {
   const quantiles = Object.keys(sides.flagged ?? sides.unflagged ?? {});
   if (!quantiles.length) return blank("too few labels have come late to tell their delay");
   const cell = (side) => (quantile) => figure(sides[side]?.[quantile], "too few late labels to tell", duration);
-  const columns = [["Quantile", String], ["Flagged (hits)", cell("flagged")], ["Not flagged (misses)", cell("unflagged")]];
+  const columns = [
+    ["Share of the labels", (quantile) => `${quantile.slice(1)}% come within`],
+    ["Flagged (hits)", cell("flagged")],
+    ["Not flagged (misses)", cell("unflagged")],
+  ];
   return table("Label delay", columns, quantiles);
 }

@@ -2,7 +2,7 @@
 
 import { ApiError, get, modelPath } from "../api.js";
 import { h } from "../dom.js";
-import { count, moment, plural, sentence } from "../format.js";
+import { moment, plural, sentence } from "../format.js";
 import { badge, link, message, muted, warnings } from "../parts.js";
 import { worstFirst } from "../rules.js";
 import { overWindow, scopeOf } from "../view.js";
@@ -17,6 +17,8 @@ import { facts } from "./overview.js";
 import { summarySection } from "./summary.js";
 import { thresholdSection } from "./threshold.js";
 import { welcome } from "./welcome.js";
+
+const USUAL_BACKLOG = 100;
 
 // `alone` sections have something to show when the window holds no events.
 const TABS = [
@@ -66,7 +68,7 @@ async function sectionOf(tab, context) {
   if (tab.name === "alerts") return tab.section(context);
   const metrics = await get(modelPath(model.name, "metrics"), scope);
   if (!metrics.rows && !tab.alone) return model.last_event_at ? nothingHere(model, view, metrics) : welcome(model);
-  return [warnings([...metrics.warnings, ...metrics.maturity.warnings]), await tab.section({ ...context, metrics })];
+  return [warnings(metrics.warnings), await tab.section({ ...context, metrics })];
 }
 
 function nothingHere(model, view, metrics) {
@@ -84,9 +86,9 @@ function nothingHere(model, view, metrics) {
   );
 }
 
-function troubles({ backlog, set_aside: setAside, past_retention: tooOld }) {
+function troubles({ backlog, last_event_at: last, set_aside: setAside, past_retention: tooOld }) {
   return [
-    backlog > 100 && `${count(backlog)} requests are stored but not counted yet, so these figures are behind`,
+    backlog > (last ? USUAL_BACKLOG : 0) && `stored, but not yet counted by a worker: ${plural(backlog, "request")}`,
     setAside > 0 && `${plural(setAside, "request")} could not be counted; the model's set-aside route says why`,
     tooOld > 0 && `${plural(tooOld, "event")} came older than the model's retention, and went uncounted`,
   ].filter(Boolean);

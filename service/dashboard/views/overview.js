@@ -24,7 +24,11 @@ export async function overviewPage(view) {
   modelCount = models.length;
   if (!models.length) return welcome();
 
-  const worst = new Map(worstFirst(alerts).reverse().map((alert) => [alert.model, alert]));
+  const worst = new Map(
+    worstFirst(alerts)
+      .reverse()
+      .map((alert) => [alert.model, alert]),
+  );
   const found = models
     .filter(({ name }) => name.toLowerCase().includes((view.search ?? "").toLowerCase()))
     .sort((one, other) => severity(worst.get(one.name)) - severity(worst.get(other.name)));
@@ -54,7 +58,13 @@ export async function overviewPage(view) {
 function searchBox() {
   const oninput = ({ target }) => adjust({ search: target.value, page: undefined });
   const label = "Find a model";
-  return h("input", { type: "search", placeholder: label, "aria-label": label, value: currentView().search ?? "", oninput });
+  return h("input", {
+    type: "search",
+    placeholder: label,
+    "aria-label": label,
+    value: currentView().search ?? "",
+    oninput,
+  });
 }
 
 function pager(view, page, pages) {
@@ -82,7 +92,9 @@ export function facts({ task, seen_classes: classes, versions, last_event_at: la
     classes.length > 1 && `${count(classes.length)} classes`,
     versions.length > 1 && plural(versions.length, "version"),
     last && `last event ${ago(last)}`,
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 async function figures(model, window, life) {
@@ -93,7 +105,12 @@ async function figures(model, window, life) {
   return [
     h("dl", null, ["recall", "precision", "average_precision"].map(entry)),
     sparkline(series) ?? blank(metrics.undefined.recall ?? "no recall to show"),
-    h("footer", null, muted(window ? "Recall, all time" : "Recall, last 24 h"), muted(notes.filter(Boolean).join(" · "))),
+    h(
+      "footer",
+      null,
+      muted(window ? "Recall, all time" : "Recall, last 24 h"),
+      muted(notes.filter(Boolean).join(" · ")),
+    ),
   ];
 }
 

@@ -3,7 +3,7 @@
 import { metricChart } from "../charts/timeline.js";
 import { h } from "../dom.js";
 import { METRICS, count, period, ratio, sentence } from "../format.js";
-import { blank, card, metric, metricTile, pair, table, tile, tiles } from "../parts.js";
+import { blank, card, metric, metricTile, pair, table, tile, tiles, warnings } from "../parts.js";
 import { concerns, firingsOf, getHistory } from "../rules.js";
 import { getSeries, isProvisional, pointsFor } from "../series.js";
 import { labelStatusChart } from "./labels.js";
@@ -31,11 +31,9 @@ export async function summarySection({ model, alerts, view, scope, metrics }) {
       metricTile(metrics, "roc_auc"),
       tile("Events", count(metrics.rows), waiting),
     ),
+    warnings(metrics.maturity.warnings),
     card("Recall", `${decision(metrics)} · ${period(metrics.start, metrics.end)}`, plot("recall")),
-    pair(
-      card("Precision", null, plot("precision", "short")),
-      card("Events", null, labelStatusChart(model, series)),
-    ),
+    pair(card("Precision", null, plot("precision", "short")), card("Events", null, labelStatusChart(model, series))),
     h("details", { class: "card" }, h("summary", null, "These charts as a table"), seriesTable(series)),
   ];
 }

@@ -3,7 +3,7 @@
 import { get, modelPath } from "../api.js";
 import { prChart, rocChart } from "../charts/curves.js";
 import { h } from "../dom.js";
-import { METRICS, count, ratio } from "../format.js";
+import { METRICS, count, ratio, sentence } from "../format.js";
 import { blank, card, metricTile, notice, pair, tiles } from "../parts.js";
 import { adjust, currentView } from "../view.js";
 
@@ -16,9 +16,7 @@ export async function thresholdSection({ model, view, scope: chosen, metrics: de
   const className = chosen.class ?? (model.task === "multiclass" ? model.seen_classes[0] : undefined);
   const scope = { ...chosen, class: className };
   const curve = await get(modelPath(model.name, "curve"), { ...scope, max_points: STOPS }, CURVE_LIFE_MS);
-  if (!curve.points.length) {
-    return [notice(`There are no curves, as ${curve.reason}.`, "info"), outcomes(decided)];
-  }
+  if (!curve.points.length) return [notice(sentence(`no curves: ${curve.reason}`), "info"), outcomes(decided)];
 
   const own = Object.hasOwn(model.thresholds, className) ? model.thresholds[className] : model.threshold;
   const thresholdIn = ({ threshold }) => (threshold && Number.isFinite(Number(threshold)) ? Number(threshold) : own);
@@ -26,7 +24,8 @@ export async function thresholdSection({ model, view, scope: chosen, metrics: de
     get(modelPath(model.name, "metrics"), { ...scope, threshold: thresholdIn(view), average: "micro" }),
     get(modelPath(model.name, "operating-point"), { ...scope, maximize: "f1" }, CURVE_LIFE_MS),
   ]);
-  const subject = className ? `Class ${className} against the rest. ` : model.task === "multilabel" ? "All classes pooled. " : "";
+  const pooled = model.task === "multilabel" ? "All classes pooled, at one threshold. " : "";
+  const subject = className ? `Class ${className} against the rest. ` : pooled;
   const plot = (title, name, draw) =>
     metrics[name] == null
       ? card(title, null, blank(`undefined: ${metrics.undefined[name]}`))
@@ -78,7 +77,10 @@ function controls(points, threshold, own, best) {
 function outcomes(metrics) {
   const names = ["recall", "precision", "f1", "fpr", "flag_rate", "accuracy"];
   const { unlabelled } = metrics.counts;
-  const notes = [metrics.average && "Summed over the classes", unlabelled > 0 && `${count(unlabelled)} without a label`];
+  const notes = [
+    metrics.average && `Summed over the classes; metrics are ${metrics.average} averages`,
+    unlabelled > 0 && `${count(unlabelled)} without a label`,
+  ];
   return pair(
     card("Confusion matrix", notes.filter(Boolean).join(" · "), matrix(metrics.counts)),
     h("div", { class: "beside" }, tiles(names.map((name) => metricTile(metrics, name)))),
@@ -97,7 +99,12 @@ function matrix(counts) {
       );
     return h("tr", null, h("th", { scope: "row" }, heading), cells.map(cell));
   };
-  const head = h("tr", null, h("td"), ["Flagged", "Not flagged"].map((text) => h("th", { scope: "col" }, text)));
+  const head = h(
+    "tr",
+    null,
+    h("td"),
+    ["Flagged", "Not flagged"].map((text) => h("th", { scope: "col" }, text)),
+  );
   return h(
     "table",
     { class: "matrix", "aria-label": "Confusion matrix" },

@@ -22,9 +22,13 @@ export function welcome(model) {
 }
 
 function sampleEvent(model) {
-  if (!model?.classes && (model?.task ?? "binary") === "binary") return { score: 0.93, label: model?.positive_label ?? 1 };
+  if (!model?.classes && (model?.task ?? "binary") === "binary")
+    return { score: 0.93, label: model?.positive_label ?? 1 };
   const [first, second] = model.classes ?? ["cat", "dog"];
-  const scores = Object.fromEntries([[first, 0.7], [second ?? first, 0.3]]);
+  const scores = Object.fromEntries([
+    [first, 0.7],
+    [second ?? first, 0.3],
+  ]);
   return { scores, label: model.task === "multilabel" ? [first] : first };
 }
 
