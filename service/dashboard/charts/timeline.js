@@ -12,11 +12,12 @@ const MOST_MARKS = 50;
 // Plotly takes times without a zone, and shows them as they are.
 const stamp = (time) => iso(time).slice(0, 19);
 const centre = ({ start, end }) => stamp((Date.parse(start) + Date.parse(end)) / 2);
+const middle = ({ start, end }) => centre({ start, end: endSoFar(start, end) });
 
-/** Of the part that has passed, so that the last point is not drawn in the future. */
-function middle({ start, end }) {
-  const now = iso(Math.ceil(Date.now() / 60_000) * 60_000);
-  return centre({ start, end: new Date(start) < new Date(now) && new Date(now) < new Date(end) ? now : end });
+/** The last step of a series reaches into the future, where nothing should be drawn. */
+function endSoFar(start, end) {
+  const now = Math.ceil(Date.now() / 60_000) * 60_000;
+  return Date.parse(start) < now && now < Date.parse(end) ? iso(now) : end;
 }
 
 /** One metric with its interval, the periods that still wait for labels, and the times when rules fired. */
@@ -164,7 +165,7 @@ function legendEntry(name, color, symbol) {
 }
 
 function shade(start, end, fillcolor) {
-  const across = { x0: stamp(start), x1: stamp(end), yref: "paper", y0: 0, y1: 1 };
+  const across = { x0: stamp(start), x1: stamp(endSoFar(start, end)), yref: "paper", y0: 0, y1: 1 };
   return { type: "rect", ...across, fillcolor, line: { width: 0 }, layer: "below" };
 }
 
