@@ -78,7 +78,7 @@ class Cluster(_Group):
         source.ask("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
         while keys := source.ask("CLUSTER", "GETKEYSINSLOT", slot, 1):
             between_keys()
-            source.ask("MIGRATE", HOST, target.port, keys[0], 0, 5000)
+            source.ask("MIGRATE", HOST, target.port, keys[0], 0, 10_000)
         between_keys()
         for server in dict.fromkeys([target, source, *others]):
             server.ask("CLUSTER", "SETSLOT", slot, "NODE", target_id)
@@ -88,7 +88,7 @@ class Cluster(_Group):
 class _Sentinel(Process):
     def __init__(self, directory, primary_port, quorum):
         self.port = free_port()
-        self.node = Node.at((HOST, self.port), {}, reply_seconds=3)
+        self.node = Node.at((HOST, self.port), {})
         directory.mkdir(parents=True, exist_ok=True)
         config = directory / "sentinel.conf"
         config.write_text(

@@ -154,7 +154,7 @@ class Redis(Process):
     def __init__(self, directory, *arguments, login=None, **options):
         self.port = free_port()
         self.url = f"redis://{HOST}:{self.port}"
-        self.node = Node.at((HOST, self.port), login or {}, reply_seconds=3)
+        self.node = Node.at((HOST, self.port), login or {})
         defaults = {"port": self.port, "bind": HOST, "appendonly": "yes", "appendfsync": "always", "save": ""}
         options = defaults | {"repl_diskless_sync_delay": 0} | options
         words = [word for name, value in options.items() for word in ("--" + name.replace("_", "-"), value)]
@@ -184,6 +184,7 @@ class Redis(Process):
 def command_environment(**variables):
     """This process's environment, less any recallwatch settings of whoever runs the tests."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("RECALLWATCH_")}
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # else each of many processes compiles the whole package
     return inherited | {name: str(value) for name, value in variables.items()}
 
 

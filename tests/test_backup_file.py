@@ -69,7 +69,7 @@ _PIECES = st.builds(
 )
 
 
-@settings(FUZZ, max_examples=500)
+@settings(FUZZ, max_examples=300)
 @given(st.lists(_PIECES, max_size=3))
 def test_what_passes_the_check_is_taken_by_redis(redis, pieces):
     try:

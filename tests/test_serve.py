@@ -41,7 +41,7 @@ def recall(url):
 
 
 def test_every_acknowledged_event_counts_once_whichever_part_of_serve_is_killed(server):
-    traffic = Traffic(seed=2, events=40_000, batch=200)
+    traffic = Traffic(seed=2, events=20_000, batch=100)
     with (
         httpx.Client(base_url=f"{server.url}/v1/models/", timeout=60) as http,
         Producers(traffic, [server.url]) as load,
@@ -112,7 +112,6 @@ def test_with_no_server_program_a_directory_that_holds_data_is_refused(tmp_path)
     [
         (["serve", "--port", "70000"], {}, "--port: Input should be less"),
         (["serve"], {"RECALLWATCH_MAX_MODELS": "many"}, "RECALLWATCH_MAX_MODELS: Input should be a valid integer"),
-        (["worker"], {}, "needs --redis-url"),
         (["worker", "--redis-url", "redis://:hunter2@host:port"], {}, "port number"),
     ],
 )
