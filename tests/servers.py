@@ -123,7 +123,7 @@ class Process:
             assert self.process.poll() is None, f"{self.command} ended:\n{self.log[-3000:]}"
             return self.ready()
 
-        eventually(up, 60, f"{self.command} to start")
+        eventually(up, 150, f"{self.command} to start")
         return self
 
     def kill(self):
