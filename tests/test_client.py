@@ -81,6 +81,8 @@ def test_rejected_rows_keep_their_place_across_batches_and_a_key_counts_once(sdk
 def test_bad_calls_raise_the_clients_own_errors(sdk):
     with pytest.raises(NotFound):
         sdk.metrics()
+    with pytest.raises(TypeError, match="segments"):
+        sdk.metrics(segment="country:BR")
     with pytest.raises(Rejected, match="score has 2, label has 1"):
         sdk.send([0.1, 0.2], [1])
     with pytest.raises(Rejected, match="no row was accepted"):

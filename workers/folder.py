@@ -20,6 +20,7 @@ from recallwatch.workers.removal import remove_step
 log = logging.getLogger(__name__)
 
 _MOST_DELIVERIES = 6  # an entry that this many workers died holding is taken to have killed them
+_MOST_IDS = 60_000  # in one commit: it keeps a turn well under the time after which another worker takes over
 _LONGEST_REST = 0.05
 _RETRY_SECONDS = 0.25
 
@@ -137,10 +138,14 @@ class Folder:
 
 def _apply(shard: Shard, claim: Claim, model: Model, claimed: list[Claimed], now: float) -> int:
     """Returns how many of the entries, from the first, are finished with."""
-    rows = []
+    rows: list[entries.Rows] = []
+    ids = 0
     for entry in (entries.decode(item.payload) for item in claimed):
         if isinstance(entry, entries.Rows):
             rows.append(entry)
+            ids += entry.size if "id" in entry.columns else 0
+            if ids >= _MOST_IDS:
+                break
         elif rows:
             break
         else:

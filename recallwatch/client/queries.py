@@ -30,6 +30,9 @@ class Query(Scoring, total=False):
 
 def parameters(query: Mapping[str, Any], **more: Any) -> dict[str, Any]:
     named = {**query, **more}
+    for spelling, ours in (("segment", "segments"), ("class", "class_name")):
+        if spelling in named:  # the server refuses any other unknown name
+            raise TypeError(f"the client's name for `{spelling}` is `{ours}`")
     named["class"] = named.pop("class_name", None)
     named["segment"] = [
         f"{key}:{value}"
