@@ -15,6 +15,7 @@ from recallwatch.core.alerts.baseline import Baseline
 from recallwatch.core.alerts.trials import Trials
 from recallwatch.core.alerts.wobble import learn_wobble
 from recallwatch.core.arrays import Floats
+from recallwatch.core.projection import LEAST_SHARE
 from recallwatch.core.times import DAY, MINUTE
 
 YEAR = 365.25 * DAY
@@ -77,7 +78,9 @@ def scan(trials: Trials, baseline: Baseline, test: DropTest, now: float) -> Wind
     # wobble, more events bring no new chances: only a new day does.
     by_chance = chance / np.maximum(variance, 1e-300)
     renewed, spread = np.minimum(RENEWAL * by_chance, 1), 1 + SPREAD * (1 - by_chance)
-    chances = OVERSHOOT * expected * scale * renewed * spread / years + (1 - renewed) * YEAR / DAY
+    # Labels that are still coming renew a window at the pace of mature cohorts, however few it holds so far.
+    eventual = _tails(trust * information / np.maximum(np.minimum(trials.hit_share, trials.miss_share), LEAST_SHARE))
+    chances = OVERSHOOT * eventual * scale * renewed * spread / years + (1 - renewed) * YEAR / DAY
     level = np.maximum(np.log1p(chances / test.false_alarms_per_year), LOWEST_LEVEL)
     # The baseline's error never averages out, and could keep an alert from ever ending.
     against = -ratio * 2 * expected / np.maximum(passing, 1e-300)
