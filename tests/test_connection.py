@@ -131,6 +131,17 @@ def test_a_repeat_that_writes_nothing_is_still_not_confirmed_ahead_of_the_replic
         assert replica.ask("GET", "key") == b"only on the primary"
 
 
+def test_a_primary_deposed_between_a_write_and_its_confirmation_is_an_outage(redis_server):
+    with Proxy(redis_server.port) as proxy, ThreadPoolExecutor() as pool:
+        connection = connect(f"redis://{HOST}:{proxy.port}", replicas=1)
+        with proxy.delaying(b"\r\nWAIT\r\n") as delayed:
+            write = pool.submit(connection.run, "touch", ["key"], [], confirm=True)
+            assert delayed.wait(30)
+            redis_server.ask("REPLICAOF", HOST, free_port())
+        with pytest.raises(Unavailable, match="cannot confirm the write"):
+            write.result()
+
+
 def _with_reading_script():
     return lambda name, *_: (b"return redis.call('GET', KEYS[1])", "0" * 40) if name == "read" else script(name)
 

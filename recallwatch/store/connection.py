@@ -137,7 +137,13 @@ class Connection:
 
     def _confirm(self, node: Node, socket: Socket, key: str | bytes) -> None:
         node.checked(_ask(socket, ("EVAL", script("touch")[0], 1, _beside(key, "touch")), False))
-        reached = node.checked(_ask(socket, ("WAIT", self._replicas, _REPLICA_MILLISECONDS), False))
+        try:
+            reached = node.checked(_ask(socket, ("WAIT", self._replicas, _REPLICA_MILLISECONDS), False))
+        except Rejected:
+            raise Unavailable(
+                f"Redis at {node.name} cannot confirm the write: it has just become a replica, or it forbids WAIT. "
+                "Retry with the same Idempotency-Key."
+            ) from None
         if reached < self._replicas:
             raise Unavailable(
                 f"Only {reached} of the {self._replicas} required replicas of Redis at {node.name} have the write. "
