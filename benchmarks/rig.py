@@ -25,8 +25,9 @@ _WRK_SCRIPT = """
 local requests, at = {}, 0
 function init(paths)
   for _, path in ipairs(paths) do
-    local body = io.open(path, "rb"):read("*a")
-    requests[#requests + 1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, body)
+    local file = io.open(path, "rb")
+    requests[#requests + 1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, file:read("*a"))
+    file:close()
   end
 end
 function request()
@@ -91,7 +92,8 @@ class Service:
             options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", str(script)]
             start = time.perf_counter()
             command = [program("wrk"), *options, f"{self.url}/v1/models/{model}/events", "--", *map(str, paths)]
-            subprocess.run(command, check=True, capture_output=True)
+            report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        assert "Socket errors" not in report, report
         self.settle(model)
         rows = self.rows(model)
         return rows / (time.perf_counter() - start)

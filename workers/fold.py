@@ -44,7 +44,7 @@ def fold(shard: Shard, claim: Claim, model: Model, rows: Sequence[entries.Rows],
     state.pages = pages.grow(state.ids.held)
     pages.write(claim)
 
-    joined = join.changes()
+    joined = join.finish()
     if joined.size and unjoined.size:
         unjoined = unjoined.with_columns(epoch=np.full(unjoined.size, len(model.epochs) - 1))
     if joined.size or unjoined.size:

@@ -1,10 +1,12 @@
 """Joining labels to predictions by id. It changes the records that it is given, and lists what that does to counts."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from recallwatch.core.arrays import Bools
 from recallwatch.core.batch import LISTS, NO_LABEL, Batch, dtype_of
 from recallwatch.store.ids import Page, Prediction, Record, opened
 from recallwatch.store.state import JoinCounts
@@ -17,7 +19,7 @@ class Join:
     def __init__(self, task: str, horizon: int, epoch: int, counts: JoinCounts) -> None:
         self._task, self._horizon, self._epoch, self._counts = task, horizon, epoch, counts
         # Each is an event to count or to take back: sign, prediction, label, known_at, and whether it waits.
-        self._changes: list[tuple[int, Prediction, Label, int | None, bool]] = []
+        self._changes: list[tuple[Any, ...]] = []
 
     def apply(self, batch: Batch, pages: Sequence[Page]) -> None:
         """`pages` has the page of each row's id. Rows are taken in order."""
@@ -27,31 +29,38 @@ class Join:
             labels[row] = None
         weights = [None if weight == 1 else weight for weight in batch["weight"].tolist()]
         timed = (batch["time"] != batch["arrival"]).tolist()
-        times = np.rint(batch["time"] * _MICROSECONDS).astype(np.int64).tolist()
-        plain = [batch[name].tolist() for name in ("id", "is_label", "arrival", "version", "combination", "observable")]
-        rows = zip(pages, scores, labels, weights, timed, times, *plain, strict=True)
+        moments = np.rint(batch["time"] * _MICROSECONDS).astype(np.int64)
+        seconds = (moments // _MICROSECONDS).tolist()
+        plain = [batch[name].tolist() for name in ("version", "combination")]
+        # Made in one sweep, which is quicker than one by one. Those of label rows go unused.
+        news = map(Prediction, seconds, scores, *plain, repeat(self._epoch), weights, batch["observable"].tolist())
+        arrivals = batch["arrival"].astype(np.int64).tolist()
+        columns = (batch["id"].tolist(), batch["is_label"].tolist(), labels, moments.tolist(), timed, arrivals)
 
-        for page, score, label, weight, has_time, time, id_hash, is_label, arrival, version, segments, seen in rows:
-            record = opened(page, id_hash)
-            if record is not None and record.has_expired(self._horizon, arrival):
+        counts, changes, horizon = self._counts, self._changes, self._horizon
+        for page, new, id_hash, is_label, label, moment, has_time, arrival in zip(pages, news, *columns, strict=True):
+            record = opened(page, id_hash) if id_hash in page else None
+            if record is not None and record.has_expired(horizon, arrival):
                 self.expire(page, id_hash, record)
                 record = None
             if record is None:
-                record = page[id_hash] = Record(int(arrival), [])
-                self._counts.held += 1
-                self._counts.orphaned += 1  # until it has a prediction
-            if is_label:
-                self._counts.repeated += self._label(record, label, time, time // _MICROSECONDS)
-            else:
-                prediction = Prediction(time // _MICROSECONDS, score, version, segments, self._epoch, weight, seen)
-                self._predict(record, prediction, label, has_time, int(arrival))
+                counts.held += 1
+                if not is_label and label is None:  # the usual new prediction
+                    page[id_hash] = Record(new.time if new.time > arrival else arrival, [new])
+                    changes.append((1, new, None, None, new.observable))
+                    continue
+                record = page[id_hash] = Record(arrival, [])
+                counts.orphaned += 1  # until it has a prediction
+            if not is_label:
+                self._predict(record, new, label, has_time, arrival)
+            elif self._label(record, label, moment, new.time):
+                counts.repeated += 1
 
     def expire(self, page: Page, id_hash: int, record: Record) -> None:
         """Forget an id. Its predictions stay counted, but no longer as waiting."""
         for prediction in record.predictions:
             if record.label is None and prediction.observable:
-                self._count(-1, record, prediction)
-                self._changes.append((1, prediction, None, None, False))
+                self._changes += ((-1, prediction, None, None, True), (1, prediction, None, None, False))
                 self._counts.expired += 1
         if not record.predictions:
             self._counts.orphaned -= 1
@@ -75,7 +84,7 @@ class Join:
         self._counts.joined += record.known_at is not None
         record.since = max(record.since, new.time, arrival)
         record.predictions.append(new)
-        self._count(1, record, new)
+        self._changes.append((1, new, record.label, record.known_at, record.label is None and new.observable))
 
     def _label(self, record: Record, label: Label, time: int, known_at: int | None) -> bool:
         """Apply a label, or with None a retraction. Returns whether it said nothing new."""
@@ -99,30 +108,30 @@ class Join:
         return False
 
     def _set_label(self, record: Record, label: Label, known_at: int | None) -> None:
+        old, old_known_at = record.label, record.known_at
         for prediction in record.predictions:
-            self._count(-1, record, prediction)
+            self._changes += (
+                (-1, prediction, old, old_known_at, old is None and prediction.observable),
+                (1, prediction, label, known_at, label is None and prediction.observable),
+            )
         record.label, record.known_at = label, known_at
-        for prediction in record.predictions:
-            self._count(1, record, prediction)
 
-    def _count(self, sign: int, record: Record, prediction: Prediction) -> None:
-        waiting = record.label is None and prediction.observable
-        self._counts.waiting += sign * waiting
-        self._changes.append((sign, prediction, record.label, record.known_at, waiting))
-
-    def changes(self) -> Batch:
+    def finish(self) -> Batch:
+        """The events to count and to take back."""
         if not self._changes:
             return Batch(0, {})
-        signs, predictions, labels, known_at, waiting = zip(*self._changes, strict=True)
+        signs, predictions, labels, known_at, waiting = ([change[at] for change in self._changes] for at in range(5))
         time = np.array([prediction.time for prediction in predictions], dtype=np.float64)
-        columns: dict[str, Any] = {"time": time, "sign": np.array(signs, dtype=np.int8), "waiting": np.array(waiting)}
-        columns["epoch"] = np.array([prediction.epoch for prediction in predictions])
-        optional = {
+        columns: dict[str, Any] = {"time": time, "sign": np.array(signs, dtype=np.int8), "waiting": _flags(waiting)}
+        self._counts.waiting += int(columns["sign"][columns["waiting"]].sum())
+        columns["observable"] = _flags([prediction.observable for prediction in predictions])
+        numbers = {
+            "epoch": [prediction.epoch for prediction in predictions],
             "version": [prediction.version for prediction in predictions],
             "combination": [prediction.combination for prediction in predictions],
         }
-        columns |= {name: np.array(values, dtype=dtype_of(name)) for name, values in optional.items() if any(values)}
-        columns["observable"] = np.array([prediction.observable for prediction in predictions])
+        columns |= {name: np.array(values, dtype=dtype_of(name)) for name, values in numbers.items() if any(values)}
+        columns.setdefault("epoch", np.zeros(time.size, dtype=dtype_of("epoch")))
         weights = [prediction.weight for prediction in predictions]
         if weights.count(None) < len(weights):
             columns["weight"] = np.array([1.0 if weight is None else weight for weight in weights])
@@ -133,9 +142,13 @@ class Join:
         columns |= {"score": np.array(scores)} if self._task == "binary" else _items_from_bytes("scores", scores)
         if self._task == "multilabel":
             columns |= _items_from_bytes("truths", [label or b"" for label in labels])
-            labels = tuple(None if label is None else 0 for label in labels)
+            labels = [None if label is None else 0 for label in labels]
         columns["label"] = np.array([NO_LABEL if label is None else label for label in labels], dtype=np.int16)
         return Batch(time.size, columns)
+
+
+def _flags(values: list[bool]) -> Bools:
+    return np.frombuffer(bytes(values), dtype=np.bool_)
 
 
 def _same(stored: Prediction, new: Prediction, has_time: bool) -> bool:

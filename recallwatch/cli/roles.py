@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from recallwatch.cli.configuration import Configuration
+from recallwatch.cli.interpreter import tune_interpreter
 from recallwatch.cli.logs import configure_logs
 from recallwatch.cli.stores import any_redis, shared_redis
 from recallwatch.cli.worker_process import STOP_SECONDS, worker_process
@@ -72,6 +73,7 @@ def worker(settings: Settings) -> None:
     with _on_signals(sys.exit), shared_redis(settings) as connection, stop_on_signals(stop):
         store = Store(connection)
         configuration.apply(store)
+        tune_interpreter()
         log.info("The worker is running.")
         run_worker(store, settings, stop)
     log.info("The worker has stopped.")
@@ -140,6 +142,7 @@ def _answer(app: "FastAPI", listener: socket.socket, background: Background | No
     stop = threading.Event()
     if background:
         threading.Thread(target=background, args=(_url(reachable, port), stop), name="background", daemon=True).start()
+    tune_interpreter()
     log.info("Listening on %s", _url(host, port))
     try:
         # uvicorn takes over the signals, and raises each again once it has finished the requests under way.

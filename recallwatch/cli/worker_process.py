@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from recallwatch.cli.interpreter import tune_interpreter
 from recallwatch.cli.logs import configure_logs
 from recallwatch.core.errors import Refusal
 from recallwatch.settings import Settings
@@ -68,6 +69,7 @@ def _work() -> None:
     settings: Settings = pickle.load(sys.stdin.buffer)
     assert settings.redis_url
     configure_logs(settings.log_format)
+    tune_interpreter()
     stop = threading.Event()
     threading.Thread(target=_end_with_parent, args=(stop,), daemon=True).start()
     try:

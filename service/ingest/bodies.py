@@ -4,6 +4,7 @@ import difflib
 import gzip
 import io
 import json
+import re
 import struct
 import zlib
 from collections.abc import Collection
@@ -27,7 +28,7 @@ _HEAD_BYTES = 600
 _decoder = msgspec.json.Decoder()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shape:
     """The fields of a route's rows."""
 
@@ -39,6 +40,7 @@ EVENTS = Shape(
     ("score", "label", "id", "timestamp", "version", "segments", "weight", "scores", "prediction", "observable")
 )
 LABELS = Shape(("id", "label", "timestamp"), required=("id", "label"))
+_FIELD = re.compile(f'"({"|".join(EVENTS.fields)})"'.encode())
 
 
 @dataclass(frozen=True)
@@ -167,21 +169,21 @@ def _known(fields: Collection[str]) -> str:
 
 
 @cache
-def _rows_decoder(shape: Shape, names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+def _rows_decoder(shape: Shape, seen: frozenset[bytes]) -> tuple[msgspec.json.Decoder[Any], list[str]]:
+    names = [name for name in shape.fields if name in shape.required or name.encode() in seen]
     fields = [(name, float if name == "score" else Any) for name in names]
     optional = [field if field[0] in (*shape.required, "score") else (*field, None) for field in fields]
     row = msgspec.defstruct("Row", optional, kw_only=True, forbid_unknown_fields=True, gc=False)
-    return msgspec.json.Decoder(list[row])  # type: ignore[valid-type]
+    return msgspec.json.Decoder(list[row]), names  # type: ignore[valid-type]
 
 
 def _from_regular_rows(body: bytes, shape: Shape, limits: Settings) -> Columns | None:
     """The quick way for the usual array: its first rows show all its fields, and each has a score if any does."""
     if not body.startswith(b"["):
         return None
-    head = body[:_HEAD_BYTES]
-    names = tuple(name for name in shape.fields if name in shape.required or b'"%s"' % name.encode() in head)
+    decoder, names = _rows_decoder(shape, frozenset(_FIELD.findall(body, 0, _HEAD_BYTES)))
     try:
-        rows = _rows_decoder(shape, names).decode(body)
+        rows = decoder.decode(body)
     except (ValueError, RecursionError):
         return None
     _check_size(len(rows), limits)
