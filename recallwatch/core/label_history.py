@@ -109,7 +109,9 @@ class _Side:
         cells = self.cells(kind)
         reach = np.maximum(np.searchsorted(self.edges, as_of - self.cohorts.end, side="right") - 1, 0)
         # The oldest cohorts need not sit out the horizon if next to nothing in them is still waiting.
-        done = np.flatnonzero(np.cumsum(self.waiting) <= NEGLIGIBLE * np.cumsum(self.per_cohort(cells)))
+        # They end where the running excess is lowest, so that what old cohorts leave unused excuses no young one.
+        excess = np.cumsum(self.waiting - NEGLIGIBLE * self.per_cohort(cells))
+        done = np.flatnonzero(excess <= excess.min(initial=0))
         if len(done):
             reach[: done[-1] + 1] = len(self.edges) - 1
         cohort = self.late.cohort[cells]

@@ -26,7 +26,10 @@ def summary(record: Record, group: str | None, firing: bool, value: float | None
             news += f", probably since {format_timestamp(evidence.likely_start.timestamp())}"
     else:
         news = f"{rule.metric}{scope} has recovered to {value:.3f}, against a baseline of {evidence.baseline:.3f}"
-    main = next((one for one in evidence.contributors[:1] if one.share > 0.5), None)
+    # In an even fall, most of the loss is simply where most of the traffic is.
+    fall = (evidence.baseline or evidence.limit or value) - value
+    leaders = (one for one in evidence.contributors[:1] if one.share > 0.5 and one.baseline - one.value > 1.25 * fall)
+    main = next(leaders, None)
     blame = (
         f" Most of the loss is in {main.by} {main.group}: {main.value:.3f}, from {main.baseline:.3f}." if main else ""
     )
