@@ -11,6 +11,7 @@ from recallwatch.service import alerts, health, models, pages, problems, prometh
 from recallwatch.service.access import AccessControl, describe_access
 from recallwatch.service.ingest import routes as ingest
 from recallwatch.service.ingest.intake import Intake
+from recallwatch.service.ingest.pooling import Pool
 from recallwatch.service.parameters import refuse_repeats
 from recallwatch.service.small_bodies import SmallJsonBodies
 from recallwatch.settings import Settings
@@ -37,6 +38,7 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
     )
     app.state.store, app.state.settings = store, settings
     app.state.reader, app.state.intake = Reader(store), Intake(store, settings)
+    app.state.pool = Pool(app.state.intake)
     app.state.monitor = prometheus.Monitor()
 
     app.include_router(ingest.router)

@@ -1,11 +1,13 @@
 """What a request may look like, and what a wrong one is told."""
 
+import asyncio
 import gzip
 import json
 import time
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import httpx
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -18,6 +20,7 @@ from recallwatch.service.ingest import bodies
 from recallwatch.service.ingest.rows import check
 from recallwatch.settings import Settings
 from recallwatch.store import entries
+from recallwatch.store.activity import read_shards
 from recallwatch.store.registry import new_model
 from tests.in_process import running_api
 
@@ -306,3 +309,28 @@ def test_any_timestamp_is_in_range_or_refused(value):
         assert EARLIEST <= parse_timestamp(value) <= LATEST
     except Refusal as refusal:
         assert refusal.field == "timestamp"
+
+
+def test_requests_that_are_pooled_each_get_their_own_answer(api):
+    api.feed({"score": 1, "label": 1, "segments": {"k": "old"}})
+    fine = [b'{"score": 1, "label": 1}', b'[{"score": 1, "label": 1}, {"score": 1, "label": 1}]'] * 10
+    odd = {
+        b'[{"score": 1, "label": 1}, {"score": "x"}]': (202, 1),
+        b'{"score": [1, 1, 1], "label": [1, 1, 1]}': (202, 3),
+        b'{"score": 1, "label": 1, "segments": {"k": "new"}}': (202, 1),
+        b'{"score": 1, "lable": 1}': (422, 0),
+        b'{"score": 1}, {"score": 1}': (400, None),
+    }
+
+    async def together(sent):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(api.app), base_url="http://127.0.0.1") as client:
+            responses = await asyncio.gather(*(client.post(EVENTS, content=body) for body in sent))
+        return [(response.status_code, response.json().get("accepted")) for response in responses]
+
+    shard = api.store.shards(api.store.models.get("m"))[0]
+    assert api.portal.call(together, fine) == [(202, 1), (202, 2)] * 10
+    assert read_shards([shard])[0].appended < 10
+    for body, answer in odd.items():
+        assert api.portal.call(together, [*fine, body]) == [(202, 1), (202, 2)] * 10 + [answer]
+    api.feed([])
+    assert api.read()["counts"]["tp"] == api.read()["rows"] == 1 + 30 * 6 + 5

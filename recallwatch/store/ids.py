@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from recallwatch.store.activity import read_shards
 from recallwatch.store.shard import Claim, Shard
 
-_IDS_PER_PAGE = 10
+_IDS_PER_PAGE = 5
 _PAGES_PER_KEY = 1 << 16  # about 30 MB, which a cluster can still move between nodes
 
 Hashes = NDArray[np.uint64]

@@ -4,11 +4,11 @@ import asyncio
 import itertools
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from recallwatch.core.errors import Invalid, Unavailable
+from recallwatch.core.errors import Invalid, Refusal, Unavailable
 from recallwatch.schema.catalog import Model
 from recallwatch.service.ingest import bodies
 from recallwatch.service.ingest.appender import Appender
@@ -39,8 +39,11 @@ class Submission:
 
 @dataclass(frozen=True)
 class Receipt:
-    checked: Checked
-    repeated: bool
+    model: Model
+    accepted: int
+    rejections: Rejections | None = None
+    warnings: Sequence[str] = ()
+    repeated: bool = False
 
 
 class RowsRefused(Invalid):
@@ -75,9 +78,7 @@ class Intake:
         key = Key.of(submission.key, body, submission.is_label, submission.lasting) if submission.key else None
         model = self._models.get(submission.model)
         known = model or await asyncio.to_thread(self._store.models.find, submission.model)
-        shape = bodies.LABELS if submission.is_label else bodies.EVENTS
-        multilabel = known is not None and known.task == "multilabel"
-        columns = await _run(large, bodies.read, body, shape, multilabel, self._limits)
+        columns = await _run(large, self._read, body, submission.is_label, known)
 
         checked: Checked | None = None
         if model:
@@ -90,10 +91,32 @@ class Intake:
             if not checked.batch.size or await dispatch.send(checked, self._store.shards(checked.model)):
                 if checked.rejections.count:
                     self.rejected_rows[submission.model] += checked.rejections.count
-                return Receipt(checked, dispatch.repeated)
+                return Receipt(
+                    checked.model, checked.batch.size, checked.rejections, checked.warnings, dispatch.repeated
+                )
             self._models.pop(submission.model, None)
             checked = None
         raise Unavailable("the model is being changed by many callers at once; retry with the same Idempotency-Key")
+
+    async def take_if_routine(self, submission: Submission) -> Receipt | None:
+        """Store a body without a key only if no row is rejected, is warned of, or adds to the model."""
+        if not (model := self._models.get(submission.model)):
+            return None
+        try:
+            columns = self._read(submission.body, submission.is_label, model)
+            checked = check(columns, submission.is_label, model, self._limits, submission.now)
+        except Refusal:
+            return None
+        if checked.model is not model or checked.rejections.count or checked.warnings:
+            return None
+        if model.settings.partitions > 1 and "id" in checked.batch:
+            return None  # it could be stored in part, and then no one could say which requests were
+        dispatch = Dispatch(self._appender, self._limits, submission.is_label, None, next(self._turns), submission.now)
+        return Receipt(model, columns.size) if await dispatch.send(checked, self._store.shards(model)) else None
+
+    def _read(self, body: bytes, is_label: bool, model: Model | None) -> Columns:
+        multilabel = model is not None and model.task == "multilabel"
+        return bodies.read(body, bodies.LABELS if is_label else bodies.EVENTS, multilabel, self._limits)
 
     def _settle(self, submission: Submission, columns: Columns) -> Checked:
         """Check the rows against the model as it is now, and save it if they add to it."""

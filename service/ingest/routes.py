@@ -108,18 +108,15 @@ async def _take(request: Request, is_label: bool) -> Response:
     body = await _body(request, headers.get(b"content-length", b""), state.settings.max_body_bytes)
 
     submission = Submission(request.path_params["model"], body, is_label, strict, key, lasting, time.time())
-    receipt = await state.intake.take(submission)
-    checked = receipt.checked
-    reply = {
-        "accepted": checked.batch.size,
-        "rejected": checked.rejections.count,
-        "errors": checked.rejections.listed(),
-    }
-    if checked.warnings:
-        reply["warnings"] = checked.warnings
+    receipt = await state.pool.take(submission)
+    reply = {"accepted": receipt.accepted, "rejected": 0, "errors": []}
+    if receipt.rejections and receipt.rejections.count:
+        reply |= {"rejected": receipt.rejections.count, "errors": receipt.rejections.listed()}
+    if receipt.warnings:
+        reply["warnings"] = receipt.warnings
     if receipt.repeated:
         reply["repeated"] = True
-    if wait and not await counted(state.store, checked.model, state.settings.wait_seconds):
+    if wait and not await counted(state.store, receipt.model, state.settings.wait_seconds):
         reply["counted"] = False
     return Response(msgspec.json.encode(reply), 202, media_type="application/json")
 
