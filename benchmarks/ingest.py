@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks import rig
 from benchmarks.score_shapes import draw
 
-SECONDS, ROUNDS = 8, 3
-JOINED = 500_000
+SECONDS, ROUNDS = 5, 3
+JOINED = 300_000
 
 
 def _join_rate(service: rig.Service, model: str) -> float:

@@ -110,7 +110,7 @@ def assert_matches(api, scores, labels, ap_error=1e-4):
     ],
 )
 def test_public_files_give_scikit_learns_figures(api, name):
-    frame = pd.read_csv(public_file(name), float_precision="round_trip").drop(columns="id", errors="ignore")
+    frame = pd.read_csv(public_file(name)).drop(columns="id", errors="ignore")
     api.feed(frame.to_dict("list"))
     assert_matches(api, frame.score.to_numpy(), frame.label.to_numpy(), 3e-3 if "taxi" in name else 1e-4)
 

@@ -14,7 +14,7 @@ FROM_COUNTS = {"precision": metrics.precision_score, "recall": metrics.recall_sc
 
 
 def test_the_hpc_file_gives_its_published_figures(api):
-    frame = pd.read_csv(public_file("yardstick_hpc_cv.csv.gz"), float_precision="round_trip")
+    frame = pd.read_csv(public_file("yardstick_hpc_cv.csv.gz"))
     api.feed({"label": frame.pop("label").tolist(), "scores": frame.to_dict("list")})
     reply = api.read()
     assert (round(reply["precision"], 6), round(reply["recall"], 6)) == (0.631422, 0.560340)

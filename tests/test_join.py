@@ -75,7 +75,7 @@ def test_any_order_with_repeats_corrections_and_retractions_matches_the_oracle(a
 
 
 def test_the_loan_file_gives_the_same_metrics_with_its_labels_apart(redis_url):
-    frame = pd.read_csv(public_file("nannyml_car_loan.csv.gz"), float_precision="round_trip")
+    frame = pd.read_csv(public_file("nannyml_car_loan.csv.gz"))
     with running_api(redis_url) as api:
         api.feed(frame.to_dict("list"), "whole")
         api.feed(frame.drop(columns="label").to_dict("list"), "apart")

@@ -27,28 +27,32 @@ def fold(shard: Shard, claim: Claim, model: Model, rows: Sequence[entries.Rows],
     floors = retention_floors(model.retention, now - _GRACE, state.dropped)
     join = Join(model.scheme.task, model.horizon, len(model.epochs) - 1, state.ids)
     pages = IdPages(shard, state.pages)
-    unjoined = Batch(0, {})
+    unjoined, joined = Batch(0, {}), []
     if rows:
         unjoined = batch = entries.joined(rows)
         _note_arrivals(state, batch, floors)
         if "id" in batch:
             has_id = batch["id"] != 0
             unjoined, joining = batch.where(~has_id), batch.where(has_id)
-            join.apply(joining, pages.holding(joining["id"]))
+            # Beforehand, so that new ids go straight to the pages that they will stay in.
+            pages.grow(state.ids.held + joining.size - int(joining["is_label"].sum()))
+            for chosen, their_pages in pages.visit(joining["id"]):
+                join.apply(joining.where(chosen), their_pages)
+                joined.append(join.take_changes())
             if state.sweep.oldest is None and joining.size:
                 state.sweep.oldest = int(joining["arrival"].min())
     # While entries wait, time stands at the last one counted: a label is judged by when it arrived.
     swept_to = min(rows[-1].arrival, now) if rows else now
     if swept_to >= _sweep_due(state, model):
         _sweep(state, pages, join, model.horizon, swept_to)
-    state.pages = pages.grow(state.ids.held)
+        joined.append(join.take_changes())
+    pages.grow(state.ids.held)
+    state.pages = pages.count
     pages.write(claim)
 
-    joined = join.finish()
-    if joined.size and unjoined.size:
+    if joined:
         unjoined = unjoined.with_columns(epoch=np.full(unjoined.size, len(model.epochs) - 1))
-    if joined.size or unjoined.size:
-        changes = concatenated([unjoined, joined])
+    if (changes := concatenated([unjoined, *joined])).size:
         buckets.add(shard, claim, tally(changes, model.scheme, floors))
         _note_skipped(state, changes["time"], floors)
     if now >= state.prune_at or not rows:

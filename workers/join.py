@@ -116,11 +116,12 @@ class Join:
             )
         record.label, record.known_at = label, known_at
 
-    def finish(self) -> Batch:
-        """The events to count and to take back."""
+    def take_changes(self) -> Batch:
+        """The events to count and to take back, since this was last called."""
         if not self._changes:
             return Batch(0, {})
         signs, predictions, labels, known_at, waiting = ([change[at] for change in self._changes] for at in range(5))
+        self._changes = []
         time = np.array([prediction.time for prediction in predictions], dtype=np.float64)
         columns: dict[str, Any] = {"time": time, "sign": np.array(signs, dtype=np.int8), "waiting": _flags(waiting)}
         self._counts.waiting += int(columns["sign"][columns["waiting"]].sum())
