@@ -35,7 +35,7 @@ def readyz(store: TheStore) -> Health:
         # This route is open to all, so it does not say where the store is.
         raise Unavailable("the store cannot be reached; the server's log says why") from None
     if not workers:
-        raise Unavailable("no worker is alive, so events are stored but not counted; start `recallwatch worker`")
+        raise Unavailable("no worker has been heard from; start `recallwatch worker`, or see if the disk is full")
     return Health(status="ok", workers=workers)
 
 

@@ -69,6 +69,7 @@ async def _refused(request: Request, error: Any) -> Response:
 
 
 def refused(error: Any) -> Response:
+    error.__traceback__ = None  # it can be in a cycle with the frames that hold a large body
     status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 400)
     rows = {"accepted": 0, "rejected": error.rejected, "errors": error.errors} if hasattr(error, "errors") else {}
     return problem(status, error.detail, error.field, **rows)

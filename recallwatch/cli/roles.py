@@ -145,7 +145,6 @@ def _answer(app: "FastAPI", listener: socket.socket, background: Background | No
     stop = threading.Event()
     if background:
         threading.Thread(target=background, args=(_url(reachable, port), stop), name="background", daemon=True).start()
-    tune_interpreter()
     log.info("Listening on %s", _url(host, port))
     try:
         # uvicorn takes over the signals, and raises each again once it has finished the requests under way.

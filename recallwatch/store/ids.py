@@ -78,7 +78,7 @@ def opened(page: Page, id_hash: int) -> Record:
 
 
 class IdPages:
-    """The pages that one commit works on. Only a few are decoded at a time, so that they stay in the processor's cache."""
+    """The pages that one commit works on. Only a few are decoded at a time, as objects take many times the room."""
 
     def __init__(self, shard: Shard, count: int) -> None:
         self.count = count

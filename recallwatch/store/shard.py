@@ -13,7 +13,7 @@ from recallwatch.store.state import ShardState
 GROUP = "fold"
 WAKE_CHANNEL = "rw:wake"
 _MOST_ENTRIES = 1000
-_CLAIM_BYTES = 1 << 20
+_CLAIM_BYTES = 8 << 20  # under a backlog, enough that rewriting a model's largest tables is a small part
 _MOST_ARGUMENTS = 2000  # even, so that pairs stay together; Lua cannot unpack many more than 8,000
 
 Outcome = Literal["stored", "known", "stale", "backlog", "ids"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from recallwatch.core.arrays import Bools
 from recallwatch.core.batch import Batch
-from recallwatch.core.errors import Busy, Refusal, Unavailable
+from recallwatch.core.errors import Busy, Unavailable
 from recallwatch.service.ingest.appender import Appender
 from recallwatch.service.ingest.idempotency import Key, Memory
 from recallwatch.service.ingest.rows import Checked
@@ -53,10 +53,10 @@ class Dispatch:
             if set(outcomes) <= {"stored", "known"}:
                 storing = (self._store(checked, shard, request, shares[shard]) for shard, request in requests.items())
                 outcomes = await asyncio.gather(*storing)
-        if refusal := self._full(outcomes):
+        if full := self._full(outcomes):
             if "stored" in self.done.values():
-                raise Unavailable(f"only part was stored; retry with the same Idempotency-Key. Also, {refusal.detail}")
-            raise refusal
+                raise Unavailable(f"only part was stored; retry with the same Idempotency-Key. Also, {full}")
+            raise Busy(full)
         return "stale" not in outcomes
 
     def _shares(self, batch: Batch, partitions: int) -> dict[int, Bools | None]:
@@ -109,13 +109,12 @@ class Dispatch:
             entries=[entries.encode(entries.Rows.of(piece, self.now, self.is_label)) for piece in pieces],
         )
 
-    def _full(self, outcomes: list[Outcome]) -> Refusal | None:
+    def _full(self, outcomes: list[Outcome]) -> str | None:
         if "ids" in outcomes:
-            return Busy(
+            return (
                 f"the model is at its cap of {self.limits.max_ids} remembered ids, and forgets none early; "
-                "shorten labels.horizon, raise RECALLWATCH_MAX_IDS, or send events without ids",
-                "id",
+                "shorten labels.horizon, raise RECALLWATCH_MAX_IDS, or send events without ids"
             )
-        if "backlog" in outcomes:
-            return Busy("the model's backlog is full; slow down, or add workers and partitions")
-        return None
+        return (
+            "the model's backlog is full; slow down, or add workers and partitions" if "backlog" in outcomes else None
+        )

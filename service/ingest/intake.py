@@ -98,21 +98,20 @@ class Intake:
             checked = None
         raise Unavailable("the model is being changed by many callers at once; retry with the same Idempotency-Key")
 
-    async def take_if_routine(self, submission: Submission) -> Receipt | None:
-        """Store a body without a key only if no row is rejected, is warned of, or adds to the model."""
-        if not (model := self._models.get(submission.model)):
+    async def take_if_routine(self, name: str, body: bytes, is_label: bool, now: float) -> Model | None:
+        """Store a body only if no row is rejected, is warned of, or adds to the model. None if it was not stored."""
+        if not (model := self._models.get(name)):
             return None
         try:
-            columns = self._read(submission.body, submission.is_label, model)
-            checked = check(columns, submission.is_label, model, self._limits, submission.now)
+            checked = check(self._read(body, is_label, model), is_label, model, self._limits, now)
         except Refusal:
             return None
         if checked.model is not model or checked.rejections.count or checked.warnings:
             return None
         if model.settings.partitions > 1 and "id" in checked.batch:
             return None  # it could be stored in part, and then no one could say which requests were
-        dispatch = Dispatch(self._appender, self._limits, submission.is_label, None, next(self._turns), submission.now)
-        return Receipt(model, columns.size) if await dispatch.send(checked, self._store.shards(model)) else None
+        dispatch = Dispatch(self._appender, self._limits, is_label, None, next(self._turns), now)
+        return model if await dispatch.send(checked, self._store.shards(model)) else None
 
     def _read(self, body: bytes, is_label: bool, model: Model | None) -> Columns:
         multilabel = model is not None and model.task == "multilabel"

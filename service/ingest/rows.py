@@ -70,7 +70,7 @@ def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now:
     if classes:
         model = class_rows.admit_classes(model, classes, rejections, limits.max_classes)
         batch |= class_rows.class_columns(model, classes, rejections.good)
-    if versions:
+    if versions is not None:
         model, batch["version"] = slices.number_versions(
             model, versions, rejections.good, limits.max_versions, warnings
         )

@@ -1,6 +1,8 @@
 """Giving versions and segment combinations their numbers, and counting those past the limits as `__other__`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
@@ -14,39 +16,58 @@ from recallwatch.service.ingest.values import Names, entries, texts
 from recallwatch.settings import Settings
 
 _ABSENT, _OVERFLOW = 0, 1
+_CHUNK = 4096
 
 
 def _blank_as_missing(values: list[Any]) -> list[Any]:
     return values if all(values) else [None if value == "" else value for value in values]
 
 
-def check_versions(columns: Columns, rejections: Rejections) -> Names:
+def _places(names: list[Any], known: Collection[str], limit: int) -> tuple[Ints, list[str | None]]:
+    """Each name's place in a list of those that are known or still fit. A million others are never gathered."""
+    places: dict[str | None, int] = {None: _ABSENT, OTHER: _OVERFLOW}
+    room = limit - len(known) + (OTHER in known)
+    for start in range(0, len(names), _CHUNK):
+        distinct = dict.fromkeys(names[start : start + _CHUNK])
+        for name in distinct if room > 0 else distinct.keys() & known:
+            if name not in places and (name in known or room > 0):
+                room -= name not in known
+                places[name] = len(places)
+    return np.fromiter(map(places.get, names, repeat(_OVERFLOW)), np.int64, len(names)), list(places)
+
+
+def _chosen(values: list[Any], chosen: Bools) -> list[Any]:
+    return values if chosen.all() else list(compress(values, chosen.tolist()))
+
+
+def check_versions(columns: Columns, rejections: Rejections) -> list[Any]:
     names = texts(_blank_as_missing(columns.values("version")), "version", rejections)
     if "*" in names:
         rows = [row for row, name in enumerate(names) if name == "*"]
         rejections.add(rows, "version", "'*' means all versions in a query; use another name")
-    return Names.of(names, np.arange(columns.size))
+    return names
 
 
-def number_versions(model: Model, names: Names, good: Bools, limit: int, warnings: list[str]) -> tuple[Model, Ints]:
-    known, used = model.version_numbers, names.in_rows(good)
-    numbers = np.where(used, OTHER_VERSION, NO_VERSION)
-    for code, name in names.listed(names.admitted(used, {None, OTHER, *known}, limit - len(known) + (OTHER in known))):
-        if name not in (None, OTHER) and name not in known:
+def number_versions(model: Model, names: list[Any], good: Bools, limit: int, warnings: list[str]) -> tuple[Model, Ints]:
+    places, listed = _places(_chosen(names, good), model.version_numbers, limit)
+    for name in listed[_OVERFLOW + 1 :]:
+        if name and name not in model.version_numbers:
             model = model.with_version(name)
-        numbers[code] = NO_VERSION if name is None else model.version_numbers.get(name, OTHER_VERSION)
+    numbers = np.full(good.size, NO_VERSION)
+    numbered = [model.version_numbers.get(name, OTHER_VERSION) if name else NO_VERSION for name in listed]
+    numbers[good] = np.array(numbered)[places]
     if (numbers == OTHER_VERSION).any():
-        model = model if OTHER in known else model.with_version(OTHER)
+        model = model if OTHER in model.version_numbers else model.with_version(OTHER)
         warnings.append(
             f"versions past the limit of {limit} count as one, {OTHER}, in which an id counts once; delete an old one"
         )
-    return model, numbers[names.codes]
+    return model, numbers
 
 
 @dataclass(frozen=True)
 class Segments:
     keys: Names
-    values: Names
+    values: list[str]
 
 
 def check_segments(columns: Columns, rejections: Rejections) -> Segments:
@@ -62,7 +83,7 @@ def check_segments(columns: Columns, rejections: Rejections) -> Segments:
     if not (given := present(values)).all():
         keys = Names(keys.owners[given], keys.codes[given], keys.distinct)
         values = [value for value in values if value is not None]
-    return Segments(keys, Names.of(values, keys.owners))
+    return Segments(keys, values)
 
 
 def number_segments(
@@ -73,8 +94,11 @@ def number_segments(
     kept = keys.admitted(keys.in_rows(good), model.segments, room)
     columns: dict[str, tuple[Ints, list[str | None]]] = {}  # by key: each row's place in a list of values
     for code, key in keys.listed(kept):
-        items = np.flatnonzero(in_good_row & (keys.codes == code))
-        columns[key] = _values_of(model.segments.get(key, []), segments.values, items, good.size, limits)
+        items = in_good_row & (keys.codes == code)
+        known = set(model.segments.get(key, ()))
+        places, listed = _places(_chosen(segments.values, items), known, limits.max_segment_values)
+        columns[key] = (np.full(good.size, _ABSENT), listed)
+        columns[key][0][keys.owners[items]] = places
         if (columns[key][0] == _OVERFLOW).any():
             warnings.append(f"values of {key!r} past the limit of {limits.max_segment_values} count as {OTHER}")
     if (dropped := keys.owners[in_good_row & ~kept[keys.codes]]).size:
@@ -99,18 +123,3 @@ def number_segments(
         model = model if model.segments_overflowed else replace(model, segments_overflowed=True)
         warnings.append(f"segment combinations past the limit of {limits.max_segment_combinations} count as {OTHER}")
     return replace(model, combinations=model.combinations + added) if added else model, numbers[group]
-
-
-def _values_of(
-    known: list[str], values: Names, items: Ints, rows: int, limits: Settings
-) -> tuple[Ints, list[str | None]]:
-    listed: list[str | None] = [None, OTHER]
-    places = np.full(len(values.distinct), _OVERFLOW)
-    used, names = np.bincount(values.codes[items], minlength=places.size) > 0, {OTHER, *known}
-    for code, value in values.listed(values.admitted(used, names, limits.max_segment_values + 1 - len(names))):
-        if value != OTHER:
-            places[code] = len(listed)
-            listed.append(value)
-    column = np.full(rows, _ABSENT)
-    column[values.owners[items]] = places[values.codes[items]]
-    return column, listed

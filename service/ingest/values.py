@@ -180,7 +180,7 @@ class Names:
         """Which codes the `good` rows use."""
         return np.bincount(self.codes[good[self.owners]], minlength=len(self.distinct)) > 0
 
-    def admitted(self, used: Bools, known: Container[str | None], room: int) -> Bools:
+    def admitted(self, used: Bools, known: Container[str], room: int) -> Bools:
         """Of the `used` codes, those whose names are known, and the first `room` others. There may be a million."""
         admitted = np.fromiter(map(known.__contains__, self.distinct), np.bool_, len(self.distinct))
         admitted[np.flatnonzero(used & ~admitted)[: max(room, 0)]] = True
