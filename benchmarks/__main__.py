@@ -18,6 +18,7 @@ NAMES = (
     "late_labels",
     "alert_delay",
     "alert_cost",
+    "idle",
     "monitoring",
     "client",
     "import_memory",

@@ -38,7 +38,7 @@ def _measure(name: str, columns: Columns, count: int) -> None:
         empty = service.redis_bytes()
         rate = BATCH * BATCHES / service.send("m", bodies)
         megabytes = (service.redis_bytes() - empty) / 1e6
-        poll = statistics.median(poll_seconds(service, "m/metrics", 20))
+        poll = statistics.median(poll_seconds(service, "m/metrics", 9))
     rig.show(f"{count} {name}", f"{rate:,.0f}", f"{1000 * poll:.1f} ms", f"{megabytes:.1f} MB")
 
 

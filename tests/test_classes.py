@@ -172,3 +172,10 @@ def test_zero_division_invents_no_roc_auc(api):
 def test_the_order_of_scores_does_not_make_a_repeat_a_conflict(api):
     api.feed([{"id": 1, "scores": {"a": 0.7, "b": 0.3}}, {"id": 1, "scores": {"b": 0.3, "a": 0.7}, "label": "a"}])
     assert (api.read()["rows"], api.read()["accuracy"]) == (1, 1)
+
+
+def test_a_request_too_large_for_one_entry_keeps_each_rows_scores(api, monkeypatch):
+    monkeypatch.setattr("recallwatch.service.ingest.dispatch._ENTRY_ROWS", 2)
+    scores = [{"a": 0.9}, {"a": 0.1, "b": 0.8}, {"b": 0.2}, {"a": 0.7, "b": 0.6}, {"b": 0.9}]
+    api.feed({"scores": scores, "label": [["a"], ["a", "b"], [], ["b"], ["b"]]})
+    assert api.read()["counts"] == {"tp": 4, "fp": 1, "fn": 1, "tn": 4, "unlabelled": 0}

@@ -59,6 +59,16 @@ class Batch:
         """The row that each item of a list belongs to."""
         return np.repeat(np.arange(self.size), self[f"{name}_length"])
 
+    def pieces(self, rows: int) -> list["Batch"]:
+        """In order, each of at most that many rows."""
+        if self.size <= rows:
+            return [self] if self.size else []
+        limits = np.append(np.arange(0, self.size, rows), self.size)
+        cuts = {name: np.append(0, np.cumsum(self[f"{name}_length"], dtype=np.int64))[limits] for name in LISTS}
+        parts = {name: np.split(column, cuts.get(name, limits)[1:-1]) for name, column in self.columns.items()}
+        sizes = np.diff(limits).tolist()
+        return [Batch(size, {name: part[at] for name, part in parts.items()}) for at, size in enumerate(sizes)]
+
     def where(self, chosen: NDArray[np.bool_]) -> "Batch":
         if chosen.all():
             return self

@@ -70,7 +70,7 @@ def as_list(column: Column) -> list[Any]:
 
 
 def present(column: Column) -> Bools:
-    if isinstance(column, list) and type(None) in types_in(column):
+    if isinstance(column, list) and not all(column) and type(None) in types_in(column):
         return np.array([value is not None for value in column], dtype=np.bool_)
     return np.ones(len(column), dtype=np.bool_)
 

@@ -91,10 +91,7 @@ class Dispatch:
         return outcome
 
     def _request(self, checked: Checked, rows: Batch, memory: Memory | None) -> Append:
-        pieces = [rows] if rows.size else []
-        if rows.size > _ENTRY_ROWS:
-            piece = np.arange(rows.size) // _ENTRY_ROWS
-            pieces = [rows.where(piece == number) for number in range(piece[-1] + 1)]
+        pieces = rows.pieces(_ENTRY_ROWS)
         # Labels are what ends the wait, so they get room beyond the cap. It still bounds those for unknown ids.
         max_ids = -(-self.limits.max_ids // checked.model.settings.partitions) * (2 if self.is_label else 1)
         return Append(

@@ -28,8 +28,8 @@ def _places(names: list[Any], known: Collection[str], limit: int) -> tuple[Ints,
     places: dict[str | None, int] = {None: _ABSENT, OTHER: _OVERFLOW}
     room = limit - len(known) + (OTHER in known)
     for start in range(0, len(names), _CHUNK):
-        distinct = dict.fromkeys(names[start : start + _CHUNK])
-        for name in distinct if room > 0 else distinct.keys() & known:
+        # Once there is no room, only known names can have a place.
+        for name in dict.fromkeys(names[start : start + _CHUNK]) if room > 0 else known:
             if name not in places and (name in known or room > 0):
                 room -= name not in known
                 places[name] = len(places)

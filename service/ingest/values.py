@@ -202,7 +202,9 @@ def entries(columns: Columns, field: str, rejections: Rejections) -> tuple[Names
         names = Names(np.repeat(rows, len(group)), np.tile(np.arange(len(group)), rows.size), list(group))
         if group and all(isinstance(column, np.ndarray) and column.dtype.kind == "f" for column in group.values()):
             return names, np.column_stack(list(group.values())).ravel()
-        values = list(chain.from_iterable(zip(*map(as_list, group.values()), strict=True)))
+        values = [None] * names.codes.size
+        for place, column in enumerate(group.values()):
+            values[place :: len(group)] = as_list(column)
     else:
         objects = columns.values(field)
         if types_in(objects) != {dict}:
