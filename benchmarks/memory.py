@@ -11,25 +11,24 @@ from benchmarks.score_shapes import draw
 BATCH, DAYS = 250_000, 30
 
 
-def _month(shape: str, per_day: int) -> Iterator[bytes]:
+def _month(per_day: int) -> Iterator[bytes]:
     count, now = DAYS * per_day // BATCH, time.time()
     for number in range(count):
-        scores, labels = draw(shape, BATCH, number)
+        scores, labels = draw("balanced", BATCH, number)
         times = now - DAYS * 86_400 * (1 - (number + np.arange(BATCH) / BATCH) / count)
         yield rig.as_arrow({"score": scores, "label": labels, "timestamp": times})
 
 
 def main() -> None:
-    rig.heading("30 days without ids", "1M events a day", "10M events a day", "ratio")
-    for shape in ("balanced", "fraud"):
-        sizes = []
-        for per_day in (1_000_000, 10_000_000):
-            with rig.recallwatch() as service:
-                empty = service.redis_bytes()
-                service.send("m", _month(shape, per_day))
-                assert service.rows("m") == DAYS * per_day
-                sizes.append((service.redis_bytes() - empty) / 1e6)
-        rig.show(f"{shape} scores", *(f"{size:.1f} MB" for size in sizes), f"{sizes[1] / sizes[0]:.2f}")
+    sizes = []
+    for per_day in (1_000_000, 10_000_000):
+        with rig.recallwatch() as service:
+            empty = service.redis_bytes()
+            service.send("m", _month(per_day))
+            assert service.rows("m") == DAYS * per_day
+            sizes.append((service.redis_bytes() - empty) / 1e6)
+    rig.heading("30 days of 1M events a day", "of 10M a day", "ratio")
+    rig.show(*(f"{size:.1f} MB" for size in sizes), f"{sizes[1] / sizes[0]:.2f}")
 
 
 if __name__ == "__main__":
