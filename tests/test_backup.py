@@ -1,3 +1,6 @@
+import copy
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -11,17 +14,22 @@ from benchmarks.faults.producers import Producers
 from benchmarks.faults.traffic import MODELS, Traffic
 from recallwatch.core.errors import Conflict, Invalid, Unavailable
 from recallwatch.schema.model import ModelSettings
+from recallwatch.schema.notifications import Announced
 from recallwatch.service.app import create_app
 from recallwatch.settings import Settings
 from recallwatch.store.backup import save
 from recallwatch.store.backup.restore import checked_backup
 from recallwatch.store.backup.save import save_backup
-from recallwatch.store.connection import connect
+from recallwatch.store.connection import connect, in_memory
 from recallwatch.store.private import private_url
 from recallwatch.store.store import Store
+from recallwatch.workers.delivery.dispatch import Dispatcher
+from recallwatch.workers.evaluate import Evaluator
 from recallwatch.workers.runner import run_worker
+from tests.in_process import running_api
+from tests.receivers import notification, publish
 from tests.redis_groups import Cluster
-from tests.servers import eventually, run_command
+from tests.servers import command_environment, eventually, run_command
 from tests.stored import sample
 
 SAMPLE = Path(sample.__file__).with_name("format-1.backup")
@@ -139,7 +147,7 @@ def test_an_interrupted_restore_shows_no_model_and_can_be_run_again(redis_server
         batch(calls[: len(calls) // 2])
         raise Unavailable("cut off")
 
-    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+    with monkeypatch.context() as patch, pytest.raises(Unavailable, match="run it again"):
         patch.setattr(connection, "batch", half)
         restore(SAMPLE, connection)
     assert Store(connection).models.all() == []
@@ -169,3 +177,63 @@ def test_a_backup_replaces_only_a_backup_and_only_once_it_is_whole(tmp_path, red
         "notes": b"precious",
         "last": SAMPLE.read_bytes(),
     }
+
+
+def test_a_worker_that_runs_during_a_restore_loses_no_rule_receiver_or_notification(tmp_path, monkeypatch):
+    source, store = Store(in_memory()), Store(in_memory())
+    restore(SAMPLE, source.connection)
+    publish(source.connection, notification("unrouted"))
+    save_backup(source.connection, tmp_path / "file")
+    store.outbox.announce([Announced("running", "webhook", "all", time.time())])
+
+    def batch_amid_a_worker(calls):
+        replies = []
+        for command, *arguments in calls:
+            replies.append(store.connection.call(command, *arguments))
+            if "{alerts}" in arguments[0] and not store.models.all():
+                Evaluator(store)._tick(None, time.time())
+                Dispatcher(store.outbox, [], 1, bool).route(time.time())
+        return replies
+
+    restoring = copy.copy(store.connection)
+    monkeypatch.setattr(restoring, "batch", batch_amid_a_worker)
+    restore(tmp_path / "file", restoring)
+    assert store.alerts.of(store.models.all()) == source.alerts.of(source.models.all())
+    (saved,) = source.outbox.statuses(time.time())
+    pending = {status.name: status.pending for status in store.outbox.statuses(time.time())}
+    assert pending == {"running": 1, saved.name: saved.pending + 1}
+
+
+def test_a_version_that_is_deleted_during_a_backup_does_not_come_back_nameless(tmp_path, redis_url, monkeypatch):
+    with running_api(redis_url) as api:
+        api.feed([{"score": 0.9, "label": 1, "version": version} for version in ("good", "bad")])
+        partition = save._partition
+
+        def then_delete(shard):
+            yield from partition(shard)
+            api.delete("/v1/models/m/events?version=bad")
+
+        monkeypatch.setattr(save, "_partition", then_delete)
+        save_backup(api.store.connection, tmp_path / "file")
+    restore(tmp_path / "file", connect(redis_url + "/1"))
+    with running_api(redis_url + "/1", workers=0) as api:
+        assert (api.get("/v1/models/m").json()["versions"], api.read()["rows"]) == (["good"], 1)
+
+
+def test_a_store_that_has_lost_its_models_does_not_replace_the_last_backup(tmp_path):
+    (tmp_path / "last").write_bytes(SAMPLE.read_bytes())
+    with pytest.raises(Invalid, match="has no models"):
+        save_backup(in_memory(), tmp_path / "last")
+    assert (tmp_path / "last").read_bytes() == SAMPLE.read_bytes()
+    assert [save_backup(in_memory(), tmp_path / "new") for _ in range(2)] == [0, 0]
+
+
+def test_a_backup_that_is_told_to_stop_leaves_no_file(tmp_path, redis_server):
+    folder = tmp_path / "backups"
+    folder.mkdir()
+    redis_server.pause()
+    command = [sys.executable, "-m", "recallwatch", "backup", folder / "file", "--redis-url", redis_server.url]
+    with subprocess.Popen(command, env=command_environment()) as backup:
+        eventually(lambda: any(folder.iterdir()))
+        backup.terminate()
+    assert (backup.returncode, list(folder.iterdir())) == (1, [])

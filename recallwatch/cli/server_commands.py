@@ -1,5 +1,7 @@
 """The commands that reach Redis themselves. An option left out comes from its RECALLWATCH_* variable."""
 
+import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -102,6 +104,8 @@ def backup(file: BackupFile, data_dir: DataDir = None, redis_url: RedisUrl = Non
     from recallwatch.cli.stores import stored_data
     from recallwatch.store.backup.save import save_backup
 
+    # As an exception, so that the unfinished file is removed and the workers are let go on.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("error: The backup was stopped before it was complete."))
     with stored_data(_store_settings(data_dir, redis_url), to_fill=False) as connection:
         models = save_backup(connection, file)
     typer.echo(f"Wrote {_models(models)} to {file} ({file.stat().st_size:,} bytes).")

@@ -2,21 +2,24 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from pydantic import TypeAdapter
 
-from recallwatch.core.errors import Conflict, Invalid
+from recallwatch.core.errors import Conflict, Invalid, Unavailable, quoted
 from recallwatch.schema.catalog import Model
+from recallwatch.store.alerts import INDEX
 from recallwatch.store.backup.file import Kind, Piece, damaged, read_blocks, verify
 from recallwatch.store.connection import Connection
+from recallwatch.store.outbox import OUTBOX, RECEIVERS
 from recallwatch.store.registry import Registry
 
 _MODELS = "rw:{registry}:models"
 _UNFINISHED = "rw:{registry}:restoring"
+_WATCHED: dict[str, Kind] = {INDEX: "hash", RECEIVERS: "hash", OUTBOX: "stream"}  # a running worker acts on these
 _COMMANDS: dict[Kind, str] = {
     "string": "SET",
     "hash": "HSET",
@@ -28,22 +31,22 @@ _COMMANDS: dict[Kind, str] = {
 }
 _ENTRY_ID = re.compile(rb"(\d{1,19})-(\d{1,19})")
 _SCORE = re.compile(rb"-?(inf|\d+(\.\d+)?(e[-+]?\d+)?)")
-_NOT_EMPTY = "The store is not empty. Restore into a new --data-dir or an empty Redis. Nothing was changed."
+_USE_EMPTY = "Restore into a new --data-dir or an empty Redis. Nothing was changed."
 
 
 class CheckedBackup:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._checksum = verify(file)
-        self._registry: list[Piece] = []
-        self._kinds: dict[str, Kind] = {}
+        self._held: list[Piece] = []  # those that are written out of turn
+        self._kinds = dict(_WATCHED)
         self._last_entries: dict[str, tuple[int, ...]] = {}
         for block in read_blocks(file):
             for piece in block:
                 self._check(piece)
-                if piece.tag == "registry":
-                    self._registry.append(piece)
-        documents = [document for piece in self._registry if piece.key == _MODELS for document in piece.items[1::2]]
+                if piece.tag == "registry" or piece.key in _WATCHED:
+                    self._held.append(piece)
+        documents = [document for piece in self._held if piece.key == _MODELS for document in piece.items[1::2]]
         try:
             self.models = list(map(TypeAdapter(Model).validate_json, documents))
         except ValueError:
@@ -52,37 +55,39 @@ class CheckedBackup:
     def restore(self, connection: Connection) -> None:
         registry = Registry(connection)
         registry.check_format()
+        if models := registry.all():
+            raise Conflict(f"The store is not empty: it has the model {quoted(models[0].name)}. {_USE_EMPTY}")
         # What an interrupted restore of this same file left behind is simply written again.
-        resumed = connection.call("GET", _UNFINISHED) == self._checksum
-        if registry.all() or (not resumed and next(connection.scan("rw:{*.*}:*"), None)):
-            raise Conflict(_NOT_EMPTY)
-        connection.call("SET", _UNFINISHED, self._checksum)
+        if connection.call("GET", _UNFINISHED) != self._checksum and next(connection.scan("rw:{*.*}:*"), None):
+            raise Conflict(f"The store is not empty: it has part of another restore, or of a deletion. {_USE_EMPTY}")
+        try:
+            connection.call("SET", _UNFINISHED, self._checksum)
+            self._write_unseen(connection, registry)
+            self._register(connection)
+        except Unavailable as refusal:
+            raise Unavailable(f"{refusal.detail} The restore is not complete: run it again with this file.") from None
+        # Only now, since a running worker deletes the rules that the index lists for a model that is not there.
+        connection.batch([("HSET", INDEX, *piece.items) for piece in self._held if piece.key == INDEX])
+        for model in self.models:
+            registry.publish(model)  # its revision can be later than the one that its partitions were saved at
 
+    def _write_unseen(self, connection: Connection, registry: Registry) -> None:
         # A model that was deleted during the backup may have partitions in the file.
         tags = {"alerts", *(shard.tag for model in self.models for shard in registry.shards(model))}
         begun: set[str] = set()
         for block in read_blocks(self._file):
-            calls: list[tuple[Any, ...]] = []
-            for piece in block:
-                if piece.tag not in tags:
-                    continue
-                if piece.key not in begun:
-                    begun.add(piece.key)
-                    calls.append(("UNLINK", piece.key))
-                calls.append((_COMMANDS[piece.kind], piece.key, *piece.items))
-                if piece.expires_ms:
-                    # Long enough that it cannot expire between two of its own pieces.
-                    calls.append(("PEXPIRE", piece.key, max(piece.expires_ms, 10_000)))
-            connection.batch(calls)
-        self._register(connection)
-        for model in self.models:
-            registry.publish(model)  # its revision can be later than the one that its partitions were saved at
+            pieces = (piece for piece in block if piece.tag in tags and piece.key not in _WATCHED)
+            connection.batch(list(_calls(pieces, begun)))
+        # A running process keeps the receivers that it has announced. It routes the outbox at once, so that is last.
+        announced = [item for piece in self._held if piece.key == RECEIVERS for item in piece.items]
+        connection.batch([("HSETNX", RECEIVERS, *pair) for pair in zip(announced[::2], announced[1::2], strict=True)])
+        connection.batch(list(_calls((piece for piece in self._held if piece.key == OUTBOX), begun)))
 
     def _register(self, connection: Connection) -> None:
         places = {_UNFINISHED: 1, _MODELS: 2}
         arguments: list[Any] = []
-        for piece in self._registry:
-            if piece.kind == "hash":
+        for piece in self._held:
+            if piece.tag == "registry" and piece.kind == "hash":
                 place = places.setdefault(piece.key, len(places) + 1)
                 for field, value in zip(piece.items[::2], piece.items[1::2], strict=True):
                     arguments += [place, field, value]
@@ -114,6 +119,17 @@ class CheckedBackup:
                 entry = self._last_entries[piece.key] = tuple(map(int, found.groups())) if found else previous
                 return entry > previous and len(items) % 2 == 1 and len(items) > 1
         return True
+
+
+def _calls(pieces: Iterable[Piece], begun: set[str]) -> Iterator[tuple[Any, ...]]:
+    for piece in pieces:
+        if piece.key not in begun:
+            begun.add(piece.key)
+            yield "UNLINK", piece.key
+        yield _COMMANDS[piece.kind], piece.key, *piece.items
+        if piece.expires_ms:
+            # Long enough that it cannot expire between two of its own pieces.
+            yield "PEXPIRE", piece.key, max(piece.expires_ms, 10_000)
 
 
 def _is_score(text: bytes) -> bool:

@@ -31,16 +31,20 @@ _READ_AT_CUT = ("meta", "aside", "aside:notes")
 def save_backup(connection: Connection, path: Path) -> int:
     """Returns the number of models. `path` changes only once the whole backup is on disk."""
     try:
-        path = path.resolve()
         if path.exists() and not _is_replaceable(path):
             raise Invalid(f"{path} exists and is not a backup. Choose another name.")
+        path = path.resolve()
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".recallwatch-", suffix=".partial")
         try:
             with open(descriptor, "wb") as file:
                 models = _write(connection, file)
                 file.flush()
                 os.fsync(descriptor)
+            # A store that has lost its data, or the wrong one, must not cost the last good backup.
+            if not models and path.exists() and path.stat().st_size > os.path.getsize(draft):
+                raise Invalid(f"The store has no models, so {path} is left as it is. Check which store you named.")
             os.replace(draft, path)
+            _sync_folder(path.parent)
         finally:
             Path(draft).unlink(missing_ok=True)
     except OSError as error:
@@ -53,6 +57,15 @@ def _is_replaceable(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(len(MAGIC)) in (MAGIC, b"")
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # not every file system can
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _write(connection: Connection, file: BinaryIO) -> int:
@@ -72,7 +85,8 @@ def _write(connection: Connection, file: BinaryIO) -> int:
 
 
 def _pieces(connection: Connection, registry: Registry) -> Iterator[Piece]:
-    for model in registry.all():
+    models = {model.uid: model for model in registry.all()}
+    for model in models.values():
         for shard in registry.shards(model):
             yield from _partition(shard)
     # The registry comes last, so that it knows every version and segment that the counts refer to.
@@ -84,6 +98,10 @@ def _pieces(connection: Connection, registry: Registry) -> Iterator[Piece]:
                 keys |= more
                 pieces = _snapshot(ask, tag, keys)
         yield from pieces
+    # Else the registry could lack a deleted version whose counts were saved, and they could never be deleted again.
+    for model in registry.all():
+        if (before := models.get(model.uid)) and (before.removals, before.retiring) != (model.removals, model.retiring):
+            raise Unavailable("Events were deleted while they were being saved. Run the backup again.")
 
 
 def _partition(shard: Shard) -> Iterator[Piece]:
