@@ -143,6 +143,8 @@ class Registry:
         # Without its meta hash a partition takes no append and no commit, so no key can come back.
         for shard in self.shards(model):
             self._connection.call("UNLINK", shard.key("meta"))
-        for key in set(self._connection.scan(f"rw:{{{model.uid}.*")):
-            self._connection.call("UNLINK", key)
+        # More than once, since a scan misses a key that moves to a node that it has passed.
+        while keys := set(self._connection.scan(f"rw:{{{model.uid}.*")):
+            for key in keys:
+                self._connection.call("UNLINK", key)
         self._connection.call("HDEL", _DELETING, _stamp(model))
