@@ -9,7 +9,7 @@ import msgspec
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
-from recallwatch.core.errors import Invalid
+from recallwatch.core.errors import Conflict, Invalid, NotFound, quoted
 from recallwatch.core.times import DAY, EARLIEST, LATEST, format_timestamp, to_datetime
 from recallwatch.core.windows import floor_to
 from recallwatch.query import maturity
@@ -24,6 +24,7 @@ from recallwatch.service.problems import problems
 from recallwatch.service.waiting import counted
 from recallwatch.store import set_aside
 from recallwatch.store.removals import queue_removal
+from recallwatch.store.store import Store
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["Stored events"], responses=problems(404, 503))
 
@@ -54,12 +55,20 @@ def _midnight(text: str | None, field: str) -> int | None:
     return int(moment)
 
 
-@router.delete("/events", response_model=replies.Removed, responses=problems(422))
+def _refuse_while_set_aside(store: Store, model: str) -> None:
+    """A removal does not reach set-aside entries, so a replay would bring removed events back."""
+    (activity,) = store.activity([store.models.get(model)])
+    if activity.set_aside:
+        raise Conflict("the model has set-aside entries, which may hold such events; replay or delete those first")
+
+
+@router.delete("/events", response_model=replies.Removed, responses=problems(409, 422))
 async def delete_events(
     model: ModelName, query: Annotated[RemovalQuery, Query()], reader: TheReader, settings: TheSettings
 ) -> replies.Removed:
     """Remove bad data, with its ids, so that it can be sent again. Events accepted after this request are kept."""
     removal, store = query.removal(), reader.store
+    await asyncio.to_thread(_refuse_while_set_aside, store, model)
     changed = await asyncio.to_thread(queue_removal, store.models, model, removal, time.time())
     done = await counted(store, changed, settings.wait_seconds)
     # Twice, since an event accepted during the first look may have used a place that it found empty.
@@ -116,5 +125,19 @@ def get_set_aside(model: ModelName, store: TheStore) -> replies.SetAsideList:
 
 @router.post("/set-aside/replay")
 def replay_set_aside(model: ModelName, store: TheStore) -> replies.Replayed:
-    """Give them to the workers again. Any that still fail are set aside again."""
-    return replies.Replayed(replayed=sum(map(set_aside.replay, store.shards(store.models.get(model)))))
+    """Give them to the workers again. Any that still fail are set aside again.
+
+    A removal that could now delete events accepted after it is left where it is.
+    """
+    found = store.models.get(model)
+    return replies.Replayed(replayed=sum(set_aside.replay(shard, found) for shard in store.shards(found)))
+
+
+@router.delete("/set-aside/{partition}/{id}", status_code=204, responses=problems(422))
+def discard_set_aside(
+    model: ModelName, partition: int, entry_id: Annotated[str, Path(alias="id")], store: TheStore
+) -> None:
+    """Give up one entry. Its events are never counted."""
+    shards = store.shards(store.models.get(model))
+    if not (0 <= partition < len(shards) and set_aside.discard(shards[partition], entry_id)):
+        raise NotFound(f"that partition has no set-aside entry {quoted(entry_id)}; `GET set-aside` lists them", "id")

@@ -1,9 +1,15 @@
-"""Entries that could not be counted, kept whole until they are replayed."""
+"""Entries that could not be counted, kept whole until they are replayed or discarded."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 
+from recallwatch.schema.catalog import NO_VERSION, Model
+from recallwatch.store import entries
+from recallwatch.store.codec import Damaged
 from recallwatch.store.shard import WAKE_CHANNEL, Claim, Claimed, Shard
+
+_MOST_REMOVAL_BYTES = 4096  # larger entries are not opened here: one may be what killed the last worker
 
 
 @dataclass(frozen=True)
@@ -15,6 +21,8 @@ class Note:
 
 
 def put(shard: Shard, claim: Claim, entry: Claimed, reason: str, now: float) -> None:
+    if _removal_in(entry.payload):
+        reason = f"a `DELETE events` was not completed: {reason}"
     note = json.dumps({"at": now, "reason": reason, "bytes": len(entry.payload)})
     claim.write("HSET", shard.key("aside"), [entry.id, entry.payload])
     claim.write("HSET", shard.key("aside:notes"), [entry.id, note])
@@ -29,9 +37,30 @@ def notes(shard: Shard) -> list[Note]:
     return sorted(found, key=lambda note: [int(part) for part in note.id.split("-")])
 
 
-def replay(shard: Shard) -> int:
+def replay(shard: Shard, model: Model) -> int:
     keys = [shard.key(name) for name in ("meta", "stream", "aside", "aside:notes")]
-    replayed = sum(shard.connection.run("replay", keys, [note.id], confirm=True) for note in notes(shard))
+    safe = (note for note in notes(shard) if not _could_delete_later_events(shard, note, model))
+    replayed = sum(shard.connection.run("replay", keys, [note.id], confirm=True) for note in safe)
     if replayed:
         shard.connection.call("PUBLISH", WAKE_CHANNEL, shard.tag)
     return replayed
+
+
+def discard(shard: Shard, entry_id: str) -> bool:
+    keys = [shard.key(name) for name in ("meta", "aside", "aside:notes")]
+    return bool(shard.connection.run("discard", keys, [entry_id.encode(errors="replace")], confirm=True))
+
+
+def _could_delete_later_events(shard: Shard, note: Note, model: Model) -> bool:
+    """A removal deletes all that is ahead of it in the stream. That is safe only for a version that takes no more."""
+    removal = _removal_in(shard.connection.call("HGET", shard.key("aside"), note.id) or b"")
+    if removal is None:
+        return False
+    return removal.versions is None or not {NO_VERSION, *model.version_numbers.values()}.isdisjoint(removal.versions)
+
+
+def _removal_in(payload: bytes) -> entries.Remove | None:
+    with suppress(Damaged):
+        if len(payload) <= _MOST_REMOVAL_BYTES and isinstance(entry := entries.decode(payload), entries.Remove):
+            return entry
+    return None
