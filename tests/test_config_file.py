@@ -93,6 +93,7 @@ def test_plain_values_are_read_as_in_json(configured):
         ("tokens:\n- token: s3cret\n  rights: [read]\n  models:", "line 4, at tokens.0.models", "list"),
         ("tokens:\n- token: s3cret\n  rights: [read]\n  models: []", "line 4, at tokens.0.models", "at least 1"),
         ("tokens:\n- {token: s3cret, rights: [read]}\n- {token: s3cret, rights: [admin]}", "tokens.1", "same token"),
+        ("tokens:\n- s3cret: [read]", "line 2, at tokens.0.(key)", "no such key"),
         ("tokens:\n- token: *s3cret", "line 2", "not valid YAML"),
         ("tokens:\n- token: !s3cret x", "line 2", "not valid YAML"),
         ("tokens:\n- token: !!int s3cret", "line 2", "tag"),

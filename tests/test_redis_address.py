@@ -20,10 +20,10 @@ def test_each_form_of_url_is_read(url, kind, places, database):
 
 
 def test_sentinels_and_servers_have_their_own_logins_and_share_tls():
-    address = parse_address("rediss+sentinel://me:a%40b@host/main?sentinel_password=other&ssl_ca_certs=/ca.pem")
+    address = parse_address("rediss+sentinel://me:a%40b@host/main?sentinel_password=other+1&ssl_cert_reqs=none")
     assert (address.login["username"], address.login["password"]) == ("me", "a@b")
-    assert address.sentinel_login["password"] == "other"
-    assert address.login["ssl_ca_certs"] == address.sentinel_login["ssl_ca_certs"] == "/ca.pem"
+    assert address.sentinel_login["password"] == "other+1"
+    assert address.login["ssl_cert_reqs"] == address.sentinel_login["ssl_cert_reqs"] == "none"
     assert "a@b" not in repr(address) and "other" not in repr(address)
 
 
@@ -42,6 +42,10 @@ def test_sentinels_and_servers_have_their_own_logins_and_share_tls():
         ("redis://:hunter2@a,b", "redis+cluster://"),
         ("redis://:hunter2@host?ssl_ca_certs=x", "unknown option"),
         ("rediss://:hunter2@host?ssl_cert_reqs=maybe", "required or none"),
+        ("rediss://:hunter2@host?ssl_ca_certs=/missing.pem", "ssl_ca_certs that cannot be used. No such file"),
+        ("rediss://:hunter2@host?ssl_certfile=/dev/null", "as PEM"),
+        ("rediss://:hunter2@host?ssl_keyfile=key.pem", "needs the ssl_certfile"),
+        ("redis+sentinel://user:12/hunter2@host", "Percent-encode"),
         ("redis+cluster://:hunter2@host/1", "only database 0"),
         ("redis+sentinel://:hunter2@host", "name the service"),
         ("unix://relative/hunter2", "absolute path"),

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)\}|\$\{", re.ASCII)
 _SHOWABLE_KEY = re.compile(r"[\w.-]{1,64}")
+_SHOWABLE_IN_TOKENS = re.compile(r"[A-Za-z_]{1,12}|\d{1,4}")  # a token can be written as a key by mistake
 _DEEPEST = 16
 
 
@@ -64,7 +65,8 @@ class Document:
     def describe(self, place: Place, reason: str) -> str:
         known = next((place[:depth] for depth in range(len(place), 0, -1) if place[:depth] in self._lines), None)
         line = f", line {self._lines[known]}" if known else ""
-        path = ".".join(str(part) if _SHOWABLE_KEY.fullmatch(str(part)) else "(key)" for part in place)
+        showable = _SHOWABLE_IN_TOKENS if place[:1] == ("tokens",) else _SHOWABLE_KEY
+        path = ".".join(str(part) if showable.fullmatch(str(part)) else "(key)" for part in place)
         return f"{self._path}{line}{', at ' if path else ''}{path}: {reason}"
 
     def refuse(self, place: Place, reason: str) -> NoReturn:

@@ -1,5 +1,6 @@
 """What a Redis URL says: which kind of deployment, where, and how to log in. No message here repeats the URL."""
 
+import ssl
 from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -21,7 +22,7 @@ _SCHEMES: dict[str, Kind] = {
 }
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
-_ESCAPE = "Percent-encode any of / ? # @ [ ] in the password."
+_ESCAPE = "Percent-encode any of / ? # @ [ ] % & in a password."
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def parse_address(url: str) -> Address:
     kind = _SCHEMES[parts.scheme]
     credentials, _, hosts = parts.netloc.rpartition("@")
     username, _, password = credentials.partition(":")
-    options = dict(parse_qsl(parts.query))
+    options = dict(parse_qsl(parts.query.replace("+", "%2B")))  # a + in a password is no space
     secure = parts.scheme.startswith("rediss")
     known = ("db", *(_TLS_OPTIONS if secure else ()), *(_SENTINEL_OPTIONS if kind == "sentinel" else ()))
     if parts.fragment or not set(options) <= set(known):
@@ -63,6 +64,8 @@ def parse_address(url: str) -> Address:
         raise _invalid("names several hosts: start it with redis+cluster:// or redis+sentinel://.")
     if kind == "sentinel" and not path:
         raise _invalid("must name the service, as in redis+sentinel://host:26379/mymaster.")
+    if "@" in parts.path:  # what passed for a host and a port is the start of a password, and must not be shown
+        raise _invalid(f"has an @ after its hosts. {_ESCAPE}")
     service = path.pop(0) if kind == "sentinel" else ""
     database = _database(path, options)
     if kind == "cluster" and database:
@@ -98,7 +101,30 @@ def _tls(options: dict[str, str]) -> dict[str, Any]:
     check = tls.get("ssl_check_hostname", "true").lower()
     if tls["ssl_cert_reqs"] not in ("required", "none") or check not in ("true", "false"):
         raise _invalid("takes ssl_cert_reqs=required or none, and ssl_check_hostname=true or false.")
+    _check_files(tls.get("ssl_ca_certs"), tls.get("ssl_certfile"), tls.get("ssl_keyfile"))
     return tls | {"ssl_check_hostname": check == "true"}
+
+
+def _check_files(authorities: str | None, certificate: str | None, key: str | None) -> None:
+    """Otherwise a wrong file looks like a server that is down."""
+    if key and not certificate:
+        raise _invalid("has an ssl_keyfile, and needs the ssl_certfile that goes with it.")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if authorities:
+            context.load_verify_locations(authorities)
+    except (OSError, ValueError) as error:
+        raise _unusable("ssl_ca_certs", "certificates", error) from None
+    try:
+        if certificate:
+            context.load_cert_chain(certificate, key, password="")  # with None, OpenSSL would prompt for one
+    except (OSError, ValueError) as error:
+        raise _unusable("ssl_certfile or ssl_keyfile", "a certificate and its unencrypted key", error) from None
+
+
+def _unusable(option: str, contents: str, error: Exception) -> Invalid:
+    cause = f"It needs {contents}, as PEM" if isinstance(error, ssl.SSLError) else getattr(error, "strerror", error)
+    return _invalid(f"has an {option} that cannot be used. {cause}.")
 
 
 def _invalid(problem: str) -> Invalid:

@@ -118,7 +118,11 @@ class Sentinel(_Discovered):
         return self._known(self._current()[0])
 
     def _look_up(self, guide: Node, place: Place) -> list[Node | None]:
-        found = guide.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._address.service)
+        try:
+            found = guide.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._address.service)
+        except Unavailable as error:
+            login = "Sentinels have their own login, in the options sentinel_username and sentinel_password."
+            raise Unavailable(f"No Sentinel names the primary. {error.detail} {login}") from None
         if not found:
             raise Unavailable(f"The Sentinel at {guide.name} does not know the service that the Redis URL names.")
         return [self._node((found[0].decode(), int(found[1])))]
