@@ -54,7 +54,14 @@ services:
   worker:
     <<: *recallwatch
     command: [worker]
-    environment: *environment
+    environment:
+      <<: *environment
+      RECALLWATCH_HEARTBEAT_FILE: /tmp/heartbeat
+    healthcheck:
+      test: [CMD, python, -c, "import os, time; assert time.time() - os.stat('/tmp/heartbeat').st_mtime < 15"]
+      interval: 5s
+      timeout: 5s
+      start_period: 30s
 
 networks:
   store:

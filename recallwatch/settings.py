@@ -20,6 +20,7 @@ class Settings(BaseSettings):
     redis_url: SecretStr | None = Field(None, description="A Redis to use instead of a private one.")
     replicas: int = Field(0, ge=0, description="How many replicas must have a write before it is acknowledged.")
     log_format: Literal["text", "json"] = Field("text", description="Log lines for people, or one JSON object each.")
+    heartbeat_file: Path | None = Field(None, description="A file whose time is that of a worker's last heartbeat.")
 
     token: SecretStr | None = Field(None, description="A bearer token with every right.")
     allow_open: bool = Field(False, description="Whether to listen beyond loopback although no token is set.")

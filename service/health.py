@@ -1,9 +1,10 @@
 """Probes, and the notice of a server that keeps nothing."""
 
 import json
+import logging
 import time
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -11,6 +12,9 @@ from recallwatch.core.errors import Unavailable
 from recallwatch.schema.replies import Health
 from recallwatch.service.context import TheStore
 from recallwatch.service.problems import problems
+from recallwatch.store.fitness import check_reachable
+
+log = logging.getLogger(__name__)
 
 router = APIRouter(tags=["Health"])
 
@@ -27,16 +31,30 @@ async def healthz() -> Health:
 
 
 @router.get("/readyz", responses=problems(503))
-def readyz(store: TheStore) -> Health:
-    """Whether the store answers and a worker has been heard from in the last ten seconds."""
+def readyz(request: Request, store: TheStore) -> Health:
+    """Whether every primary of the store answers and a worker has been heard from in the last ten seconds."""
     try:
         workers = store.heartbeats.alive(time.time())
-    except Unavailable:
+        check_reachable(store.connection)
+    except Unavailable as refusal:
+        _log_change(request, refusal.detail)
         # This route is open to all, so it does not say where the store is.
         raise Unavailable("the store cannot be reached; the server's log says why") from None
+    _log_change(request, None)
     if not workers:
         raise Unavailable("no worker has been heard from; start `recallwatch worker`, or see if the disk is full")
     return Health(status="ok", workers=workers)
+
+
+def _log_change(request: Request, trouble: str | None) -> None:
+    """Once for each outage, since probes come every few seconds."""
+    state = request.app.state
+    if trouble != getattr(state, "store_trouble", None):
+        state.store_trouble = trouble
+        if trouble:
+            log.warning("Not ready: %s", trouble)
+        else:
+            log.info("The API reaches the store again.")
 
 
 class NothingKeptNotice:

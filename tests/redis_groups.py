@@ -22,9 +22,9 @@ class _Group:
 
 
 class Cluster(_Group):
-    """Three primaries, each with this many replicas."""
+    """Three primaries, each with this many replicas. `server` makes each, as `Redis` does."""
 
-    def __init__(self, directory, replicas=0, node_timeout_ms=15_000):
+    def __init__(self, directory, replicas=0, node_timeout_ms=15_000, server=Redis):
         self.replicas = replicas
         options = {
             "cluster_enabled": "yes",
@@ -33,7 +33,7 @@ class Cluster(_Group):
             "cluster_allow_replica_migration": "no",
         }
         self.servers = [
-            Redis(Path(directory, f"node-{index}"), cluster_port=free_port(), **options)
+            server(Path(directory, f"node-{index}"), cluster_port=free_port(), **options)
             for index in range(3 * (1 + replicas))
         ]
         self.url = "redis+cluster://" + ",".join(f"{HOST}:{server.port}" for server in self.servers[:3])

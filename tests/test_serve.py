@@ -121,6 +121,12 @@ def test_a_wrong_setting_is_one_line_that_names_it(tmp_path, arguments, variable
     assert words in result.stderr and "hunter2" not in result.stderr
 
 
+def test_a_refusal_to_start_is_an_object_in_a_json_log(tmp_path):
+    result = run_command("worker", "--log-format", "json", cwd=tmp_path)
+    line = json.loads(result.stderr)
+    assert (result.returncode, line["level"], "needs --redis-url" in line["message"]) == (1, "error", True)
+
+
 def test_a_port_in_use_is_refused_with_the_mend(tmp_path):
     with socket.create_server((HOST, 0)) as taken:
         result = run_command("serve", "--port", taken.getsockname()[1], cwd=tmp_path)
@@ -152,7 +158,7 @@ def test_the_commands_and_environment_of_the_compose_file_work_as_plain_processe
         text = "" if str(text).startswith("${") else str(text)
         return (
             text.replace("redis:6379", f"{HOST}:{redis_port}").replace("0.0.0.0", HOST).replace("8000", str(http_port))
-        )
+        ).replace("/tmp/", f"{tmp_path}/")
 
     def started(name):
         variables = {variable: local(value) for variable, value in services[name]["environment"].items()}
@@ -167,12 +173,14 @@ def test_the_commands_and_environment_of_the_compose_file_work_as_plain_processe
     _, *redis_arguments = services["redis"]["command"]
     _, _, *redis_check = services["redis"]["healthcheck"]["test"]
     _, _, *api_check = services["api"]["healthcheck"]["test"]
+    _, _, *worker_check = services["worker"]["healthcheck"]["test"]
     redis = [program("redis-server", "valkey-server"), *redis_arguments, "--port", redis_port, "--bind", HOST]
     with Process(redis, tmp_path / "redis.log"), started("api") as api, started("worker") as worker:
         eventually(lambda: healthy(program("redis-cli", "valkey-cli"), "-p", str(redis_port), *redis_check))
         eventually(lambda: not refuses_connections(http_port))
         eventually(lambda: healthy(sys.executable, *map(local, api_check)))
         assert post(f"http://{HOST}:{http_port}", wait=True).json() == COUNTED
+        eventually(lambda: healthy(sys.executable, *map(local, worker_check)))
         assert worker.stop() == 0
         assert not healthy(sys.executable, *map(local, api_check))
         assert api.stop() == 0

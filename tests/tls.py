@@ -2,9 +2,11 @@
 
 import re
 import subprocess
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from tests.redis_groups import Cluster
 from tests.servers import HOST, Redis, free_port, program
 
 PASSWORD = "p@ss/w#rd?-never-logged"
@@ -17,6 +19,17 @@ def documented_rights():
 
 def guarded_redis(directory):
     """Its `url` is the way in for recallwatch; `ask` uses a plain port and an administrator."""
+    return _guarded(directory, "rediss", 1)(directory)
+
+
+def guarded_cluster(directory):
+    cluster = Cluster(directory, server=partial(_guarded(directory, "rediss+cluster", 0), tls_cluster="yes"))
+    cluster.url = cluster.servers[0].url
+    return cluster
+
+
+def _guarded(directory, scheme, database):
+    """Makes servers that share one certificate and one list of users."""
     directory.mkdir(parents=True, exist_ok=True)
     key, certificate = directory / "key.pem", directory / "certificate.pem"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=redis"
@@ -27,16 +40,21 @@ def guarded_redis(directory):
         "user default off\nuser admin on >admin ~* &* +@all\n"
         f"user recallwatch on >{PASSWORD} {' '.join(documented_rights())}\n"
     )
-    port = free_port()
-    redis = Redis(
-        directory,
-        login={"username": "admin", "password": "admin"},
-        aclfile=users,
-        tls_port=port,
-        tls_cert_file=certificate,
-        tls_key_file=key,
-        tls_ca_cert_file=certificate,
-    )
-    options = f"ssl_ca_certs={certificate}&ssl_certfile={certificate}&ssl_keyfile={key}"
-    redis.url = f"rediss://recallwatch:{quote(PASSWORD, safe='')}@{HOST}:{port}/1?{options}"
-    return redis
+    query = f"ssl_ca_certs={certificate}&ssl_certfile={certificate}&ssl_keyfile={key}"
+
+    def server(folder, **options):
+        port = free_port()
+        redis = Redis(
+            folder,
+            login={"username": "admin", "password": "admin"},
+            aclfile=users,
+            tls_port=port,
+            tls_cert_file=certificate,
+            tls_key_file=key,
+            tls_ca_cert_file=certificate,
+            **options,
+        )
+        redis.url = f"{scheme}://recallwatch:{quote(PASSWORD, safe='')}@{HOST}:{port}/{database}?{query}"
+        return redis
+
+    return server

@@ -8,9 +8,11 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
-from recallwatch.core.errors import Unavailable
+from recallwatch.core.errors import Invalid, Unavailable
 from recallwatch.settings import Settings
+from recallwatch.store.heartbeats import Heartbeats
 from recallwatch.store.store import Store
 from recallwatch.workers.delivery.job import deliver
 from recallwatch.workers.evaluate import Evaluator
@@ -31,6 +33,9 @@ def run_worker(store: Store, settings: Settings, stop: threading.Event) -> None:
         "evaluate": Evaluator(store).run,
         "deliver": partial(deliver, store, settings),
     }
+    if settings.heartbeat_file:
+        _stamp(settings.heartbeat_file, 0)
+        jobs["health"] = partial(_show_heartbeat, store.heartbeats, name, settings.heartbeat_file)
     threads = [threading.Thread(target=_keep_running, args=(job, stop), name=label) for label, job in jobs.items()]
     for thread in threads:
         thread.start()
@@ -38,6 +43,22 @@ def run_worker(store: Store, settings: Settings, stop: threading.Event) -> None:
         thread.join()
     with suppress(Unavailable):
         store.heartbeats.leave(name)
+
+
+def _show_heartbeat(heartbeats: Heartbeats, name: str, path: Path, stop: threading.Event) -> None:
+    """For probes, as a worker has no port. The time comes from the store, so it stands still if counting does."""
+    while not stop.wait(0.5):
+        with suppress(Unavailable):
+            if heard := heartbeats.last(name):
+                _stamp(path, heard)
+
+
+def _stamp(path: Path, moment: float) -> None:
+    try:
+        path.open("ab").close()
+        os.utime(path, (moment, moment))
+    except OSError as error:
+        raise Invalid(f"Cannot write {path}: {error.strerror}. Choose another RECALLWATCH_HEARTBEAT_FILE.") from None
 
 
 def _keep_running(job: Job, stop: threading.Event) -> None:

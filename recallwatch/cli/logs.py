@@ -2,6 +2,8 @@
 
 import json
 import logging
+import sys
+import threading
 from datetime import UTC, datetime
 
 
@@ -33,6 +35,13 @@ def configure_logs(log_format: str) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("recallwatch").setLevel(logging.INFO)
     logging.captureWarnings(True)
+
+
+def log_crashes() -> None:
+    """Python would print these itself, and so break a log of one object a line."""
+    log = logging.getLogger("recallwatch")
+    sys.excepthook = lambda _, error, __: log.critical("The process failed.", exc_info=error)
+    threading.excepthook = lambda crash: log.critical("A thread failed.", exc_info=crash.exc_value)
 
 
 def _time(record: logging.LogRecord) -> str:

@@ -1,16 +1,21 @@
 """The commands that reach Redis themselves. An option left out comes from its RECALLWATCH_* variable."""
 
+import logging
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from recallwatch.core.errors import Invalid
+from recallwatch.cli.logs import log_crashes
+from recallwatch.core.errors import Invalid, Refusal
 
 if TYPE_CHECKING:
     from recallwatch.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 def _option(text: str, metavar: str, default: str | None = None) -> Any:
@@ -54,7 +59,7 @@ def serve(
     )
     from recallwatch.cli import roles
 
-    roles.serve(settings)
+    _run(roles.serve, settings)
 
 
 def api(
@@ -80,7 +85,7 @@ def api(
     )
     from recallwatch.cli import roles
 
-    roles.api(settings)
+    _run(roles.api, settings)
 
 
 def worker(
@@ -96,7 +101,19 @@ def worker(
     )
     from recallwatch.cli import roles
 
-    roles.worker(settings)
+    _run(roles.worker, settings)
+
+
+def _run(role: Callable[["Settings"], None], settings: "Settings") -> None:
+    """In a JSON log, the reason why a process ends is an object too."""
+    if settings.log_format != "json":
+        return role(settings)
+    log_crashes()
+    try:
+        role(settings)
+    except Refusal as refusal:
+        log.error("%s", refusal.detail)
+        raise typer.Exit(1) from None
 
 
 def backup(file: BackupFile, data_dir: DataDir = None, redis_url: RedisUrl = None) -> None:

@@ -21,7 +21,7 @@ def shared_redis(settings: Settings) -> Iterator[Connection]:
     if settings.redis_url is None:
         raise Invalid("This command needs --redis-url or RECALLWATCH_REDIS_URL. `recallwatch serve` runs without one.")
     with closing(connect(settings.redis_url.get_secret_value(), settings.replicas)) as connection:
-        for warning in check_servers(connection):
+        for warning in check_servers(connection, replicas=settings.replicas):
             log.warning("%s", warning)
         yield connection
 
@@ -31,6 +31,8 @@ def any_redis(settings: Settings) -> Iterator[tuple[Connection, SecretStr | None
     """Also gives the URL by which another process can reach it, unless it is in memory."""
     if settings.redis_url is not None:
         with shared_redis(settings) as connection:
+            if "data_dir" in settings.model_fields_set:
+                log.info("Keeping data in the Redis that the URL names, not in %s.", settings.data_dir)
             yield connection, settings.redis_url
     elif settings.replicas:
         raise Invalid("--replicas needs --redis-url: the private Redis has no replicas.")

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from recallwatch.cli.interpreter import tune_interpreter
-from recallwatch.cli.logs import configure_logs
+from recallwatch.cli.logs import configure_logs, log_crashes
 from recallwatch.core.errors import Refusal
 from recallwatch.settings import Settings
 
@@ -69,6 +69,7 @@ def _work() -> None:
     settings: Settings = pickle.load(sys.stdin.buffer)
     assert settings.redis_url
     configure_logs(settings.log_format)
+    log_crashes()
     tune_interpreter()
     stop = threading.Event()
     threading.Thread(target=_end_with_parent, args=(stop,), daemon=True).start()

@@ -11,7 +11,7 @@ from recallwatch.store.programs import OLDEST
 log = logging.getLogger(__name__)
 
 
-def check_servers(connection: Connection, patience: float = 10) -> list[str]:
+def check_servers(connection: Connection, patience: float = 10, replicas: int = 0) -> list[str]:
     """Refuses a server that would lose data by design, and returns warnings about one that might in a crash.
 
     Waits `patience` seconds for a server that is starting or failing over, and for as long as one is loading its data.
@@ -24,7 +24,7 @@ def check_servers(connection: Connection, patience: float = 10) -> list[str]:
             if not any(info.get("loading") == "1" for info in reports.values()):
                 warnings = [warning for node, info in reports.items() for warning in _judge(node, info, connection)]
                 connection.call("EXISTS", "rw:{registry}:info")  # a cluster in mid-failover answers INFO, but not this
-                return warnings
+                return warnings + _lacking_replicas(reports, replicas)
             if not told:
                 log.info("Waiting for Redis to load its data.")
                 told = True
@@ -32,6 +32,20 @@ def check_servers(connection: Connection, patience: float = 10) -> list[str]:
             if time.monotonic() > deadline:
                 raise
         time.sleep(0.1)
+
+
+def check_reachable(connection: Connection) -> None:
+    """Raises Unavailable unless every primary answers."""
+    for node in connection.primaries():
+        node.ask("PING")
+
+
+def _lacking_replicas(reports: dict[Node, dict[str, str]], wanted: int) -> list[str]:
+    return [
+        f"Redis at {node.name} has {found} of the {wanted} replicas that --replicas asks for, so writes are refused."
+        for node, info in reports.items()
+        if (found := int(info.get("connected_slaves", wanted))) < wanted
+    ]
 
 
 def _judge(node: Node, info: dict[str, str], connection: Connection) -> list[str]:

@@ -19,3 +19,8 @@ class Heartbeats:
 
     def alive(self, now: float) -> int:
         return self._connection.call("ZCOUNT", _KEY, now - _SILENT_SECONDS, "+inf")
+
+    def last(self, worker: str) -> float | None:
+        """When it was last heard from, unless that is long ago."""
+        heard = self._connection.call("ZSCORE", _KEY, worker)
+        return None if heard is None else float(heard)
