@@ -99,8 +99,10 @@ def reset_alert(model: ModelName, name: RuleName, store: TheStore) -> Response:
 
 
 @router.post(f"{_RULE}/backtest", response_model=Backtest, responses=problems(400, 404, 413, 422))
-def backtest_alert(model: ModelName, name: RuleName, request: BacktestRequest, reader: TheReader) -> Response:
+def backtest_alert(
+    model: ModelName, name: RuleName, reader: TheReader, request: BacktestRequest | None = None
+) -> Response:
     """When a rule would have fired over the stored history. Nothing is stored or sent."""
-    view = view_of(reader, model)
+    view, request = view_of(reader, model), request or BacktestRequest()
     record = Record(model, name, request.rule) if request.rule else reader.store.alerts.get(view.model, name)
     return _reply(backtest(view, record, request))

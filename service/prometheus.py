@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from recallwatch.core.errors import Invalid
 from recallwatch.core.times import parse_duration
+from recallwatch.query.alerts.status import status_of
 from recallwatch.query.reader import View
 from recallwatch.query.snapshots import FIGURES, Snapshot, Snapshots
 from recallwatch.service.access import may_see, sees_every_model
@@ -117,7 +118,8 @@ def _alerts(store: Store, views: Sequence[View]) -> Iterator[Metric]:
     states, muted = [], []
     for view, rules in zip(views, store.alerts.of([view.model for view in views]), strict=True):
         for record, _ in rules:
-            groups = Counter(tracked.memory.state for tracked in record.groups) or {"insufficient_data": 1}
+            status = status_of(record, view.now)
+            groups = Counter([one.state for one in status.groups] or [status.state])
             states += [([view.model.name, record.name, state], count) for state, count in groups.items()]
             if record.is_muted(view.now):
                 muted.append(([view.model.name, record.name], 1))

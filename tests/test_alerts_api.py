@@ -201,7 +201,7 @@ def test_putting_a_rule_again_keeps_its_state_unless_it_watches_something_else(a
 
 
 def test_a_rule_that_fails_stalls_no_other(api, monkeypatch):
-    def failing(view, record):
+    def failing(view, record, up_since):
         assert record.name != "broken"
         return evaluate(view, record)
 
@@ -211,6 +211,7 @@ def test_a_rule_that_fails_stalls_no_other(api, monkeypatch):
     api.feed(positives(0, 1))
     reaches(api, "low", "firing")
     assert "worker's log" in reaches(api, "broken", "stale")["reason"]
+    assert 'rule="broken",state="stale"} 1' in api.get("/metrics").text
 
 
 def test_an_evaluation_that_finds_nothing_new_writes_nothing(api):
@@ -236,7 +237,7 @@ def test_an_emptied_window_is_stale_and_resolves_nothing(api):
     api.feed(positives(0, 5, segments={"country": "BR"}) + positives(5, 0, segments={"country": "DE"}))
     each, one = Clock(api, LOW | {"for_each": "country"}), Clock(api, LOW | {"segment": "country:DE"})
     assert [(group.group, group.state) for group in each.after().groups] == [("BR", "firing"), ("DE", "ok")]
-    assert (each.after(3 * HOUR).state, each.sent) == ("firing", [])
+    assert ([group.state for group in each.after(3 * HOUR).groups], each.sent) == (["firing", "stale"], [])
     assert [one.after(seconds).state for seconds in (0, 3 * HOUR)] == ["ok", "stale"]
 
 
@@ -287,6 +288,7 @@ def test_a_backtest_of_a_limit_does_not_see_ahead(api):
         ("PUT", "low", LOW | {"for_each": "class"}, "for_each"),
         ("PUT", "low", LOW | {"below": 80}, "below"),
         ("PUT", "a b", LOW, "name"),
+        ("POST", "recall-drop/backtest", {"start": "2999-01-01"}, "start"),
         ("POST", "recall-drop/backtest", {"step": "10s"}, "step"),
         ("POST", "recall-drop/backtest", {"start": "2026-01-02", "end": "2026-01-01"}, "end"),
     ],

@@ -149,3 +149,15 @@ def test_delays_that_stop_matching_warn_and_widen_the_interval():
     projection, arrivals = projected(hurried)
     assert codes(arrivals) == {"delays_changed"}
     assert projection.interval[0] <= stream.recall(WINDOW, NOW) <= projection.interval[1]
+
+
+def test_old_complete_cohorts_do_not_make_young_ones_pass_for_complete():
+    # So many that the share of them that may be outstanding exceeds all that the young cohorts are waiting for.
+    rng, now, count = np.random.default_rng(0), START + 30 * DAY, 300_000
+    delay = rng.uniform(0, 12 * HOUR, count)
+    stream = LateStream(
+        rng.uniform(START, now, count), np.zeros(count, int), np.full(count, POSITIVE), delay, np.ones(count)
+    )
+    arrivals = learn_arrivals(stream.cohorts(now), 7 * DAY, now)
+    assert not arrivals.warnings
+    assert arrivals.paces[Kind.MISS].curve.error.max() < 0.06

@@ -44,15 +44,18 @@ class Evaluator:
         self._store = store
         self._reader = Reader(store)
         self._turns: dict[str, _Turn] = {}
+        self._up_since = -math.inf
 
     def run(self, stop: threading.Event) -> None:
         pool = ThreadPoolExecutor(THREADS, thread_name_prefix="evaluate")
+        self._up_since = time.time()
         try:
             while not stop.wait(TICK_SECONDS):
                 try:
                     self._tick(pool, time.time())
                 except Unavailable:
                     stop.wait(1)  # the folding job reports the outage
+                    self._up_since = time.time()
         finally:
             pool.shutdown(cancel_futures=True)
             self._turns.clear()
@@ -72,7 +75,7 @@ class Evaluator:
 
     def _evaluate_rule(self, view: View, stored: Stored) -> Evaluation:
         try:
-            return evaluate(view, stored.record)
+            return evaluate(view, stored.record, self._up_since)
         except Unavailable:
             raise
         except Refusal as refusal:

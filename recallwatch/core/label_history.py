@@ -188,8 +188,9 @@ class _Side:
         return np.minimum(gap, 1)
 
     def inline_share(self, kind: Kind, curve: DelayCurve | None, as_of: float) -> float:
-        """Among the cohorts still open. Older ones may have been sent in another way, as a backfill is."""
+        """Among the open cohorts since late labels began. Older ones may have been sent otherwise, as a backfill is."""
         open_ = (as_of - self.cohorts.end < self.horizon) & ~fully_labelled(self.cohorts)
+        open_[: self.late.cohort[self.late.rows > 0].min()] = False
         late = self.per_cohort(self.cells(kind))[open_].sum()
         inline = kind.of(self.cohorts.rows)[open_].sum() - late
         if inline < (1 if curve else FEWEST_LABELS):

@@ -79,9 +79,11 @@ class Arrivals:
             share[open_] = np.nan
         return share, error
 
+    def is_late(self, kind: Kind) -> bool:
+        return kind in self.paces and self.paces[kind].inline < 1 - NEGLIGIBLE
+
     def is_unknown(self, kind: Kind) -> bool:
-        pace = self.paces.get(kind)
-        return pace is not None and pace.curve is None and pace.inline < 1 - NEGLIGIBLE
+        return self.is_late(kind) and self.paces[kind].curve is None
 
     def why_unknown(self, kind: Kind) -> str:
         return (

@@ -15,6 +15,16 @@ _SUBJECT = {"metric", "baseline", "for_each", "version", "segment", "class_name"
 
 
 @dataclass(frozen=True)
+class Basis:
+    """What a baseline was measured under, besides the threshold."""
+
+    version: str | None
+    unlabelled_negative: bool
+    late: bool  # whether its labels were known to come late
+    removals: int  # how many of the model's had been carried out
+
+
+@dataclass(frozen=True)
 class Tracked:
     """One group of a rule."""
 
@@ -24,6 +34,7 @@ class Tracked:
     reason: str | None = None
     detectable: float | None = None
     threshold: float | None = None  # that the baseline was measured at
+    basis: Basis | None = None
     # Whoever heard of the firing hears of its end, even if the rule has since been muted or sent elsewhere.
     told: bool = False
     receivers: list[str] | None = None

@@ -26,7 +26,7 @@ class Baseline:
 
 def measure_baseline(trials: Trials, start: float, end: float) -> Baseline | None:
     """Over the mature cohorts that touch a period."""
-    inside = trials[(trials.end > start) & (trials.start < end) & trials.mature]
+    inside = trials[trials.touching(start, end) & trials.mature]
     value = inside.rate()
     if value is None or inside.rows.sum() < FEWEST_GIVEN:
         return None

@@ -74,6 +74,9 @@ def _judge(rule: DropRule, trials: Trials, arrivals: Arrivals, memory: Memory, n
         reason = _why_unknown(arrivals) or f"the last labelled event is from before {format_timestamp(newest)}"
         return Reading("stale", reason=reason)
 
+    if not arrivals.paces:
+        # Labels may be on their way although none has come late so far.
+        usable = usable.until(newest)
     if not len(usable):
         return Reading("insufficient_data", reason="the recent events are too young for their labels to be judged")
 
@@ -81,6 +84,8 @@ def _judge(rule: DropRule, trials: Trials, arrivals: Arrivals, memory: Memory, n
     stopped_at = arrivals.outage_since or now
     if reading.verdict != "breached" and stopped_at < now - rule.stale_after:
         return Reading("stale", reading.value, f"labels stopped at about {format_timestamp(stopped_at)}")
+    if reading.verdict != "breached" and (unknown := _why_unknown(arrivals)) and not trials.mature[-1]:
+        reading = replace(reading, reason=f"recent events are not judged: {unknown}")
     return replace(reading, behind=newest if newest < now - BEHIND else None)
 
 

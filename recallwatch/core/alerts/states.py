@@ -1,5 +1,6 @@
 """From what the data says now to the state of an alert."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -30,6 +31,7 @@ class Timing:
     keep_firing_for: float = 0
     # While data comes in from the past, the next batch may well show that the drop ended long ago.
     catch_up: float = 15
+    not_before: float = -math.inf  # no alert begins sooner
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ def advance(memory: Memory, reading: Reading, timing: Timing, now: float) -> Mem
 def deadline(memory: Memory, timing: Timing) -> float | None:
     """When the state will change if the data does not."""
     if memory.state == "pending" and memory.since is not None:
-        return memory.since + max(timing.for_, 0 if memory.behind is None else timing.catch_up)
+        wait = max(timing.for_, 0 if memory.behind is None else timing.catch_up)
+        return max(memory.since + wait, timing.not_before)
     if memory.state == "firing" and memory.clear_since is not None:
         return memory.clear_since + timing.keep_firing_for
     return None

@@ -46,6 +46,9 @@ class Trials:
     def until(self, time: float) -> "Trials":
         return self[: int(np.searchsorted(self.end, time, side="right"))]
 
+    def touching(self, start: float, end: float) -> Bools:
+        return (self.end > start) & (self.start < end)
+
     def rate(self) -> float | None:
         """The true rate that best explains what these cohorts show."""
         hits, count = self.hits.sum(), self.hits + self.misses

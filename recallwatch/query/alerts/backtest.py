@@ -23,7 +23,8 @@ NOTE = (
 
 def backtest(view: View, record: Record, request: BacktestRequest) -> Backtest:
     start, end = _range(view, request)
-    most = max((MOST_DROP_WORK if record.rule.drop else MOST_OTHER_WORK) // _group_count(view, record), 1)
+    groups = len(watch_for(view, record).group_names()) or 1
+    most = max((MOST_DROP_WORK if record.rule.drop else MOST_OTHER_WORK) // groups, 1)
     if request.step is None:
         step = next((step for step in (MINUTE, HOUR) if _count(_spans(view, start, end, step)) <= most / 6), DAY)
     elif (step := parse_duration(request.step)) % MINUTE or not step:
@@ -64,15 +65,11 @@ def _range(view: View, request: BacktestRequest) -> tuple[int, int]:
     last = min(view.activity.last_event_at() or view.now, view.now) + 1
     if request.start and request.end and request.end <= request.start:
         raise Invalid("`end` must be after `start`", "end")
-    end = min(request.end.timestamp(), view.now + 1) if request.end else last
+    if request.start and request.start.timestamp() > view.now:
+        raise Invalid("`start` is in the future; a backtest runs over the past", "start")
     start = max(request.start.timestamp(), first) if request.start else first
+    end = min(request.end.timestamp(), view.now + 1) if request.end else last if start < last else view.now + 1
     return view.round_out(min(start, end - 1), end)
-
-
-def _group_count(view: View, record: Record) -> int:
-    model = view.model
-    values = {**model.segments, "version": model.versions, "class": model.classes}
-    return len(values.get(record.rule.for_each or "", ())) or 1
 
 
 def _spans(view: View, start: int, end: int, step: int) -> list[Span]:

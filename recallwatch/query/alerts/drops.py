@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from recallwatch.core.alerts.baseline import measure_baseline
+from recallwatch.core.alerts.baseline import Baseline, measure_baseline
 from recallwatch.core.alerts.cusum import DropTest
 from recallwatch.core.alerts.drop import DropRule, step_drop
 from recallwatch.core.alerts.replay import Group, Outcomes
@@ -14,12 +14,17 @@ from recallwatch.core.alerts.trials import Trials, trials_of
 from recallwatch.core.cohort_series import NO_COHORTS
 from recallwatch.core.cohorts import Cohorts
 from recallwatch.core.label_history import learn_arrivals
-from recallwatch.core.maturity import Arrivals
+from recallwatch.core.maturity import Arrivals, Kind
 from recallwatch.core.times import MINUTE, parse_duration
 from recallwatch.query.alerts.watch import Watch
 from recallwatch.query.cohorts import cohorts_in
 from recallwatch.query.maturity import arrivals_by
+from recallwatch.schema.alert_records import Basis, Tracked
+from recallwatch.schema.catalog import Removal
 from recallwatch.schema.rules import Period
+
+# Following the labels within a baseline's period takes fine cohorts at its edges, which every group then has to scan.
+MOST_FOLLOWED = 10
 
 
 class DropWatch(Watch):
@@ -37,21 +42,39 @@ class DropWatch(Watch):
         learning = any(memory.baseline is None for memory, _ in outcomes.values())
         return self._next_minute if self._has_events_since(self._next_minute - MINUTE * learning) else math.inf
 
-    def memories(self) -> dict[Group, Memory]:
-        """After a change of threshold, each baseline is measured again over the same period."""
-        memories = super().memories()
-        for group, period in self._outdated.items():
-            memories[group] = replace(memories[group], baseline=measure_baseline(self._series_of(group)[0], *period))
-        return memories
+    def basis(self, group: Group, before: Basis | None) -> Basis:
+        model, arrivals = self.model, self._series_of(group)[1]
+        # A removal is listed as soon as it is queued, but shows in the counts only once the backlog has passed it.
+        removals = before.removals if before and self.view.activity.backlog else len(model.removals)
+        late = any(arrivals.is_late(kind) for kind in (Kind.HIT, self.ratio.other) if kind)
+        return Basis(self.selection.version_in(model), model.unlabelled_negative, late, removals)
 
-    @cached_property
-    def _outdated(self) -> dict[Group, tuple[int, int]]:
-        return {
-            tracked.group: (baseline.start, baseline.end)
-            for tracked in self.record.groups
-            if (baseline := tracked.memory.baseline) and baseline.start is not None and baseline.end is not None
-            if tracked.threshold != self.threshold(tracked.group)
-        }
+    def memories(self) -> dict[Group, Memory]:
+        return {one.group: replace(one.memory, baseline=self._restated(one)) for one in self.record.groups}
+
+    def _restated(self, tracked: Tracked) -> Baseline | None:
+        """A baseline is measured again over the same period when what it was measured under has changed."""
+        known, period, before = tracked.memory.baseline, _period(tracked), tracked.basis
+        if period is None:
+            return known
+        basis = self.basis(tracked.group, before)
+        before = before or basis
+        removals = self.model.removals[before.removals : basis.removals]
+        void = tracked.threshold != self.threshold(tracked.group) or any(
+            _touches(removal, period, basis.version) for removal in removals
+        )
+        if not void and replace(before, removals=basis.removals) == basis:
+            return known
+        trials = self._series_of(tracked.group)[0]
+        # A version that came after the period is held to its predecessor's baseline.
+        return measure_baseline(trials, *period) if void or trials.touching(*period).any() else known
+
+    def _periods(self) -> list[tuple[float, float]]:
+        """Those that no cohort should straddle."""
+        measured = [(period, one) for one in self.record.groups if (period := _period(one))]
+        outdated = [period for period, one in measured if one.threshold != self.threshold(one.group)]
+        latest = sorted({period for period, _ in measured}, key=lambda period: period[1])[-MOST_FOLLOWED:]
+        return [*outdated, *latest, *([self._given] if isinstance(self._given, tuple) else [])]
 
     @cached_property
     def _given(self) -> float | tuple[float, float] | None:
@@ -68,8 +91,7 @@ class DropWatch(Watch):
     @cached_property
     def _series(self) -> dict[Group, tuple[Trials, Arrivals]]:
         view, rule = self.view, self.rule
-        periods = [*self._outdated.values(), *([self._given] if isinstance(self._given, tuple) else [])]
-        spans = self._spans(edge for period in periods for edge in period)
+        spans = self._spans(edge for period in self._periods() for edge in period)
         groups = cohorts_in(view, self.selection, rule.threshold, spans, rule.for_each)
         # A backtest's own cohorts may end long ago, but it sees the labels as they are today.
         today = {} if self.past is None else arrivals_by(view, self.selection, rule.threshold, rule.for_each)
@@ -81,3 +103,13 @@ class DropWatch(Watch):
     def _prepared(self, cohorts: Cohorts, arrivals: Arrivals | None) -> tuple[Trials, Arrivals]:
         arrivals = arrivals or learn_arrivals(cohorts, self.model.horizon, self.view.now)
         return trials_of(cohorts, arrivals, self.ratio, self.view.now), arrivals
+
+
+def _period(tracked: Tracked) -> tuple[int, int] | None:
+    baseline = tracked.memory.baseline
+    return None if not baseline or baseline.start is None or baseline.end is None else (baseline.start, baseline.end)
+
+
+def _touches(removal: Removal, period: tuple[int, int], version: str | None) -> bool:
+    overlaps = (removal.start is None or removal.start < period[1]) and (removal.end is None or removal.end > period[0])
+    return overlaps and (version is None or removal.version in (None, version))

@@ -1,5 +1,6 @@
 """One live evaluation of a rule: its new state, and what to tell whom."""
 
+import math
 from dataclasses import dataclass, replace
 
 from recallwatch.core.alerts.states import Memory, Reading, deadline
@@ -27,8 +28,10 @@ def watch_for(view: View, record: Record, past: list[Span] | None = None) -> Wat
     return SilenceWatch(view, record, past) if record.rule.metric in SILENCES else LimitWatch(view, record, past)
 
 
-def evaluate(view: View, record: Record) -> Evaluation:
+def evaluate(view: View, record: Record, up_since: float = -math.inf) -> Evaluation:
+    """`up_since` is when the service last started, or got its store back."""
     watch, now = watch_for(view, record), view.now
+    watch.timing = replace(watch.timing, not_before=up_since + watch.grace())
     before = {tracked.group: tracked for tracked in record.groups}
     outcomes = watch.step(watch.memories(), now)
     again_at = watch.again_at(outcomes)
@@ -42,6 +45,7 @@ def evaluate(view: View, record: Record) -> Evaluation:
             reason=reading.reason,
             detectable=None if reading.detectable is None else float(f"{reading.detectable:.2g}"),
             threshold=watch.threshold(group),
+            basis=watch.basis(group, old.basis),
         )
         groups.append(_announced(watch, old.memory, new, reading, news, now))
         again_at = min(again_at, deadline(memory, watch.timing) or again_at)
@@ -58,9 +62,10 @@ def _announced(watch: Watch, old: Memory, new: Tracked, reading: Reading, news: 
     if unmuted:
         new = replace(new, told=True, receivers=record.rule.receivers)
     evidence = watch.evidence(new.memory, reading, now)
+    culprit = None
     if reading.verdict == "breached":
-        evidence.contributors = watch.contributors(new.group, new.memory, reading)
-    text = summary(record, new.group, firing, reading.value, evidence)
+        evidence.contributors, culprit = watch.contributors(new.group, new.memory, reading)
+    text = summary(record, new.group, firing, reading.value, evidence, culprit)
     started_at = (new.memory if firing else old).since or now
     news.add(record, new, "firing" if firing else "resolved", started_at, text, evidence, now)
     return new if firing else replace(new, told=False, receivers=None)

@@ -34,7 +34,7 @@ class LimitWatch(Watch):
         start, end = self.view.round_out(now - self._window, self._next_minute if self.past is None else now)
         measured = self._shifts(start, end) if rule.metric == "score_shift" else self._metrics(start, end)
         outcomes = {}
-        for group in self._groups(measured, memories):
+        for group in self._groups([*measured, *self._quiet(memories)], memories):
             memory = memories.get(group, Memory())
             ever = memory.state != "insufficient_data"
             nothing = Measurement(None, reason=f"no events in the last {rule.window}", stale=ever)
@@ -45,6 +45,11 @@ class LimitWatch(Watch):
     def again_at(self, outcomes: Outcomes) -> float:
         start, _ = self.view.round_out(self.view.now - self._window, self.view.now)
         return self._next_minute if self._has_events_since(start) else math.inf
+
+    def _quiet(self, memories: Mapping[Group, Memory]) -> list[Group]:
+        """Groups that were judged before stay listed without events, as long as the model knows them."""
+        known = set(self.group_names())
+        return [group for group, memory in memories.items() if group in known and memory.state != "insufficient_data"]
 
     @cached_property
     def _window(self) -> int:
@@ -68,11 +73,17 @@ class LimitWatch(Watch):
         for group, (sample, class_name) in self._samples(start, end).items():
             fields, confusion = assess(sample, class_name, question)
             rows = fields["rows"] if metric == "flag_rate" else min(fields["rows"], _rows_behind(metric, confusion))
-            value = fields[metric]
-            measured[group] = Measurement(
-                value, rows, start, reason=fields["undefined"][metric] if value is None else None
-            )
+            value, reason = fields[metric], None
+            if value is None:
+                reason = fields["undefined"][metric]
+            elif metric != "flag_rate" and group not in self._late and self._awaits_labels(confusion):
+                value, reason = None, "no label has come for this window yet"
+            measured[group] = Measurement(value, rows, start, reason=reason)
         return self._projected(measured, start, end) if self._late else measured
+
+    def _awaits_labels(self, confusion: Confusion) -> bool:
+        """Where unlabelled means negative, a model's precision is 0 until its first labels come."""
+        return self.view.activity.ids.waiting > 0 and not confusion.weight[:, [NEGATIVE, POSITIVE]].any()
 
     @cached_property
     def _late(self) -> dict[Group, Arrivals]:

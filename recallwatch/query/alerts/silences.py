@@ -6,26 +6,38 @@ from functools import cached_property
 
 import numpy as np
 
+from recallwatch.core import windows
 from recallwatch.core.alerts.limits import Limits, Measurement, judge_limits
 from recallwatch.core.alerts.replay import Group, Outcomes
 from recallwatch.core.alerts.states import Memory, advance
 from recallwatch.core.arrays import Floats
 from recallwatch.core.cohorts import DELAY_EDGES, NEGATIVE, POSITIVE, Cohorts
+from recallwatch.core.times import MINUTE
 from recallwatch.query.alerts.watch import Watch
 from recallwatch.query.cohorts import cohorts_in
 from recallwatch.query.selection import Selection
 
+# After an outage of the service itself, producers need a while to try again.
+RECONNECT_SECONDS = 120
+
 
 class SilenceWatch(Watch):
     def step(self, memories: Mapping[Group, Memory], now: float) -> Outcomes:
+        # What has come but is not counted yet may have broken the silence.
+        lag = self.view.activity.lag(now) if self.past is None else 0
         outcomes = {}
         for group in self._groups(self._heard, memories):
-            times = self._heard.get(group, np.zeros(0))
+            memory, times = memories.get(group, Memory()), self._heard.get(group, np.zeros(0))
             come = times if self.past is None else times[: np.searchsorted(times, now, side="right")]
-            silence = max(now - float(come[-1]), 0) if len(come) else None
-            measured = Measurement(silence, reason="none has come yet" if silence is None else None)
+            if not len(come):
+                measured = Measurement(None, reason="none has come yet")
+            elif self._was_accepted(float(come[-1]), memory):
+                measured = Measurement(None, reason="none has come since the rule was reset")
+            else:
+                silence = max(now - float(come[-1]), 0)
+                measured = Measurement(silence, plausible=(silence - lag, silence))
             reading = judge_limits(Limits(None, self.rule.above), measured)
-            outcomes[group] = advance(memories.get(group, Memory()), reading, self.timing, now), reading
+            outcomes[group] = advance(memory, reading, self.timing, now), reading
         return outcomes
 
     def again_at(self, outcomes: Outcomes) -> float:
@@ -33,6 +45,22 @@ class SilenceWatch(Watch):
         silences = [reading.value for _, reading in outcomes.values() if reading.value is not None]
         left = [limit - silence for silence in silences if silence <= limit]
         return min([self._next_minute, *(self.view.now + seconds for seconds in left)]) if silences else math.inf
+
+    def grace(self) -> float:
+        return min(self.rule.above or 0, RECONNECT_SECONDS)
+
+    def _was_accepted(self, last: float, memory: Memory) -> bool:
+        """A silence that had passed the limit at a reset, as a retired version's has, does not fire again."""
+        if self._accepted_until is None or memory.state != "insufficient_data":
+            return False
+        # As fine buckets expire, the last event seems to move to the end of its hour, and then of its day.
+        until = self._accepted_until
+        return last <= (until if memory.since is None else windows.round_up(until, self.view.floors))
+
+    @property
+    def _accepted_until(self) -> float | None:
+        reset = self.record.learn_from  # the end of its minute
+        return None if reset is None else reset - max(self.rule.above or 0, MINUTE)
 
     @cached_property
     def _heard(self) -> dict[Group, Floats]:
@@ -43,7 +71,10 @@ class SilenceWatch(Watch):
         if self.past is None and (labels or whole):
             last = view.activity.labels_arrived if labels else view.activity.events_arrived
             return {None: np.array([] if last is None else [last])}
-        spans = self._spans([view.now - (rule.above or 0)])
+        cuts = [view.now - (rule.above or 0)]
+        if until := self._accepted_until:
+            cuts += [until, windows.round_up(until, view.floors)]
+        spans = self._spans(cuts)
         groups = cohorts_in(view, self.selection, None, spans, rule.for_each)
         return {group: _label_times(one) if labels else one.end.astype(np.float64) for group, one in groups.items()}
 

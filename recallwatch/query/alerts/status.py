@@ -10,12 +10,8 @@ from recallwatch.schema.alerts import Alert, BaselineStatus, GroupStatus
 
 
 def status_of(record: Record, now: float) -> Alert:
-    groups = [_group(tracked) for tracked in sorted(record.groups, key=_severity)]
-    worst = groups[0] if groups else _group(Tracked(None, reason="no events have been judged yet"))
-    if record.failure:
-        worst = worst.model_copy(
-            update={"reason": record.failure, "state": "firing" if worst.state == "firing" else "stale"}
-        )
+    groups = [_group(tracked, record.failure) for tracked in sorted(record.groups, key=_severity)]
+    worst = groups[0] if groups else _group(Tracked(None, reason="no events have been judged yet"), record.failure)
     return Alert(
         model=record.model,
         name=record.name,
@@ -37,14 +33,14 @@ def _severity(tracked: Tracked) -> tuple[int, float, str]:
     return WORST_FIRST.index(tracked.memory.state), change, tracked.group or ""
 
 
-def _group(tracked: Tracked) -> GroupStatus:
+def _group(tracked: Tracked, failure: str | None) -> GroupStatus:
     memory = tracked.memory
     return GroupStatus(
         group=tracked.group,
-        state=memory.state,
+        state="stale" if failure and memory.state != "firing" else memory.state,
         since=moment(memory.since),
         value=tracked.value,
-        reason=tracked.reason,
+        reason=failure or tracked.reason,
         baseline=_baseline(memory.baseline) if memory.baseline else None,
         smallest_detectable_drop=tracked.detectable,
     )

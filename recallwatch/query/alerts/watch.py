@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from recallwatch.core import windows
-from recallwatch.core.alerts.contributors import losses
+from recallwatch.core.alerts.contributors import Loss, losses
 from recallwatch.core.alerts.replay import Group, Outcomes
 from recallwatch.core.alerts.states import Memory, Reading, Timing
 from recallwatch.core.alerts.trials import trials_of
@@ -20,7 +20,7 @@ from recallwatch.query.cohorts import cohorts_in
 from recallwatch.query.maturity import arrivals_by
 from recallwatch.query.reader import View
 from recallwatch.query.selection import Selection
-from recallwatch.schema.alert_records import Record
+from recallwatch.schema.alert_records import Basis, Record
 from recallwatch.schema.alerts import Contributor, Evidence
 
 MOST_CONTRIBUTORS = 5
@@ -59,6 +59,17 @@ class Watch(ABC):
             return self.rule.threshold if self.rule.class_name else None
         return self.model.threshold_of(class_name) if self.rule.threshold is None else self.rule.threshold
 
+    def group_names(self) -> list[str]:
+        values = {**self.model.segments, "version": self.model.versions, "class": self.model.classes}
+        return values.get(self.rule.for_each or "", [])
+
+    def basis(self, group: Group, before: Basis | None) -> Basis | None:
+        return None
+
+    def grace(self) -> float:
+        """How long after an outage of the service the rule does not begin to fire."""
+        return 0
+
     def evidence(self, memory: Memory, reading: Reading, now: float) -> Evidence:
         return Evidence(
             start=moment(reading.start),
@@ -70,27 +81,34 @@ class Watch(ABC):
             limit=reading.limit,
         )
 
-    def contributors(self, group: Group, memory: Memory, reading: Reading) -> list[Contributor]:
-        """Where a fall of recall or precision comes from."""
+    def contributors(
+        self, group: Group, memory: Memory, reading: Reading
+    ) -> tuple[list[Contributor], Contributor | None]:
+        """Where a fall of recall or precision comes from, and the one to blame if any stands out."""
         view, rule = self.view, self.rule
-        usual = memory.baseline.value if memory.baseline else rule.below
+        usual = memory.baseline.value if memory.baseline else rule.below if reading.limit == rule.below else None
         if rule.metric not in ("recall", "precision") or usual is None or reading.start is None:
-            return []
+            return [], None
         if (rule.for_each and group is None) or not (keys := self._other_keys()):
-            return []
+            return [], None
         selection = self._narrowed(group)
         arrivals = arrivals_by(view, selection, rule.threshold, None)[None]
         start, end = view.round_out(reading.start, view.now + 1)
         earlier = windows.floor_to(start - 7 * DAY - (arrivals.horizon if arrivals.paces else 0), DAY)
         spans = windows.cover(earlier, start) + windows.cover(start, end)
-        found = []
+        found: list[tuple[str, Loss]] = []
         for by in keys:
             groups = cohorts_in(view, selection, rule.threshold, spans, by)
-            trials = {name: trials_of(one, arrivals, self.ratio, view.now) for name, one in groups.items() if name}
+            trials = {name: trials_of(one, arrivals, self.ratio, view.now) for name, one in groups.items()}
             if len(groups) > 1:
-                found += [Contributor(by=by, **loss._asdict()) for loss in losses(trials, start, usual)]
+                found += [(by, loss) for loss in losses(trials, start, usual)]
         # By share alone, the first would be whichever value has most of the traffic.
-        return sorted(found, key=lambda one: one.share * (one.value - one.baseline))[:MOST_CONTRIBUTORS]
+        found.sort(key=lambda one: (not one[1].stands_out, one[1].share * (one[1].value - one[1].baseline)))
+        listed = [
+            Contributor(by=by, group=loss.group, value=loss.value, baseline=loss.baseline, share=loss.share)
+            for by, loss in found[:MOST_CONTRIBUTORS]
+        ]
+        return listed, listed[0] if found and found[0][1].stands_out else None
 
     def _other_keys(self) -> list[str]:
         model = self.model

@@ -2,11 +2,18 @@
 
 from recallwatch.core.times import format_duration, format_timestamp
 from recallwatch.schema.alert_records import Record
-from recallwatch.schema.alerts import Evidence
+from recallwatch.schema.alerts import Contributor, Evidence
 from recallwatch.schema.rules import SILENCES, Rule
 
 
-def summary(record: Record, group: str | None, firing: bool, value: float | None, evidence: Evidence) -> str:
+def summary(
+    record: Record,
+    group: str | None,
+    firing: bool,
+    value: float | None,
+    evidence: Evidence,
+    culprit: Contributor | None,
+) -> str:
     rule = record.rule
     scope = _scope(rule, group)
     if value is None:
@@ -26,14 +33,11 @@ def summary(record: Record, group: str | None, firing: bool, value: float | None
             news += f", probably since {format_timestamp(evidence.likely_start.timestamp())}"
     else:
         news = f"{rule.metric}{scope} has recovered to {value:.3f}, against a baseline of {evidence.baseline:.3f}"
-    # In an even fall, most of the loss is simply where most of the traffic is.
-    fall = (evidence.baseline or evidence.limit or value) - value
-    leaders = (one for one in evidence.contributors[:1] if one.share > 0.5 and one.baseline - one.value > 1.25 * fall)
-    main = next(leaders, None)
-    blame = (
-        f" Most of the loss is in {main.by} {main.group}: {main.value:.3f}, from {main.baseline:.3f}." if main else ""
-    )
-    return f"{record.model}: {news.rstrip(', ')}.{blame}"
+    text = f"{record.model}: {news.rstrip(', ')}."
+    if culprit:
+        text += f" Most of the loss is in {culprit.by} {culprit.group}: "
+        text += f"{culprit.value:.3f}, from {culprit.baseline:.3f}."
+    return text
 
 
 def _scope(rule: Rule, group: str | None) -> str:
