@@ -294,7 +294,10 @@ RICH = COLUMNS | {
 
 
 @settings(max_examples=600)
-@given(st.sampled_from([LINES.encode(), arrow(RICH)]), st.lists(st.tuples(st.integers(0, 9999), st.integers(0, 255))))
+@given(
+    st.sampled_from([LINES.encode(), arrow(RICH), arrow(COLUMNS)]),
+    st.lists(st.tuples(st.integers(0, 9999), st.integers(0, 255))),
+)
 def test_damaged_bytes_are_taken_or_refused(body, damage):
     body = bytearray(body)
     for at, byte in damage:
@@ -311,6 +314,14 @@ def test_any_timestamp_is_in_range_or_refused(value):
         assert refusal.field == "timestamp"
 
 
+def together(api, sent):
+    async def send():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(api.app), base_url="http://127.0.0.1") as client:
+            return await asyncio.gather(*(client.post(EVENTS, content=body) for body in sent))
+
+    return [(response.status_code, response.json().get("accepted")) for response in api.portal.call(send)]
+
+
 def test_requests_that_are_pooled_each_get_their_own_answer(api):
     api.feed({"score": 1, "label": 1, "segments": {"k": "old"}})
     fine = [b'{"score": 1, "label": 1}', b'[{"score": 1, "label": 1}, {"score": 1, "label": 1}]'] * 10
@@ -322,15 +333,38 @@ def test_requests_that_are_pooled_each_get_their_own_answer(api):
         b'{"score": 1}, {"score": 1}': (400, None),
     }
 
-    async def together(sent):
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(api.app), base_url="http://127.0.0.1") as client:
-            responses = await asyncio.gather(*(client.post(EVENTS, content=body) for body in sent))
-        return [(response.status_code, response.json().get("accepted")) for response in responses]
-
     shard = api.store.shards(api.store.models.get("m"))[0]
-    assert api.portal.call(together, fine) == [(202, 1), (202, 2)] * 10
+    assert together(api, fine) == [(202, 1), (202, 2)] * 10
     assert read_shards([shard])[0].appended < 10
     for body, answer in odd.items():
-        assert api.portal.call(together, [*fine, body]) == [(202, 1), (202, 2)] * 10 + [answer]
+        assert together(api, [*fine, body]) == [(202, 1), (202, 2)] * 10 + [answer]
     api.feed([])
     assert api.read()["counts"]["tp"] == api.read()["rows"] == 1 + 30 * 6 + 5
+
+
+def test_arrow_requests_that_are_pooled_each_get_their_own_answer(api):
+    api.feed({"score": 1, "label": 1})
+    fine = [arrow({"score": [0.9], "label": [1]}), arrow({"score": [0.1, 0.1], "label": [0, 0]})] * 10
+    odd = {
+        arrow({"score": [0.9, np.nan], "label": [1, 1]}): (202, 1),
+        arrow({"score": [0.9], "label": [2]}): (422, 0),
+        arrow({"score": [0.9], "label": [1.0]}): (202, 1),
+        arrow({"score": [0.9], "lable": [1]}): (422, None),
+    }
+    assert together(api, fine) == [(202, 1), (202, 2)] * 10
+    assert read_shards(api.store.shards(api.store.models.get("m")))[0].appended < 10
+    for body, answer in odd.items():
+        assert together(api, [*fine, body]) == [(202, 1), (202, 2)] * 10 + [answer]
+    api.feed([])
+    assert api.read()["counts"] == {"tp": 1 + 50 + 2, "fp": 0, "fn": 0, "tn": 100, "unlabelled": 0}
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i1", "u2", "i4", "u8"])
+@pytest.mark.parametrize("chunk", [None, 4])
+def test_arrow_streams_with_the_same_headers_each_give_their_own_values(dtype, chunk):
+    random = np.random.default_rng(0)
+    for rows in [1, 5, 8, 9] * 3:
+        label = pa.array(random.integers(0, 100, rows).astype(dtype), mask=random.random(rows) < 0.1)
+        sent = {"label": label, "score": pa.array(random.random(rows))}
+        columns = bodies.read(arrow(sent, chunk), bodies.EVENTS, False, Settings())
+        assert {name: columns.values(name) for name in sent} == {name: sent[name].to_pylist() for name in sent}

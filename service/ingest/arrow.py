@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from recallwatch.core.errors import Invalid, Malformed, TooLarge, quoted
+from recallwatch.service.ingest.arrow_layout import AS_NUMPY, plain_columns
 from recallwatch.service.ingest.columns import Column, as_list
 from recallwatch.settings import Settings
 
 _FRAME_MAGICS = (b"\x04\x22\x4d\x18", b"\x28\xb5\x2f\xfd")  # LZ4 and Zstandard
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_AS_NUMPY = {
-    pa.from_numpy_dtype(code): np.dtype(code) for code in ("f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
-}
 
 
 def read_arrow(body: bytes, limits: Settings) -> dict[str, Any]:
+    if columns := plain_columns(body):
+        return columns
     try:
         if any(magic in body for magic in _FRAME_MAGICS) and _is_compressed(body):
             raise Invalid("an Arrow stream's buffers must not be compressed, as their size is then unknown; use gzip")
@@ -71,7 +71,7 @@ def _is_list(kind: pa.DataType) -> bool:
 def _cost(array: pa.Array, name: str, budget: int, depth: int = 0) -> int:
     """The fewest bytes that JSON would need. Arrow can describe far more data than its bytes hold."""
     kind, cost = array.type, 2 * len(array)
-    if kind in _AS_NUMPY or cost > budget:
+    if kind in AS_NUMPY or cost > budget:
         return cost
     if depth < 3 and pa.types.is_struct(kind):
         return sum(_cost(array.field(index), name, budget, depth + 1) for index in range(kind.num_fields))
@@ -89,8 +89,9 @@ def _cost(array: pa.Array, name: str, budget: int, depth: int = 0) -> int:
 
 def _column(array: pa.Array, nested: bool = False) -> Column | dict[str, Any]:
     kind = array.type
-    if kind in _AS_NUMPY:
-        return array.to_pylist() if array.null_count else array.to_numpy()
+    if kind in AS_NUMPY:
+        # Array.to_numpy would load pandas, wherever that is installed.
+        return array.to_pylist() if array.null_count else np.from_dlpack(array)
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         # By its shortest decimal form: a float32 0.7 means 0.7, which is not the number that it widens to.
         if pa.types.is_float16(kind):

@@ -21,11 +21,13 @@ from recallwatch.service.ingest.columns import Column, Columns, Rejections, type
 from recallwatch.settings import MIB, Settings
 
 GZIP_MAGIC = b"\x1f\x8b"
-_ARROW_MAGIC = b"\xff\xff\xff\xff"
+ARROW_MAGIC = b"\xff\xff\xff\xff"
 _SHARED = ("version", "timestamp", "weight", "observable")  # in columns, one value may stand for all rows
 _MOST_BROKEN_LINES = 10_000
 _HEAD_BYTES = 600
 _decoder = msgspec.json.Decoder()
+
+Body = bytes | dict[str, Any]  # as it was sent, or already in columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +68,10 @@ def inflated(body: bytes, limit: int) -> bytes:
     return body
 
 
-def read(body: bytes, shape: Shape, multilabel: bool, limits: Settings) -> Columns:
-    if body.startswith(_ARROW_MAGIC):
+def read(body: Body, shape: Shape, multilabel: bool, limits: Settings) -> Columns:
+    if isinstance(body, dict):
+        return _from_columns(body, shape, limits)
+    if body.startswith(ARROW_MAGIC):
         from recallwatch.service.ingest.arrow import read_arrow  # pyarrow takes tens of megabytes
 
         return _from_columns(read_arrow(body, limits), shape, limits)

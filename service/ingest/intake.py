@@ -98,7 +98,7 @@ class Intake:
             checked = None
         raise Unavailable("the model is being changed by many callers at once; retry with the same Idempotency-Key")
 
-    async def take_if_routine(self, name: str, body: bytes, is_label: bool, now: float) -> Model | None:
+    async def take_if_routine(self, name: str, body: bodies.Body, is_label: bool, now: float) -> Model | None:
         """Store a body only if no row is rejected, is warned of, or adds to the model. None if it was not stored."""
         if not (model := self._models.get(name)):
             return None
@@ -113,7 +113,7 @@ class Intake:
         dispatch = Dispatch(self._appender, self._limits, is_label, None, next(self._turns), now)
         return model if await dispatch.send(checked, self._store.shards(model)) else None
 
-    def _read(self, body: bytes, is_label: bool, model: Model | None) -> Columns:
+    def _read(self, body: bodies.Body, is_label: bool, model: Model | None) -> Columns:
         multilabel = model is not None and model.task == "multilabel"
         return bodies.read(body, bodies.LABELS if is_label else bodies.EVENTS, multilabel, self._limits)
 
