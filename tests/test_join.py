@@ -3,9 +3,11 @@
 import random
 import time
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from recallwatch.store.ids import hash_id
 from tests.clocked import Clocked
 from tests.in_process import running_api
 from tests.public_data import public_file
@@ -107,6 +109,27 @@ def test_ties_keep_the_first_and_every_outcome_is_counted(api):
     assert (api.read()["counts"]["unlabelled"], health()["retracted"], health()["waiting"]) == (2, 1, 2)
     assert api.get("/v1/models/m/events/18").status_code == 404
     assert api.post("/v1/models/m/labels", json={"id": 17}).json()["field"] == "label"
+
+
+def test_an_id_is_not_found_inside_another_ids_score(api):
+    # A page holds a hash with its bytes in the opposite order to a score's.
+    disguises = np.array([hash_id(str(key)) for key in range(9)], dtype="<u8").view(">f8")
+    key = int(np.flatnonzero(np.abs(disguises) < 1e300)[0])
+    api.feed({"id": "host", "score": disguises[key]})
+    assert api.get(f"/v1/models/m/events/{key}").status_code == 404
+    api.feed({"id": key, "score": 0.25})
+    api.label({"id": key, "label": 1})
+    assert (api.read(f"events/{key}")["label"], api.read(f"events/{key}")["predictions"][0]["score"]) == (1, 0.25)
+    assert api.read("events/host")["predictions"][0]["score"] == disguises[key]
+
+
+def test_short_and_long_records_share_pages_that_split(api):
+    scores = [{f"c{number}": 1 / (2 + number + key) for number in range(1 + key % 40)} for key in range(200)]
+    for start in range(0, 200, 50):
+        api.feed([{"id": key, "scores": scores[key]} for key in range(start, start + 50)])
+    api.label({"id": list(range(200)), "label": ["c0"] * 200})
+    assert (api.read()["accuracy"], api.read("labels")["ids"]["joined"]) == (1, 200)
+    assert [api.read(f"events/{key}")["predictions"][0]["scores"] for key in range(0, 200, 7)] == scores[::7]
 
 
 def test_a_retried_event_does_not_undo_a_correction(api):

@@ -15,6 +15,7 @@ from recallwatch.store.shard import Claim, Shard
 from recallwatch.store.state import ShardState
 from recallwatch.workers.join import Join
 
+_JOIN_ROWS = 2000  # at a time, so that their objects stay in the processor's cache
 _SWEEP_PAGES = 2000
 _SWEEPS_PER_HORIZON = 50  # so an id outstays its horizon in memory by about 2%
 _PRUNE_BUCKETS = 1000
@@ -36,8 +37,9 @@ def fold(shard: Shard, claim: Claim, model: Model, rows: Sequence[entries.Rows],
             unjoined, joining = batch.where(~has_id), batch.where(has_id)
             # Beforehand, so that new ids go straight to the pages that they will stay in.
             pages.grow(state.ids.held + joining.size - int(joining["is_label"].sum()))
-            for chosen, their_pages in pages.visit(joining["id"]):
-                join.apply(joining.where(chosen), their_pages)
+            for piece in joining.in_order(pages.fetch(joining["id"])).pieces(_JOIN_ROWS):
+                with pages.records_of(piece["id"]) as records:
+                    join.apply(piece, records)
                 joined.append(join.take_changes())
             if state.sweep.oldest is None and joining.size:
                 state.sweep.oldest = int(joining["arrival"].min())
@@ -117,11 +119,12 @@ def _sweep(state: ShardState, pages: IdPages, join: Join, horizon: int, now: flo
     sweep = state.sweep
     if not sweep.page:
         sweep.started = sweep.oldest_seen = int(now)
-    for page, id_hash, record in pages.records(sweep.page, _SWEEP_PAGES):
-        if record.has_expired(horizon, now):
-            join.expire(page, id_hash, record)
-        elif record.since < sweep.oldest_seen:
-            sweep.oldest_seen = record.since
+    with pages.records_in(sweep.page, _SWEEP_PAGES) as records:
+        for key, record in list(records.items()):
+            if record.has_expired(horizon, now):
+                join.expire(records.pop(key))
+            elif record.since < sweep.oldest_seen:
+                sweep.oldest_seen = record.since
     sweep.page += _SWEEP_PAGES
     if sweep.page >= state.pages:
         sweep.page, sweep.oldest = 0, sweep.oldest_seen if state.ids.held else None

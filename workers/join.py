@@ -1,14 +1,14 @@
 """Joining labels to predictions by id. It changes the records that it is given, and lists what that does to counts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from recallwatch.core.arrays import Bools
+from recallwatch.core.arrays import Bools, Ints
 from recallwatch.core.batch import LISTS, NO_LABEL, Batch, dtype_of
-from recallwatch.store.ids import Page, Prediction, Record, opened
+from recallwatch.store.ids import Prediction, Record, Records, keys_of
 from recallwatch.store.state import JoinCounts
 
 Label = int | bytes | None
@@ -18,55 +18,58 @@ _MICROSECONDS = 1_000_000
 class Join:
     def __init__(self, task: str, horizon: int, epoch: int, counts: JoinCounts) -> None:
         self._task, self._horizon, self._epoch, self._counts = task, horizon, epoch, counts
-        # Each is an event to count or to take back: sign, prediction, label, known_at, and whether it waits.
-        self._changes: list[tuple[Any, ...]] = []
+        # Five items for each event to count or to take back: sign, prediction, label, known_at, and whether it waits.
+        self._changes: list[Any] = []
 
-    def apply(self, batch: Batch, pages: Sequence[Page]) -> None:
-        """`pages` has the page of each row's id. Rows are taken in order."""
-        scores = batch["score"].tolist() if self._task == "binary" else _items_as_bytes(batch, "scores")
+    def apply(self, batch: Batch, records: Records) -> None:
+        """`records` has those of the batch's ids that are remembered. Rows are taken in order."""
         labels: list[Any] = _items_as_bytes(batch, "truths") if self._task == "multilabel" else batch["label"].tolist()
         for row in np.flatnonzero(batch["label"] == NO_LABEL).tolist():
             labels[row] = None
-        weights = [None if weight == 1 else weight for weight in batch["weight"].tolist()]
         timed = (batch["time"] != batch["arrival"]).tolist()
         moments = np.rint(batch["time"] * _MICROSECONDS).astype(np.int64)
-        seconds = (moments // _MICROSECONDS).tolist()
-        plain = [batch[name].tolist() for name in ("version", "combination")]
-        # Made in one sweep, which is quicker than one by one. Those of label rows go unused.
-        news = map(Prediction, seconds, scores, *plain, repeat(self._epoch), weights, batch["observable"].tolist())
+        news = self._predictions(batch.where(~batch["is_label"]), moments[~batch["is_label"]] // _MICROSECONDS)
         arrivals = batch["arrival"].astype(np.int64).tolist()
-        columns = (batch["id"].tolist(), batch["is_label"].tolist(), labels, moments.tolist(), timed, arrivals)
+        columns = (keys_of(batch["id"]), batch["is_label"].tolist(), labels, moments.tolist(), timed, arrivals)
 
         counts, changes, horizon = self._counts, self._changes, self._horizon
-        for page, new, id_hash, is_label, label, moment, has_time, arrival in zip(pages, news, *columns, strict=True):
-            record = opened(page, id_hash) if id_hash in page else None
+        for key, is_label, label, moment, has_time, arrival in zip(*columns, strict=True):
+            record = records.get(key)
             if record is not None and record.has_expired(horizon, arrival):
-                self.expire(page, id_hash, record)
+                self.expire(record)
                 record = None
             if record is None:
                 counts.held += 1
                 if not is_label and label is None:  # the usual new prediction
-                    page[id_hash] = Record(new.time if new.time > arrival else arrival, [new])
-                    changes.append((1, new, None, None, new.observable))
+                    new = next(news)
+                    records[key] = Record(new.time if new.time > arrival else arrival, [new])
+                    changes += (1, new, None, None, new.observable)
                     continue
-                record = page[id_hash] = Record(arrival, [])
+                record = records[key] = Record(arrival, [])
                 counts.orphaned += 1  # until it has a prediction
             if not is_label:
-                self._predict(record, new, label, has_time, arrival)
-            elif self._label(record, label, moment, new.time):
+                self._predict(record, next(news), label, has_time, arrival)
+            elif self._label(record, label, moment, moment // _MICROSECONDS):
                 counts.repeated += 1
 
-    def expire(self, page: Page, id_hash: int, record: Record) -> None:
-        """Forget an id. Its predictions stay counted, but no longer as waiting."""
+    def _predictions(self, events: Batch, seconds: Ints) -> Iterator[Prediction]:
+        """Made in one sweep, which is quicker than one by one."""
+        scores = events["score"].tolist() if self._task == "binary" else _items_as_bytes(events, "scores")
+        slices = [events[name].tolist() for name in ("version", "combination")]
+        weights = [None if weight == 1 else weight for weight in events["weight"].tolist()]
+        observable = events["observable"].tolist()
+        return map(Prediction, seconds.tolist(), scores, *slices, repeat(self._epoch), weights, observable)
+
+    def expire(self, record: Record) -> None:
+        """An id is being forgotten. Its predictions stay counted, but no longer as waiting."""
         for prediction in record.predictions:
             if record.label is None and prediction.observable:
-                self._changes += ((-1, prediction, None, None, True), (1, prediction, None, None, False))
+                self._changes += (-1, prediction, None, None, True, 1, prediction, None, None, False)
                 self._counts.expired += 1
         if not record.predictions:
             self._counts.orphaned -= 1
             self._counts.orphans_expired += 1
         self._counts.held -= 1
-        del page[id_hash]
 
     def _predict(self, record: Record, new: Prediction, label: Label, has_time: bool, arrival: int) -> None:
         for stored in record.predictions:
@@ -84,7 +87,7 @@ class Join:
         self._counts.joined += record.known_at is not None
         record.since = max(record.since, new.time, arrival)
         record.predictions.append(new)
-        self._changes.append((1, new, record.label, record.known_at, record.label is None and new.observable))
+        self._changes += (1, new, record.label, record.known_at, record.label is None and new.observable)
 
     def _label(self, record: Record, label: Label, time: int, known_at: int | None) -> bool:
         """Apply a label, or with None a retraction. Returns whether it said nothing new."""
@@ -110,17 +113,15 @@ class Join:
     def _set_label(self, record: Record, label: Label, known_at: int | None) -> None:
         old, old_known_at = record.label, record.known_at
         for prediction in record.predictions:
-            self._changes += (
-                (-1, prediction, old, old_known_at, old is None and prediction.observable),
-                (1, prediction, label, known_at, label is None and prediction.observable),
-            )
+            self._changes += (-1, prediction, old, old_known_at, old is None and prediction.observable)
+            self._changes += (1, prediction, label, known_at, label is None and prediction.observable)
         record.label, record.known_at = label, known_at
 
     def take_changes(self) -> Batch:
         """The events to count and to take back, since this was last called."""
         if not self._changes:
             return Batch(0, {})
-        signs, predictions, labels, known_at, waiting = ([change[at] for change in self._changes] for at in range(5))
+        signs, predictions, labels, known_at, waiting = (self._changes[at::5] for at in range(5))
         self._changes = []
         time = np.array([prediction.time for prediction in predictions], dtype=np.float64)
         columns: dict[str, Any] = {"time": time, "sign": np.array(signs, dtype=np.int8), "waiting": _flags(waiting)}

@@ -41,19 +41,20 @@ def remove_step(shard: Shard, claim: Claim, removal: Remove) -> bool:
 def _forget_ids(shard: Shard, claim: Claim, removal: Remove, first_page: int) -> None:
     """Otherwise a late label would move a count that is no longer there, and mended events would be repeats."""
     pages, counts = IdPages(shard, claim.state.pages), claim.state.ids
-    for page, id_hash, record in pages.records(first_page, _PAGES):
-        doomed = [
-            prediction
-            for prediction in record.predictions
-            if removal.start <= prediction.time < removal.end
-            and (removal.versions is None or prediction.version in removal.versions)
-        ]
-        if record.label is None:
-            counts.waiting -= sum(prediction.observable for prediction in doomed)
-        record.predictions = [prediction for prediction in record.predictions if prediction not in doomed]
-        if doomed and not record.predictions:
-            counts.held -= 1
-            del page[id_hash]
+    with pages.records_in(first_page, _PAGES) as records:
+        for key, record in list(records.items()):
+            doomed = [
+                prediction
+                for prediction in record.predictions
+                if removal.start <= prediction.time < removal.end
+                and (removal.versions is None or prediction.version in removal.versions)
+            ]
+            if record.label is None:
+                counts.waiting -= sum(prediction.observable for prediction in doomed)
+            record.predictions = [prediction for prediction in record.predictions if prediction not in doomed]
+            if doomed and not record.predictions:
+                counts.held -= 1
+                del records[key]
     pages.write(claim)
 
 

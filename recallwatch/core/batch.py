@@ -69,6 +69,16 @@ class Batch:
         sizes = np.diff(limits).tolist()
         return [Batch(size, {name: part[at] for name, part in parts.items()}) for at, size in enumerate(sizes)]
 
+    def in_order(self, rows: Ints) -> "Batch":
+        """The rows with these numbers."""
+        places = {name: self._items_of(name, rows) for name in LISTS if name in self.columns}
+        return Batch(rows.size, {name: column.take(places.get(name, rows)) for name, column in self.columns.items()})
+
+    def _items_of(self, name: str, rows: Ints) -> Ints:
+        lengths = self[f"{name}_length"].astype(np.int64)
+        moved = np.cumsum(lengths)[rows] - np.cumsum(lengths[rows])
+        return np.repeat(moved, lengths[rows]) + np.arange(lengths[rows].sum())
+
     def where(self, chosen: NDArray[np.bool_]) -> "Batch":
         if chosen.all():
             return self

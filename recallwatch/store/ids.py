@@ -1,27 +1,30 @@
 """The ids that a partition remembers, for joining labels and for spotting repeats.
 
-Records are packed about six to a page, a MessagePack map from id hash to record, and pages are fields of a few large
-hashes. That spreads Redis's cost of a field over several ids, whatever its listpack settings. The number of pages
-grows by linear hashing, a few pages at a time, so the work for one id never grows.
+Records are packed about ten to a page, and pages are fields of a few large hashes. That spreads Redis's cost of a field
+over several ids, whatever its listpack settings. The number of pages grows by linear hashing, a few pages at a time, so
+the work for one id never grows.
+
+In a page, each id has its hash (8 bytes), its record's length (1 byte, or 255 and 4 more) and its record, as
+MessagePack. Hash and length are little-endian. So an id is found, added or cut out without decoding its neighbours.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from recallwatch.core.arrays import Bools, Ints
-from recallwatch.core.table import runs
+from recallwatch.core.arrays import Ints
+from recallwatch.core.table import run_starts, runs
 from recallwatch.store.activity import read_shards
 from recallwatch.store.shard import Claim, Shard
 
-_IDS_PER_PAGE = 6
-_OPEN_PAGES = 500
-_PAGES_PER_KEY = 1 << 16  # about 20 MB, which a cluster can still move between nodes
+_IDS_PER_PAGE = 10
+_PAGES_PER_KEY = 1 << 16  # about 30 MB, which a cluster can still move between nodes
+_LONG = 255
+_LENGTHS = [bytes([length]) for length in range(_LONG)]
 
 Hashes = NDArray[np.uint64]
 
@@ -47,11 +50,10 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         return now >= self.since + horizon + 1  # `since` was rounded down
 
 
-Page = dict[int, Any]  # a Record, or the msgspec.Raw of one that has not been opened
+Records = dict[bytes, Record]  # by the id's hash, as `keys_of` gives it
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_page: Callable[[bytes], Page] = msgspec.msgpack.Decoder(dict[int, msgspec.Raw]).decode
-_decode_record = msgspec.msgpack.Decoder(Record).decode
+_decode = msgspec.msgpack.Decoder(Record).decode
 
 
 def hash_id(text: str) -> int:
@@ -69,82 +71,120 @@ def _pages_of(hashes: Hashes, pages: int) -> Ints:
     return np.where(page < pages, page, page - size // 2)
 
 
-def opened(page: Page, id_hash: int) -> Record:
-    """The record, now held by its page as an object that may be changed."""
-    record = page[id_hash]
-    if type(record) is msgspec.Raw:
-        record = page[id_hash] = _decode_record(record)
-    return record
+def keys_of(hashes: Hashes) -> list[bytes]:
+    return hashes.astype("<u8", copy=False).view("V8").tolist()
+
+
+def _hashes_of(keys: Iterable[bytes]) -> Hashes:
+    return np.frombuffer(b"".join(keys), dtype="<u8")
+
+
+def _distinct(numbers: Ints) -> Ints:
+    ascending = np.sort(numbers)
+    return ascending[run_starts(ascending)]
+
+
+def _long_end(page: bytes, start: int) -> int:
+    return start + 13 + int.from_bytes(page[start + 9 : start + 13], "little")
+
+
+def _items(pages: Iterable[bytes]) -> list[bytes]:
+    data, items, start = b"".join(pages), [], 0
+    while start < len(data):
+        end = start + 9 + length if (length := data[start + 8]) < _LONG else _long_end(data, start)
+        items.append(data[start:end])
+        start = end
+    return items
+
+
+def _record(item: bytes) -> Record:
+    return _decode(item[9 if item[8] < _LONG else 13 :])
 
 
 class IdPages:
-    """The pages that one commit works on. Only a few are decoded at a time, as objects take many times the room."""
+    """The pages that one commit works on."""
 
     def __init__(self, shard: Shard, count: int) -> None:
         self.count = count
         self._shard = shard
-        self._stored: dict[int, bytes | None] = {}
-        self._changed: dict[int, bytes | None] = {}
+        self._stored: dict[int, bytes] = {}
+        self._pages: dict[int, bytes] = {}
 
-    def visit(self, hashes: Hashes) -> Iterator[tuple[Bools, list[Page]]]:
-        """Some of the ids at a time, each with its page, which may be changed until the next are asked for."""
+    def fetch(self, hashes: Hashes) -> Ints:
+        """Read the pages of these ids. Gives their order by page, in which they are quickest to work on."""
         numbers = _pages_of(hashes, self.count)
-        distinct = np.unique(numbers).tolist()
-        self._fetch(distinct)
-        for at in range(0, len(distinct), _OPEN_PAGES):
-            chunk = distinct[at : at + _OPEN_PAGES]
-            chosen = (numbers >= chunk[0]) & (numbers <= chunk[-1])
-            pages = self._open(chunk)
-            yield chosen, list(map(pages.__getitem__, numbers[chosen].tolist()))
-            self._close(pages)
+        self._fetch(_distinct(numbers).tolist())
+        return np.sort(numbers * numbers.size + np.arange(numbers.size)) % max(numbers.size, 1)  # a stable argsort
 
-    def records(self, first: int, count: int) -> Iterator[tuple[Page, int, Record]]:
-        """Every record of some pages, which may be changed."""
-        numbers = list(range(first, min(first + count, self.count)))
-        self._fetch(numbers)
-        pages = self._open(numbers)
-        for page in pages.values():
-            for id_hash in list(page):
-                yield page, id_hash, opened(page, id_hash)
-        self._close(pages)
+    @contextmanager
+    def records_of(self, hashes: Hashes) -> Iterator[Records]:
+        """The records of those fetched ids that are remembered. They may be changed, deleted and added to."""
+        pages, records = self._pages, {}
+        for key, number in zip(keys_of(hashes), _pages_of(hashes, self.count).tolist(), strict=True):
+            page = pages[number]
+            start, found = 0, page.find(key)
+            # Walk up to where the key was found, since a record could hold the same eight bytes.
+            while found >= 0:
+                end = start + 9 + length if (length := page[start + 8]) < _LONG else _long_end(page, start)
+                if start == found:
+                    records[key], pages[number] = _record(page[start:end]), page[:start] + page[end:]
+                    break
+                if (start := end) > found:
+                    found = page.find(key, start)
+        yield records
+        self._add(records)
+
+    @contextmanager
+    def records_in(self, first: int, count: int) -> Iterator[Records]:
+        """Every record of some pages. They may be changed and deleted."""
+        items = self._emptied(list(range(first, min(first + count, self.count))))
+        records = {item[:8]: _record(item) for item in items}
+        yield records
+        self._add(records)
 
     def grow(self, ids: int) -> None:
         """Make room for that many ids."""
         count = -(-ids // _IDS_PER_PAGE)
         if count <= self.count:
             return
-        parents = np.unique(_pages_of(np.arange(self.count, count, dtype=np.uint64), self.count)).tolist()
-        self._fetch(parents)
-        for at in range(0, len(parents), _OPEN_PAGES):
-            pages = self._open(parents[at : at + _OPEN_PAGES])
-            hashes = np.fromiter(chain.from_iterable(pages.values()), dtype=np.uint64)
-            old, new = _pages_of(hashes, self.count), _pages_of(hashes, count)
-            for id_hash, source, home in zip(
-                *(column[old != new].tolist() for column in (hashes, old, new)), strict=True
-            ):
-                pages.setdefault(home, {})[id_hash] = pages[source].pop(id_hash)
-            self._close(pages)
-        self._stored |= dict.fromkeys(range(self.count, count))
+        items = self._emptied(_distinct(_pages_of(np.arange(self.count, count, dtype=np.uint64), self.count)).tolist())
+        for known in (self._stored, self._pages):
+            known.update(dict.fromkeys(range(self.count, count), b""))
         self.count = count
+        self._append(_hashes_of([item[:8] for item in items]), items)
 
     def write(self, claim: Claim) -> None:
-        changed = sorted(number for number, blob in self._changed.items() if blob != self._stored[number])
-        for key, numbers in self._by_key(changed):
-            claim.write("HSET", key, [part for n in numbers if (blob := self._changed[n]) for part in (n, blob)])
-            claim.write("HDEL", key, [number for number in numbers if not self._changed[number]])
+        stored, pages = self._stored, self._pages
+        for key, numbers in self._by_key(sorted([number for number, page in pages.items() if page != stored[number]])):
+            claim.write("HSET", key, [part for n in numbers if (page := pages[n]) for part in (b"%d" % n, page)])
+            claim.write("HDEL", key, [number for number in numbers if not pages[number]])
 
-    def _open(self, numbers: list[int]) -> dict[int, Page]:
-        blobs = (self._changed[number] if number in self._changed else self._stored[number] for number in numbers)
-        return {number: _decode_page(blob) if blob else {} for number, blob in zip(numbers, blobs, strict=True)}
+    def _add(self, records: Records) -> None:
+        items = [
+            key + (_LENGTHS[len(data)] if len(data) < _LONG else b"\xff" + len(data).to_bytes(4, "little")) + data
+            for key, data in zip(records, map(_encode, records.values()), strict=True)
+        ]
+        self._append(_hashes_of(records), items)
 
-    def _close(self, pages: dict[int, Page]) -> None:
-        self._changed |= {number: _encode(page) if page else None for number, page in pages.items()}
+    def _append(self, hashes: Hashes, items: list[bytes]) -> None:
+        pages = self._pages
+        for number, item in zip(_pages_of(hashes, self.count).tolist(), items, strict=True):
+            pages[number] += item
+
+    def _emptied(self, numbers: list[int]) -> list[bytes]:
+        """Take all that is in some pages out of them."""
+        self._fetch(numbers)
+        items = _items(map(self._pages.__getitem__, numbers))
+        self._pages.update(dict.fromkeys(numbers, b""))
+        return items
 
     def _fetch(self, numbers: list[int]) -> None:
         wanted = self._by_key([number for number in numbers if number not in self._stored])
         replies = self._shard.connection.batch([("HMGET", key, *fields) for key, fields in wanted])
-        for (_, fields), blobs in zip(wanted, replies, strict=True):
-            self._stored.update(zip(fields, blobs, strict=True))
+        for (_, fields), pages in zip(wanted, replies, strict=True):
+            fetched = dict(zip(fields, [page or b"" for page in pages], strict=True))
+            self._stored |= fetched
+            self._pages |= fetched
 
     def _by_key(self, ascending: list[int]) -> list[tuple[str, list[int]]]:
         groups = runs(np.array(ascending, dtype=np.int64) // _PAGES_PER_KEY)
@@ -157,7 +197,9 @@ def look_up(shards: Sequence[Shard], id_hash: int) -> Record | None:
     page_count = None
     # A commit between the two reads may have split the id's page.
     while page_count != (page_count := read_shards([shard])[0].state.pages):
-        _, (page,) = next(IdPages(shard, page_count).visit(hashes))
-        if id_hash in page:
-            return opened(page, id_hash)
+        pages = IdPages(shard, page_count)
+        pages.fetch(hashes)
+        with pages.records_of(hashes) as records:
+            if records:
+                return records.popitem()[1]
     return None
