@@ -13,6 +13,13 @@ _LONGEST_PAUSE = 0.05
 
 async def counted(store: Store, model: Model, seconds: float) -> bool:
     """Whether all that the model has accepted so far is counted within that time."""
+    try:
+        return await _counted(store, model, seconds)
+    except asyncio.CancelledError:
+        return False  # the server is stopping and can wait no longer, but the caller must hear that it was stored
+
+
+async def _counted(store: Store, model: Model, seconds: float) -> bool:
     deadline, pause = time.monotonic() + seconds, 0.002
     targets = None
     while True:

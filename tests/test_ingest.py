@@ -247,6 +247,34 @@ def test_a_full_backlog_refuses_one_model_and_stores_nothing_of_the_request():
         assert "no worker" in api.get("/readyz").json()["detail"]
 
 
+@pytest.mark.parametrize(("whole", "status"), [(True, 202), (False, 503)])
+def test_a_request_cut_short_by_a_shutdown_is_told_whether_it_was_stored(whole, status):
+    async def body():
+        yield LINES.encode()
+        reached.set()
+        await asyncio.sleep(0 if whole else 60)
+
+    async def cancelled(api):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(api.app), base_url="http://127.0.0.1") as client:
+            posting = asyncio.create_task(client.post(f"{EVENTS}?wait=true", content=body()))
+            await reached.wait()
+            while whole and "_counted" not in awaited(posting):
+                await asyncio.sleep(0.01)
+            posting.cancel()  # as uvicorn does
+            return await posting
+
+    def awaited(task):
+        coroutine = task.get_coro()
+        while coroutine := getattr(coroutine, "cr_await", None):
+            yield getattr(coroutine, "__name__", None)
+
+    reached = asyncio.Event()
+    with running_api(workers=0) as api:
+        response = api.portal.call(cancelled, api)
+        assert (response.status_code, response.json().get("counted")) == (status, False if whole else None)
+        assert api.get("/v1/models/m").json().get("backlog", 0) == whole
+
+
 def test_a_server_in_memory_says_so_in_every_reply(api):
     for response in (post(api, LINES), post(api, b""), api.get("/readyz"), api.get("/v1/models/m/metrics")):
         assert response.json()["durable"] is False

@@ -141,6 +141,8 @@ def test_it_works_over_tls_with_only_the_documented_rights_and_never_logs_the_pa
         assert run_command("backup", tmp_path / "file", "--redis-url", redis.url).returncode == 0
         assert httpx.delete(f"{server.url}/v1/models/m").is_success
         assert {entry[entry.index(b"object") + 1] for entry in redis.ask("ACL", "LOG")} == {b"config|get"}
+        untrusting = run_command("backup", tmp_path / "other", "--redis-url", redis.url.partition("?")[0])
+        assert "not trusted" in untrusting.stderr
         redis.kill()
         replies = [post(server.url), httpx.get(f"{server.url}/readyz")]
         assert [reply.status_code for reply in replies] == [503, 503]

@@ -140,6 +140,10 @@ class Node:
             # Not the server's own words: its reply to a failed handshake can quote the password.
             return f"Redis at {self.name} refused the login or the database number. Check both in the Redis URL."
         cause = getattr(error.__cause__, "strerror", None) or str(error)
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            return (
+                f"Redis at {self.name} has a certificate that is not trusted ({cause}). Check ssl_ca_certs in its URL."
+            )
         return f"{what} Redis at {self.name} ({cause.rstrip('.')}). Check that it runs and has disk space."
 
 

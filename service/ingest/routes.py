@@ -1,5 +1,6 @@
 """POST events and POST labels. They read their own requests, and are served by a shortcut past the router."""
 
+import asyncio
 import re
 import time
 from typing import Any
@@ -14,7 +15,7 @@ from recallwatch.schema.events import Event, EventColumns, Label, LabelColumns
 from recallwatch.schema.replies import IngestReply
 from recallwatch.service.ingest.bodies import too_large
 from recallwatch.service.ingest.intake import Submission
-from recallwatch.service.problems import problems, refused
+from recallwatch.service.problems import problem, problems, refused
 from recallwatch.service.waiting import counted
 
 router = APIRouter(tags=["Ingest"])
@@ -90,6 +91,8 @@ class Shortcut:
             response = await (post_labels if match[2] == "labels" else post_events)(Request(scope, receive))
         except Refusal as refusal:
             response = refused(refusal)
+        except asyncio.CancelledError:
+            response = problem(503, "the server is stopping; retry with the same Idempotency-Key")
         return await response(scope, receive, send)
 
 
