@@ -2,11 +2,13 @@
 
 import gzip
 import io
+import json
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import recall_score
 
 from recallwatch.client import batches
 from recallwatch.importing import delimited, upload
@@ -178,3 +180,27 @@ def test_a_doubt_or_a_dry_run_sends_nothing(load, cli, frame, model_name):
     assert "--date-format" in load(frame).err
     assert "Would send 99 events; refused 1" in load(frame, "--dry-run", "--date-format", "day-first").out
     assert model_name not in cli("models").out
+
+
+def test_classes_decided_at_another_threshold_are_pointed_out(load):
+    assert "positive at a score of 0.35" in load("y_true,y_pred,y_prob\n1,1,0.35\n0,0,0.2\n1,1,0.9\n").err
+    assert "differs" not in load("y_true,y_pred,y_prob\n1,1,0.5\n0,0,0.2\n").err
+
+
+@pytest.mark.parametrize("form", ["csv", "json", "parquet"])
+def test_a_multilabel_file_gives_scikit_learns_figures(cli, sdk, tmp_path, form):
+    rng, classes = np.random.default_rng(1), np.array(["a", "b", "ç"])
+    scores, truth = rng.random((60, 3)).round(2), rng.random((60, 3)) < 0.4
+    table = pd.DataFrame(scores, columns=[f"prob_{name}" for name in classes])
+    table["labels"] = [classes[row].tolist() for row in truth]
+    getattr(table, f"to_{form}")(tmp_path / "data")
+    assert cli("import", tmp_path / "data").status == 0
+    assert "60 had been imported" in cli("import", tmp_path / "data").out
+    assert sdk.metrics().recall == pytest.approx(recall_score(truth, scores >= 0.5, average="macro"))
+
+
+def test_rows_may_score_only_their_top_classes(load, sdk):
+    tops = [({"a": 0.9, "b": 0.1}, "a"), ({"c": 0.7, "b": 0.2}, "c"), ({"c": 0.7}, "d"), ({"a": "x"}, "a")]
+    result = load("\n".join(json.dumps({"scores": scores, "label": label}) for scores, label in tops))
+    assert "Imported 3 events; refused 1" in result.out
+    assert sdk.metrics().accuracy == pytest.approx(2 / 3)

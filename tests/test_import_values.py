@@ -185,3 +185,32 @@ def test_a_row_without_a_clear_time_is_refused_with_the_mend(load):
 def test_ids_that_would_merge_rows_are_not_used(load):
     events, refused = load("id,score", "NA,.1", "NA,.2", "1.23457E+15,.3", "x,.4")
     assert (events["id"], list(refused)) == ([None, None, "x"], [4])
+
+
+def test_the_confidence_in_a_predicted_class_is_not_taken_for_a_score(load):
+    lines = ("label,predicted_label,score", "pos,pos,0.8", "neg,neg,0.9", "pos,neg,0.5", "pos,pos,0.2")
+    with pytest.raises(Invalid, match=r"--confidence 'score'.*--score 'score'.*--prediction"):
+        load(*lines)
+    events, refused = load(*lines, confidence="score")
+    assert events["score"][:2] == [0.8, 0.1] and 0.4999 < events["score"][2] < 0.5 and list(refused) == [5]
+    assert load(*lines, score="score")[0]["score"] == [0.8, 0.9, 0.5, 0.2]
+
+
+def test_a_class_is_one_class_in_both_columns(load):
+    assert load("label,pred", "1,1.0", "2,2.0", "0,3.0")[0] == {"prediction": [*"123"], "label": [*"120"]}
+    assert load("label,pred", "1.0,1", "2.0,2", "0.0,1", "3.0,1")[0]["label"] == [*"1203"]
+    with pytest.raises(Invalid, match="'bird' where the predictions have 'Bird'"):
+        load("label,pred", "cat,Cat", "dog,Dog", "bird,Bird")
+
+
+def test_a_second_header_in_another_order_stops_the_import(load):
+    with pytest.raises(Invalid, match="line 4 is another header"):
+        load("score,label", "0.9,1", "0.1,0", "label,score", "1,0")
+
+
+def test_lists_of_classes_are_read_as_python_and_numpy_write_them(load):
+    events, refused = load("pred;label", "['a'];['a', 'b']", "[];['a' 'b']", "['b'];", "['a'];a|b", "[];[0, 1, 0]")
+    assert events == {"prediction": [["a"], [], ["b"]], "label": [["a", "b"], ["a", "b"], None]}
+    assert list(refused) == [5, 6]
+    with pytest.raises(Invalid, match="only 0 and 1"):
+        load("pred;label", "[0, 1];[1, 0]")

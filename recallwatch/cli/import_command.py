@@ -24,6 +24,9 @@ def import_file(
     source: Annotated[str | None, option("--source", "Tells apart files that begin with the same row.", "NAME")] = None,
     dry_run: Annotated[bool, option("--dry-run", "Check the file and report refused rows; send nothing.")] = False,
     score: Annotated[str | None, _column("--score", "A binary model's score.")] = None,
+    confidence: Annotated[
+        str | None, _column("--confidence", "A binary model's probability of whichever class it predicted.")
+    ] = None,
     class_scores: Annotated[
         list[str] | None, _column("--class-score", "One class's score. Repeat it for each.", "[CLASS=]COL")
     ] = None,
@@ -60,6 +63,7 @@ def import_file(
 
     reading = Options(
         score=score,
+        confidence=confidence,
         class_scores=class_scores or (),
         prediction=prediction,
         label=label,

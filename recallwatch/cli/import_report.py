@@ -44,6 +44,8 @@ class Report:
     def planned(self, plan: Plan, names: list[str]) -> None:
         layout = plan.layout
         parts = [f"{role} from {quoted(names[at])}" for role, at in layout.fields.items()]
+        if layout.is_confidence and layout.decision is not None:
+            parts.append(f"the class that the score is for from {quoted(names[layout.decision])}")
         for role, columns in (("class scores", layout.class_scores), ("segments", layout.segments)):
             if columns:
                 parts.append(f"{role} from {listed(names[at] for at in columns.values())}")

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.importing.class_columns import affix_and_class, find_class_columns
+from recallwatch.importing.class_lists import members
 from recallwatch.importing.header import USUAL, bare, folded
 from recallwatch.importing.labels import Sides, canonical, is_fraction
 from recallwatch.importing.numbers import read_numbers
@@ -26,13 +27,17 @@ class Layout:
     fields: dict[str, int] = field(default_factory=dict)
     class_scores: dict[str, int] = field(default_factory=dict)
     segments: dict[str, int] = field(default_factory=dict)
+    decision: int | None = None  # the predicted class beside a score, which is not sent
+    is_confidence: bool = False  # the score is that of the predicted class, not of the positive one
+    top_scores: bool = False  # a row may score only some classes, and its label may be another
 
     @property
     def labels_only(self) -> bool:
         return not (self.class_scores or "score" in self.fields or "prediction" in self.fields)
 
     def used(self) -> list[int]:
-        return sorted({*self.fields.values(), *self.class_scores.values(), *self.segments.values()})
+        decision = [] if self.decision is None else [self.decision]
+        return sorted({*self.fields.values(), *self.class_scores.values(), *self.segments.values(), *decision})
 
 
 class ColumnFinder:
@@ -50,7 +55,9 @@ class ColumnFinder:
             self._find("label")
         self._find("id")
         self._find("timestamp")
-        if self._layout.labels_only and not self._options.labels_only:
+        if self._options.confidence:
+            self._take_confidence(self._options.confidence)
+        elif self._layout.labels_only and not self._options.labels_only:
             self._find_decision()
         if self._layout.labels_only:
             self._check_labels_only()
@@ -90,6 +97,14 @@ class ColumnFinder:
             layout.class_scores[choice.rpartition("=")[0].strip() or (name if shared else self._names[at])] = at
         if columns and len(layout.class_scores) < max(len(columns), 2):
             raise Invalid("give --class-score once for each class, and for two at least; one column is a --score")
+
+    def _take_confidence(self, name: str) -> None:
+        layout = self._layout
+        layout.fields["score"], layout.is_confidence = self._named(name, "--confidence"), True
+        self._find("prediction")
+        if "prediction" not in layout.fields:
+            raise self._missing("prediction", "--confidence needs one: name it with --prediction")
+        layout.decision = layout.fields.pop("prediction")
 
     def _matching(self, name: str, option: str) -> list[int]:
         for spelling in (str.strip, folded, bare):
@@ -134,17 +149,19 @@ class ColumnFinder:
         """Class scores come before one score, and that before a bare prediction: each tells more than the next."""
         predictions = self._usual("prediction")
         scores = self._usual("score") + [at for at in predictions if any(map(is_fraction, self._values(at)))]
-        classes = self._nested("scores.") or self._class_columns()
+        nested = self._nested("scores.")
+        classes = nested or self._class_columns()
         scores = [at for at in scores if at not in classes.values()]
         if len(classes) > 2 or (classes and not scores):
             positive = self._positive_class(classes)
             if positive is None:
-                self._layout.class_scores = classes
+                self._layout.class_scores, self._layout.top_scores = classes, bool(nested)
             else:
                 self._layout.fields["score"] = classes[positive]
                 self._ignored.update(classes.values())
         elif scores:
             self._find("score", scores)
+            self._layout.decision = next((at for at in predictions if at not in scores), None)
             self._ignored.update(predictions)
         else:
             likely = [at for at in self._spare() if re.search("prob|score", folded(self._names[at]))]
@@ -157,7 +174,7 @@ class ColumnFinder:
             return {}
         numbers = {at: read_numbers(self._sample[at], ".") for at in self._spare()}
         numeric = {at: values for at, values in numbers.items() if np.isfinite(values).sum() > len(values) / 2}
-        return find_class_columns(self._names, numeric, self._values(self._layout.fields["label"]))
+        return find_class_columns(self._names, numeric, members(self._values(self._layout.fields["label"])))
 
     def _positive_class(self, classes: dict[str, int]) -> str | None:
         """Two columns such as prob_0 and prob_1 are a binary model's."""

@@ -9,13 +9,16 @@ import pyarrow.compute as pc
 
 from recallwatch.core.arrays import Bools
 from recallwatch.core.errors import quoted
+from recallwatch.importing.class_lists import class_list
 from recallwatch.importing.dates import read_times, time_advice
+from recallwatch.importing.decisions import positive_scores
 from recallwatch.importing.labels import Sides, canonical
 from recallwatch.importing.numbers import read_numbers
 from recallwatch.importing.plan import Plan
 from recallwatch.importing.table import MISSING, Chunk, Refused, as_ids, as_names, as_text, mask
 
 LINE = "line"  # a column beside the API's, which is never sent
+_NO_SIDE = "is neither positive nor negative; see --positive and --negative"
 
 
 class Converted(NamedTuple):
@@ -36,7 +39,7 @@ class _Conversion:
     def result(self) -> Converted:
         layout = self._plan.layout
         readers: dict[str, Callable[[int], pa.Array]] = {
-            "score": self._number,
+            "score": self._score,
             "prediction": lambda at: self._required(at, self._label(at)),
             "label": lambda at: self._required(at, self._label(at)) if layout.labels_only else self._label(at),
             "id": self._id,
@@ -47,7 +50,7 @@ class _Conversion:
         }
         columns = {role: read(layout.fields[role]) for role, read in readers.items() if role in layout.fields}
         for role, members, read in (
-            ("scores", layout.class_scores, self._number),
+            ("scores", layout.class_scores, self._top_score if layout.top_scores else self._number),
             ("segments", layout.segments, self._name),
         ):
             if members:
@@ -75,6 +78,21 @@ class _Conversion:
         self._refuse(at, ~np.isfinite(numbers), "is not a finite number")
         return pa.array(numbers)
 
+    def _top_score(self, at: int) -> pa.Array:
+        numbers = read_numbers(self._chunk.columns[at], self._plan.decimal)
+        absent = mask(self._chunk.columns[at].is_null())
+        self._refuse(at, ~np.isfinite(numbers) & ~absent, "is not a finite number")
+        return pa.array(numbers, mask=absent)
+
+    def _score(self, at: int) -> pa.Array:
+        scores, decision, sides = self._number(at), self._plan.layout.decision, self._plan.sides
+        if not self._plan.layout.is_confidence or decision is None or sides is None:
+            return scores
+        confidence = scores.to_numpy()
+        self._refuse(at, (confidence < 0.5) | (confidence > 1), "is not from 0.5 to 1, as the likelier of two is")
+        predicted = self._required(decision, self._side(decision, sides, _NO_SIDE))
+        return pa.array(positive_scores(confidence, mask(predicted)))
+
     def _name(self, at: int) -> pa.Array:
         return as_names(self._chunk.columns[at])
 
@@ -92,9 +110,16 @@ class _Conversion:
 
     def _label(self, at: int) -> pa.Array:
         if self._plan.sides is not None:
-            sides = self._side(at, self._plan.sides, "is neither positive nor negative; see --positive and --negative")
+            sides = self._side(at, self._plan.sides, _NO_SIDE)
             return pc.if_else(sides, *self._plan.spelled) if self._plan.spelled else sides
+        if self._plan.multilabel:
+            why = 'is not a list of the classes, each named once, such as ["cat", "dog"] or []'
+            return self._mapped(at, self._classes, pa.list_(pa.string()), why)
         return self._mapped(at, self._plan.classes.get, pa.string(), "is not one of the classes that have scores")
+
+    def _classes(self, cell: str) -> list[str] | None:
+        names, classes = class_list(cell), self._plan.classes
+        return None if names is None or not classes.keys() >= set(names) else [classes[name] for name in names]
 
     def _side(self, at: int, sides: Sides, why: str) -> pa.Array:
         return self._mapped(at, sides.side, pa.bool_(), why)

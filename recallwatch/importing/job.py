@@ -80,7 +80,7 @@ def run_import(
         before = _if_readable(client.label_health) if follows_ids else None
         sender = client._sender("labels" if plan.layout.labels_only else "events", remember="forever")
         upload = Upload(sender, identity(plan, source), table.unit, lambda row: observer.refused(table.unit, row))
-        outcome = Outcome(plan, upload.tally)
+        outcome = Outcome(plan, upload.tally, notes=list(plan.notes))
         for chunk in data_chunks(table, plan.layout.used()):
             events, refused = convert(chunk, plan, table.names)
             outcome.cover(events)
@@ -97,7 +97,7 @@ def run_import(
     observer.progress("Counting", 1)
     outcome.counted = any(sender.wait() for _ in range(WAITS))
     if follows_ids and outcome.tally.new and (after := _if_readable(client.label_health)):
-        outcome.notes = _id_notes(before.ids if before else None, after.ids)
+        outcome.notes += _id_notes(before.ids if before else None, after.ids)
     outcome.seconds = time.monotonic() - began
     return outcome
 

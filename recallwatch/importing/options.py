@@ -9,6 +9,7 @@ from recallwatch.core.errors import Invalid
 @dataclass(frozen=True)
 class Options:
     score: str | None = None
+    confidence: str | None = None
     class_scores: Sequence[str] = ()
     prediction: str | None = None
     label: str | None = None
@@ -32,6 +33,8 @@ class Options:
     def __post_init__(self) -> None:
         if sum(map(bool, [self.score, self.class_scores, self.prediction, self.labels_only])) > 1:
             raise Invalid("give only one of --score, --class-score, --prediction and --labels-only")
+        if self.confidence and (self.score or self.class_scores or self.labels_only):
+            raise Invalid("--confidence cannot go with --score, --class-score or --labels-only")
         if self.unlabelled and (self.label or self.labels_only):
             raise Invalid("--unlabelled cannot go with --label or --labels-only")
         if self.version and self.version_column:
@@ -40,4 +43,4 @@ class Options:
     def named_columns(self) -> list[str]:
         single = [self.score, self.prediction, self.label, self.timestamp, self.id, self.weight, self.version_column]
         classes = [choice.rpartition("=")[2] for choice in self.class_scores]
-        return [name for name in (*single, *classes, *self.segments, *self.ignore) if name]
+        return [name for name in (*single, self.confidence, *classes, *self.segments, *self.ignore) if name]

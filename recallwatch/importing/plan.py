@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.names import binary_labels
+from recallwatch.importing.class_lists import class_list, members
 from recallwatch.importing.columns import ColumnFinder, Layout
 from recallwatch.importing.dates import DateSurvey
+from recallwatch.importing.decisions import DecisionSurvey
 from recallwatch.importing.labels import Sides, are_binary, canonical, choose_sides, is_fraction, same_class
 from recallwatch.importing.numbers import DecimalSurvey
 from recallwatch.importing.options import Options
@@ -34,6 +36,8 @@ class Plan:
     sides: Sides | None = None  # None unless the labels are binary
     spelled: tuple[str, str] | None = None  # positive and negative, for a model that does not take true and false
     classes: dict[str, str] = field(default_factory=dict)  # the class that each label or prediction stands for
+    multilabel: bool = False
+    notes: list[str] = field(default_factory=list)
 
 
 def make_plan(
@@ -53,8 +57,31 @@ def make_plan(
         survey.decimals.mark(options.decimal),
         survey.dates.date_format(options.date_format),
     )
+    plan.multilabel = survey.saw_lists or (model is not None and model.task == "multilabel")
     _settle_labels(plan, survey.labels, survey.predictions, options, model)
+    if layout.decision is not None and plan.sides and not layout.is_confidence:
+        score, decision = (quoted(table.names[at]) for at in (layout.fields["score"], layout.decision))
+        _compare_decisions(plan, survey.decisions.boundary(plan.sides), score, decision, model or ModelSettings())
     return plan
+
+
+def _compare_decisions(
+    plan: Plan, boundary: tuple[float, float], score: str, decision: str, model: ModelSettings
+) -> None:
+    """Hugging Face's and PyCaret's score is that of the predicted class. Read as it is, it would flag every row."""
+    negative, positive = boundary
+    if negative > positive:
+        raise Invalid(
+            f"{decision} is negative where {score} is {negative:g}, but positive where it is {positive:g}. If {score} "
+            f"is the probability of whichever class was predicted, pass --confidence {score}. If it is the positive "
+            f"class's score, pass --score {score}. To count the predicted classes alone, pass --prediction {decision}"
+        )
+    if not negative < model.threshold <= positive:
+        side, value = ("negative", negative) if negative >= model.threshold else ("positive", positive)
+        plan.notes.append(
+            f"Rows are decided by {score} at the model's threshold, {model.threshold:g}. {decision} is not used, and "
+            f"differs: it is {side} at a score of {value:g}. To match it, change the model's threshold."
+        )
 
 
 def _sample(table: Table) -> Chunk:
@@ -75,6 +102,8 @@ class _Survey:
         self._check_ids = "id" in layout.fields and options.id is None and not layout.labels_only
         self._first_ids: pa.Array | None = None
         self.decimals, self.dates = DecimalSurvey(), DateSurvey()
+        self.decisions = DecisionSurvey()
+        self.saw_lists = False
         self.labels: Counter[str] = Counter()
         self.predictions: Counter[str] = Counter()
         for name, at in (layout.segments | layout.class_scores).items():
@@ -97,6 +126,8 @@ class _Survey:
         for role, counts in (("label", self.labels), ("prediction", self.predictions)):
             if role in fields:
                 self._count(role, chunk.columns[fields[role]], counts)
+        if self._layout.decision is not None:
+            self.decisions.see(chunk.columns[self._layout.decision], chunk.columns[fields["score"]])
         if self._check_ids:
             self._ask_if_ids_repeat(chunk)
 
@@ -107,7 +138,10 @@ class _Survey:
 
     def _count(self, role: str, cells: pa.Array, counts: Counter[str]) -> None:
         found = as_names(cells).drop_null().value_counts()
-        counts.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
+        values = Counter(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
+        if "score" not in self._layout.fields and any(class_list(value) is not None for value in values):
+            self.saw_lists, values = True, members(values)
+        counts.update(values)
         if len(counts) > MOST_LABELS:
             name = quoted(self._table.names[self._layout.fields[role]])
             raise Invalid(f"{name} has over {MOST_LABELS:,} different values; name the right column with --{role}")
@@ -138,8 +172,12 @@ def _settle_labels(
 ) -> None:
     layout = plan.layout
     task = model.task if model else None
-    if task == "multilabel" or any(label.startswith('["') for label in labels):
-        raise Invalid("import takes one label a row. Send lists of labels with the Python client or the API")
+    if plan.multilabel:
+        if task not in (None, "multilabel"):
+            raise Invalid(f"the file has lists of classes, but the model is {task}; import it into another model")
+        if {*labels, *predictions} == {"0", "1"}:
+            raise Invalid('the lists hold only 0 and 1, which name no class; write them like ["cat", "dog"]')
+        task = "multilabel"
     positive, negatives = options.positive, options.negatives
     values = labels + predictions
     classes = (model and model.classes) or []
@@ -151,17 +189,42 @@ def _settle_labels(
         if options.positive or options.negatives:
             raise Invalid("--positive and --negative are for one score a row; name its column with --score")
         layout.class_scores = _spelled_as(layout.class_scores, classes, labels)
-        plan.classes = {label: name for label in labels if (name := same_class(label, layout.class_scores))}
-    elif task != "multiclass" and ("score" in layout.fields or task or positive or _two_valued(values)):
+        if layout.top_scores:  # to refuse a class that was never scored would be to leave out misses
+            plan.classes = {label: label for label in labels if canonical(label) not in MISSING}
+        plan.classes |= {label: name for label in labels if (name := same_class(label, layout.class_scores))}
+    elif task in (None, "binary") and ("score" in layout.fields or task or positive or _two_valued(values)):
         plan.sides = choose_sides(values, positive, negatives)
         plan.spelled = _own_spelling(model) if model else None
     elif "score" in layout.fields:
-        raise Invalid("the model is multiclass, so one score a row will not do; use --class-score or --prediction")
+        raise Invalid(f"the model is {task}, so one score a row will not do; use --class-score or --prediction")
     else:
         known = {*predictions, *classes}
         # "None" is a likely name for a class, but NA that is never predicted is R's word for no label.
         gaps = {label for label in labels if label not in known and canonical(label) in set(MISSING) - {"none"}}
-        plan.classes = {value: _without_point(value, known) for value in values if value not in gaps}
+        whole = _whole_numbers(values, classes)
+        plan.classes = {
+            value: whole.get(value) or _without_point(value, known) for value in values if value not in gaps
+        }
+        _ask_if_spelled_apart(*({plan.classes.get(value, "") for value in side} for side in (labels, predictions)))
+
+
+def _whole_numbers(values: Collection[str], classes: list[str]) -> dict[str, str]:
+    """Classes that are all whole numbers may be written as floats, in either column or in both."""
+    numbers = {value: value.removesuffix(".0") for value in values if canonical(value) not in MISSING}
+    if all(number.removeprefix("-").isdecimal() for number in numbers.values()):
+        return {value: number for value, number in numbers.items() if value not in classes}
+    return {}
+
+
+def _ask_if_spelled_apart(labels: set[str], predictions: set[str]) -> None:
+    """Classes are text, so a model that says Cat for every cat would have a recall of 0."""
+    unmatched = {canonical(name): name for name in predictions - labels}
+    for label in sorted(labels - predictions):
+        if twin := unmatched.get(canonical(label)):
+            raise Invalid(
+                f"the labels have {quoted(label)} where the predictions have {quoted(twin)}, which would count as "
+                "another class. Spell them alike"
+            )
 
 
 def _own_spelling(model: ModelSettings) -> tuple[str, str] | None:
