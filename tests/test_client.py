@@ -53,6 +53,38 @@ def test_an_indicator_matrix_makes_a_multilabel_model(sdk):
     assert {name: one.recall for name, one in sdk.metrics().classes.items()} == {"a": 1, "b": 0.5}
 
 
+@pytest.mark.parametrize("kind", [list, np.array, pd.DataFrame])
+@pytest.mark.parametrize("given", ["scores", "predictions"])
+def test_indicators_are_never_taken_for_classes_named_0_and_1(sdk, kind, given):
+    decided, truth = [[1, 0, 1], [0, 1, 0]], [[1, 0, 0], [1, 1, 1]]
+    sdk.send(**{given: kind(decided)}, labels=kind(truth), classes=["a", "b", "c"])
+    assert {name: one.recall for name, one in sdk.metrics().classes.items()} == {"a": 0.5, "b": 1, "c": 0}
+
+
+def test_softmax_with_one_hot_labels_is_decided_by_argmax(sdk):
+    sdk.send([[0.4, 0.3, 0.3], [0.1, 0.8, 0.1], [0.3, 0.3, 0.4]], np.eye(3))
+    assert (sdk.info().task, sdk.metrics().recall) == ("multiclass", 1)
+
+
+def test_two_columns_follow_the_models_own_labels(sdk):
+    sdk.configure(positive_label="ham", negative_label="spam")
+    sdk.send(PROBA, ["ham", "ham", "spam", "ham"], classes=["ham", "spam"])
+    assert sdk.metrics().recall == pytest.approx(2 / 3)
+
+
+def test_columns_that_name_no_label_and_ids_that_lost_digits_are_refused(sdk):
+    with pytest.raises(Rejected, match="pass classes="):
+        sdk.send(pd.DataFrame(PROBA, columns=["p0", "p1"]), LABELS)
+    with pytest.raises(Rejected, match="lost digits"):
+        sdk.send([0.9, 0.1], ids=pd.Series([10**18 + 1, None]))
+
+
+def test_a_logged_id_or_class_may_be_a_whole_float(sdk):
+    sdk.log(scores={1: 0.7, 2: 0.3}, id=np.float64(7))
+    sdk.log_label(7, np.float64(1))
+    assert sdk.flush() and sdk.stats.sent == 2
+
+
 def test_a_frame_with_gaps_and_its_late_labels(sdk):
     frame = pd.DataFrame(
         {

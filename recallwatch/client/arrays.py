@@ -9,30 +9,33 @@ import pyarrow as pa
 
 from recallwatch.client.encoding import to_json
 from recallwatch.client.errors import Rejected
-from recallwatch.core.names import binary_labels
-
-_USUAL_LABELS = binary_labels()
+from recallwatch.client.matrices import Settings, indicators, is_one_hot, named_rows, positive_class
 
 
-def events_table(scores: Any, classes: Any, segments: Mapping[str, Any] | None, **others: Any) -> pa.Table:
+def events_table(
+    scores: Any, classes: Any, segments: Mapping[str, Any] | None, settings: Settings, **others: Any
+) -> pa.Table:
     """`others` are keyed by the API's fields."""
-    columns = {}
-    if scores is not None:
-        indicators = getattr(others["label"], "shape", ())[1:] > (1,)  # a multi-label model's matrix of 0 and 1
-        by_class = _by_class(scores, classes, None if indicators else others["label"])
-        if by_class is None:
-            columns["score"] = _column(np.ravel(scores) if np.ndim(scores) == 2 else scores, "scores")
-        elif indicators:
-            columns["scores"] = _struct(by_class, "scores")
-            others["label"] = _label_lists(others["label"], list(by_class))
-        elif (positive := _positive_class(list(by_class))) is not None:
-            columns["score"] = _column(by_class[positive], "scores")
-        else:
-            columns["scores"] = _struct(by_class, "scores")
-    elif others["prediction"] is None:
+    if scores is None and others["prediction"] is None:
         raise Rejected("give scores, or predictions for a model that has none")
-    else:
+    found = {field: indicators(others[field], f"{field}s") for field in ("label", "prediction")}
+    matrices = {field: matrix for field, matrix in found.items() if matrix is not None}
+    by_class = None if scores is None else _by_class(scores, classes, None if matrices else others["label"])
+    if matrices:
+        field, matrix = next(iter(matrices.items()))
+        classes = getattr(others[field], "columns", range(matrix.shape[1])) if classes is None else classes
+        names = list(by_class or _class_names(classes, matrix.shape[1]))
+        one_each = is_one_hot(list(matrices.values()), by_class, settings)
+        others |= {field: named_rows(matrix, names, one_each, f"{field}s") for field, matrix in matrices.items()}
+    columns = {}
+    if scores is None:
         columns["prediction"] = _names(others.pop("prediction"), "predictions")
+    elif by_class is None:
+        columns["score"] = _column(np.ravel(scores) if np.ndim(scores) == 2 else scores, "scores")
+    elif not _are_lists(others["label"]) and (positive := positive_class(list(by_class), settings)) is not None:
+        columns["score"] = _column(by_class[positive], "scores")
+    else:
+        columns["scores"] = _struct(by_class, "scores")
     size = len(next(iter(columns.values())))
     if segments is not None and len(segments):
         named = {str(key): _names(_spread(values, size), "segments") for key, values in segments.items()}
@@ -81,35 +84,34 @@ def _by_class(scores: Any, classes: Any, labels: Any) -> dict[str, Any] | None:
         raise Rejected("scores: give one score a row, or a matrix with a column for each class")
     if matrix.ndim == 1 or matrix.shape[1] == 1:
         return None
-    if classes is None:
-        classes = getattr(scores, "columns", None)
-    if classes is None:
-        classes = range(matrix.shape[1])
-        if labels is not None and not _are_column_numbers(_names(labels, "labels"), len(classes)):
-            raise Rejected("say which class each column of scores is for: pass classes=model.classes_")
-    names = [str(name) for name in _names(classes, "classes").to_pylist()]
-    if len(names) != matrix.shape[1] or len(set(names)) < len(names):
-        raise Rejected(f"classes: give {matrix.shape[1]} different names, one for each column of scores")
+    if classes is not None:
+        return dict(zip(_class_names(classes, matrix.shape[1]), matrix.T, strict=True))
+    names = _class_names(getattr(scores, "columns", range(matrix.shape[1])), matrix.shape[1])
+    if labels is not None and not _name_the_labels(names, _names(labels, "labels"), hasattr(scores, "columns")):
+        raise Rejected("say which class each column of scores is for: pass classes=model.classes_")
     return dict(zip(names, matrix.T, strict=True))
 
 
-def _are_column_numbers(labels: pa.Array, width: int) -> bool:
-    if pa.types.is_nested(labels.type):
+def _class_names(classes: Any, width: int) -> list[str]:
+    names = [str(name) for name in _names(classes, "classes").to_pylist()]
+    if len(names) != width or len(set(names)) < len(names):
+        raise Rejected(f"classes: give {width} different names, one for each column")
+    return names
+
+
+def _name_the_labels(columns: list[str], labels: pa.Array, are_headings: bool) -> bool:
+    """Columns such as p0 and p1 would be classes that no label has, with a recall of 0."""
+    values = (labels.flatten() if pa.types.is_list(labels.type) else labels).drop_null()
+    if pa.types.is_nested(values.type):
         return False
-    numbers = {*range(width), -1} if width == 2 else set(range(width))
-    return set(labels.drop_null().unique().to_pylist()) <= numbers
+    seen = {str(value) for value in values.unique().to_pylist()}
+    if len(columns) == 2 and {name.lower() for name in (*columns, *seen)} <= {"0", "1", "-1", "true", "false"}:
+        return True
+    return seen <= set(columns) or (are_headings and not seen.isdisjoint(columns) and not columns[0].isdigit())
 
 
-def _positive_class(classes: list[str]) -> str | None:
-    sides = {_USUAL_LABELS.get(name.lower()): name for name in classes}
-    return sides[1] if len(classes) == 2 and sides.keys() == {0, 1} else None
-
-
-def _label_lists(indicators: Any, classes: list[str]) -> list[list[str]]:
-    matrix = np.asarray(indicators)
-    if matrix.shape[1] != len(classes) or not np.isin(matrix, (0, 1)).all():
-        raise Rejected("labels: a matrix needs a 0 or 1 for each class")
-    return [[classes[at] for at in np.flatnonzero(row)] for row in matrix]
+def _are_lists(labels: Any) -> bool:
+    return labels is not None and pa.types.is_list(_column(_spread(labels, 1), "labels").type)
 
 
 def _struct(members: Mapping[str, Any], name: str) -> pa.Array:
@@ -155,7 +157,12 @@ def _uniform(values: list[Any]) -> list[Any]:
 def _names(values: Any, name: str) -> pa.Array:
     """pandas turns whole numbers into floats where some are missing; as a class or an id, 7.0 is 7."""
     column = _column(values, name)
+    if not pa.types.is_floating(column.type):
+        return column
+    # Beyond this, a float stands for several whole numbers, and different ids would count as one.
+    if (np.abs(numbers := column.to_numpy(zero_copy_only=False)) > 2 ** (np.finfo(numbers.dtype).nmant + 1)).any():
+        raise Rejected(f"{name}: as floats, numbers this long have lost digits; pass them as integers or text")
     try:
-        return column.cast(pa.int64()) if pa.types.is_floating(column.type) else column
+        return column.cast(pa.int64())
     except pa.ArrowInvalid:
         return column

@@ -13,7 +13,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from recallwatch.client.encoding import to_json
+from recallwatch.client.encoding import as_name, to_json
 from recallwatch.client.errors import RecallwatchError
 from recallwatch.client.transport import JSON, Kind, Transport, retried
 
@@ -36,6 +36,7 @@ FIELDS: dict[Kind, tuple[str, ...]] = {
     ),
     "labels": ("timestamp", "id", "label"),
 }
+_NAMES = ("label", "id", "prediction")
 
 logger = logging.getLogger("recallwatch.client")
 
@@ -163,7 +164,8 @@ class Buffer:
         pairs = zip(FIELDS[kind], values, strict=True)
         try:
             # A late label of None is sent: it withdraws the earlier one.
-            return to_json({name: value for name, value in pairs if value is not None or kind == "labels"})
+            fields = {name: value for name, value in pairs if value is not None or kind == "labels"}
+            return to_json(fields | {name: as_name(fields[name]) for name in _NAMES if name in fields})
         except Exception as error:  # a caller's own type may raise anything
             self._settle(dropped=1, cause=f"dropped: {error}")
             return None

@@ -31,4 +31,9 @@ def plain(value: Any) -> Any:
     raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
 
 
+def as_name(value: Any) -> Any:
+    """pandas turns whole numbers into floats where some are missing; as a class or an id, 7.0 is 7."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
+
+
 to_json = msgspec.json.Encoder(enc_hook=plain, decimal_format="number").encode

@@ -1,13 +1,14 @@
 """The client: one method for each route."""
 
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from recallwatch.client.encoding import to_json
-from recallwatch.client.errors import Rejected
+from recallwatch.client.errors import NotFound, Rejected, Unauthorized
 from recallwatch.client.producer import NO_MODEL, Producer, Time
 from recallwatch.client.queries import Query, Scope, Scoring, parameters
-from recallwatch.client.transport import Kind, R, model_path
+from recallwatch.client.transport import Kind, R, model_path, retried
 from recallwatch.schema import replies
 from recallwatch.schema.alerts import Alert, AlertDetail, Alerts, Backtest, Change, History
 from recallwatch.schema.rules import Rule
@@ -64,6 +65,7 @@ class Client(Producer):
             scores,
             classes,
             segments,
+            functools.cache(self._settings),
             label=labels,
             prediction=predictions,
             id=ids,
@@ -209,6 +211,13 @@ class Client(Producer):
     def health(self) -> replies.Health:
         """Raises Unavailable unless the server is ready."""
         return self._call(replies.Health, "GET", "/readyz")
+
+    def _settings(self) -> replies.ModelInfo | None:
+        """None for a model that is new, or a token that may only write."""
+        try:
+            return retried(self.info, self._retry_for)
+        except (NotFound, Unauthorized):
+            return None
 
     def _named_model(self) -> str:
         if not self._model:
