@@ -62,9 +62,9 @@ def test_the_curve_is_exported_as_csv(cli, textbook, tmp_path):
         ("--min recall=0.8 --confident", 0),
         ("--min precision=0.1 --threshold 0.95", 3),
         ("--max fpr=0.5 --start 2020-01-01 --end 2020-01-02", 3),
-        ("--min recall=90", 1),
-        ("--min recal=0.9", 1),
-        ("", 1),
+        ("--min recall=90", 2),
+        ("--min recal=0.9", 2),
+        ("", 2),
     ],
 )
 def test_check_passes_only_on_evidence(cli, textbook, arguments, status):

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import sys
 
 import numpy as np
@@ -39,6 +40,8 @@ def test_public_files_give_their_known_figures(cli, sdk, name):
     metrics = sdk.metrics(window="all")
     low, high = metrics.bounds["average_precision"]
     assert low - 1e-6 <= average_precision <= high + 1e-6
+    shown = re.search(r"average_precision +(\S+)(?:.*exact is (\S+) to (\S+))?", result.out)
+    assert float(shown[2] or shown[1]) <= average_precision <= float(shown[3] or shown[1])
     assert metrics.average_precision == pytest.approx(average_precision, abs=2e-3 if "nab" in name else 1e-4)
 
 

@@ -62,10 +62,14 @@ def check(
     """Exit with 0 if every limit is met, 1 if one is not, and 3 if there is too little data to tell."""
     from recallwatch.cli import terminal
 
-    limits = [_limit(text, True) for text in minimums or ()] + [_limit(text, False) for text in maximums or ()]
-    if not limits:
-        raise Invalid("there is nothing to check; give a limit, such as --min recall=0.8")
-    chosen = scope(window, start, end, version, segments, class_name)
+    try:
+        limits = [_limit(text, True) for text in minimums or ()] + [_limit(text, False) for text in maximums or ()]
+        if not limits:
+            raise Invalid("there is nothing to check; give a limit, such as --min recall=0.8")
+        chosen = scope(window, start, end, version, segments, class_name)
+    except Invalid as error:  # a mistyped limit must not pass for a model that fails it
+        terminal.console(stderr=True).print(terminal.line(f"error: {error.detail}"))
+        raise typer.Exit(2) from None
     with connected(url, model) as client:
         metrics = client.metrics(threshold=threshold, average=cast(Any, average), **chosen)
     verdicts = [judge(metrics, limit, min_rows, confident) for limit in limits]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -98,7 +99,16 @@ def metrics_view(metrics: Metrics) -> RenderableType:
 def _metric_row(quality: Quality, name: str) -> list[str]:
     interval = quality.intervals.get(name)
     spread = f"{interval[0]:.3f} to {interval[1]:.3f}" if interval else ""
-    return [name, figure(getattr(quality, name)), spread, quality.undefined.get(name, "")]
+    remarks = [quality.undefined.get(name), _binning(quality.bounds.get(name))]
+    return [name, figure(getattr(quality, name)), spread, "; ".join(filter(None, remarks))]
+
+
+def _binning(bounds: tuple[float, float] | None) -> str | None:
+    """Six decimals would otherwise pass for scikit-learn's. Rounded outwards, so that they stay certain."""
+    if bounds is None or figure(bounds[0]) == figure(bounds[1]):
+        return None
+    low, high = math.floor(bounds[0] * 1e6) / 1e6, math.ceil(bounds[1] * 1e6) / 1e6
+    return f"binned; exact is {figure(low)} to {figure(high)}"
 
 
 def _notes(metrics: Metrics) -> list[str]:
