@@ -201,4 +201,7 @@ def _replace(stack, dead, successor):
     dead.start()
     if stack.shape == "sentinel":
         dead.ask("REPLICAOF", HOST, successor.port)  # as the Sentinels would, some ten seconds later
-    eventually(lambda: not dead.is_primary() and stack.redis.healthy(), 60, "Redis to settle")
+    else:
+        eventually(lambda: not dead.is_primary(), 60, "the old primary to step down")
+    # On a busy machine the Sentinels may take the successor for dead too, and fail back.
+    eventually(stack.redis.healthy, 60, "Redis to settle")
