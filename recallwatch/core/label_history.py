@@ -18,6 +18,7 @@ from recallwatch.core.delays import (
     learn_curve,
     mismatch,
 )
+from recallwatch.core.label_gaps import OVERDUE, Flow, Gaps, find_gaps
 from recallwatch.core.maturity import (
     NEGLIGIBLE,
     SIDES,
@@ -31,11 +32,11 @@ from recallwatch.core.maturity import (
 )
 from recallwatch.core.times import DAY, HOUR, MINUTE, format_duration, format_timestamp
 
-# Labels have paused when this many were due and none came: by chance, six times in a million.
-OVERDUE = 12
 # Anything odd is corrected for at once, but is worth a warning only after twice the median delay, within these limits.
 # The upper one lets a nightly batch pass.
 PATIENCE = (10 * MINUTE, 26 * HOUR)
+# Hits that stop while misses come this many times as often have turned into misses. That is no outage.
+SURGE = 1.5
 
 Curves = dict[Kind, DelayCurve]
 
@@ -49,12 +50,13 @@ def learn_arrivals(cohorts: Cohorts, horizon: float, now: float) -> Arrivals:
     sides = [_Side(cohorts, side, horizon, now) for side in (0, 1)]
     if not any(side.teaches.any() for side in sides):
         return Arrivals(horizon)
-    paces, paused, outages, warnings = {}, {}, [], []
+    paces, paused, gaps, outages, warnings = {}, {}, {}, [], []
+    misses_surged: Callable[[float, float], bool] = _never
     for side in sides:
         curves, as_of = side.curves(now), now
         median = min((curve.quantile(0.5) for curve in curves.values()), default=0)
         patience = float(np.clip(2 * median, *PATIENCE))
-        if curves and side.overdue(curves) >= OVERDUE:
+        if curves and side.overdue(curves) >= OVERDUE and not misses_surged(side.last_labelled, now):
             as_of = side.last_heard
             # The silence would be learned as if the longer delays had become rare.
             curves |= side.curves(as_of)
@@ -63,6 +65,10 @@ def learn_arrivals(cohorts: Cohorts, horizon: float, now: float) -> Arrivals:
                 outages.append(as_of)
                 detail = f"no labels {SIDES[side.side]} since about {format_timestamp(as_of)}, although some were due"
                 warnings.append(LabelWarning("labels_stopped", detail))
+        if found := side.gaps(curves, as_of, misses_surged):
+            gaps[side.side] = found
+        if Kind.MISS in curves:
+            misses_surged = partial(side.surged, Kind.MISS, curves[Kind.MISS], as_of)
         uneven = side.uneven_flow(curves, as_of)
         for kind in side.kinds:
             curve = curves.get(kind)
@@ -77,7 +83,11 @@ def learn_arrivals(cohorts: Cohorts, horizon: float, now: float) -> Arrivals:
                     warnings.append(LabelWarning("delays_changed", detail))
                 curve = curve.doubted(np.max([uneven * curve.share, *(doubt for _, doubt in changes)], axis=0))
             paces[kind] = Pace(curve, side.inline_share(kind, curve, as_of))
-    return Arrivals(horizon, paces, paused, min(outages, default=None), tuple(warnings))
+    return Arrivals(horizon, paces, paused, min(outages, default=None), tuple(warnings), gaps)
+
+
+def _never(start: float, end: float) -> bool:
+    return False
 
 
 class _Side:
@@ -91,7 +101,12 @@ class _Side:
         late = self.late
         inside = late.delay < len(self.edges) - 1
         self.teaches = self.recent[late.cohort] & inside & (late.flagged == side) & (late.rows > 0)
-        self.waiting = cohorts.rows[:, side, UNLABELLED] * self.recent
+        self.waiting = cohorts.rows[:, side, UNLABELLED].astype(np.float64) * self.recent
+
+    @cached_property
+    def since_late(self) -> Bools:
+        """The cohorts from the first that got a late label. Earlier ones may have been a backfill, sent otherwise."""
+        return np.arange(len(self.recent)) >= self.late.cohort[self.late.rows > 0].min()
 
     def cells(self, kind: Kind) -> Bools:
         return self.teaches & (self.late.label == kind.value[1])
@@ -126,6 +141,11 @@ class _Side:
         late = self.late
         return float(np.max(self.cohorts.start[late.cohort[self.teaches]] + self.edges[late.delay[self.teaches]]))
 
+    @property
+    def last_labelled(self) -> float:
+        """The end of the newest cohort that has a label."""
+        return float(self.cohorts.end[self.late.cohort[self.teaches]].max())
+
     def overdue(self, curves: Curves) -> float:
         """How many labels should surely have come since the last one."""
         youngest, _ = ages_of(self.cohorts, self.now, self.now)
@@ -153,6 +173,33 @@ class _Side:
             rate = self.late.rows[self.cells(kind)].sum() / max(np.dot(self.predictions, filled), 1)
             due += rate * self.predictions * np.maximum(share_of(curve) - filled - 2 * curve.scatter[edge], 0)
         return float(np.minimum(due, self.waiting).sum())
+
+    def gaps(self, curves: Curves, as_of: float, is_real: Callable[[float, float], bool]) -> Gaps | None:
+        positive, negative = self.kinds
+        # Where nothing else is reported below the threshold, fewer misses are simply a better model.
+        if positive not in curves or (not self.side and negative not in curves):
+            return None
+        cohorts, use = self.cohorts, self.recent & self.since_late
+        predictions, youngest = self.predictions[use], ages_of(cohorts, as_of, self.now)[0][use]
+
+        def flow(kind: Kind) -> Flow:
+            seen, share = kind.of(cohorts.rows)[use], self._share_at(as_of, curves[kind])[use]
+            rate = self.per_cohort(self.cells(kind)).sum() / max(np.dot(predictions, share), 1)
+            surely = np.maximum(curves[kind].surely_by(youngest), 0)
+            return Flow(seen, rate * predictions * share, rate * predictions * surely)
+
+        negatives, reach = flow(negative) if negative in curves else None, curves[positive].quantile(1 - NEGLIGIBLE)
+        start, end = cohorts.start[use], cohorts.end[use]
+        return find_gaps(start, end, self.waiting[use], flow(positive), negatives, reach, is_real)
+
+    def surged(self, kind: Kind, curve: DelayCurve, as_of: float, start: float, end: float) -> bool:
+        """Whether the cohorts of a period have far more of these labels than the others."""
+        among = (self.cohorts.start >= start) & (self.cohorts.start < end)
+        share, error = curve.between(*ages_of(self.cohorts, as_of, self.now))
+        labels = self.per_cohort(self.cells(kind))
+        rate = labels[~among].sum() / max(np.dot(self.predictions, share * ~among), 1)
+        due = rate * np.dot(self.predictions, np.minimum(share + 2 * error, 1) * among)
+        return bool(labels[among].sum() > SURGE * due + CHANGE_SCORE * math.sqrt(due + 1))
 
     def changes(self, kind: Kind, curve: DelayCurve, as_of: float) -> list[tuple[float, Floats]]:
         """The spans of recent cohorts whose delays differ from the earlier ones', and the doubt that each casts."""
@@ -188,9 +235,9 @@ class _Side:
         return np.minimum(gap, 1)
 
     def inline_share(self, kind: Kind, curve: DelayCurve | None, as_of: float) -> float:
-        """Among the open cohorts since late labels began. Older ones may have been sent otherwise, as a backfill is."""
+        """Among the cohorts still open. Older ones may have been sent in another way, as a backfill is."""
         open_ = (as_of - self.cohorts.end < self.horizon) & ~fully_labelled(self.cohorts)
-        open_[: self.late.cohort[self.late.rows > 0].min()] = False
+        open_ &= self.since_late
         late = self.per_cohort(self.cells(kind))[open_].sum()
         inline = kind.of(self.cohorts.rows)[open_].sum() - late
         if inline < (1 if curve else FEWEST_LABELS):

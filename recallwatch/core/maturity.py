@@ -9,6 +9,7 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
 from recallwatch.core.delays import FEWEST_LABELS, DelayCurve
+from recallwatch.core.label_gaps import Gaps
 from recallwatch.core.times import format_duration
 
 NEGLIGIBLE = 0.02
@@ -58,6 +59,7 @@ class Arrivals:
     paused: dict[int, tuple[float, float]] = field(default_factory=dict)  # by side: between when its labels stopped
     outage_since: float | None = None  # where a pause is longer than usual
     warnings: tuple[LabelWarning, ...] = ()
+    gaps: dict[int, Gaps] = field(default_factory=dict)  # by side
 
     def shares(self, cohorts: Cohorts, kind: Kind, now: float) -> tuple[Floats, Floats]:
         """For each cohort, the share of these labels that should have come (NaN if unknown), and its error."""
@@ -77,6 +79,10 @@ class Arrivals:
             error[open_] = (1 - pace.inline) * np.hypot(np.maximum(error_then, error_now), (most - least) / 2)
         elif self.is_unknown(kind):
             share[open_] = np.nan
+        if gaps := self.gaps.get(kind.side):
+            # Which outcomes the missing labels had is anyone's guess.
+            missing = share * gaps.within(cohorts.start, cohorts.end)
+            return share - missing, np.hypot(error, missing)
         return share, error
 
     def is_late(self, kind: Kind) -> bool:

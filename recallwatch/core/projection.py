@@ -11,6 +11,8 @@ from recallwatch.core.maturity import Arrivals, Kind, exposure
 Z95 = 1.959963984540054
 # With less of the labels in, a projection is a guess.
 LEAST_SHARE = 0.05
+# A share that is two such relative errors lower is none at all, and then the labels seen can stand for any number.
+MOST_ERROR = 0.5
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class _Total:
     variance: float
     unsettled: float  # the part of the variance that the labels to come will remove
     unknown: str | None = None
+    unbounded: bool = False  # the variance says too little of where it may end
 
 
 def project(cohorts: Cohorts, arrivals: Arrivals, ratio: Ratio, now: float) -> Projection:
@@ -79,6 +82,8 @@ def project(cohorts: Cohorts, arrivals: Arrivals, ratio: Ratio, now: float) -> P
 
     low, high = around(hits.unsettled / above**2 + others.unsettled / below**2)
     settles = (max(low, certain[0]), min(high, certain[1])) if hits.unsettled or others.unsettled else (value, value)
+    if hits.unbounded or others.unbounded:
+        settles = certain
     return Projection(value, around(hits.variance / above**2 + others.variance / below**2), settles)
 
 
@@ -92,9 +97,8 @@ def _among_flagged(hits: _Total, flagged: float) -> Projection:
         spread = Z95 * math.sqrt(variance)
         return max(hits.value - spread, least) / flagged, min(hits.value + spread, most) / flagged
 
-    return Projection(
-        hits.value / flagged, around(hits.variance, 0, flagged), around(hits.unsettled, hits.seen, hits.most)
-    )
+    settles = around(math.inf if hits.unbounded else hits.unsettled, hits.seen, hits.most)
+    return Projection(hits.value / flagged, around(hits.variance, 0, flagged), settles)
 
 
 def _share(part: float, rest: float, if_empty: float) -> float:
@@ -121,7 +125,8 @@ def _total(cohorts: Cohorts, arrivals: Arrivals, kind: Kind, now: float) -> _Tot
         return _Total(seen, seen, seen + waiting, 0, 0, 0, reason)
     pooled = float(weight[pool].sum()) / arrived
     sampling = (float(square[pool].sum()) + typical**2 / 2) / arrived**2
-    curve = (pooled * float(np.average(error[pool], weights=exposed[pool])) / arrived) ** 2
+    doubt = float(np.average(error[pool], weights=exposed[pool])) / arrived
+    curve = (pooled * doubt) ** 2
     return _Total(
         seen=seen,
         value=min(float(weight[~pool].sum()) + pooled, seen + waiting),
@@ -129,4 +134,5 @@ def _total(cohorts: Cohorts, arrivals: Arrivals, kind: Kind, now: float) -> _Tot
         unit=typical / arrived,
         variance=float(square[~pool].sum()) + sampling + curve,
         unsettled=sampling * (1 - arrived) + curve,
+        unbounded=doubt >= MOST_ERROR,
     )

@@ -7,7 +7,7 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
 from recallwatch.core.maturity import NEGLIGIBLE, Arrivals, Kind
-from recallwatch.core.projection import Ratio
+from recallwatch.core.projection import MOST_ERROR, Ratio
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,6 @@ class Trials:
 _COLUMNS = [column.name for column in fields(Trials)]
 # Keeps a cohort that should have no labels yet from dividing by zero.
 _LEAST_SHARE = 1e-6
-# A share that is two such errors lower is none at all, and then the cohort can show any rate.
-_MOST_ERROR = 0.5
 
 
 def trials_of(cohorts: Cohorts, arrivals: Arrivals, ratio: Ratio, now: float) -> Trials:
@@ -88,7 +86,7 @@ def trials_of(cohorts: Cohorts, arrivals: Arrivals, ratio: Ratio, now: float) ->
     hit_share, miss_share = (np.where(learned, np.maximum(one, _LEAST_SHARE), 1) for one in (hit_share, miss_share))
     error = np.hypot(hit_error / hit_share, miss_error / miss_share)
     # A label where none was thought possible says that the curve is wrong, not that the model is.
-    known = learned & (error < _MOST_ERROR) & (np.minimum(hit_share, miss_share) > _LEAST_SHARE)
+    known = learned & (error < MOST_ERROR) & (np.minimum(hit_share, miss_share) > _LEAST_SHARE)
     return Trials(
         start=cohorts.start,
         end=cohorts.end,
