@@ -53,7 +53,7 @@ class GroupStatus(BaseModel):
     group: str | None
     state: State = Field(description=_STATE)
     since: datetime | None = Field(description="When it entered that state.")
-    value: float | None = Field(description="The metric now, corrected for labels still to come.")
+    value: float | None = Field(description="The metric now; projected, once label delays are known.")
     reason: str | None = Field(description="Why the data cannot be judged at present.")
     baseline: BaselineStatus | None
     smallest_detectable_drop: float | None = Field(
