@@ -143,6 +143,13 @@ def test_an_old_file_is_found_and_what_is_undefined_says_why(url, page):
     expect(page.get_by_role("slider")).to_have_count(0)
 
 
+def test_a_metric_that_binning_blurs_shows_where_the_exact_value_lies(url, page):
+    Client(url, model="ties").send([0.300001, 0.300002, 0.300003, 0.300004], [0, 0, 1, 1])
+    page.goto(f"{url}/?model=ties")
+    expect(tile(page, "ROC AUC")).to_contain_text("exact is 0.000 to 1.000")
+    expect(tile(page, "Recall")).not_to_contain_text("exact")
+
+
 def test_a_multilabel_model_fits_a_phone_in_the_dark(url, page):
     Client(url, model="tags").configure(task="multilabel", classes=["news", "sport", "unused"])
     events = [

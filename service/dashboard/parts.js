@@ -50,7 +50,15 @@ export function metricTile(quality, name, ...notes) {
   const interval = quality.intervals[name];
   const reason = quality.undefined[name];
   const value = quality[name] == null ? h("span", { class: "undefined" }, "undefined") : ratio(quality[name]);
-  return tile(METRICS[name], value, interval && `95%: ${range(interval)}`, reason && sentence(reason), ...notes);
+  const spread = interval && `95%: ${range(interval)}`;
+  return tile(METRICS[name], value, spread, binning(quality.bounds[name]), reason && sentence(reason), ...notes);
+}
+
+/** Only where binning may have changed the digits on show. Rounded outwards, so that it stays certain. */
+function binning(bounds) {
+  const [low, high] = bounds ?? [0, 0];
+  if (high - low < 0.001) return null;
+  return `Binned; exact is ${range([Math.floor(low * 1000) / 1000, Math.ceil(high * 1000) / 1000])}`;
 }
 
 /** Columns are [heading, cell of a row, attributes?]. The first is the row's heading. */

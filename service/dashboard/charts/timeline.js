@@ -65,7 +65,10 @@ export function stackedChart(label, series, layers, size) {
 
 function timeChart(label, series, data, layout, size) {
   const ends = [stamp(series.start), stamp(series.end)];
-  const xaxis = axis(null, { type: "date", range: ends, fixedrange: false, showgrid: false, tickangle: 0 });
+  // With the year, as plotly writes them, two dates run into each other on a phone.
+  const tickformatstops = [{ dtickrange: [60_000, 43_200_000], value: "%H:%M\n%b %-d" }];
+  const ticks = { showgrid: false, tickangle: 0, tickformatstops };
+  const xaxis = axis(null, { type: "date", range: ends, fixedrange: false, ...ticks });
   const onRange = (start, end) => {
     const [first, last] = [start, end].map((text) => text.slice(0, 16).replace(" ", "T"));
     const whole = (text) => `${text}${"0000-01-01T00:00".slice(text.length)}:00Z`;
