@@ -130,6 +130,11 @@ def test_a_changed_file_or_other_options_stop_the_import(load, sdk, frame):
         assert rows(sdk) == 200
 
 
+def test_a_sorted_copy_is_warned_of(load, frame):
+    assert "twice" not in load(frame.assign(date="2024-03-01")).err
+    assert "count twice" in load(frame.assign(date="2024-03-01").sort_values("score")).err
+
+
 def test_another_version_is_other_data_and_its_metrics_are_shown(load, sdk, frame):
     load(frame, "--version", "v1")
     assert "version v2: 100 events" in load(frame, "--version", "v2").out
@@ -150,7 +155,7 @@ def test_rows_that_the_server_refuses_are_reported_by_line(load, sdk):
     text = "score,label,date\n\n0.9,1,2024-01-01\noops,1,2024-01-01\n0.2,0,2024-01-01\n0.3,0,2999-01-01\n"
     for _ in range(2):
         result = load(text)
-        assert result.status == 3 and "refused 2" in result.out
+        assert result.status == 3 and "refused 2" in result.out and "a file of their own" in result.err
         assert "refused line 4: score: 'oops'" in result.err and "refused line 6: timestamp" in result.err
         assert rows(sdk) == 2
 

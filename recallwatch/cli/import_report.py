@@ -72,6 +72,11 @@ class Report:
             raise Unavailable("the rows are stored, but not yet counted. Is a worker running?")
         if dry_run:
             return
+        if tally.refused:
+            self._warn(
+                "To add the refused rows, mend them in a file of their own, under the same header. Do not import "
+                "this file again once mended: it would stop, or count every row again if its first row has changed."
+            )
         try:
             metrics = client.metrics(**_time_range(outcome) | {"version": outcome.version})
         except Unauthorized:  # a token that may only write
@@ -80,6 +85,11 @@ class Report:
         self._out.print(terminal.metrics_view(metrics))
         if noun == "events" and metrics.rows > tally.new + tally.repeated:
             self._warn("These figures include other events of the model in the same time range.")
+            if not tally.repeated and "id" not in outcome.plan.layout.fields and metrics.rows >= 1.5 * tally.new:
+                self._warn(
+                    "If those came from this file, before it was sorted or its first row changed, they now count "
+                    "twice. To undo that, delete those days and import the file once."
+                )
 
     def _warn(self, text: str) -> None:
         self._err.print(terminal.line(text, "yellow"))
