@@ -141,6 +141,11 @@ def test_a_json_array_is_streamed_and_refuses_by_line(file, monkeypatch):
     assert list(refused) == [2 + 4 * 70]
 
 
+def test_a_single_value_beside_json_columns_stands_for_every_row(file):
+    events, refused = read(file(json.dumps({"score": [0.9, 0.1], "label": [1, 0], "version": "v7"})))
+    assert (events["score"], events["version"], refused) == ([0.9, 0.1], ["v7", "v7"], {})
+
+
 def test_json_lines_may_gain_keys_late_and_hold_broken_lines(file, monkeypatch):
     monkeypatch.setattr(records, "CHUNK_ROWS", 2)
     text = '{"score": 0.1}\n{"score": 0.2}\n{"score": 0.\n[1]\n{"score": 1, "label": true, "segments": {"os": 7}}\n'

@@ -163,11 +163,13 @@ def _unwrapped(document: dict[str, Any]) -> list[Any]:
         return [dict(zip(map(str, names), row, strict=True)) for row in data]
     flat = _flat(document)
     arrays = {key: value for key, value in flat.items() if isinstance(value, list)}
-    if len(arrays) > 1 and len(arrays) == len(flat):
+    shared = {key: value for key, value in flat.items() if key not in arrays}
+    wrapped = [key for key, value in arrays.items() if value and isinstance(value[0], dict)]
+    # Beside single values, lists may be one event's classes; but those are never fractions.
+    if len(arrays) > 1 and (not shared or (not wrapped and any(float in map(type, one) for one in arrays.values()))):
         if len({len(column) for column in arrays.values()}) > 1:
             raise Invalid("the JSON arrays differ in length; give each column one value an event")
-        return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
-    wrapped = [key for key, value in arrays.items() if value and isinstance(value[0], dict)]
+        return [dict(zip(arrays, row, strict=True)) | shared for row in zip(*arrays.values(), strict=True)]
     if len(wrapped) == 1 or "data" in wrapped:
         return arrays["data" if "data" in wrapped else wrapped[0]]
     if all(isinstance(value, dict) for value in document.values()):
