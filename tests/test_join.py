@@ -7,7 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from recallwatch.service.ingest import dispatch
+from recallwatch.store.activity import read_shards
 from recallwatch.store.ids import hash_id
+from recallwatch.store.shard import Shard
+from recallwatch.workers import folder
 from tests.clocked import Clocked
 from tests.in_process import running_api
 from tests.public_data import public_file
@@ -130,6 +134,27 @@ def test_short_and_long_records_share_pages_that_split(api):
     api.label({"id": list(range(200)), "label": ["c0"] * 200})
     assert (api.read()["accuracy"], api.read("labels")["ids"]["joined"]) == (1, 200)
     assert [api.read(f"events/{key}")["predictions"][0]["scores"] for key in range(0, 200, 7)] == scores[::7]
+
+
+def test_a_commit_rewrites_a_bounded_part_of_the_pages_however_many_classes_there_are(monkeypatch):
+    written, commit = [], Shard.commit
+
+    def measured(shard, claim, *rest):
+        fields = [parts for command, key, parts in claim.writes if (command, key) == ("HSET", shard.key("ids:0"))]
+        written.append(sum(len(page) for parts in fields for page in parts[1::2]))
+        return commit(shard, claim, *rest)
+
+    monkeypatch.setattr(folder, "_MOST_PAGE_BYTES", 100_000)
+    monkeypatch.setattr(dispatch, "_ENTRY_ROWS", 100)
+    with Clocked(monkeypatch) as service:
+        service.feed({"id": list(range(1000)), "scores": {f"c{number}": [0.5] * 1000 for number in range(100)}})
+        monkeypatch.setattr(Shard, "commit", measured)
+        service.feed({"id": list(range(1000)), "label": ["c0"] * 1000}, "labels")
+        assert service.api.read("labels")["ids"]["joined"] == 1000
+        assert 0 < max(written) < 200_000  # of a megabyte in all
+        (shard,) = service.api.store.shards(service.api.store.models.get("m"))
+        pages = shard.connection.call("HVALS", shard.key("ids:0"))
+        assert read_shards([shard])[0].state.page_bytes == sum(map(len, pages))
 
 
 def test_a_retried_event_does_not_undo_a_correction(api):

@@ -36,7 +36,8 @@ def fold(shard: Shard, claim: Claim, model: Model, rows: Sequence[entries.Rows],
             has_id = batch["id"] != 0
             unjoined, joining = batch.where(~has_id), batch.where(has_id)
             # Beforehand, so that new ids go straight to the pages that they will stay in.
-            pages.grow(state.ids.held + joining.size - int(joining["is_label"].sum()))
+            new = joining.size - int(joining["is_label"].sum())
+            pages.grow(state.ids.held + new, state.page_bytes + joining["scores"].nbytes)
             for piece in joining.in_order(pages.fetch(joining["id"])).pieces(_JOIN_ROWS):
                 with pages.records_of(piece["id"]) as records:
                     join.apply(piece, records)
@@ -48,8 +49,7 @@ def fold(shard: Shard, claim: Claim, model: Model, rows: Sequence[entries.Rows],
     if swept_to >= _sweep_due(state, model):
         _sweep(state, pages, join, model.horizon, swept_to)
         joined.append(join.take_changes())
-    pages.grow(state.ids.held)
-    state.pages = pages.count
+    pages.grow(state.ids.held, state.page_bytes)
     pages.write(claim)
 
     if joined:

@@ -12,6 +12,7 @@ from recallwatch.schema.catalog import Model
 from recallwatch.store import entries, set_aside
 from recallwatch.store.activity import read_shards
 from recallwatch.store.heartbeats import BEAT_SECONDS
+from recallwatch.store.ids import ids_within
 from recallwatch.store.shard import Claim, Claimed, Shard
 from recallwatch.store.store import Store
 from recallwatch.workers.fold import fold, next_due
@@ -20,7 +21,8 @@ from recallwatch.workers.removal import remove_step
 log = logging.getLogger(__name__)
 
 _MOST_DELIVERIES = 6  # an entry that this many workers died holding is taken to have killed them
-_MOST_IDS = 60_000  # in one commit: it keeps a turn well under the time after which another worker takes over
+# In one commit. They keep it short for Redis, and a turn well under the time after which another worker takes over.
+_MOST_IDS, _MOST_PAGE_BYTES = 150_000, 16 << 20
 _LONGEST_REST = 0.05
 _RETRY_SECONDS = 0.25
 
@@ -139,12 +141,12 @@ class Folder:
 def _apply(shard: Shard, claim: Claim, model: Model, claimed: list[Claimed], now: float) -> int:
     """Returns how many of the entries, from the first, are finished with."""
     rows: list[entries.Rows] = []
-    ids = 0
+    ids, most_ids = 0, min(_MOST_IDS, ids_within(claim.state, _MOST_PAGE_BYTES))
     for entry in (entries.decode(item.payload) for item in claimed):
         if isinstance(entry, entries.Rows):
             rows.append(entry)
             ids += entry.size if "id" in entry.columns else 0
-            if ids >= _MOST_IDS:
+            if ids >= most_ids:
                 break
         elif rows:
             break

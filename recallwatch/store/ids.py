@@ -8,6 +8,7 @@ In a page, each id has its hash (8 bytes), its record's length (1 byte, or 255 a
 MessagePack. Hash and length are little-endian. So an id is found, added or cut out without decoding its neighbours.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -20,8 +21,10 @@ from recallwatch.core.arrays import Ints
 from recallwatch.core.table import run_starts, runs
 from recallwatch.store.activity import read_shards
 from recallwatch.store.shard import Claim, Shard
+from recallwatch.store.state import ShardState
 
 _IDS_PER_PAGE = 10
+_PAGE_BYTES = 1024  # large records have fewer neighbours, since a change to one rewrites them all
 _PAGES_PER_KEY = 1 << 16  # about 30 MB, which a cluster can still move between nodes
 _LONG = 255
 _LENGTHS = [bytes([length]) for length in range(_LONG)]
@@ -101,6 +104,14 @@ def _record(item: bytes) -> Record:
     return _decode(item[9 if item[8] < _LONG else 13 :])
 
 
+def ids_within(state: ShardState, size: int) -> float:
+    """About how many ids a commit may work on, if it is to rewrite no more than that many bytes of pages."""
+    if state.page_bytes <= size:
+        return math.inf
+    # An id's page holds its own record, and an average page's worth of others.
+    return size / (state.page_bytes / max(state.ids.held, 1) + state.page_bytes / state.pages)
+
+
 class IdPages:
     """The pages that one commit works on."""
 
@@ -142,9 +153,9 @@ class IdPages:
         yield records
         self._add(records)
 
-    def grow(self, ids: int) -> None:
-        """Make room for that many ids."""
-        count = -(-ids // _IDS_PER_PAGE)
+    def grow(self, ids: int, size: int) -> None:
+        """Make room for that many ids, of that many bytes in all."""
+        count = max(-(-ids // _IDS_PER_PAGE), min(size // _PAGE_BYTES, ids))
         if count <= self.count:
             return
         items = self._emptied(_distinct(_pages_of(np.arange(self.count, count, dtype=np.uint64), self.count)).tolist())
@@ -155,6 +166,8 @@ class IdPages:
 
     def write(self, claim: Claim) -> None:
         stored, pages = self._stored, self._pages
+        claim.state.pages = self.count
+        claim.state.page_bytes += sum(map(len, pages.values())) - sum(map(len, stored.values()))
         for key, numbers in self._by_key(sorted([number for number, page in pages.items() if page != stored[number]])):
             claim.write("HSET", key, [part for n in numbers if (page := pages[n]) for part in (b"%d" % n, page)])
             claim.write("HDEL", key, [number for number in numbers if not pages[number]])

@@ -38,6 +38,7 @@ class RemovalProgress(msgspec.Struct):
 class ShardState(msgspec.Struct):
     ids: JoinCounts = msgspec.field(default_factory=JoinCounts)
     pages: int = 1
+    page_bytes: int = 0  # of all the id pages together
     sweep: Sweep = msgspec.field(default_factory=Sweep)
     removal: RemovalProgress | None = None
     dropped: dict[int, int] = {}  # by resolution: the end of the latest bucket that retention has cost anything

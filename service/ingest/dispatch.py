@@ -91,7 +91,8 @@ class Dispatch:
         return outcome
 
     def _request(self, checked: Checked, rows: Batch, memory: Memory | None) -> Append:
-        pieces = rows.pieces(_ENTRY_ROWS)
+        # A label is small, but it moves the score of every class.
+        pieces = rows.pieces(_ENTRY_ROWS // (1 + len(checked.model.classes) // 10) if "id" in rows else _ENTRY_ROWS)
         # Labels are what ends the wait, so they get room beyond the cap. It still bounds those for unknown ids.
         max_ids = -(-self.limits.max_ids // checked.model.settings.partitions) * (2 if self.is_label else 1)
         return Append(
