@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from benchmarks import rig
 from benchmarks.score_shapes import draw
 
-SECONDS, ROUNDS = 5, 3
+SECONDS, ROUNDS = 5, 5
 JOINED = 300_000
 
 
@@ -46,14 +47,16 @@ def _libraries() -> Iterator[tuple[str, float]]:
 
 def main() -> None:
     rows, single = rig.batches(rig.as_rows, 1000, 200), rig.batches(rig.as_rows, 1, 2000)
-    arrow, large = rig.batches(rig.as_arrow, 1000, 200), rig.batches(rig.as_arrow, 10_000, 40)
+    arrow = {size: rig.batches(rig.as_arrow, size, 400_000 // size) for size in (1000, 2000, 10_000)}
     plain_batch, plain_single = "plain build, JSON batches of 1,000", "plain build, one event a request"
     with rig.plain_build() as plain, rig.recallwatch() as ours:
         runs: dict[str, tuple[str, Callable[[str], float]]] = {
             plain_batch: (plain_batch, lambda model: plain.hammer(model, rows, SECONDS)),
             "JSON batches of 1,000": (plain_batch, lambda model: ours.hammer(model, rows, SECONDS)),
-            "Arrow batches of 1,000": (plain_batch, lambda model: ours.hammer(model, arrow, SECONDS)),
-            "Arrow batches of 10,000": (plain_batch, lambda model: ours.hammer(model, large, SECONDS)),
+            **{
+                f"Arrow batches of {size:,}": (plain_batch, partial(ours.hammer, bodies=bodies, seconds=SECONDS))
+                for size, bodies in arrow.items()
+            },
             "ids, then their labels shuffled, JSON batches of 1,000": (plain_batch, lambda m: _join_rate(ours, m)),
             plain_single: (plain_single, lambda model: plain.hammer(model, single, SECONDS)),
             "one event a request": (plain_single, lambda model: ours.hammer(model, single, SECONDS)),

@@ -1,14 +1,16 @@
-"""The way to Redis, whatever its shape. Thread-safe and synchronous; replies are plain RESP2.
+"""The way to Redis, whatever its shape. Thread-safe; replies are plain RESP2.
 
 A command is sent again only when the server said that it did not run, or when it was never sent. Any other failure
 is `Unavailable`, and the write may or may not have happened. An error that is no outage is `Rejected`.
 """
 
+import asyncio
 import hashlib
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib import resources
@@ -24,6 +26,7 @@ _REPLICA_MILLISECONDS = 2000
 _LISTEN_SECONDS = 0.2
 _QUIET_SECONDS = 5.0
 _ELSEWHERE = frozenset({"MOVED", "ASK", "TRYAGAIN", "READONLY", "CLUSTERDOWN"})
+_NOT_RUN = _ELSEWHERE | {"NOSCRIPT", "NOAUTH"}
 
 
 class Connection:
@@ -58,12 +61,28 @@ class Connection:
 
     def run(self, script_name: str, keys: Sequence[str | bytes], args: Sequence[Any], confirm: bool = False) -> Any:
         """Runs lua/<script_name>.lua. With `confirm`, returns only once the replicas have all that it wrote or saw."""
-        source, digest = script(script_name, self.clustered)
-        if self.clustered:
-            # While a slot moves, Redis stops a script halfway if it uses a key that it has just emptied. With one key
-            # that never exists, it refuses the whole script instead, and nothing is written until the move is over.
-            keys = [*keys, _beside(keys[0], "absent")]
-        return self._send(keys[0], ("EVALSHA", digest, len(keys), *keys, *args), source, confirm)
+        return self._send(
+            keys[0], self._script_call(script_name, keys, args), script(script_name, self.clustered)[0], confirm
+        )
+
+    async def run_confirmed(self, script_name: str, keys: Sequence[str], args: Sequence[Any], threads: Executor) -> Any:
+        """`run` with `confirm`, for an event loop.
+
+        A thread cannot send while the loop holds the interpreter, so Redis and the API would work in turns. So the
+        usual case is sent by the loop itself, and only what could block is left to `threads`.
+        """
+        if not self._replicas and (node := self._topology.known_node(keys[0])):
+            try:
+                reply = await node.ask_on_loop(self._script_call(script_name, keys, args))
+            except Unsent:
+                pass
+            except Unavailable:
+                self._topology.doubt()
+                raise
+            else:
+                if not (isinstance(reply, Rejected) and reply.code in _NOT_RUN):
+                    return node.checked(reply)
+        return await asyncio.get_running_loop().run_in_executor(threads, self.run, script_name, keys, args, True)
 
     def scan(self, pattern: str) -> Iterator[bytes]:
         """Every key that matches, on every primary. A key can come twice."""
@@ -99,6 +118,13 @@ class Connection:
 
     def close(self) -> None:
         self._topology.close()
+
+    def _script_call(self, script_name: str, keys: Sequence[str | bytes], args: Sequence[Any]) -> Command:
+        if self.clustered:
+            # While a slot moves, Redis stops a script halfway if it uses a key that it has just emptied. With one key
+            # that never exists, it refuses the whole script instead, and nothing is written until the move is over.
+            keys = [*keys, _beside(keys[0], "absent")]
+        return ("EVALSHA", script(script_name, self.clustered)[1], len(keys), *keys, *args)
 
     def _send(self, key: str | bytes, command: Command, source: bytes = b"", confirm: bool = False) -> Any:
         deadline = time.monotonic() + _MOVE_SECONDS

@@ -4,8 +4,10 @@ This uses redis-py's connections without its clients, which retry commands that 
 replies according to their options.
 """
 
+import asyncio
+import socket as sockets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +24,7 @@ Socket = Any
 REPLY_SECONDS = 10.0
 _CONNECT_SECONDS = 2.0
 _MOST_IDLE = 64
+_READ_BYTES = 1 << 16
 PRIVATE_SOCKET = "recallwatch.sock"
 
 _REASONS = {
@@ -48,7 +51,7 @@ class Unsent(Unavailable):
 class Rejected(Exception):
     """An error reply, such as WRONGTYPE or NOGROUP, or a script's own. `code` is its first word."""
 
-    def __init__(self, error: redis.RedisError) -> None:
+    def __init__(self, error: Exception) -> None:
         text = str(error)
         self.code: str = getattr(error, "status_code", None) or text.partition(" ")[0]
         self.message = text.removeprefix(self.code).strip()
@@ -76,10 +79,12 @@ class Node:
         kind: Callable[..., Socket] = redis.SSLConnection if "ssl_cert_reqs" in login else redis.Connection
         return cls(f"{host}:{port}", partial(kind, host=host, port=port, socket_keepalive=True, **options))
 
-    @contextmanager
-    def socket(self) -> Iterator[Socket]:
+    def socket(self) -> AbstractContextManager[Socket]:
         """A connection for the caller alone. It is used again only if the caller finishes without an error."""
-        socket = self._take()
+        return self._lent(self._take_idle() or self._open())
+
+    @contextmanager
+    def _lent(self, socket: Socket) -> Iterator[Socket]:
         try:
             yield socket
         except BaseException as error:
@@ -98,6 +103,32 @@ class Node:
             (reply,) = exchange(socket, [command])
         return self.checked(reply)
 
+    async def ask_on_loop(self, command: Command) -> Any:
+        """One command from the event loop, with no thread. An error reply is returned as `Rejected`.
+
+        Raises `Unsent` unless a connection without TLS is open and idle.
+        """
+        socket = self._take_idle()
+        if type(raw := getattr(socket, "_sock", None)) is not sockets.socket:
+            self._idle += [socket] if socket else []
+            raise Unsent("no plain connection is idle")
+        loop, reader, seconds = asyncio.get_running_loop(), hiredis.Reader(), raw.gettimeout()
+        with self._lent(socket):
+            try:
+                raw.setblocking(False)
+                async with asyncio.timeout(seconds):
+                    await loop.sock_sendall(raw, _pack(socket, command))
+                    while (reply := reader.gets()) is False:
+                        if not (data := await loop.sock_recv(raw, _READ_BYTES)):
+                            raise redis.ConnectionError("Connection closed by server")
+                        reader.feed(data)
+                raw.settimeout(seconds)
+            except TimeoutError:
+                raise redis.TimeoutError from None
+            except OSError as error:
+                raise redis.ConnectionError from error
+        return Rejected(reply) if isinstance(reply, hiredis.ReplyError) else reply
+
     def checked(self, reply: Any) -> Any:
         """The reply, unless it is an error."""
         if not isinstance(reply, Rejected):
@@ -113,7 +144,7 @@ class Node:
             while True:
                 self._idle.pop().disconnect()
 
-    def _take(self) -> Socket:
+    def _take_idle(self) -> Socket | None:
         with suppress(IndexError):
             while True:
                 socket = self._idle.pop()
@@ -122,6 +153,9 @@ class Node:
                     if not socket.can_read():
                         return socket
                 socket.disconnect()
+        return None
+
+    def _open(self) -> Socket:
         socket = self._make_socket()
         try:
             socket.connect()

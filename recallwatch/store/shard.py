@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +18,7 @@ _CLAIM_BYTES = 8 << 20  # under a backlog, enough that rewriting a model's large
 _MOST_ARGUMENTS = 2000  # even, so that pairs stay together; Lua cannot unpack many more than 8,000
 
 Outcome = Literal["stored", "known", "stale", "backlog", "ids"]
+Appended = tuple[Outcome, bytes]  # with a known key's value
 
 
 class Append(NamedTuple):
@@ -76,14 +78,19 @@ class Shard:
         keys = [self.key("meta"), self.key("stream")]
         self.connection.run("open_shard", keys, [revision, settled, GROUP], confirm=True)
 
-    def append(self, requests: Sequence[Append], now: float) -> list[tuple[Outcome, bytes]]:
+    def append(self, requests: Sequence[Append], now: float) -> list[Appended]:
+        return _outcomes(self.connection.run("append", *self._append_call(requests, now), confirm=True))
+
+    async def append_on_loop(self, requests: Sequence[Append], now: float, threads: Executor) -> list[Appended]:
+        return _outcomes(await self.connection.run_confirmed("append", *self._append_call(requests, now), threads))
+
+    def _append_call(self, requests: Sequence[Append], now: float) -> tuple[list[str], list[Any]]:
         day = int(now) // DAY
         names = ["meta", "stream", "keys", f"keys:{day}", f"keys:{day - 1}", f"keys:{day + 1}"]
         arguments: list[Any] = [WAKE_CHANNEL, self.tag, (day + 2) * DAY - int(now)]
         for request in requests:
             arguments += [*request[:-1], len(request.entries), *request.entries]
-        results = self.connection.run("append", [self.key(name) for name in names], arguments, confirm=True)
-        return [(outcome.decode(), detail) for outcome, detail in results]
+        return [self.key(name) for name in names], arguments
 
     def claim(self, consumer: str, takeover_seconds: float) -> Claim | Literal["gone", "held"]:
         arguments = [GROUP, consumer, round(takeover_seconds * 1000), _MOST_ENTRIES, _CLAIM_BYTES]
@@ -108,3 +115,7 @@ class Shard:
             arguments += [command, places.setdefault(key, len(places) + 1), len(values), *values]
         result = self.connection.run("commit", list(places), arguments)
         return result - 1 if result else None
+
+
+def _outcomes(results: list[list[Any]]) -> list[Appended]:
+    return [(outcome.decode(), detail) for outcome, detail in results]

@@ -20,6 +20,10 @@ class Topology(ABC):
     def node_for(self, key: str | bytes) -> Node: ...
 
     @abstractmethod
+    def known_node(self, key: str | bytes) -> Node | None:
+        """`node_for`, if that needs no look-up."""
+
+    @abstractmethod
     def primaries(self) -> list[Node]: ...
 
     @abstractmethod
@@ -40,6 +44,8 @@ class Single(Topology):
 
     def node_for(self, key: str | bytes) -> Node:
         return self._node
+
+    known_node = node_for
 
     def primaries(self) -> list[Node]:
         return [self._node]
@@ -65,6 +71,15 @@ class _Discovered(Topology):
 
     @abstractmethod
     def _look_up(self, guide: Node, place: Place) -> list[Node | None]: ...
+
+    @abstractmethod
+    def _slot(self, key: str | bytes) -> int: ...
+
+    def node_for(self, key: str | bytes) -> Node:
+        return self._known(self._current()[self._slot(key)])
+
+    def known_node(self, key: str | bytes) -> Node | None:
+        return self._owners[self._slot(key)] if time.monotonic() < self._trusted_until else None
 
     def doubt(self) -> None:
         self._trusted_until = 0.0
@@ -114,8 +129,8 @@ class Sentinel(_Discovered):
     def __init__(self, address: Address) -> None:
         super().__init__(address, address.sentinel_login)
 
-    def node_for(self, key: str | bytes) -> Node:
-        return self._known(self._current()[0])
+    def _slot(self, key: str | bytes) -> int:
+        return 0
 
     def _look_up(self, guide: Node, place: Place) -> list[Node | None]:
         try:
@@ -132,8 +147,8 @@ class Cluster(_Discovered):
     def __init__(self, address: Address) -> None:
         super().__init__(address, address.login)
 
-    def node_for(self, key: str | bytes) -> Node:
-        return self._known(self._current()[key_slot(key.encode() if isinstance(key, str) else key)])
+    def _slot(self, key: str | bytes) -> int:
+        return key_slot(key.encode() if isinstance(key, str) else key)
 
     def redirected(self, origin: Node, target: str) -> Node:
         host, _, port = target.rpartition(":")

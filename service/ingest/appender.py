@@ -6,9 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from recallwatch.service.ingest.lanes import Lanes
 from recallwatch.settings import MIB
-from recallwatch.store.shard import Append, Outcome, Shard
-
-Result = tuple[Outcome, bytes]
+from recallwatch.store.shard import Append, Appended, Shard
 
 
 class Appender:
@@ -17,8 +15,8 @@ class Appender:
         self._threads = ThreadPoolExecutor(16, thread_name_prefix="append")
         self._lanes = Lanes(self._append_all, most_bytes=8 * MIB)
 
-    def append(self, shard: Shard, request: Append) -> asyncio.Future[Result]:
+    def append(self, shard: Shard, request: Append) -> asyncio.Future[Appended]:
         return self._lanes.submit(shard, request, sum(map(len, request.entries)))
 
-    async def _append_all(self, shard: Shard, requests: list[Append]) -> list[Result]:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, shard.append, requests, time.time())
+    async def _append_all(self, shard: Shard, requests: list[Append]) -> list[Appended]:
+        return await shard.append_on_loop(requests, time.time(), self._threads)
