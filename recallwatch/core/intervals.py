@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from recallwatch.core.arrays import Floats
+
 Interval = tuple[float, float]
 Z = 1.959963984540054
 
@@ -16,6 +18,11 @@ def wilson(share: float, size: float) -> Interval:
     centre = (share + pull / 2) / (1 + pull)
     half = math.sqrt(max(pull * share * (1 - share), 0) + pull * pull / 4) / (1 + pull)
     return max(min(centre - half, share), 0.0), min(max(centre + half, share), 1.0)
+
+
+def effective_size(weights: Floats, squares: Floats) -> float:
+    """Kish's: how many unweighted events would tell as much."""
+    return float(weights.sum() ** 2 / max(squares.sum(), 1e-300))
 
 
 def weighted_wilson(hits: float, misses: float, hit_squares: float, miss_squares: float) -> Interval | None:

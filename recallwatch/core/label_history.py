@@ -163,6 +163,10 @@ class _Side:
     def _share_at(self, time: float, curve: DelayCurve) -> Floats:
         return curve.between(*ages_of(self.cohorts, time, self.now))[0]
 
+    def _rate(self, labels: Floats, share: Floats) -> float:
+        """Labels for each prediction in the end, from those of cohorts that should have this share of them by now."""
+        return float(labels.sum() / max(np.dot(self.predictions, share), 1))
+
     def _due(self, curves: Curves, share_of: Callable[[DelayCurve], Floats]) -> float:
         # Only bins that begin after the last label are known to be empty.
         first_empty = np.searchsorted(self.edges, self.last_heard - self.cohorts.start, side="right")
@@ -170,7 +174,7 @@ class _Side:
         for kind, curve in curves.items():
             edge = np.minimum(first_empty, len(self.edges) - 1)
             filled = curve.share[edge]
-            rate = self.late.rows[self.cells(kind)].sum() / max(np.dot(self.predictions, filled), 1)
+            rate = self._rate(self.per_cohort(self.cells(kind)), filled)
             due += rate * self.predictions * np.maximum(share_of(curve) - filled - 2 * curve.scatter[edge], 0)
         return float(np.minimum(due, self.waiting).sum())
 
@@ -183,10 +187,10 @@ class _Side:
         predictions, youngest = self.predictions[use], ages_of(cohorts, as_of, self.now)[0][use]
 
         def flow(kind: Kind) -> Flow:
-            seen, share = kind.of(cohorts.rows)[use], self._share_at(as_of, curves[kind])[use]
-            rate = self.per_cohort(self.cells(kind)).sum() / max(np.dot(predictions, share), 1)
+            seen, share = kind.of(cohorts.rows)[use], self._share_at(as_of, curves[kind])
+            rate = self._rate(self.per_cohort(self.cells(kind)), np.where(use, share, 0))
             surely = np.maximum(curves[kind].surely_by(youngest), 0)
-            return Flow(seen, rate * predictions * share, rate * predictions * surely)
+            return Flow(seen, rate * predictions * share[use], rate * predictions * surely)
 
         negatives, reach = flow(negative) if negative in curves else None, curves[positive].quantile(1 - NEGLIGIBLE)
         start, end = cohorts.start[use], cohorts.end[use]
@@ -197,7 +201,7 @@ class _Side:
         among = (self.cohorts.start >= start) & (self.cohorts.start < end)
         share, error = curve.between(*ages_of(self.cohorts, as_of, self.now))
         labels = self.per_cohort(self.cells(kind))
-        rate = labels[~among].sum() / max(np.dot(self.predictions, share * ~among), 1)
+        rate = self._rate(labels[~among], share * ~among)
         due = rate * np.dot(self.predictions, np.minimum(share + 2 * error, 1) * among)
         return bool(labels[among].sum() > SURGE * due + CHANGE_SCORE * math.sqrt(due + 1))
 

@@ -7,7 +7,7 @@ import numpy as np
 from recallwatch.core import measures
 from recallwatch.core.arrays import Floats, Ints
 from recallwatch.core.histogram import Histogram
-from recallwatch.core.intervals import Interval, wilson
+from recallwatch.core.intervals import Interval, effective_size, wilson
 
 _ROUNDING = 1e-12  # bounds must also hold against another program's floating-point sums
 
@@ -39,7 +39,7 @@ def roc_auc(histogram: Histogram) -> Estimate | None:
     ):
         squares = measures.squares(sums)
         variance += float((squares * ((np.cumsum(other) - other / 2) / other.sum() - mean) ** 2).sum() / own.sum() ** 2)
-        size = min(size or np.inf, _effective_size(own, squares))
+        size = min(size or np.inf, effective_size(own, squares))
     return _within(value, value - doubt, value + doubt, _interval(min(value, 1.0), variance, size))
 
 
@@ -120,11 +120,7 @@ def _sampling_interval(histogram: Histogram, positive: Floats, negative: Floats,
     by_negative = np.cumsum((leverage * tp)[::-1])[::-1]
     squares = measures.squares(histogram.positives)
     variance = (squares * by_positive**2 + measures.squares(histogram.negatives) * by_negative**2).sum() / tp[-1] ** 2
-    return _interval(value, float(variance), _effective_size(positive, squares))
-
-
-def _effective_size(weights: Floats, squares: Floats) -> float:
-    return float(weights.sum() ** 2 / max(squares.sum(), 1e-300))
+    return _interval(value, float(variance), effective_size(positive, squares))
 
 
 def _interval(value: float, variance: float, fallback_size: float) -> Interval:

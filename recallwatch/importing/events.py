@@ -50,7 +50,7 @@ class _Conversion:
         }
         columns = {role: read(layout.fields[role]) for role, read in readers.items() if role in layout.fields}
         for role, members, read in (
-            ("scores", layout.class_scores, self._top_score if layout.top_scores else self._number),
+            ("scores", layout.class_scores, lambda at: self._number(at, optional=layout.top_scores)),
             ("segments", layout.segments, self._name),
         ):
             if members:
@@ -73,14 +73,9 @@ class _Conversion:
         self._refuse(at, mask(values.is_null()), "stands for no value, and one is needed")
         return values
 
-    def _number(self, at: int) -> pa.Array:
+    def _number(self, at: int, optional: bool = False) -> pa.Array:
         numbers = read_numbers(self._chunk.columns[at], self._plan.decimal)
-        self._refuse(at, ~np.isfinite(numbers), "is not a finite number")
-        return pa.array(numbers)
-
-    def _top_score(self, at: int) -> pa.Array:
-        numbers = read_numbers(self._chunk.columns[at], self._plan.decimal)
-        absent = mask(self._chunk.columns[at].is_null())
+        absent = mask(self._chunk.columns[at].is_null()) & optional
         self._refuse(at, ~np.isfinite(numbers) & ~absent, "is not a finite number")
         return pa.array(numbers, mask=absent)
 

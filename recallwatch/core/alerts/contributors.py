@@ -8,6 +8,7 @@ import numpy as np
 
 from recallwatch.core.alerts.baseline import FEWEST_GIVEN
 from recallwatch.core.alerts.trials import Trials
+from recallwatch.core.intervals import effective_size
 
 # To be blamed, a group must have fallen this many times as far as the rest, and this many standard errors further.
 FURTHER, SURELY = 2, 2.5
@@ -59,7 +60,7 @@ def _fall(trials: Trials, start: float, overall: float) -> _Fall | None:
 
 
 def _effective(trials: Trials) -> float:
-    return float((trials.hits + trials.misses).sum() ** 2 / (trials.hit_square + trials.miss_square).sum())
+    return effective_size(trials.hits + trials.misses, trials.hit_square + trials.miss_square)
 
 
 def _is_apart(fall: _Fall, rest: list[_Fall]) -> bool:
