@@ -191,7 +191,10 @@ class DropEvaluator(RuleEvaluator):
 
     @cached_property
     def _cohorts(self) -> dict[Group, Cohorts]:
-        return cohorts_in(self.view, self.selection, self.rule.threshold, self._history, self.rule.for_each)
+        rule = self.rule
+        return cohorts_in(
+            self.view, self.selection, rule.threshold, self._history, rule.for_each, None if rule.factor else "rows"
+        )
 
     @cached_property
     def _delays(self) -> dict[Group, DelayModel]:

@@ -76,7 +76,7 @@ class SilenceEvaluator(RuleEvaluator):
         if until := self._accepted_until:
             cuts += [until, windows.round_up(until, view.floors)]
         spans = self._spans(cuts)
-        groups = cohorts_in(view, self.selection, None, spans, rule.for_each)
+        groups = cohorts_in(view, self.selection, None, spans, rule.for_each, "delays" if labels else None)
         return {group: _label_times(one) if labels else one.end.astype(np.float64) for group, one in groups.items()}
 
 

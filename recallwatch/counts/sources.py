@@ -11,6 +11,7 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Ints
 from recallwatch.counts import keys
 from recallwatch.counts.marks import Marks, joined
+from recallwatch.counts.stack import Stack
 from recallwatch.counts.table import Table, merged, run_starts
 
 LEFT_OUT = -1
@@ -42,11 +43,16 @@ class Pick:
     def wants(self, stored: Ints) -> Bools:
         return self._groups_of_table(stored) >= 0
 
-    def of_table(self, wanted: Table) -> list[Table]:
-        if not len(wanted):
+    def of_stack(self, wanted: Stack, numbers: Ints) -> list[Table]:
+        """With these numbers of its tables in VERSION. Tables of one number are added."""
+        if not wanted.keys.size:
             return []
-        table = wanted.rekeyed(_in_group(wanted.keys, self._groups_of_table(wanted.keys).astype(np.int64)))
-        return [table] if self.taken_from is None else [table, -table.rekeyed(_in_group(table.keys, self.taken_from))]
+        place = np.repeat(numbers << keys.VERSION.shift, wanted.sizes)
+        place |= _in_group(wanted.keys, self._groups_of_table(wanted.keys).astype(np.int64))
+        table = Table(place, wanted.values.astype(np.int64)).rekeyed(place)
+        if self.taken_from is None:
+            return [table]
+        return [table, -table.rekeyed(table.keys & ~keys.COMBINATION.mask | self.taken_from << keys.COMBINATION.shift)]
 
     def of_marks(self, marks: Marks) -> Marks:
         """Those without segments may be among them, since no pick of a sliced layer wants those."""
@@ -75,6 +81,7 @@ class Source:
         """Whether all that was read through it so far may be kept under its name."""
         return not any(pick.met_unknown for pick in self.picks)
 
-    def of_tables(self, tables: Sequence[Table]) -> Table:
-        """`tables` are the rows that each pick wants."""
-        return merged([part for pick, table in zip(self.picks, tables, strict=True) for part in pick.of_table(table)])
+    def of_stacks(self, stacks: Sequence[Stack], numbers: Ints) -> Table:
+        """`stacks` are the rows that each pick wants."""
+        pairs = zip(self.picks, stacks, strict=True)
+        return merged([part for pick, stack in pairs for part in pick.of_stack(stack, numbers)])

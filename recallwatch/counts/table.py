@@ -64,7 +64,7 @@ def sum_runs(values: Ints, starts: Ints) -> Ints:
     if starts.size == len(values):
         return values
     # Several times faster than reduceat when runs are short. A running total that wraps still has right differences.
-    totals = np.cumsum(values, axis=0, out=values).take(np.append(starts[1:], len(values)) - 1, axis=0)
+    totals = np.cumsum(values, 0, values.dtype, values).take(np.append(starts[1:], len(values)) - 1, axis=0)
     totals[1:] -= totals[:-1].copy()
     return totals
 
@@ -103,10 +103,14 @@ def tidied(keys: Ints, values: Ints) -> Table:
     """A table in its one canonical form: no empty row, and no weight columns that say nothing."""
     if is_weighted(values) and not values[:, PLAIN_WIDTH:].any():
         values = values[:, :PLAIN_WIDTH]
+    return Table(keys, values).where(nonzero_rows(values))
+
+
+def nonzero_rows(values: Ints) -> Bools:
     kept = values[:, 0] != 0
-    if not kept.all():
-        kept[~kept] = values[~kept].any(axis=1)
-    return Table(keys, values).where(kept)
+    if values.shape[1] > 1 and (others := np.flatnonzero(~kept)).size:
+        kept[others] = values.take(others, axis=0).any(axis=1)
+    return kept
 
 
 def widened(values: Ints, width: int) -> Ints:

@@ -49,7 +49,8 @@ def delay_models(view: View, selection: Selection, threshold: float | None, by: 
     known: _Learned | None = view.reader.delays.get(key, model.revision)
     if known is None or not known.holds_for(view):
         start = windows.floor_to(view.now - learning_span(model.horizon), DAY)
-        cohorts = cohorts_in(view, selection, threshold, finer_towards(start, view.now, floors=view.floors), by)
+        spans = finer_towards(start, view.now, floors=view.floors)
+        cohorts = cohorts_in(view, selection, threshold, spans, by, late="delays")
         groups = {group: learn_delays(one, model.horizon, view.now) for group, one in cohorts.items()}
         known = _Learned(groups, view.now, view.activity.token, joined, _kept_for(groups))
         view.reader.delays.put(key, model.revision, known, _DELAY_MODEL_BYTES * len(groups))

@@ -1,5 +1,7 @@
 """Stored buckets as cohorts, for label maturity and alert rules."""
 
+from typing import Literal
+
 import numpy as np
 
 from recallwatch.core.arrays import Ints
@@ -7,56 +9,52 @@ from recallwatch.counts import keys, measures, windows
 from recallwatch.counts.cohorts import Cohorts, LateLabels
 from recallwatch.counts.table import EMPTY, Table, run_starts, runs
 from recallwatch.reading.decision_reader import Decider
-from recallwatch.reading.reader import Reader, View
+from recallwatch.reading.reader import View
 from recallwatch.reading.running import starts_of
 from recallwatch.reading.selection import DISCARDED, Selection, Slicer
-from recallwatch.reading.tables import Tables
-from recallwatch.schema.catalog import Model
+from recallwatch.reading.tables import Sources, Tables
 
 _OUTCOME, _GROUP = keys.Field(8, 2), keys.Field(10, 13)  # of a reduced key, above its PART
 
-
-def read_cohorts(
-    reader: Reader,
-    model: Model,
-    selection: Selection,
-    threshold: float | None,
-    start: float,
-    end: float,
-    step: int,
-    now: float,
-    by: str | None = None,
-) -> dict[str | None, Cohorts]:
-    """Cohorts of `step` (a bucket size), finer at a ragged end of the range and coarser where buckets have expired."""
-    view = reader.view(model, now)
-    return cohorts_in(view, selection, threshold, windows.stepped(*view.round_out(start, end), step, view.floors), by)
+Late = Literal["delays", "rows", None]
 
 
 def cohorts_in(
-    view: View, selection: Selection, threshold: float | None, spans: list[windows.Span], by: str | None = None
+    view: View,
+    selection: Selection,
+    threshold: float | None,
+    spans: list[windows.Span],
+    by: str | None = None,
+    late: Late = "rows",
 ) -> dict[str | None, Cohorts]:
     """A cohort for each bucket of `spans`, by group. Without `by`, the one key is None, and is always there.
 
     `by` is a segment key, "version" or "class"; None then holds the events with no such value, if there are any.
     Classes are pooled unless one is selected. A `threshold` of None is the model's own decision: for a multiclass
     model argmax, which a threshold replaces only for one selected class.
+
+    `late` says what is wanted of the late labels: their delays, only their rows (all in the first bin), or nothing.
     """
     model = view.model
     by_class = by == "class" and model.has_classes
     slicer = Slicer(model, selection, None if by_class else by)
     decider = Decider(model, selection.class_name, threshold)
 
-    def regrouped(table: Table) -> Table:
+    def regrouped(table: Table, part: int = 1) -> Table:
         group = (keys.CLASS if by_class else keys.COMBINATION).of(table.keys)
         cells = group << _GROUP.shift | keys.KIND.of(table.keys) << _OUTCOME.shift
-        return table.rekeyed(table.keys & (keys.VERSION.mask | keys.PART.mask) | cells)
+        return table.rekeyed(table.keys & (keys.VERSION.mask | part) | cells)
 
     def reduce(tables: Tables) -> Tables:
-        counts, delays = (table.where(keys.COMBINATION.of(table.keys) != DISCARDED) for table in tables)
-        return regrouped(decider.counts(counts)), regrouped(decider.delays(delays))
+        counts, *delays = (table.where(keys.COMBINATION.of(table.keys) != DISCARDED) for table in tables)
+        kept = keys.PART.mask if late == "delays" else 1
+        return regrouped(decider.counts(counts)), *(regrouped(decider.delays(table), kept) for table in delays)
 
-    layers = slicer.layers(signs=False) + slicer.layers(keys.DELAYS, keys.SLICED_DELAYS, signs=False)
-    counts, delays = map(_by_group, view.by_bucket(spans, layers, ("cohorts", decider.name, by_class), reduce))
+    layers: Sources = slicer.layers(signs=False)
+    if late:
+        layers += slicer.layers(keys.DELAYS, keys.SLICED_DELAYS, signs=False)
+    tables = view.by_bucket(spans, layers, ("cohorts", decider.name, by_class, late), reduce)
+    counts, delays = _by_group(tables[0]), _by_group(tables[1]) if late else {}
     lengths = np.array(sorted((span.start, span.resolution) for span in spans if span.start < span.end), np.int64)
     names: list[str | None] = list(model.class_numbers) if by_class else slicer.groups
     return {

@@ -48,7 +48,8 @@ class Running(ABC):
         self._written = [partition.state.journal.written for partition in activity.partitions]
 
     @abstractmethod
-    def of_bucket(self, bucket: Bucket, tables: Tables) -> Tables: ...
+    def of_stored(self, listed: Sequence[Listed]) -> Iterator[tuple[Tables, list[int]]]:
+        """What some of the buckets add without the journal, and the last entry that each of them holds."""
 
     @abstractmethod
     def of_marks(self, found: Sequence[Marks], starts: Sequence[Ints]) -> Tables:
@@ -90,10 +91,9 @@ class Running(ABC):
         reader, held = self.reader, list[int]()
 
         def stored() -> Iterator[Tables]:
-            for entry, (tables, last) in zip(listed, reader.stored(listed), strict=True):
-                held.append(last)
-                if any(map(len, tables)):
-                    yield self.of_bucket(entry.bucket, tables)
+            for tables, lasts in self.of_stored(listed):
+                held.extend(lasts)
+                yield tables
 
         tables = added(stored(), len(reader.sources))
         journals = [(partition, journal) for partition, journal in reader.journals.items() if journal.chunks]
@@ -126,8 +126,8 @@ def _with_tokens(listed: Sequence[Listed]) -> frozenset[Listed]:
 class Total(Running):
     """Each source, summed over all the buckets."""
 
-    def of_bucket(self, bucket: Bucket, tables: Tables) -> Tables:
-        return tables
+    def of_stored(self, listed: Sequence[Listed]) -> Iterator[tuple[Tables, list[int]]]:
+        return ((tables, [held]) for tables, held in self.reader.stored(listed))
 
     def of_marks(self, found: Sequence[Marks], starts: Sequence[Ints]) -> Tables:
         return tuple(some.table(source.signs) for some, source in zip(found, self.reader.sources, strict=True))
@@ -162,8 +162,9 @@ class ByBucket(Running):
         super().__init__(reader, activity)
         self._reduce = reduce
 
-    def of_bucket(self, bucket: Bucket, tables: Tables) -> Tables:
-        return self._dated(tables, np.array([bucket.start]))
+    def of_stored(self, listed: Sequence[Listed]) -> Iterator[tuple[Tables, list[int]]]:
+        for entries, held, tables in self.reader.numbered(listed):
+            yield self._dated(tables, np.array([entry.bucket.start for entry in entries])), held
 
     def of_marks(self, found: Sequence[Marks], starts: Sequence[Ints]) -> Tables:
         ordered, parts = np.sort(np.concatenate(starts)), []

@@ -1,20 +1,22 @@
 """Reading buckets as they stand: their stored tables, and what the journal adds to them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from recallwatch.core.arrays import Ints
 from recallwatch.core.errors import Conflict
 from recallwatch.core.times import DAY, format_timestamp
-from recallwatch.counts import marks
+from recallwatch.counts import keys, marks
 from recallwatch.counts.marks import Marks
 from recallwatch.counts.sources import Pick, Source
-from recallwatch.counts.table import EMPTY, Table, merged
+from recallwatch.counts.stack import Stack, in_groups
+from recallwatch.counts.table import EMPTY, Table, merged, tidied
 from recallwatch.counts.windows import Bucket, Span, floor_to
 from recallwatch.reading.cache import StampedCache
 from recallwatch.settings import MIB
-from recallwatch.store import buckets
+from recallwatch.store import buckets, codec
 from recallwatch.store.buckets import Listed, Stored
 from recallwatch.store.codec import Damaged
 from recallwatch.store.journal import Journal
@@ -45,6 +47,12 @@ def added(stream: Iterable[Tables], layers: int) -> Tables:
 def damage_notice(bucket: Bucket) -> str:
     day = format_timestamp(floor_to(bucket.start, DAY))[:10]
     return f"some stored counts of {day} are damaged; restore a backup, or delete that day's events and send them again"
+
+
+class Numbered(NamedTuple):
+    listed: Sequence[Listed]
+    held: list[int]  # the last entry of the journal that each holds
+    tables: Tables  # VERSION is a place in `listed`
 
 
 class TableReader:
@@ -100,17 +108,42 @@ class TableReader:
     def stored(self, listed: Sequence[Listed], keep: bool = False) -> Iterator[tuple[Tables, int]]:
         """Each bucket's tables without the journal, and the last entry that they hold.
 
-        They are fetched a bounded amount at a time. Those with a token are kept in the cache even without `keep`,
-        since a write to one of them makes a sum start again.
+        Those with a token are kept in the cache even without `keep`, since a write to one makes a sum start again.
         """
+        known = [self._known(entry) for entry in listed]
+        fetched = self._apart([entry for entry, one in zip(listed, known, strict=True) if not one], keep)
+        return (one or next(fetched) for one in known)
+
+    def numbered(self, listed: Sequence[Listed]) -> Iterator[Numbered]:
+        """The buckets without the journal, many at a time."""
+        for group in in_groups(self._fetched(listed), lambda pair: pair[1].rows):
+            entries, found = zip(*group, strict=True)
+            for entry, stored in group:
+                journal = self.journals[entry.partition]
+                self._in_step &= journal.merged <= stored.merged <= journal.position.last
+            yield Numbered(entries, [stored.merged for stored in found], self._decoded(group))
+
+    def _apart(self, listed: Sequence[Listed], keep: bool) -> Iterator[tuple[Tables, int]]:
+        for entries, held, together in self.numbered(listed):
+            apart = [
+                {number: tidied(one.keys, one.values) for number, one in table.split(keys.VERSION)}
+                for table in together
+            ]
+            for number, (entry, last) in enumerate(zip(entries, held, strict=True)):
+                tables = tuple(found.get(number, EMPTY) for found in apart)
+                if (keep or entry.token) and self.may_be_kept:
+                    own = tuple(Table(table.keys, table.values.copy()) for table in tables)  # not to hold the others
+                    value = (own, last, self.journals[entry.partition].position)
+                    self._cache.put((entry[:2], self.name), entry.token, value, size_of(own))
+                yield tables, last
+
+    def _fetched(self, listed: Sequence[Listed]) -> Iterator[tuple[Listed, Stored]]:
+        """A bounded amount at a time."""
         layers = sorted({pick.layer for source in self.sources for pick in source.picks})
         at, count = 0, 4
         while group := listed[at : at + count]:
-            known = [self._known(entry) for entry in group]
-            fetched = buckets.read([entry for entry, one in zip(group, known, strict=True) if not one], layers)
-            remaining = iter(fetched)
-            for entry, one in zip(group, known, strict=True):
-                yield one or self._decoded(entry, next(remaining), keep)
+            fetched = buckets.read(group, layers)
+            yield from zip(group, fetched, strict=True)
             at += count
             count = min(max(_FETCH_BYTES // max([1, *(one.nbytes for one in fetched)]), 1), 4 * count, 256)
 
@@ -122,20 +155,18 @@ class TableReader:
                 return tables, held
         return None
 
-    def _decoded(self, entry: Listed, stored: Stored, keep: bool) -> tuple[Tables, int]:
-        journal = self.journals[entry.partition]
+    def _decoded(self, group: list[tuple[Listed, Stored]]) -> Tables:
+        def stack(pick: Pick, signs: bool) -> Stack:
+            return codec.decode_all([blob for _, one in group for blob in one.parts(pick.layer)], pick.wants, signs)
+
         try:
-            tables = tuple(
-                source.of_tables([stored.table(pick.layer, pick.wants, source.signs) for pick in source.picks])
-                for source in self.sources
-            )
+            stacks = [[stack(pick, source.signs) for pick in source.picks] for source in self.sources]
         except Damaged:
-            raise Conflict(damage_notice(entry.bucket)) from None
-        self._in_step &= journal.merged <= stored.merged <= journal.position.last
-        if (keep or entry.token) and self.may_be_kept:
-            value = (tables, stored.merged, journal.position)
-            self._cache.put((entry[:2], self.name), entry.token, value, size_of(tables))
-        return tables, stored.merged
+            for one in group[:-1]:  # to name the one at fault
+                self._decoded([one])
+            raise Conflict(damage_notice(group[-1][0].bucket)) from None
+        numbers = np.arange(len(group)).repeat(2)
+        return tuple(source.of_stacks(own, numbers) for source, own in zip(self.sources, stacks, strict=True))
 
 
 def spans_of(partition: Partition, listed: Sequence[Listed], held: Sequence[int]) -> Ints:

@@ -8,19 +8,23 @@ leaves the bucket's token in the list as it was. Any other write gives it the to
 """
 
 import struct
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
-from recallwatch.core.arrays import Bools, Ints
+import numpy as np
+
 from recallwatch.core.times import EARLIEST
 from recallwatch.counts.keys import LAYERS
+from recallwatch.counts.stack import Stack, in_groups
 from recallwatch.counts.table import EMPTY, Table, merged
 from recallwatch.counts.windows import RESOLUTIONS, Bucket, Span
 from recallwatch.store import codec
 from recallwatch.store.codec import Damaged
 from recallwatch.store.partition import Claim, Partition
 
-_TAIL = struct.Struct("<II")  # the rows of the base, and the rows written to the tail since the base was
+_TAIL = struct.Struct("<II")  # the numbers of a `_Tail`, which its table follows
+_TAILS_A_BASE = 8
 _SMALL_ROWS = 1000  # a table this small is simply rewritten
 # A field of each hash says what its tables hold of the journal: a day, the last entry for the buckets before that day,
 # and the last for the others.
@@ -41,16 +45,39 @@ class Listed(NamedTuple):
 class Stored(NamedTuple):
     """Some layers of a bucket, all from one commit."""
 
-    blobs: dict[int, tuple[bytes | None, bytes | None]]  # base and tail
+    blobs: dict[int, tuple[bytes, bytes]]  # base and tail
     merged: int  # the last entry of the journal that they hold
 
     @property
     def nbytes(self) -> int:
-        return sum(len(blob) for pair in self.blobs.values() for blob in pair if blob)
+        return sum(len(blob) for pair in self.blobs.values() for blob in pair)
 
-    def table(self, layer: int, wanted: Callable[[Ints], Bools] | None = None, signs: bool = True) -> Table:
+    @property
+    def rows(self) -> int:
+        return sum(codec.rows_of(base) for base, _ in self.blobs.values())
+
+    def parts(self, layer: int) -> tuple[bytes, bytes]:
+        """The two encoded tables that a layer is the sum of."""
         base, tail = self.blobs[layer]
-        return merged([codec.decode(blob, wanted, signs) for blob in (base, _split(tail)[2]) if blob])
+        return base, _Tail.of(tail).blob
+
+    def table(self, layer: int, signs: bool = True) -> Table:
+        return merged([codec.decode(blob, signs=signs) for blob in self.parts(layer) if blob])
+
+
+class _Tail(NamedTuple):
+    base_rows: int
+    written: int  # the rows written to the tail since the base was
+    blob: bytes
+
+    @classmethod
+    def of(cls, stored: bytes) -> "_Tail":
+        if not stored:
+            return cls(0, 0, b"")
+        if len(stored) < _TAIL.size:
+            raise Damaged("a bucket's tail is cut short")
+        base_rows, written = _TAIL.unpack_from(stored)
+        return cls(base_rows, written, stored[_TAIL.size :])
 
 
 def listed(
@@ -108,29 +135,71 @@ def note_damaged(claim: Claim, bucket: Bucket) -> None:
 
 def _added(partition: Partition, claim: Claim, changes: Changes) -> "_Writes":
     """A table that cannot be read is left as it is. Its events still count in the other resolutions."""
-    slots = [(bucket, layer, table) for bucket, tables in changes.items() for layer, table in tables.items()]
-    tails = _fetch([(partition, bucket, _field(bucket, layer, True)) for bucket, layer, _ in slots])
     writes = _Writes(partition, claim)
+    slots = [(bucket, layer, table) for bucket, tables in changes.items() for layer, table in tables.items()]
+    stored = _fetch([(partition, bucket, _field(bucket, layer, True)) for bucket, layer, _ in slots])
+    tails, additions = {}, []
+    for (bucket, layer, change), blob in zip(slots, stored, strict=True):
+        try:
+            tails[bucket, layer] = tail = _Tail.of(blob)
+            additions.append(_Addition(bucket, layer, tail.blob, change))
+        except Damaged:
+            note_damaged(claim, bucket)
+
     rewrites = []
-    for (bucket, layer, change), blob in zip(slots, tails, strict=True):
-        try:
-            base_rows, written, table = _split(blob)
-            tail = merged([codec.decode(table), change]) if table else change
-        except Damaged:
-            note_damaged(claim, bucket)
-            continue
-        # Once the tail has cost as much as rewriting the base would, that rewrite has paid for itself.
-        if written + len(tail) < base_rows and 8 * len(tail) < base_rows:
-            writes.set(bucket, layer, True, _TAIL.pack(base_rows, written + len(tail)) + codec.encode(tail))
-        else:
-            rewrites.append((bucket, layer, tail, blob is not None))
-    bases = _fetch([(partition, bucket, _field(bucket, layer, False)) for bucket, layer, *_ in rewrites])
-    for (bucket, layer, tail, had_tail), blob in zip(rewrites, bases, strict=True):
-        try:
-            writes.replace(bucket, layer, codec.decode_plus(blob, tail) if blob else tail, had_tail)
-        except Damaged:
-            note_damaged(claim, bucket)
+    for group, sums in _sums(claim, additions):
+        stays = np.zeros(len(group), dtype=np.bool_)
+        for at, (one, table) in enumerate(zip(group, sums.tables(), strict=True)):
+            base_rows, written, _ = tails[one.bucket, one.layer]
+            # Once the tail has cost as much as rewriting the base would, that rewrite has paid for itself.
+            stays[at] = written + len(table) < base_rows and _TAILS_A_BASE * len(table) < base_rows
+            if not stays[at]:
+                rewrites.append((one.bucket, one.layer, table))
+        for one, blob in zip(
+            compress(group, stays), codec.encode_all(sums.only(stays)) if stays.any() else (), strict=True
+        ):
+            base_rows, written, _ = tails[one.bucket, one.layer]
+            writes.set(one.bucket, one.layer, True, _TAIL.pack(base_rows, written + codec.rows_of(blob)) + blob)
+
+    bases = _fetch([(partition, bucket, _field(bucket, layer, False)) for bucket, layer, _ in rewrites])
+    additions = [
+        _Addition(bucket, layer, blob, tail) for (bucket, layer, tail), blob in zip(rewrites, bases, strict=True)
+    ]
+    for group, sums in _sums(claim, additions):
+        for one, blob in zip(group, codec.encode_all(sums), strict=True):
+            writes.replace(one.bucket, one.layer, blob, had_tail=tails[one.bucket, one.layer].base_rows > 0)
     return writes
+
+
+class _Addition(NamedTuple):
+    bucket: Bucket
+    layer: int
+    blob: bytes
+    change: Table
+
+
+def _sums(claim: Claim, additions: list[_Addition]) -> Iterator[tuple[list[_Addition], Stack]]:
+    """Many of one layer at a time. Those that are damaged are noted, and left out."""
+    groups = [
+        group
+        for layer in {one.layer for one in additions}
+        for group in in_groups([one for one in additions if one.layer == layer], _rows_in_sum)
+    ]
+    while groups:
+        group = groups.pop()
+        try:
+            sums = codec.plus([one.blob for one in group], Stack.of([one.change for one in group]))
+        except Damaged:
+            if len(group) == 1:
+                note_damaged(claim, group[0].bucket)
+            else:
+                groups += [[one] for one in group]
+        else:
+            yield group, sums
+
+
+def _rows_in_sum(addition: _Addition) -> int:
+    return codec.rows_of(addition.blob) + len(addition.change)
 
 
 def replace(partition: Partition, claim: Claim, contents: Mapping[Bucket, Sequence[Table]]) -> None:
@@ -138,7 +207,7 @@ def replace(partition: Partition, claim: Claim, contents: Mapping[Bucket, Sequen
     writes = _Writes(partition, claim)
     for bucket, tables in contents.items():
         for layer, table in zip(LAYERS, tables, strict=True):
-            writes.replace(bucket, layer, table, had_tail=True)
+            writes.replace(bucket, layer, codec.encode(table) if len(table) else b"", had_tail=True)
     dropped = {bucket for bucket, tables in contents.items() if not any(map(len, tables))}
     writes.finish(contents, claim.next_token, dropped)
     claim.state.damaged = [bucket for bucket in claim.state.damaged if bucket not in contents]
@@ -165,10 +234,11 @@ class _Writes:
     def set_field(self, resolution: int, field: str, blob: bytes) -> None:
         self._set[resolution] += [field, blob]
 
-    def replace(self, bucket: Bucket, layer: int, table: Table, had_tail: bool) -> None:
-        self.set(bucket, layer, False, codec.encode(table) if len(table) else None)
-        if len(table) > _SMALL_ROWS:
-            self.set(bucket, layer, True, _TAIL.pack(len(table), 0))
+    def replace(self, bucket: Bucket, layer: int, blob: bytes, had_tail: bool) -> None:
+        rows = codec.rows_of(blob)
+        self.set(bucket, layer, False, blob if rows else None)
+        if rows > _SMALL_ROWS:
+            self.set(bucket, layer, True, _TAIL.pack(rows, 0))
         elif had_tail:
             self.set(bucket, layer, True, None)
 
@@ -189,17 +259,7 @@ def _field(bucket: Bucket, layer: int, tail: bool) -> str:
     return f"{bucket.start}:{layer}{'+' if tail else ''}"
 
 
-def _split(tail: bytes | None) -> tuple[int, int, bytes]:
-    """The two numbers of `_TAIL`, and the table."""
-    if not tail:
-        return 0, 0, b""
-    if len(tail) < _TAIL.size:
-        raise Damaged("a bucket's tail is cut short")
-    base_rows, written = _TAIL.unpack_from(tail)
-    return base_rows, written, tail[_TAIL.size :]
-
-
-def _fetch(fields: Sequence[tuple[Partition, Bucket, str]]) -> list[bytes | None]:
+def _fetch(fields: Sequence[tuple[Partition, Bucket, str]]) -> list[bytes]:
     """One HMGET for each hash, so that a base, its tail and the note of what is merged are read together."""
     if not fields:
         return []
@@ -209,4 +269,4 @@ def _fetch(fields: Sequence[tuple[Partition, Bucket, str]]) -> list[bytes | None
         names.setdefault(key, []).append(name)
     replies = fields[0][0].read([("HMGET", key, *wanted) for key, wanted in names.items()])
     blobs = {key: iter(reply) for key, reply in zip(names, replies, strict=True)}
-    return [next(blobs[key]) for key in keys]
+    return [next(blobs[key]) or b"" for key in keys]

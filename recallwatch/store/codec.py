@@ -5,12 +5,11 @@ Each is compressed apart, since their statistics differ. Within one, integers ar
 of which only those in use are kept.
 """
 
-import math
 import struct
 import threading
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import zstandard
@@ -18,17 +17,21 @@ from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Bools, Ints
 from recallwatch.counts.grid import ON_EDGE
-from recallwatch.counts.keys import EVENT, KIND, PART
-from recallwatch.counts.measures import PLAIN_WIDTH, ROWS, SIGNS, WEIGHTED_WIDTH
-from recallwatch.counts.table import Table, merged, widened
+from recallwatch.counts.keys import EVENT, KIND
+from recallwatch.counts.measures import PLAIN_WIDTH, ROWS, SIGNS, WEIGHTED_WIDTH, is_weighted
+from recallwatch.counts.stack import Stack, holding, largest, narrowed
+from recallwatch.counts.table import Table
 
 _HEADER = struct.Struct("<IB")
 _SECTION = struct.Struct("<BI")  # planes, and compressed length
 # Counts hardly repeat, so looking for matches costs time and bits. What pays is the entropy coder.
 _PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_log=6, write_checksum=False)
 _BLOCK_FROM = 512  # rows from which each plane is worth a code table of its own
-_PART_ROWS = 400_000
+_PART_ROWS = 100_000
+_SECTIONS = {1: 2, PLAIN_WIDTH: 3, WEIGHTED_WIDTH: 4}  # by the number of columns
 _BYTES = (1, 1, 2, 4, 4, 8, 8, 8, 8)  # of the integers that hold so many planes
+
+Wanted = Callable[[Ints], Bools]
 
 
 class Damaged(Exception):
@@ -54,113 +57,173 @@ def decompressed(data: bytes) -> bytes:
 
 
 def encode(table: Table) -> bytes:
-    rows, width = table.values.shape
-    steps = table.keys.copy()
-    steps[1:] -= table.keys[:-1]
-    sections = [steps, table.values[:, ROWS]]
-    if width > 1:
+    return encode_all(Stack(np.array([len(table)]), table.keys, table.values))[0]
+
+
+def encode_all(stack: Stack) -> list[bytes]:
+    limits, values = stack.limits, stack.values
+    firsts = np.array(limits[:-1])[stack.sizes > 0]
+    steps = stack.keys.copy()
+    steps[1:] -= stack.keys[:-1]
+    steps[firsts] = stack.keys[firsts]
+    sections = [_packed(steps, limits), _packed(values[:, ROWS], limits)]
+    if (width := min(values.shape[1], PLAIN_WIDTH)) > 1:
         # A sum of signs has the parity of the row count, or is 0 on an edge, so its last bit need not be stored.
-        sections.append(table.values[:, SIGNS] >> 1)
-    if width > PLAIN_WIDTH:
-        sections.append(table.values[:, PLAIN_WIDTH:].T)
-    return _HEADER.pack(rows, width) + b"".join(map(_pack, sections))
+        sections.append(_packed(values[:, SIGNS] >> 1, [8 * limit for limit in limits]))
+    blobs = []
+    for (start, end), *packed in zip(pairwise(limits), *sections, strict=True):
+        if weighted := is_weighted(values) and (weights := values[start:end, PLAIN_WIDTH:].T).any():
+            packed += _packed(weights, [0, weights.size])
+        blobs.append(_HEADER.pack(end - start, WEIGHTED_WIDTH if weighted else width) + b"".join(packed))
+    return blobs
 
 
-def decode(blob: bytes, wanted: Callable[[Ints], Bools] | None = None, signs: bool = True) -> Table:
-    """Only the rows whose keys are `wanted`, and their signs only if asked: widening is most of the work."""
+def rows_of(blob: bytes) -> int:
+    """What it claims. Only decoding shows whether it is whole."""
+    return _HEADER.unpack_from(blob)[0] if len(blob) >= _HEADER.size else 0
+
+
+def decode(blob: bytes, wanted: Wanted | None = None, signs: bool = True) -> Table:
+    if not blob:
+        raise Damaged("a bucket is empty")
+    _, keys, values = decode_all([blob], wanted, signs)
+    return Table(keys, values.astype(np.int64))
+
+
+def decode_all(blobs: Sequence[bytes], wanted: Wanted | None = None, signs: bool = True) -> Stack:
+    """Only the rows whose keys are `wanted`, and their signs only if asked. An empty blob is an empty table."""
     try:
-        rows, width = _HEADER.unpack_from(blob)
-        if width not in (1, PLAIN_WIDTH, WEIGHTED_WIDTH):
-            raise Damaged("a bucket's header is impossible")
-        sections = _sections(blob, {1: 2, PLAIN_WIDTH: 3, WEIGHTED_WIDTH: 4}[width])
-        steps = _numbers(_planes(sections[0], rows))
-        if (steps[1:] <= 0).any():
-            raise Damaged("a bucket's keys are out of order")
-        keys = np.cumsum(steps, dtype=np.int64)
-        chosen = None if wanted is None or (mask := wanted(keys)).all() else np.flatnonzero(mask)
-        keys = keys if chosen is None else keys[chosen]
-
-        def column(section: int, *shape: int, axis: int = 1) -> NDArray[Any]:
-            planes = _planes(sections[section], *shape)
-            return _numbers(planes if chosen is None else planes.take(chosen, axis))
-
-        values = np.zeros((keys.size, 1 if width == PLAIN_WIDTH and not signs else width), dtype=np.int64)
-        values[:, ROWS] = counts = column(1, rows)
-        if width > 1 and signs:
-            has_signs = (PART.of(keys) != ON_EDGE) & (KIND.of(keys) < EVENT)
-            halves = column(2, rows, 8)
-            halves = halves.astype(np.int16) if halves.itemsize == 1 else halves.astype(np.int64)
-            values[:, SIGNS] = halves << 1 | (counts & has_signs).astype(np.int8)[:, None]
-        if width > PLAIN_WIDTH:
-            values[:, PLAIN_WIDTH:] = column(3, width - PLAIN_WIDTH, rows, axis=2).T
+        return _decoded([_Sections.of(blob) for blob in blobs], wanted, signs)
     except (struct.error, zstandard.ZstdError) as error:
         raise Damaged(f"a bucket cannot be read: {error}") from None
-    return Table(keys, values)
 
 
-def decode_plus(blob: bytes, change: Table) -> Table:
-    """A stored table with a change added, to be encoded again and for nothing else.
-
-    A large one is widened a part at a time, and comes back in the narrowest integers that hold it.
-    """
-    rows = _HEADER.unpack_from(blob)[0] if len(blob) >= _HEADER.size else 0
-    if rows <= _PART_ROWS:
-        return merged([decode(blob), change])
-    keys, parts, taken = [], [], 0
-    for first in range(0, rows, _PART_ROWS):
-        base = decode(blob, partial(_is_in_part, first))
-        end = (
-            int(np.searchsorted(change.keys, base.keys[-1], side="right")) if first + _PART_ROWS < rows else len(change)
+def plus(blobs: Sequence[bytes], changes: Stack) -> Stack:
+    """Stored tables with their changes added. A lone large one is taken a part at a time, to bound the memory."""
+    if len(blobs) > 1 or (rows := rows_of(blobs[0])) <= _PART_ROWS:
+        return decode_all(blobs).plus(changes)
+    stored, parts = decode_all(blobs), []
+    cuts = np.arange(_PART_ROWS, rows, _PART_ROWS)
+    limits = [0, *cuts, rows], [0, *changes.keys.searchsorted(stored.keys[cuts]), changes.keys.size]
+    for spans in zip(*map(pairwise, limits), strict=True):
+        base, change = (
+            Stack(np.array([end - start]), one.keys[start:end], one.values[start:end])
+            for one, (start, end) in zip((stored, changes), spans, strict=True)
         )
-        part, taken = merged([base, Table(change.keys[taken:end], change.values[taken:end])]), end
-        keys.append(part.keys)
-        parts.append(part.values.astype(f"<i{_BYTES[_planes_for(part.values)]}"))
-    width = (
-        max(values.shape[1] for key, values in zip(keys, parts, strict=True) if key.size) if any(map(len, keys)) else 1
-    )
-    return Table(np.concatenate(keys), np.concatenate([widened(values[:, :width], width) for values in parts]))
+        parts += base.plus(change).tables()
+    del stored, base
+    return Stack.of(parts)._replace(sizes=np.array([sum(map(len, parts))]))
 
 
-def _is_in_part(first: int, keys: Ints) -> Bools:
-    chosen = np.zeros(keys.size, dtype=np.bool_)
-    chosen[first : first + _PART_ROWS] = True
-    return chosen
-
-
-def _planes_for(numbers: Ints) -> int:
-    return max(int(numbers.max(initial=0)), ~int(numbers.min(initial=0))).bit_length() // 8 + 1
-
-
-def _pack(numbers: Ints) -> bytes:
-    planes = _planes_for(numbers)
-    narrow = numbers.astype(f"<i{_BYTES[planes]}", order="C").ravel()
-    zigzag = (narrow << 1) ^ (narrow >> (8 * narrow.itemsize - 1))
-    data = np.ascontiguousarray(zigzag.view(np.uint8).reshape(-1, narrow.itemsize)[:, :planes].T)
-    if zigzag.size < _BLOCK_FROM:
-        packed = _contexts.compressor.compress(data.data)
-    else:
-        stream = _contexts.compressor.compressobj(data.size)
-        blocks = [stream.compress(plane) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for plane in data]
-        packed = b"".join(blocks) + stream.flush()
-    return _SECTION.pack(planes, len(packed)) + packed
-
-
-def _sections(blob: bytes, count: int) -> list[tuple[int, bytes]]:
-    sections, end = [], _HEADER.size
-    for _ in range(count):
-        planes, length = _SECTION.unpack_from(blob, end)
-        end += _SECTION.size + length
-        sections.append((planes, blob[end - length : end]))
-    if end != len(blob):
-        raise Damaged("a bucket's length is wrong")
+def _packed(numbers: NDArray[Any], limits: list[int]) -> list[bytes]:
+    """A section for each stretch of the numbers."""
+    narrow = narrowed(numbers).ravel()
+    zigzag = narrow << 1
+    zigzag ^= narrow >> (8 * narrow.itemsize - 1)
+    zigzag = zigzag.view(f"<u{narrow.itemsize}")
+    filled = [start for start, end in pairwise(limits) if start < end]
+    highest = iter(np.maximum.reduceat(zigzag, filled).tolist() if filled else ())
+    data = np.ascontiguousarray(zigzag.view(np.uint8).reshape(-1, narrow.itemsize).T)
+    sections, compressor = [], _contexts.compressor
+    for start, end in pairwise(limits):
+        planes = data[: max(-(-next(highest).bit_length() // 8), 1) if start < end else 1, start:end]
+        if end - start < _BLOCK_FROM:
+            packed = compressor.compress(planes.tobytes())
+        else:
+            stream = compressor.compressobj(planes.size)
+            blocks = [stream.compress(plane) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for plane in planes]
+            packed = b"".join(blocks) + stream.flush()
+        sections.append(_SECTION.pack(len(planes), len(packed)) + packed)
     return sections
 
 
-def _planes(section: tuple[int, bytes], *shape: int) -> NDArray[np.uint8]:
-    planes, packed = section
-    if not 1 <= planes <= 8 or zstandard.frame_content_size(packed) != planes * math.prod(shape):
-        raise Damaged("a section of a bucket has the wrong size")
-    return np.frombuffer(_contexts.decompressor.decompress(packed), dtype=np.uint8).reshape(planes, *shape)
+class _Sections(NamedTuple):
+    rows: int
+    width: int
+    packed: list[tuple[int, bytes]]  # of each section: its planes, and their bytes
+
+    @classmethod
+    def of(cls, blob: bytes) -> "_Sections":
+        if not blob:
+            return cls(0, 1, [])
+        rows, width = _HEADER.unpack_from(blob)
+        if width not in _SECTIONS:
+            raise Damaged("a bucket's header is impossible")
+        packed, end = [], _HEADER.size
+        for _ in range(_SECTIONS[width]):
+            planes, length = _SECTION.unpack_from(blob, end)
+            end += _SECTION.size + length
+            packed.append((planes, blob[end - length : end]))
+        if end != len(blob):
+            raise Damaged("a bucket's length is wrong")
+        return cls(rows, width, packed)
+
+    def unpacked(self, section: int, columns: int) -> list[bytes]:
+        """The section's planes. None where the table lacks it."""
+        if section >= len(self.packed):
+            return []
+        (planes, packed), size = self.packed[section], self.rows * columns
+        if not 1 <= planes <= 8 or zstandard.frame_content_size(packed) != planes * size:
+            raise Damaged("a section of a bucket has the wrong size")
+        data = _contexts.decompressor.decompress(packed)
+        return [data[plane * size : (plane + 1) * size] for plane in range(planes)]
+
+
+def _decoded(tables: list[_Sections], wanted: Wanted | None, signs: bool) -> Stack:
+    sizes = np.array([table.rows for table in tables])
+    keys, ends = _keys(tables), np.cumsum(sizes)
+    chosen = None if wanted is None or (mask := wanted(keys)).all() else np.flatnonzero(mask)
+    if chosen is not None:
+        keys, sizes = keys[chosen], np.diff(chosen.searchsorted(ends), prepend=0)
+
+    def of_chosen(planes: NDArray[np.uint8]) -> NDArray[Any]:
+        return _numbers(planes if chosen is None else planes.take(chosen, axis=1))
+
+    width = max(table.width for table in tables)
+    counts = of_chosen(_planes(tables, 1, 1)[..., 0])
+    if width == 1 or (width == PLAIN_WIDTH and not signs):
+        return Stack(sizes, keys, counts[:, None])
+    halves = of_chosen(_planes(tables, 2, 8)) if signs else np.zeros((1, 8), np.int8)
+    kind = np.int64 if width > PLAIN_WIDTH else holding(max(largest(counts), 2 * largest(halves) + 1))
+    values = np.zeros((keys.size, width), kind)
+    values[:, ROWS] = counts
+    if signs:
+        has_signs = (keys.astype(np.uint8) != ON_EDGE) & (KIND.of(keys.astype(np.int32)) < EVENT)  # PART is a byte
+        values[:, SIGNS] = halves.astype(kind, copy=False) << 1 | (counts & has_signs).astype(np.int8)[:, None]
+    if width > PLAIN_WIDTH:
+        values[:, PLAIN_WIDTH:] = of_chosen(_weight_planes(tables))
+    return Stack(sizes, keys, values)
+
+
+def _keys(tables: list[_Sections]) -> Ints:
+    steps = _numbers(_planes(tables, 0, 1)[..., 0]).astype(np.int64, copy=False)
+    firsts = np.cumsum([0, *(table.rows for table in tables if table.rows)])[:-1]
+    if np.count_nonzero(steps <= 0) != np.count_nonzero(steps[firsts] <= 0):
+        raise Damaged("a bucket's keys are out of order")
+    if firsts.size > 1:  # each table's steps begin at 0
+        steps[firsts[1:]] -= np.add.reduceat(steps, firsts)[:-1]
+    return np.cumsum(steps, out=steps)
+
+
+def _planes(tables: list[_Sections], section: int, columns: int) -> NDArray[np.uint8]:
+    """[plane, row, column] of all the tables together. A plane that a table does not use is 0."""
+    found = [table.unpacked(section, columns) for table in tables]
+    count = max(1, *map(len, found))
+    pieces = [
+        planes[plane] if plane < len(planes) else bytes(table.rows * columns)
+        for plane in range(count)
+        for planes, table in zip(found, tables, strict=True)
+    ]
+    return np.frombuffer(b"".join(pieces), np.uint8).reshape(count, -1, columns)
+
+
+def _weight_planes(tables: list[_Sections]) -> NDArray[np.uint8]:
+    """As `_planes`. Weights are stored a column after the other."""
+    columns = WEIGHTED_WIDTH - PLAIN_WIDTH
+    planes = _planes(tables, 3, columns)
+    limits = pairwise(np.cumsum([0, *(table.rows for table in tables)]).tolist())
+    turned = [planes[:, start:end].reshape(len(planes), columns, end - start).swapaxes(1, 2) for start, end in limits]
+    return np.concatenate(turned, axis=1)
 
 
 def _numbers(planes: NDArray[np.uint8]) -> NDArray[Any]:
@@ -170,4 +233,7 @@ def _numbers(planes: NDArray[np.uint8]) -> NDArray[Any]:
     for place, plane in enumerate(planes):
         data[..., place] = plane
     zigzag = data.view(f"<u{size}")[..., 0]
-    return ((zigzag >> 1) ^ -(zigzag & 1)).view(f"<i{size}")
+    odd = zigzag & 1
+    zigzag >>= 1
+    zigzag ^= np.negative(odd, out=odd)
+    return zigzag.view(f"<i{size}")

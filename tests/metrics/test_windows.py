@@ -93,8 +93,8 @@ def test_a_trickle_into_a_large_bucket_is_exact_and_seldom_rewrites_it(service, 
     random = np.random.default_rng(0)
     scores, labels = random.random(20_600), random.integers(0, 2, 20_600)
     service.feed({"score": scores[:20_000].tolist(), "label": labels[:20_000].tolist()})
-    encode, written, then = buckets.codec.encode, [], service.now
-    monkeypatch.setattr(buckets.codec, "encode", lambda table: written.append(len(table)) or encode(table))
+    encode, written, then = buckets.codec.encode_all, [], service.now
+    monkeypatch.setattr(buckets.codec, "encode_all", lambda stack: written.extend(stack.sizes) or encode(stack))
     for at in range(20_000, 20_600, 20):
         service.feed(
             {"score": scores[at : at + 20].tolist(), "label": labels[at : at + 20].tolist(), "timestamp": then}

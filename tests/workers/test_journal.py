@@ -117,7 +117,7 @@ def assert_answers(traffic):
     expected = traffic.counted(start, end, lambda row: (bucket(row), value(row)))
     assert expected == {
         ((int(one.start[at]), group), flagged, outcome): one.weight[at, flagged, outcome]
-        for group, one in cohorts_in(view, Selection(), None, spans, "k").items()
+        for group, one in cohorts_in(view, Selection(), None, spans, "k", "delays").items()
         for at, flagged, outcome in zip(*one.weight.nonzero(), strict=True)
     }
     if not view.model.segments_overflowed:

@@ -1,0 +1,86 @@
+"""The tables of many buckets, end to end. Most are small, and numpy's fixed costs are then paid once for them all."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recallwatch.core.arrays import Bools, Ints
+from recallwatch.counts.keys import VERSION
+from recallwatch.counts.table import Table, grouped, nonzero_rows, sum_runs, widened
+
+T = TypeVar("T")
+
+_MOST_ROWS = 40_000  # more would no longer stay in the processor's cache
+
+
+class Stack(NamedTuple):
+    sizes: Ints  # the rows of each table
+    keys: Ints
+    values: NDArray[Any]  # in any integers that hold them; narrow ones are several times quicker to move
+
+    @classmethod
+    def of(cls, tables: Sequence[Table]) -> "Stack":
+        width = max(table.values.shape[1] for table in tables)
+        values = narrowed(np.concatenate([widened(table.values, width) for table in tables]))
+        return cls(np.array(list(map(len, tables))), np.concatenate([table.keys for table in tables]), values)
+
+    @property
+    def numbers(self) -> Ints:
+        """Of each row's table."""
+        return np.repeat(np.arange(self.sizes.size), self.sizes)
+
+    @property
+    def limits(self) -> list[int]:
+        return [0, *np.cumsum(self.sizes).tolist()]
+
+    def tables(self) -> list[Table]:
+        return [Table(self.keys[start:end], self.values[start:end]) for start, end in pairwise(self.limits)]
+
+    def only(self, chosen: Bools) -> "Stack":
+        """Some of the tables."""
+        rows = np.repeat(chosen, self.sizes)
+        return Stack(self.sizes[chosen], self.keys[rows], self.values.compress(rows, axis=0))
+
+    def plus(self, other: "Stack") -> "Stack":
+        """Table by table."""
+        if not self.keys.size:
+            return other
+        width = max(self.values.shape[1], other.values.shape[1])
+        kind = holding(largest(self.values) + largest(other.values))
+        values = np.concatenate([widened(one.values, width) for one in (self, other)], dtype=kind, casting="unsafe")
+        numbers, keys = np.append(self.numbers, other.numbers), np.append(self.keys, other.keys)
+        order, starts = grouped(keys, numbers)
+        values = sum_runs(values.take(order, axis=0), starts)
+        firsts = order[starts][kept := nonzero_rows(values)]
+        return Stack(np.bincount(numbers[firsts], minlength=self.sizes.size), keys[firsts], values.compress(kept, 0))
+
+
+def in_groups(items: Iterable[T], rows_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """In their order, as many at a time as make a good stack. A reader numbers them in VERSION."""
+    group, rows = list[T](), 0
+    for item in items:
+        size = rows_of(item)
+        if group and (rows + size > _MOST_ROWS or len(group) == VERSION.size):
+            yield group
+            group, rows = [], 0
+        group.append(item)
+        rows += size
+    if group:
+        yield group
+
+
+def largest(values: NDArray[Any]) -> int:
+    """In size, whatever its sign."""
+    return max(int(values.max(initial=0)), -int(values.min(initial=0)))
+
+
+def holding(size: int) -> np.dtype[Any]:
+    """The narrowest integers for numbers up to this size, of either sign."""
+    return np.min_scalar_type(-min(size + 1, 1 << 63))
+
+
+def narrowed(values: NDArray[Any]) -> NDArray[Any]:
+    return values.astype(holding(largest(values)), copy=False)
