@@ -30,7 +30,7 @@ _MOST_DELIVERIES = 6  # an entry that this many workers died holding is taken to
 # In one commit. They keep it short for Redis, and a turn well under the time after which another worker takes over.
 _MOST_IDS, _MOST_PAGE_BYTES = 150_000, 16 << 20
 _JOINS_PER_HORIZON = 1000
-_LONGEST_REST, _REST_AFTER_A_JOIN = 0.05, 1.0  # a request that waits for its rows cuts a rest short
+_LONGEST_REST, _REST_AFTER_A_JOIN = 0.05, 2.0  # a request that waits for its rows cuts a rest short
 _RETRY_SECONDS = 0.25
 
 

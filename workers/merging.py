@@ -14,7 +14,7 @@ from recallwatch.store.partition import Claim, Partition
 from recallwatch.store.state import JournalState, Merge, PartitionState
 
 # A merge costs about the same however few marks it brings, but a reader that starts cold must fetch them all.
-_MOST_MARKS, _MOST_ENTRIES, _MOST_SECONDS = 2_000_000, 3000, 10 * MINUTE
+_MOST_MARKS, _MOST_ENTRIES, _MOST_SECONDS = 2_000_000, 3000, 20 * MINUTE
 _MOST_MARKS_A_DAY = 300_000  # a step takes whole days, and needs memory for them
 _BACKFILL_MARKS, _QUIET_SECONDS = 100_000, 5  # so many do not wait once nothing more comes
 _KEPT_SECONDS = 2 * MINUTE  # merged entries stay this long, for readers who have yet to fetch them

@@ -34,10 +34,11 @@ Lane = Literal["quick", "slow"]
 TICK_SECONDS = 0.25
 # A model that has not changed for a while is asked less often whether it has.
 QUIET_AFTER_SECONDS, QUIET_POLL_SECONDS = 10, 2.0
+QUIET_LIST_SECONDS = 1.0  # the same for the lists of models and rules
 THREADS: dict[Lane, int] = {"quick": 3, "slow": 1}
 SLOW_SECONDS = 0.2  # of processor time, for one evaluation of a rule
 # The share of a core that a rule may take before it is evaluated less often, and the time that it can save up.
-ALLOWANCE, SAVED_SECONDS = 0.005, 1.5
+ALLOWANCE, SAVED_SECONDS = 0.0025, 1.5
 
 
 class _Done(NamedTuple):
@@ -83,6 +84,11 @@ class _Schedule:
                     rule.note(done, now)
                     self.poll_at = min(self.poll_at, rule.next_at)
 
+    def is_asked(self, model: Model, rules: bytes | None, now: float) -> bool:
+        """New counts are of no use to a rule that rests, but an edit ends the rest."""
+        resting = self.rules and all(rule.rested_at > now for rule in self.rules.values())
+        return now >= self.poll_at and not (resting and (model.revision, rules) == self.rules_seen)
+
     def take_due(self, lane: Lane, now: float) -> list[str]:
         if lane in self.running:
             return []
@@ -99,7 +105,8 @@ class RuleLoop:
         self._evaluators = Evaluators(store.connection)
         self._schedules: dict[str, _Schedule] = {}
         self._up_since = -math.inf  # when the service last started, or got its store back
-        self._beat_at = 0.0
+        self._beat_at = self._listed_at = self._edited_at = 0.0
+        self._lists: tuple[Mapping[str, bytes], list[Model]] = {}, []
 
     def run(self, stop: threading.Event) -> None:
         pools = {lane: ThreadPoolExecutor(count, thread_name_prefix="evaluate") for lane, count in THREADS.items()}
@@ -160,18 +167,13 @@ class RuleLoop:
             self._beat_at = time.monotonic() + BEAT_SECONDS
 
     def _tick(self, pools: Mapping[Lane, Executor], now: float) -> None:
-        # In this order, a model that has rules but is not listed has surely been deleted.
-        tokens = self._store.alerts.tokens()
-        models = self._store.models.all()
-        for uid in tokens.keys() - {model.uid for model in models}:
-            self._store.alerts.forget(uid, now)
-
+        tokens, models = self._listed(now)
         mine = [model for model in models if model.has_data and self._evaluators.is_mine(model.uid)]
         self._schedules = {model.uid: self._schedules.get(model.uid) or _Schedule() for model in mine}
         for schedule in self._schedules.values():
             if schedule.running:
                 schedule.collect(now)
-        asked = [model for model in mine if now >= self._schedules[model.uid].poll_at]
+        asked = [model for model in mine if self._schedules[model.uid].is_asked(model, tokens.get(model.uid), now)]
         for model, activity in zip(asked, self._store.activity(asked), strict=True):
             schedule = self._schedules[model.uid]
             self._note_changes(schedule, model, activity.token, tokens.get(model.uid), now)
@@ -182,6 +184,22 @@ class RuleLoop:
                 # On a shared beat, so that all the quiet models are asked in one round trip.
                 beat = math.floor(now / QUIET_POLL_SECONDS + 1) * QUIET_POLL_SECONDS
                 schedule.poll_at = min([beat, *(rule.next_at for rule in schedule.rules.values())])
+
+    def _listed(self, now: float) -> tuple[Mapping[str, bytes], list[Model]]:
+        """The token of each model's rules, and the models."""
+        if not self._listed_at <= now < self._list_at:
+            # In this order, a model that has rules but is not listed has surely been deleted.
+            found = tokens, models = self._store.alerts.tokens(), self._store.models.all()
+            for uid in tokens.keys() - {model.uid for model in models}:
+                self._store.alerts.forget(uid, now)
+            if tokens != self._lists[0] or models is not self._lists[1]:
+                self._lists, self._edited_at = found, now
+            self._listed_at = now
+        return self._lists
+
+    @property
+    def _list_at(self) -> float:
+        return self._listed_at + QUIET_LIST_SECONDS * (self._listed_at - self._edited_at > QUIET_AFTER_SECONDS)
 
     def _note_changes(self, schedule: _Schedule, model: Model, counts: bytes, rules: bytes | None, now: float) -> None:
         if (counts, (model.revision, rules)) == (schedule.counts_seen, schedule.rules_seen):

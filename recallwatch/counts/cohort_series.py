@@ -1,6 +1,7 @@
 """Long runs of cohorts that stay short to read: days, then hours, then minutes towards the present."""
 
 from collections.abc import Iterable
+from dataclasses import fields
 from itertools import pairwise
 from typing import Any
 
@@ -37,4 +38,4 @@ def between(cohorts: Cohorts, start: int, end: int) -> Cohorts:
 
 
 def _picked(table: Cohorts | LateLabels, which: slice | Bools) -> dict[str, Any]:
-    return {name: column[which] for name, column in vars(table).items() if name != "late"}
+    return {field.name: getattr(table, field.name)[which] for field in fields(table) if field.name != "late"}

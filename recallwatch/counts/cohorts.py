@@ -1,10 +1,11 @@
 """Counts at one threshold, period by period: what label maturity and alert rules are computed from."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from recallwatch.core.arrays import Floats, Ints
+from recallwatch.core.arrays import Bools, Floats, Ints
 
 # What is known of a prediction's outcome. These numbers are part of the stored format.
 NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE = range(4)
@@ -12,6 +13,8 @@ NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE = range(4)
 # Bin i holds delays from DELAY_EDGES[i] up to DELAY_EDGES[i + 1] seconds: four bins to a doubling.
 DELAY_BINS = 128
 DELAY_EDGES: Floats = np.concatenate([[0.0], 2.0 ** (np.arange(DELAY_BINS) / 4)])
+
+_LARGE_ROWS = 20
 
 
 def delay_bin(seconds: Floats) -> Ints:
@@ -46,3 +49,11 @@ class Cohorts:
     weight: Floats
     square: Floats  # the sum of squared weights, for effective sample sizes
     late: LateLabels
+
+    @cached_property
+    def fully_labelled(self) -> Bools:
+        """A small cohort may be so by luck, and counting on that would favour the labels that come first."""
+        waiting = self.rows[:, :, UNLABELLED].sum(axis=1)
+        inline = np.bincount(self.late.cohort, minlength=len(waiting)) == 0
+        large = self.rows.sum(axis=(1, 2)) >= _LARGE_ROWS
+        return (np.cumsum(waiting) == 0) | ((waiting == 0) & (inline | large))

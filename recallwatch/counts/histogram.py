@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.counts import grid, keys, measures
-from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED
+from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE
 from recallwatch.counts.confusion import Confusion
 from recallwatch.counts.table import Table, run_starts
 
@@ -21,6 +22,18 @@ class Split:
     doubtful: Confusion | None
 
 
+class Ranks(NamedTuple):
+    """A histogram's bins that have positives, with all the negatives between two of them as one bin.
+
+    No ranking metric can tell the difference, and where positives are rare this is far shorter.
+    """
+
+    hit: Ints  # the histogram's bins that have positives; here they are the odd ones
+    positive: Floats
+    negative: Floats
+    squares: tuple[Floats, Floats]
+
+
 @dataclass(frozen=True)
 class Histogram:
     """Bins that do not overlap, highest first. Only bins with events are present."""
@@ -28,32 +41,57 @@ class Histogram:
     floor: Floats  # a bin's scores are at least this
     ceiling: Floats  # and less than this, unless `tied`
     tied: Bools  # every score is exactly the floor
-    values: Ints  # [bin, outcome, measure]
+    values: Ints  # [bin, outcome, measure], without the signs unless it is weighted
     cuts: grid.Cuts
     unlabelled_negative: bool
+    table: Table  # what it was made from
+    table_rows: Ints  # [outcome, bin]: a row of that table, or -1
 
     @classmethod
     def of(cls, table: Table, cuts: grid.Cuts, unlabelled_negative: bool = False) -> "Histogram":
         """From a table whose keys hold an outcome, a cell and a part, and no more."""
         table = _without_partial_cuts(table, cuts)
-        places, index = np.unique(table.keys & (keys.CELL.mask | keys.PART.mask), return_inverse=True)
-        values = np.zeros((places.size, 4, table.values.shape[1]), dtype=np.int64)
-        values[places.size - 1 - index, keys.KIND.of(table.keys)] = table.values
-        cell, part = keys.CELL.of(places[::-1]), keys.PART.of(places[::-1])
+        place = table.keys & (keys.CELL.mask | keys.PART.mask)
+        order = np.argsort(place, kind="stable")[::-1]  # the quick sort here, as each outcome is in order already
+        starts = run_starts(place := place[order])
+        bins = np.repeat(np.arange(starts.size), np.diff(starts, append=place.size))
+        table_rows = np.full((4, starts.size), -1)
+        table_rows.put((table.keys[order] >> keys.KIND.shift) * starts.size + bins, order)
+        # The bins lie innermost in memory, where numpy sums many times faster.
+        columns = table.values.T if measures.is_weighted(table.values) else table.values.T[:1]
+        values = np.append(columns, np.zeros((len(columns), 1), np.int64), axis=1).take(table_rows, axis=1).T
+        cell, part = keys.CELL.of(place := place[starts]), keys.PART.of(place)
         floor, ceiling = grid.edges()[cell], grid.ceilings()[cell]
         for at in np.flatnonzero(part >= grid.FIRST_CUT):
             rank, above = divmod(part[at] - grid.FIRST_CUT, 2)
             (floor if above else ceiling)[at] = cuts.by_cell[cell[at]][rank]
-        return cls(floor, ceiling, part == grid.ON_EDGE, values, cuts, unlabelled_negative)
+        return cls(floor, ceiling, part == grid.ON_EDGE, values, cuts, unlabelled_negative, table, table_rows)
 
-    @cached_property
+    @property
     def positives(self) -> Ints:
-        return np.ascontiguousarray(self.values[:, POSITIVE])
+        return self.values[:, POSITIVE]
 
     @cached_property
     def negatives(self) -> Ints:
-        negatives = np.ascontiguousarray(self.values[:, NEGATIVE])
+        negatives = self.values[:, NEGATIVE]
         return negatives + self.values[:, UNLABELLED] if self.unlabelled_negative else negatives
+
+    @cached_property
+    def ranks(self) -> Ranks:
+        hit, width = np.flatnonzero(measures.weights(self.positives)), self.values.shape[2]
+        positives = np.zeros((width, 2 * hit.size + 1), np.int64).T
+        positives[1::2] = self.positives[hit]
+        so_far = np.zeros((width, self.floor.size + 1), np.int64)
+        np.cumsum(self.negatives.T, axis=1, out=so_far[:, 1:])
+        limits = np.concatenate([[0], np.column_stack([hit, hit + 1]).ravel(), [-1]])
+        negatives = np.diff(so_far.take(limits, axis=1)).T
+        squares = measures.squares(positives), measures.squares(negatives)
+        return Ranks(hit, measures.weights(positives), measures.weights(negatives), squares)
+
+    def signs(self, bins: Ints) -> Ints:
+        """Of the positives and negatives of these bins together."""
+        rows = self.table_rows[: UNOBSERVABLE if self.unlabelled_negative else UNLABELLED].take(bins, axis=1)
+        return (self.table.values.take(rows, axis=0)[..., measures.SIGNS] * (rows >= 0)[..., None]).sum(axis=0)
 
     @property
     def has_hard_predictions(self) -> bool:
@@ -118,11 +156,12 @@ class Curve:
 
 def _without_partial_cuts(table: Table, cuts: grid.Cuts) -> Table:
     """A cut can split its cell only if all the scores inside that cell were counted under it."""
-    cell, part = keys.CELL.of(table.keys), keys.PART.of(table.keys)
-    rekeyed = table.keys
+    if (part := table.keys.astype(np.uint8)).max(initial=0) < grid.FIRST_CUT:  # PART is the lowest byte
+        return table
+    cell, rekeyed = keys.CELL.of(table.keys), table.keys
     for split_cell in np.unique(cell[part >= grid.FIRST_CUT]).tolist():
         inside = (cell == split_cell) & (part != grid.ON_EDGE)
-        ranks = (part[inside] - grid.FIRST_CUT) // 2
+        ranks = (part[inside].astype(np.int64) - grid.FIRST_CUT) // 2
         if ranks.min() != ranks.max() or ranks[0] >= len(cuts.by_cell.get(split_cell, ())):
             rekeyed = np.where(inside, rekeyed & ~keys.PART.mask | grid.INSIDE, rekeyed)
     return table if rekeyed is table.keys else table.rekeyed(rekeyed)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from recallwatch.core.arrays import Bools, Ints
 from recallwatch.core.times import MINUTE
 from recallwatch.counts import keys, measures
-from recallwatch.counts.table import EMPTY, Table, grouped, runs, sum_runs, tidied
+from recallwatch.counts.table import EMPTY, Table, grouped, nonzero_rows, plainest, runs, sum_runs, tidied
 from recallwatch.counts.windows import RESOLUTIONS, Bucket, Floors
 
 # Names and types are part of the stored format. The last two are left out where they are all 1.
@@ -114,7 +114,7 @@ def _tables(marks: Marks, floors: Floors, signs: bool) -> Iterator[tuple[Bucket,
             order, starts = grouped(key, time // resolution)
             first, values = order[starts], sum_runs(values.take(order, axis=0), starts)
         time, key = time[first] // resolution * resolution, key[first]
-        kept = np.searchsorted(time, floors[resolution])
-        for start, span in runs(time[kept:]):
-            if len(table := tidied(key[kept:][span], values[kept:][span])):
-                yield Bucket(resolution, start), table
+        kept = (time >= floors[resolution]) & nonzero_rows(values)
+        rows = Table(key, values).where(kept)
+        for start, span in runs(time[kept]):
+            yield Bucket(resolution, start), plainest(rows.keys[span], rows.values[span])

@@ -30,6 +30,11 @@ class Table:
     def where(self, chosen: Bools) -> "Table":
         return self if chosen.all() else Table(self.keys[chosen], self.values.compress(chosen, axis=0))
 
+    def part(self, first: Ints | int, end: Ints | int) -> "Table":
+        """The rows with keys from `first` up to `end`."""
+        span = slice(*self.keys.searchsorted(np.array([first, end])))
+        return Table(self.keys[span], self.values[span])
+
     def rekeyed(self, keys: Ints) -> "Table":
         """The same counts under other keys. Those that now share a key are added."""
         return Table(keys, self.values) if (keys[1:] > keys[:-1]).all() else summed(keys, self.values)
@@ -39,7 +44,7 @@ class Table:
 
     def split(self, field: Field) -> Iterator[tuple[int, "Table"]]:
         """The table of each value of `field`, which must be the highest that is set, with that field cleared."""
-        for value, span in runs(field.of(self.keys)):
+        for value, span in runs(self.keys >> field.shift):
             yield value, Table(self.keys[span] & ~field.mask, self.values[span])
 
 
@@ -101,9 +106,11 @@ def summed(keys: Ints, values: Ints) -> Table:
 
 def tidied(keys: Ints, values: Ints) -> Table:
     """A table in its one canonical form: no empty row, and no weight columns that say nothing."""
-    if is_weighted(values) and not values[:, PLAIN_WIDTH:].any():
-        values = values[:, :PLAIN_WIDTH]
-    return Table(keys, values).where(nonzero_rows(values))
+    return plainest(keys, values).where(nonzero_rows(values))
+
+
+def plainest(keys: Ints, values: Ints) -> Table:
+    return Table(keys, values[:, :PLAIN_WIDTH] if is_weighted(values) and not values[:, PLAIN_WIDTH:].any() else values)
 
 
 def nonzero_rows(values: Ints) -> Bools:

@@ -109,10 +109,11 @@ def number_segments(
     room = limits.max_segment_keys - len(model.segments) + (OTHER in model.segments)
     kept = keys.admitted(keys.in_rows(good), model.segments, room)
     columns: dict[str, _Column] = {}  # by key
+    given = np.fromiter(segments.values, object, len(segments.values))
     for code, key in keys.listed(kept):
         items = in_good_row & (keys.codes == code)
         known = set(model.segments.get(key, ()))
-        places, listed = _places(_chosen(segments.values, items), known, limits.max_segment_values)
+        places, listed = _places(given[items].tolist(), known, limits.max_segment_values)
         columns[key] = (np.full(good.size, _ABSENT), listed)
         columns[key][0][keys.owners[items]] = places
         if (columns[key][0] == _OVERFLOW).any():
@@ -122,10 +123,12 @@ def number_segments(
         warnings.append(f"segment keys past the limit of {limits.max_segment_keys} count as {OTHER}")
 
     group, first = _alike(list(columns.values()), good.size)
-    named = [[values[place] for place in places[first].tolist()] for places, values in columns.values()]
-    rows = zip(*named, strict=True) if named else [()]
-    pairs = [list(compress(zip(columns, row, strict=True), row)) for row in rows]
-    numbers = np.array([model.combination_numbers.get(frozenset(one), -1) for one in pairs])
+    named = [
+        map([value and (key, value) for value in values].__getitem__, places[first].tolist())
+        for key, (places, values) in columns.items()
+    ]
+    pairs = list(zip(*named, strict=True)) if named else [()]  # with None for a key that is absent
+    numbers = np.array([model.combination_numbers.get(frozenset(filter(None, one)), -1) for one in pairs])
     new = np.flatnonzero(numbers < 0)
     new = new[np.argsort(first[new])]
     room = limits.max_segment_combinations + OTHER_SEGMENTS + 1 - len(model.combination_numbers)
@@ -133,7 +136,7 @@ def number_segments(
     numbers[new] = OTHER_SEGMENTS
     numbers[added] = len(model.combinations) + np.arange(added.size)
     if added.size:
-        model = replace(model, combinations=model.combinations + [dict(pairs[at]) for at in added.tolist()])
+        model = replace(model, combinations=model.combinations + [dict(filter(None, pairs[at])) for at in added.tolist()])
     if not (numbers == OTHER_SEGMENTS).any():
         return model, {"combination": numbers[group]}
     warnings.append(

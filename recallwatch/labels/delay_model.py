@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from recallwatch.core.arrays import Bools, Floats, Ints
+from recallwatch.core.arrays import Floats, Ints
 from recallwatch.core.times import format_duration
-from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
+from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNOBSERVABLE, Cohorts
 from recallwatch.labels.delays import FEWEST_LABELS, DelayCurve
 from recallwatch.labels.gaps import Gaps
 
@@ -69,7 +69,7 @@ class DelayModel:
             return share, error
         # After labels stop, cohorts do not ripen: otherwise the missing misses would pass for better recall.
         earliest, latest = self.paused.get(kind.side, (now, now))
-        open_ = (ages_of(cohorts, earliest, now)[0] < self.horizon) & ~fully_labelled(cohorts)
+        open_ = (ages_of(cohorts, earliest, now)[0] < self.horizon) & ~cohorts.fully_labelled
         if distribution.curve is not None:
             found = [
                 distribution.curve.between(*(age[open_] for age in ages_of(cohorts, as_of, now)))
@@ -108,11 +108,3 @@ def exposure(cohorts: Cohorts, side: int) -> Floats:
 def ages_of(cohorts: Cohorts, as_of: float, now: float) -> tuple[Floats, Floats]:
     """Of each cohort's youngest and oldest event, at a time no later than now."""
     return as_of - np.minimum(cohorts.end, np.maximum(now, cohorts.start)), as_of - cohorts.start.astype(np.float64)
-
-
-def fully_labelled(cohorts: Cohorts) -> Bools:
-    """A small cohort may be fully labelled by luck, and counting on that would favour the labels that come first."""
-    waiting = cohorts.rows[:, :, UNLABELLED].sum(axis=1)
-    inline = np.bincount(cohorts.late.cohort, minlength=len(waiting)) == 0
-    large = cohorts.rows.sum(axis=(1, 2)) >= FEWEST_LABELS
-    return (np.cumsum(waiting) == 0) | ((waiting == 0) & (inline | large))

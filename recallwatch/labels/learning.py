@@ -18,7 +18,6 @@ from recallwatch.labels.delay_model import (
     LabelWarning,
     ages_of,
     exposure,
-    fully_labelled,
 )
 from recallwatch.labels.delays import (
     CHANGE_SCORE,
@@ -244,7 +243,7 @@ class _Side:
 
     def inline_share(self, kind: Kind, curve: DelayCurve | None, as_of: float) -> float:
         """Among the cohorts still open. Older ones may have been sent in another way, as a backfill is."""
-        open_ = (as_of - self.cohorts.end < self.horizon) & ~fully_labelled(self.cohorts)
+        open_ = (as_of - self.cohorts.end < self.horizon) & ~self.cohorts.fully_labelled
         open_ &= self.since_late
         late = self.per_cohort(self.cells(kind))[open_].sum()
         inline = kind.of(self.cohorts.rows)[open_].sum() - late

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from itertools import pairwise
 from operator import add
 from typing import Any, Literal
 
@@ -12,7 +11,7 @@ import numpy as np
 from recallwatch.core.arrays import Ints
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.counts import grid, keys, measures
-from recallwatch.counts.classes import Argmax, event_totals, sums_by, with_unscored
+from recallwatch.counts.classes import Argmax, event_totals, with_unscored
 from recallwatch.counts.cohorts import UNLABELLED, UNOBSERVABLE
 from recallwatch.counts.confusion import NO_LABELS, NO_POSITIVES, REASONS, Confusion, threshold_bounds
 from recallwatch.counts.histogram import Histogram, Split
@@ -61,7 +60,7 @@ class WindowCounts:
             scores = with_unscored(self.table, len(numbers))
             gone = [numbers[name] for name in self.model.vacant_classes if name not in self.model.classes]
             return scores.where(~np.isin(keys.CLASS.of(scores.keys), gone)) if gone else scores
-        return self.table.where(keys.KIND.of(self.table.keys) <= UNOBSERVABLE)
+        return self.table.part(0, keys.pack(keys.EVENT))
 
     @cached_property
     def _by_class(self) -> dict[int, Table]:
@@ -69,7 +68,7 @@ class WindowCounts:
 
     @cached_property
     def has_hard_predictions(self) -> bool:
-        cells = keys.CELL.of(self._scores.keys)
+        cells = keys.CELL.of(self._scores.keys.astype(np.int32))
         unscored = cells == grid.NEVER
         lacking = unscored.all() if self.model.has_classes else unscored.any()
         return bool(cells.size and (lacking or cells.max() == grid.edges().size - 1))
@@ -78,7 +77,7 @@ class WindowCounts:
         """Of one class against the rest, or of all pooled."""
         if class_name not in self._histograms:
             if class_name is None:
-                table = self._scores.without(keys.CLASS)
+                table = self._scores.without(keys.CLASS) if self.model.has_classes else self._scores
             else:
                 table = self._by_class.get(class_number(self.model, class_name), EMPTY)
             self._histograms[class_name] = Histogram.of(table, self.model.scheme.cuts, self.model.unlabelled_negative)
@@ -93,13 +92,11 @@ class WindowCounts:
         """[outcome, measure], an event counted once."""
         if self.model.has_classes:
             return event_totals(self.table)
-        kind, values = keys.KIND.of(self.table.keys), self.table.values
-        ends = np.searchsorted(kind, np.arange(5))
-        return np.stack([values[start:end].sum(axis=0) for start, end in pairwise(ends)])
+        return self.histogram(None).values.sum(axis=0)
 
     def label_status(self) -> LabelStatus:
-        waits = self.table.where(keys.KIND.of(self.table.keys) == keys.WAITING)
-        (waiting,) = sums_by(np.zeros(len(waits), dtype=np.int64), waits.values, 1)
+        waits = self.table.part(keys.pack(keys.WAITING), keys.pack(keys.WAITING) + 1)
+        waiting = waits.values.sum(axis=0)[: self.totals.shape[1]]
         sums = measures.weights(np.stack([waiting, self.totals[UNLABELLED] - waiting, self.totals[UNOBSERVABLE]]))
         return LabelStatus(waiting=number(sums[0]), expired=number(sums[1]), unobservable=number(sums[2]))
 

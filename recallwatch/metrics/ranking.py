@@ -18,12 +18,12 @@ def _within(value: float, low: float, high: float, interval: Interval) -> Figure
 
 
 def roc_auc(histogram: Histogram) -> Figure | None:
-    positive, negative = measures.weights(histogram.positives), measures.weights(histogram.negatives)
+    hit, positive, negative, squares = histogram.ranks
     pairs = positive.sum() * negative.sum()
     if not pairs:
         return None
-    value, interval = _auc(positive, negative, *_squares(histogram))
-    doubt = float((positive * negative)[~histogram.tied].sum() / pairs / 2)
+    value, interval = _auc(positive, negative, *squares)
+    doubt = float((positive[1::2] * negative[1::2])[~histogram.tied[hit]].sum() / pairs / 2)
     return _within(value, value - doubt, value + doubt, interval)
 
 
@@ -45,10 +45,6 @@ def of_weights(
     return ap, Figure(*_auc(positive, negative, positive_squares, negative_squares)) if negative.any() else Figure(None)
 
 
-def _squares(histogram: Histogram) -> tuple[Floats, Floats]:
-    return measures.squares(histogram.positives), measures.squares(histogram.negatives)
-
-
 def _auc(
     positive: Floats, negative: Floats, positive_squares: Floats, negative_squares: Floats
 ) -> tuple[float, Interval]:
@@ -60,33 +56,31 @@ def _auc(
 
 def average_precision(histogram: Histogram) -> Figure | None:
     """The step sum of (R_n - R_n-1) * P_n. Each bin's term is worked out as the mean precision at its positives."""
-    positive, negative = measures.weights(histogram.positives), measures.weights(histogram.negatives)
-    hit = np.flatnonzero(positive)
+    hit, positive, negative, squares = histogram.ranks
     if not hit.size:
         return None
-    tp, fp = np.cumsum(positive)[hit], np.cumsum(negative)[hit]
-    p, q = positive[hit], negative[hit]
-    tp_before, fp_before = np.append(0, tp[:-1]), np.append(0, np.cumsum(negative))[hit]
-    positives = histogram.positives[hit]
-    both = positives + histogram.negatives[hit]
+    hits, alarms = np.cumsum(positive), np.cumsum(negative)
+    p, q, tp, fp = (one[1::2].copy() for one in (positive, negative, hits, alarms))
+    tp_before, fp_before = hits[:-1:2], alarms[:-1:2]
+    rows = histogram.positives[hit, measures.ROWS] + histogram.negatives[hit, measures.ROWS]
 
     as_one_tie = tp / (tp + fp)
     best = tp / (tp + fp_before)  # the positives first, all tied
     # The worst is the negatives first, then the positives one by one; weights can make those steps infinitely small.
     ahead = tp_before + fp
-    if measures.is_weighted(both):
+    if measures.is_weighted(histogram.values):
         worst = 1 - fp * np.log1p(p / np.where(fp > 0, ahead, 1)) / p
     else:
         worst = 1 - fp * _reciprocal_sum(ahead + 1, p) / p
-    shuffled = _mean_over_orders(tp_before, fp_before, p, q, measures.squares(positives) / p, both[:, measures.ROWS])
-    estimate = shuffled + _tie_share(both) * (as_one_tie - shuffled)
+    shuffled = _mean_over_orders(tp_before, fp_before, p, q, squares[0][1::2] / p, rows)
+    estimate = shuffled + _tie_share(rows, histogram.signs(hit)) * (as_one_tie - shuffled)
 
-    known = histogram.tied[hit] | (both[:, measures.ROWS] == 1)
+    known = histogram.tied[hit] | (rows == 1)
     value, low, high = (
         float((p * np.where(known, as_one_tie, precision)).sum() / p.sum())
         for precision in (np.clip(estimate, worst, best), worst, best)
     )
-    return _within(value, low, high, _sampling_interval(positive, negative, *_squares(histogram), min(value, 1.0)))
+    return _within(value, low, high, _sampling_interval(positive, negative, *squares, min(value, 1.0)))
 
 
 def _mean_over_orders(tp: Floats, fp: Floats, p: Floats, q: Floats, own: Floats, rows: Ints) -> Floats:
@@ -100,11 +94,10 @@ def _mean_over_orders(tp: Floats, fp: Floats, p: Floats, q: Floats, own: Floats,
     return positive_share + (hits - positive_share * seen) / (rows * step) * _reciprocal_sum(seen / step, rows)
 
 
-def _tie_share(values: Ints) -> Floats:
+def _tie_share(rows: Ints, signs: Ints) -> Floats:
     """The estimated chance that two events of a bin have one score: 1 exactly if all do."""
-    rows = values[:, measures.ROWS].astype(np.float64)
-    agreement = np.square(values[:, measures.SIGNS].astype(np.float64)).mean(axis=1) - rows
-    return np.clip(agreement / np.maximum(rows * (rows - 1), 1), 0, 1)
+    agreement = np.einsum("ij,ij->i", signs, signs, dtype=np.float64) / signs.shape[1] - rows
+    return np.clip(agreement / np.maximum(rows * (rows - 1.0), 1), 0, 1)
 
 
 def _reciprocal_sum(first: Floats, terms: Floats | Ints) -> Floats:

@@ -47,7 +47,7 @@ class References:
         by: str | None,
     ) -> None:
         self._view, self._selection, self._threshold, self._by = view, selection, threshold, by
-        self._first = ranges[0][0]
+        self._first, self._last = ranges[0][0], ranges[-1][0]
         self._history: dict[Selection, tuple[Cohorts, DelayModel]] = {}
         self._found: dict[tuple[Selection, int], _Learned | None] = {}
 
@@ -91,6 +91,12 @@ class References:
         if selection not in self._history:
             start = max(windows.floor_to(self._first - 2 * LONGEST, DAY), view.floors[DAY])
             spans = finer_towards(start, view.now, floors=view.floors) if start < view.now else []
+            # Later events teach nothing here, and labels that land on them need not be followed.
+            spans = [
+                span._replace(end=min(span.end, windows.ceil_to(self._last, span.resolution)))
+                for span in spans
+                if span.start < self._last
+            ]
             cohorts = cohorts_in(view, selection, self._threshold, spans).get(None, NO_COHORTS)
             self._history[selection] = cohorts, delay_models(view, selection, self._threshold, None)[None]
         return self._history[selection]

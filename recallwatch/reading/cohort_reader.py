@@ -77,7 +77,7 @@ def _cohorts(lengths: Ints, counts: Table, delays: Table) -> Cohorts:
     """`lengths` has the start and resolution of each span."""
     start = starts_of(counts)
     starts = start[run_starts(start)]
-    sums = np.zeros((starts.size, 2, 4, counts.values.shape[1]), dtype=np.int64)
+    sums = np.zeros((starts.size, 2, 4, counts.values.shape[1]), dtype=np.int64, order="F")
     sums[np.searchsorted(starts, start), keys.PART.of(counts.keys), _OUTCOME.of(counts.keys)] = counts.values
     part, cohort = keys.PART.of(delays.keys), np.searchsorted(starts, starts_of(delays))
     return Cohorts(

@@ -130,5 +130,4 @@ class Slicer:
     def apply(self, tables: tuple[Table, ...]) -> Table:
         """`tables` are those of `layers`. A sum can have groups that are newer than this model."""
         (table,) = tables
-        end = np.searchsorted(table.keys, len(self.groups) << keys.COMBINATION.shift)
-        return Table(table.keys[:end], table.values[:end])
+        return table.part(0, len(self.groups) << keys.COMBINATION.shift)

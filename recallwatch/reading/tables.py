@@ -12,7 +12,7 @@ from recallwatch.counts import keys, marks
 from recallwatch.counts.marks import Marks
 from recallwatch.counts.sources import Pick, Source
 from recallwatch.counts.stack import Stack, in_groups
-from recallwatch.counts.table import EMPTY, Table, merged, tidied
+from recallwatch.counts.table import EMPTY, Table, merged, plainest
 from recallwatch.counts.windows import Bucket, Span, floor_to
 from recallwatch.reading.cache import StampedCache
 from recallwatch.settings import MIB
@@ -126,7 +126,7 @@ class TableReader:
     def _apart(self, listed: Sequence[Listed], keep: bool) -> Iterator[tuple[Tables, int]]:
         for entries, held, together in self.numbered(listed):
             apart = [
-                {number: tidied(one.keys, one.values) for number, one in table.split(keys.VERSION)}
+                {number: plainest(one.keys, one.values) for number, one in table.split(keys.VERSION)}
                 for table in together
             ]
             for number, (entry, last) in enumerate(zip(entries, held, strict=True)):

@@ -99,7 +99,7 @@ def test_a_trickle_into_a_large_bucket_is_exact_and_seldom_rewrites_it(service, 
         service.feed(
             {"score": scores[at : at + 20].tolist(), "label": labels[at : at + 20].tolist(), "timestamp": then}
         )
-        service.advance(11 * MINUTE)  # so the journal is merged
+        service.advance(21 * MINUTE)  # so the journal is merged
         assert service.api.read()["counts"] == oracle.counts(scores[: at + 20], labels[: at + 20])
     assert 0 < np.mean(np.array(written) > 1000) < 0.1
 

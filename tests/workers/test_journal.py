@@ -74,7 +74,7 @@ class Traffic:
         self.labels = {key: self.labels[key] for key, _ in self.events if key in self.labels}
 
     def wait(self):
-        self.service.now += self.draw.choice([MINUTE, MINUTE, 11 * MINUTE, HOUR])
+        self.service.now += self.draw.choice([MINUTE, MINUTE, 21 * MINUTE, HOUR])
 
     def counted(self, start, end, name):
         found = Counter()
