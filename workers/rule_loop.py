@@ -39,6 +39,8 @@ THREADS: dict[Lane, int] = {"quick": 3, "slow": 1}
 SLOW_SECONDS = 0.2  # of processor time, for one evaluation of a rule
 # The share of a core that a rule may take before it is evaluated less often, and the time that it can save up.
 ALLOWANCE, SAVED_SECONDS = 0.0025, 1.5
+# With such a backlog, as in an import, counts change by millions between evaluations and make each take seconds.
+_BEHIND_BYTES, _LONGEST_YIELD = 4 << 20, 5 * MINUTE
 
 
 class _Done(NamedTuple):
@@ -52,12 +54,14 @@ class _Rule:
     due_at: float = 0
     rested_at: float = 0
     paid_at: float = 0  # when its allowance will have covered its evaluations so far
+    yields_until: float = 0  # the same, as it holds while counting is behind
 
     def note(self, done: _Done, now: float) -> None:
         self.lane = "slow" if done.cost > SLOW_SECONDS else "quick"
         self.due_at = min(self.due_at, done.again_at)
         paid_at = max(self.paid_at, now - SAVED_SECONDS / ALLOWANCE) + done.cost / ALLOWANCE
         self.paid_at = min(paid_at, now + (MINUTE if done.cost > 0.1 else 20))
+        self.yields_until = min(paid_at, now + _LONGEST_YIELD)
         self.rested_at = max(self.paid_at, now + TICK_SECONDS, now + 3 * done.cost)
 
     @property
@@ -89,10 +93,14 @@ class _Schedule:
         resting = self.rules and all(rule.rested_at > now for rule in self.rules.values())
         return now >= self.poll_at and not (resting and (model.revision, rules) == self.rules_seen)
 
-    def take_due(self, lane: Lane, now: float) -> list[str]:
+    def take_due(self, lane: Lane, now: float, behind: bool) -> list[str]:
         if lane in self.running:
             return []
-        names = [name for name, rule in self.rules.items() if rule.lane == lane and rule.next_at <= now]
+        names = [
+            name
+            for name, rule in self.rules.items()
+            if rule.lane == lane and max(rule.next_at, rule.yields_until if behind else 0) <= now
+        ]
         for name in names:
             self.rules[name].due_at = math.inf
         return names
@@ -178,7 +186,7 @@ class RuleLoop:
             schedule = self._schedules[model.uid]
             self._note_changes(schedule, model, activity.token, tokens.get(model.uid), now)
             for lane, pool in pools.items():
-                if names := schedule.take_due(lane, now):
+                if names := schedule.take_due(lane, now, activity.backlog_bytes > _BEHIND_BYTES):
                     schedule.running[lane] = pool.submit(self._take_turn, model, names)
             if now - schedule.changed_at > QUIET_AFTER_SECONDS:
                 # On a shared beat, so that all the quiet models are asked in one round trip.
@@ -225,7 +233,7 @@ class RuleLoop:
         for rule in schedule.rules.values():
             rule.due_at = now
             if was_edited:  # somebody is waiting to see the outcome
-                rule.rested_at = rule.paid_at = 0
+                rule.rested_at = rule.paid_at = rule.yields_until = 0
 
     def _take_turn(self, model: Model, names: list[str]) -> dict[str, _Done]:
         now = time.time()

@@ -136,7 +136,9 @@ def number_segments(
     numbers[new] = OTHER_SEGMENTS
     numbers[added] = len(model.combinations) + np.arange(added.size)
     if added.size:
-        model = replace(model, combinations=model.combinations + [dict(filter(None, pairs[at])) for at in added.tolist()])
+        model = replace(
+            model, combinations=model.combinations + [dict(filter(None, pairs[at])) for at in added.tolist()]
+        )
     if not (numbers == OTHER_SEGMENTS).any():
         return model, {"combination": numbers[group]}
     warnings.append(

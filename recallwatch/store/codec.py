@@ -7,7 +7,7 @@ of which only those in use are kept.
 
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Bools, Ints
 from recallwatch.counts.grid import ON_EDGE
-from recallwatch.counts.keys import EVENT, KIND
+from recallwatch.counts.keys import EVENT, KIND, PART
 from recallwatch.counts.measures import PLAIN_WIDTH, ROWS, SIGNS, WEIGHTED_WIDTH, is_weighted
 from recallwatch.counts.stack import Stack, holding, largest, narrowed
-from recallwatch.counts.table import Table
+from recallwatch.counts.table import Table, widened
 
 _HEADER = struct.Struct("<IB")
 _SECTION = struct.Struct("<BI")  # planes, and compressed length
@@ -63,17 +63,14 @@ def encode(table: Table) -> bytes:
 def encode_all(stack: Stack) -> list[bytes]:
     limits, values = stack.limits, stack.values
     firsts = np.array(limits[:-1])[stack.sizes > 0]
-    steps = stack.keys.copy()
-    steps[1:] -= stack.keys[:-1]
-    steps[firsts] = stack.keys[firsts]
-    sections = [_packed(steps, limits), _packed(values[:, ROWS], limits)]
+    sections = [_packed(_steps(stack.keys, firsts), limits), _packed(values[:, ROWS].copy(), limits)]
     if (width := min(values.shape[1], PLAIN_WIDTH)) > 1:
         # A sum of signs has the parity of the row count, or is 0 on an edge, so its last bit need not be stored.
         sections.append(_packed(values[:, SIGNS] >> 1, [8 * limit for limit in limits]))
     blobs = []
     for (start, end), *packed in zip(pairwise(limits), *sections, strict=True):
         if weighted := is_weighted(values) and (weights := values[start:end, PLAIN_WIDTH:].T).any():
-            packed += _packed(weights, [0, weights.size])
+            packed += _packed(weights.copy(), [0, weights.size])
         blobs.append(_HEADER.pack(end - start, WEIGHTED_WIDTH if weighted else width) + b"".join(packed))
     return blobs
 
@@ -92,38 +89,46 @@ def decode(blob: bytes, wanted: Wanted | None = None, signs: bool = True) -> Tab
 
 def decode_all(blobs: Sequence[bytes], wanted: Wanted | None = None, signs: bool = True) -> Stack:
     """Only the rows whose keys are `wanted`, and their signs only if asked. An empty blob is an empty table."""
-    try:
-        return _decoded([_Sections.of(blob) for blob in blobs], wanted, signs)
-    except (struct.error, zstandard.ZstdError) as error:
-        raise Damaged(f"a bucket cannot be read: {error}") from None
+    unpacked = _Unpacked(blobs, signs)
+    if wanted is None or (mask := wanted(unpacked.keys)).all():
+        return Stack(unpacked.sizes, *unpacked.rows(slice(None)))
+    chosen = np.flatnonzero(mask)
+    return Stack(np.diff(chosen.searchsorted(np.cumsum(unpacked.sizes)), prepend=0), *unpacked.rows(chosen))
 
 
 def plus(blobs: Sequence[bytes], changes: Stack) -> Stack:
     """Stored tables with their changes added. A lone large one is taken a part at a time, to bound the memory."""
-    if len(blobs) > 1 or (rows := rows_of(blobs[0])) <= _PART_ROWS:
+    if len(blobs) > 1 or rows_of(blobs[0]) <= _PART_ROWS:
         return decode_all(blobs).plus(changes)
-    stored, parts = decode_all(blobs), []
-    cuts = np.arange(_PART_ROWS, rows, _PART_ROWS)
-    limits = [0, *cuts, rows], [0, *changes.keys.searchsorted(stored.keys[cuts]), changes.keys.size]
-    for spans in zip(*map(pairwise, limits), strict=True):
-        base, change = (
-            Stack(np.array([end - start]), one.keys[start:end], one.values[start:end])
-            for one, (start, end) in zip((stored, changes), spans, strict=True)
-        )
-        parts += base.plus(change).tables()
-    del stored, base
+    parts = list(_plus_in_parts(_Unpacked(blobs, signs=True), changes))
     return Stack.of(parts)._replace(sizes=np.array([sum(map(len, parts))]))
 
 
+def _plus_in_parts(stored: "_Unpacked", change: Stack) -> Iterator[Table]:
+    limits = [0, *change.keys.searchsorted(stored.keys[_PART_ROWS::_PART_ROWS]), change.keys.size]
+    for part, (start, end) in enumerate(pairwise(limits)):
+        keys, values = stored.rows(slice(part * _PART_ROWS, (part + 1) * _PART_ROWS))
+        own = Stack(np.array([end - start]), change.keys[start:end], change.values[start:end])
+        yield from Stack(np.array([keys.size]), keys, values).plus(own._replace(values=narrowed(own.values))).tables()
+
+
+def _steps(keys: Ints, firsts: Ints) -> Ints:
+    steps = keys.copy()
+    steps[1:] -= keys[:-1]
+    steps[firsts] = keys[firsts]
+    return steps
+
+
 def _packed(numbers: NDArray[Any], limits: list[int]) -> list[bytes]:
-    """A section for each stretch of the numbers."""
+    """A section for each stretch of the numbers, which it overwrites."""
     narrow = narrowed(numbers).ravel()
-    zigzag = narrow << 1
-    zigzag ^= narrow >> (8 * narrow.itemsize - 1)
-    zigzag = zigzag.view(f"<u{narrow.itemsize}")
+    negative = np.negative((narrow < 0).view(np.int8))
+    narrow <<= 1
+    narrow ^= negative
+    zigzag = narrow.view(f"<u{narrow.itemsize}")
     filled = [start for start, end in pairwise(limits) if start < end]
     highest = iter(np.maximum.reduceat(zigzag, filled).tolist() if filled else ())
-    data = np.ascontiguousarray(zigzag.view(np.uint8).reshape(-1, narrow.itemsize).T)
+    data = zigzag.view(np.uint8).reshape(-1, narrow.itemsize).T
     sections, compressor = [], _contexts.compressor
     for start, end in pairwise(limits):
         planes = data[: max(-(-next(highest).bit_length() // 8), 1) if start < end else 1, start:end]
@@ -131,7 +136,9 @@ def _packed(numbers: NDArray[Any], limits: list[int]) -> list[bytes]:
             packed = compressor.compress(planes.tobytes())
         else:
             stream = compressor.compressobj(planes.size)
-            blocks = [stream.compress(plane) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for plane in planes]
+            blocks = [
+                stream.compress(plane.copy()) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for plane in planes
+            ]
             packed = b"".join(blocks) + stream.flush()
         sections.append(_SECTION.pack(len(planes), len(packed)) + packed)
     return sections
@@ -169,30 +176,39 @@ class _Sections(NamedTuple):
         return [data[plane * size : (plane + 1) * size] for plane in range(planes)]
 
 
-def _decoded(tables: list[_Sections], wanted: Wanted | None, signs: bool) -> Stack:
-    sizes = np.array([table.rows for table in tables])
-    keys, ends = _keys(tables), np.cumsum(sizes)
-    chosen = None if wanted is None or (mask := wanted(keys)).all() else np.flatnonzero(mask)
-    if chosen is not None:
-        keys, sizes = keys[chosen], np.diff(chosen.searchsorted(ends), prepend=0)
+class _Unpacked:
+    """Some tables' keys, and their other columns still as planes: to widen those is most of the work."""
 
-    def of_chosen(planes: NDArray[np.uint8]) -> NDArray[Any]:
-        return _numbers(planes if chosen is None else planes.take(chosen, axis=1))
+    def __init__(self, blobs: Sequence[bytes], signs: bool) -> None:
+        try:
+            tables = [_Sections.of(blob) for blob in blobs]
+            width = max(table.width for table in tables)
+            self.sizes, self.keys = np.array([table.rows for table in tables]), _keys(tables)
+            self._counts = _planes(tables, 1, 1)[..., 0]
+            self._halves = _planes(tables, 2, 8) if signs and width > 1 else None
+            self._weights = _weight_planes(tables) if width > PLAIN_WIDTH else None
+        except (struct.error, zstandard.ZstdError) as error:
+            raise Damaged(f"a bucket cannot be read: {error}") from None
 
-    width = max(table.width for table in tables)
-    counts = of_chosen(_planes(tables, 1, 1)[..., 0])
-    if width == 1 or (width == PLAIN_WIDTH and not signs):
-        return Stack(sizes, keys, counts[:, None])
-    halves = of_chosen(_planes(tables, 2, 8)) if signs else np.zeros((1, 8), np.int8)
-    kind = np.int64 if width > PLAIN_WIDTH else holding(max(largest(counts), 2 * largest(halves) + 1))
-    values = np.zeros((keys.size, width), kind)
-    values[:, ROWS] = counts
-    if signs:
-        has_signs = (keys.astype(np.uint8) != ON_EDGE) & (KIND.of(keys.astype(np.int32)) < EVENT)  # PART is a byte
-        values[:, SIGNS] = halves.astype(kind, copy=False) << 1 | (counts & has_signs).astype(np.int8)[:, None]
-    if width > PLAIN_WIDTH:
-        values[:, PLAIN_WIDTH:] = of_chosen(_weight_planes(tables))
-    return Stack(sizes, keys, values)
+    def rows(self, chosen: Ints | slice) -> tuple[Ints, NDArray[Any]]:
+        """Their keys and their values."""
+
+        def of_chosen(planes: NDArray[np.uint8]) -> NDArray[Any]:
+            return _numbers(planes[:, chosen] if isinstance(chosen, slice) else planes.take(chosen, axis=1))
+
+        keys, counts = self.keys[chosen], of_chosen(self._counts)
+        values = counts[:, None]
+        if self._halves is not None:
+            halves = of_chosen(self._halves)
+            values = np.empty((keys.size, PLAIN_WIDTH), holding(max(largest(counts), 2 * largest(halves) + 1)))
+            has_signs = (PART.of(keys) != ON_EDGE) & (KIND.of(keys) < EVENT)
+            signs = halves.astype(values.dtype, copy=False)
+            signs <<= 1
+            signs |= (counts & has_signs).astype(np.int8)[:, None]
+            values[:, ROWS], values[:, SIGNS] = counts, signs
+        if self._weights is not None:
+            values = np.hstack([widened(values, PLAIN_WIDTH), of_chosen(self._weights)])
+        return keys, values
 
 
 def _keys(tables: list[_Sections]) -> Ints:

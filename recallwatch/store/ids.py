@@ -101,7 +101,9 @@ class IdPages:
 
     def find(self, hashes: Hashes) -> Found:
         """The rows of these ids, which are distinct."""
-        return self._found(_pages_of(hashes, self.count), hashes)
+        numbers = _pages_of(hashes, self.count)
+        order = np.argsort(numbers)  # memory is read several times faster in order
+        return self._found(numbers[order], hashes[order])
 
     def in_pages(self, first: int, count: int) -> Found:
         return self._found(np.arange(first, min(first + count, self.count)))
@@ -146,13 +148,15 @@ class IdPages:
 
     def _append(self, hashes: Hashes, data: bytes, starts: Ints, ends: Ints) -> None:
         pages, numbers = self._pages, _pages_of(hashes, self.count)
-        for number, start, end in zip(numbers.tolist(), starts.tolist(), ends.tolist(), strict=True):
+        order = np.sort(numbers * numbers.size + np.arange(numbers.size)) % max(numbers.size, 1)
+        for number, start, end in zip(*(column[order].tolist() for column in (numbers, starts, ends)), strict=True):
             pages[number] += data[start:end]
         self._changed.append(numbers)
 
     def _found(self, numbers: Ints, hashes: Hashes | None = None) -> Found:
-        """In each of these pages, the rows of its one of `hashes`, or all."""
-        distinct, page = np.unique(numbers, return_inverse=True)
+        """In each of these pages, which ascend, the rows of its one of `hashes`, or all."""
+        distinct = numbers[run_starts(numbers)]
+        page = distinct.searchsorted(numbers)
         pages = self._fetched(distinct.tolist())
         data = np.frombuffer(b"".join(pages), np.uint8)
         limits = np.append(0, np.cumsum(np.fromiter(map(len, pages), np.int64, len(pages))))
