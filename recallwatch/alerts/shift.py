@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recallwatch.core.arrays import Floats
+from recallwatch.core.arrays import Floats, running_sums
 
 # Two samples of one distribution are further apart than this, over the root of their size, one time in a thousand.
 _KOLMOGOROV = 1.95
@@ -17,7 +17,7 @@ class Scores(NamedTuple):
     events: float  # the effective number
 
     def share_from(self, scores: Floats) -> Floats:
-        above = np.append(0, np.cumsum(self.weight))
+        above = running_sums(self.weight)
         return above[np.searchsorted(-self.floor, -scores, side="right")] / (above[-1] or 1)
 
 

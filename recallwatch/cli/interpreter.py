@@ -1,10 +1,10 @@
-"""Settings of the Python interpreter that suit a worker."""
+"""Settings of the Python interpreter that suit a server."""
 
 import gc
 
 
 def tune_interpreter() -> None:
-    """Call it once the worker's modules are loaded."""
-    # A join makes thousands of short-lived lists and tuples, none in a cycle; by default each 700 start a collection.
+    """Call it once the server's modules are loaded."""
+    # A batch makes thousands of short-lived lists and tuples, none in a cycle; by default each 700 start a collection.
     gc.freeze()
     gc.set_threshold(20_000)

@@ -123,6 +123,7 @@ def _answer(app: "FastAPI", listener: socket.socket, background: Background | No
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     server = uvicorn.Server(config)
+    tune_interpreter()
     stop = threading.Event()
     if background:
         threading.Thread(target=background, args=(_url(reachable, port), stop), name="background", daemon=True).start()

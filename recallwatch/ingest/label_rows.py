@@ -1,7 +1,6 @@
 """Labels that contradict each other: a correction beside what it corrects, and -1 beside 0."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 
@@ -45,9 +44,6 @@ def _negatives(labels: Column, negative: Bools) -> set[int]:
     if isinstance(labels, np.ndarray):
         below = np.count_nonzero(negative & (labels < 0)) if labels.dtype.kind in "if" else 0
         return {number for number, rows in ((-1, below), (0, np.count_nonzero(negative) - below)) if rows}
-    with suppress(TypeError, ValueError):
-        bytes(labels)  # only small integers and booleans, told at C speed
-        return {0} if negative.any() else set()
     return {-(canonical(str(label)) == "-1") for label in set(compress(labels, negative.tolist()))}
 
 

@@ -45,7 +45,7 @@ def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now:
 
     batch: dict[str, NDArray[Any]] = {}
     warnings: list[str] = []
-    classes = None
+    classes = labels = None
     if model.has_classes:
         if not is_label:
             _one_output(columns, model, "scores", rejections)
@@ -54,7 +54,7 @@ def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now:
         if not is_label:
             batch["score"] = _binary_scores(columns, model, rejections)
         if "label" in columns:
-            batch["label"] = values.binary(columns.plain["label"], "label", model.labels, rejections)
+            batch["label"], labels = values.binary(columns.plain["label"], "label", model.labels, rejections)
     batch |= _optional_columns(columns, model, rejections, now)
     if is_label:
         nameless = np.flatnonzero(batch["id"] == 0) if "id" in batch else np.arange(columns.size)
@@ -77,9 +77,9 @@ def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now:
         )
     if "id" in batch:
         warnings += label_rows.id_warnings(columns)
-    if "label" in batch:
+    if labels is not None:
         negative = (batch["label"] == 0) & rejections.good
-        model = label_rows.note_negatives(model, columns.plain["label"], negative, is_first, warnings)
+        model = label_rows.note_negatives(model, labels, negative, is_first, warnings)
     if classes:
         model = class_rows.admit_classes(model, classes, rejections, limits.max_classes)
         batch |= class_rows.class_columns(model, classes, rejections.good)
@@ -133,7 +133,7 @@ def _binary_scores(columns: Columns, model: Model, rejections: Rejections) -> Fl
     if "prediction" in columns or "scores" in columns or np.count_nonzero(np.isnan(scores)):
         _one_output(columns, model, "score", rejections)
     if "prediction" in columns:
-        hard = values.binary(columns.plain["prediction"], "prediction", model.labels, rejections)
+        hard, _ = values.binary(columns.plain["prediction"], "prediction", model.labels, rejections)
         scores = np.where(hard == 1, np.inf, np.where(hard == 0, -np.inf, scores))
         rejections.add(np.flatnonzero(np.isnan(scores)), "prediction", "stands for no value, and one is needed")
     return scores

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Container
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
@@ -55,11 +54,17 @@ def numbers(column: Column, field: str, rejections: Rejections, owners: Ints | N
     return np.where(finite, floats, np.nan)
 
 
+def compact(column: Column) -> Column:
+    """An array, at C speed, if the column holds only small integers and booleans."""
+    try:
+        return np.frombuffer(bytes(column), dtype=np.uint8) if isinstance(column, list) else column
+    except (TypeError, ValueError):
+        return column
+
+
 def meanings(column: Column, spellings: dict[object, int]) -> Ints:
     """0 or 1; NO_LABEL where missing, NOT_A_LABEL for anything else."""
-    if isinstance(column, list):
-        with suppress(TypeError, ValueError):
-            column = np.frombuffer(bytes(column), dtype=np.uint8)  # small integers and booleans, at C speed
+    column = compact(column)
     if isinstance(column, np.ndarray) and column.dtype.kind in "fiu":
         usual = spellings.get(1) == 1 and spellings.get(0) == 0
         if usual and column.dtype.kind != "f" and not np.count_nonzero(column >> 1):
@@ -91,14 +96,15 @@ def _looked_up(values: list[Any], spellings: dict[object, int]) -> Ints:
     return np.fromiter(map(meaning, values), np.int64, len(values))
 
 
-def binary(column: Column, field: str, spellings: dict[object, int], rejections: Rejections) -> Ints:
-    found = meanings(column, spellings)
+def binary(column: Column, field: str, spellings: dict[object, int], rejections: Rejections) -> tuple[Ints, Column]:
+    """Also the column, made `compact`."""
+    found = meanings(compacted := compact(column), spellings)
     if (bad := (found == NOT_A_LABEL).nonzero()[0]).size:
         usual = spellings.get(1) == 1 and spellings.get("true") == 1 and spellings.get(0) == 0
         allowed = "1 or 0, true or false, or" if usual else "only"
         mend = f"use {allowed} the model's positive_label and negative_label, which a PATCH of the model sets"
         rejections.add(bad, field, lambda place: f"{_shown(column[bad[place]])} is not a binary label; {mend}")
-    return found
+    return found, compacted
 
 
 def _reason(check: Callable[[Any], object], value: Any) -> str:

@@ -22,7 +22,6 @@ class Basis:
 
     version: str | None
     unlabelled_negative: bool
-    late: bool  # whether its labels were known to come late
     removals: int  # how many of the model's had been carried out
 
 

@@ -8,7 +8,7 @@ from recallwatch.alerts.drop.detector import WEEK, Detector, Scans
 from recallwatch.alerts.drop.deviance import shortfall
 from recallwatch.alerts.drop.segments import FEWEST_ROWS, Segments, Slice
 from recallwatch.alerts.drop.spread import LENGTHS
-from recallwatch.core.arrays import Bools, Floats
+from recallwatch.core.arrays import Bools, Floats, running_sums
 from recallwatch.core.times import HOUR, MINUTE
 
 _LENGTHS = np.array([2 * MINUTE, 10 * MINUTE, 30 * MINUTE, *(np.array([1, 2, 3, 6, 12, 24, 48, 96, 168]) * HOUR)])
@@ -43,7 +43,7 @@ class Collapses:
                 among[np.flatnonzero(kept)[: len(reference)]] = reference
                 return segments.mix(among, member)[kept]
 
-            after, excused = np.append(0, np.cumsum(kept))[whole.after], whole.bursts.plain[kept]
+            after, excused = running_sums(kept)[whole.after], whole.bursts.plain[kept]
             self._detectors[key] = Detector(
                 trials[kept], rule, whole.times, after, None if chosen else mix, None, excused
             )
@@ -69,15 +69,12 @@ class Collapses:
         older = whole.calm & (np.arange(len(trials)) < since)
         earlier = self._segments.totals(older / trials.hit_share, older / trials.miss_share)
 
-        def until(values: Floats) -> Floats:
-            return np.concatenate([np.zeros_like(values[..., :1]), np.cumsum(values, axis=-1)], axis=-1)
-
         def within(values: Floats) -> Floats:
-            sums = until(values * judged)
+            sums = running_sums(values * judged)
             return sums[..., after - since, None] - sums[..., first - since]
 
         found, lost = (
-            base[:, None, None] + until(own * calm / share)[:, first - since]
+            base[:, None, None] + running_sums(own * calm / share)[:, first - since]
             for base, own, share in zip(earlier, (hits, misses), (part.hit_share, part.miss_share), strict=True)
         )
         rate = np.clip(found / np.maximum(found + lost, 1e-300), 1e-3, 1 - 1e-3)

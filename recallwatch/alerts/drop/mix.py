@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recallwatch.alerts.drop.detector import Detector, Scans
-from recallwatch.core.arrays import Bools, Floats, Ints
+from recallwatch.core.arrays import Bools, Floats, Ints, running_sums
 from recallwatch.core.times import DAY
 
 _DAYS = 8  # the oldest may have been caught only in part
@@ -35,9 +35,7 @@ def mix_shifts(detector: Detector, scans: Scans) -> MixShifts:
     edges[:, 0] = after
     gain = trials.gain(normal.level) * calm
     columns = [gain, gain * normal.mix, trials.hits * calm - trials.count * trials.shown(normal.level) * calm]
-    sums = np.pad(
-        np.cumsum([*columns, *(column * normal.reference for column in columns[:2])], axis=1), ((0, 0), (1, 0))
-    )
+    sums = running_sums([*columns, *(column * normal.reference for column in columns[:2])])
     weight, added, excess = sums[:3, edges[:, :-1]] - sums[:3, edges[:, 1:]]
     usual = sums[4, edges[:, -1:]] / np.maximum(sums[3, edges[:, -1:]], 1e-300)
     fall = np.where(weight > 0, usual - added / np.maximum(weight, 1e-300), np.nan)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from recallwatch.alerts.drop.deviance import shortfall
-from recallwatch.core.arrays import Bools, Floats, Ints
+from recallwatch.core.arrays import Bools, Floats, Ints, running_sums
 from recallwatch.core.times import DAY, HOUR
 
 LENGTHS = np.array([1, 3, 8, 24, 72])  # in hours
@@ -134,7 +134,7 @@ class _Windows:
         table[2] -= table[3] * table[2].sum() / max(table[3].sum(), 1e-300)
         used = np.flatnonzero(table[3])
         self._span = (int(used[0]), int(used[-1]) + 1) if used.size else (0, 0)
-        self._sums = np.pad(np.cumsum(table, axis=1), ((0, 0), (1, 0)))
+        self._sums = running_sums(table)
         self._fits = [self._fit(length, stride) for length, stride in zip(LENGTHS.tolist(), _STRIDES, strict=True)]
 
     def _fit(self, length: int, stride: int) -> tuple[Ints, Floats, float, float, float]:

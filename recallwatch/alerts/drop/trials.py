@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from recallwatch.core.arrays import Bools, Floats, Ints
+from recallwatch.core.arrays import Bools, Floats, Ints, running_sums
 from recallwatch.core.times import DAY
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
 from recallwatch.labels.delay_model import NEGLIGIBLE, DelayModel, Kind
@@ -201,8 +201,8 @@ def _labelled_share(cohorts: Cohorts, side: int, mature: Bools, sampled: bool) -
     if not sampled:
         return np.divide(known, total, out=np.ones_like(total), where=total > 0)
     # Pooled over the latest mature cohorts, since one alone may hold no audited event at all.
-    known_so_far, total_so_far = (np.cumsum(np.append(0, one * mature)) for one in (known, total))
-    rows_so_far = np.cumsum(np.append(0, cohorts.rows[:, side, :UNLABELLED].sum(axis=1) * mature))
+    known_so_far, total_so_far = (running_sums(one * mature) for one in (known, total))
+    rows_so_far = running_sums(cohorts.rows[:, side, :UNLABELLED].sum(axis=1) * mature)
     last = np.maximum.accumulate(np.arange(1, len(total) + 1) * mature)
     first = np.maximum(
         np.searchsorted(rows_so_far, rows_so_far[last] - _AUDIT_ROWS) - 1,

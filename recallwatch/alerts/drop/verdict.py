@@ -15,7 +15,7 @@ from recallwatch.alerts.drop.rule import DropRule
 from recallwatch.alerts.drop.segments import Cells, Segments
 from recallwatch.alerts.drop.trials import Trials
 from recallwatch.alerts.states import Reading, Timing, advance
-from recallwatch.core.arrays import Floats
+from recallwatch.core.arrays import Floats, running_sums
 from recallwatch.core.times import DAY, HOUR, format_timestamp
 from recallwatch.labels.delay_model import DelayModel, Kind
 from recallwatch.schema.alert_state import AlertState, Incident
@@ -48,7 +48,7 @@ class DropTest:
         self.lag = delays.horizon if delays.distributions else 0
         kept = trials.count > 0
         # Labels may be on their way although none has come late so far.
-        after = np.append(0, np.cumsum(kept))[seen if delays.distributions else labelled]
+        after = running_sums(kept)[seen if delays.distributions else labelled]
         self.segments = Segments(trials[kept], cells) if cells and cells.start.size and kept.any() else None
         if self.segments and not self.segments.slices:
             self.segments = None

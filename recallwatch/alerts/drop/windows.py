@@ -9,7 +9,7 @@ from scipy.special import expit, logit, ndtri
 from recallwatch.alerts.drop.deviance import shortfall
 from recallwatch.alerts.drop.spread import Spread
 from recallwatch.alerts.drop.trials import Trials
-from recallwatch.core.arrays import Bools, Floats, Ints
+from recallwatch.core.arrays import Bools, Floats, Ints, running_sums
 from recallwatch.core.times import DAY, HOUR, MINUTE
 
 YEAR = 365.25 * DAY
@@ -53,7 +53,6 @@ class Windows:
 
     first: Ints  # the first cohort
     seconds: Floats
-    rows: Floats
     count: Floats
     hits: Floats
     expected: Floats
@@ -136,20 +135,15 @@ class Sums:
             )
         )
         before = [trials.rows, trials.hits - expected, gain, chance, trials.end - trials.start]
-        table = [
-            trials.rows * (judged > 0),
-            *(judged * one for one in own),
-            *squares,
-            *(reference * one for one in before),
-        ]
-        self._sums = np.pad(np.cumsum(table, axis=1), ((0, 0), (1, 0)))
+        table = [*(judged * one for one in own), *squares, *(reference * one for one in before)]
+        self._sums = running_sums(table)
         self._trials, self._level, self._spread, self._error = trials, level, spread, error
         self._learned = bool(reference.any())
 
     def windows(self, first: Ints, after: Ints, now: Floats | float, baseline_until: Ints | None = None) -> Windows:
         """Of the cohorts from each `first` up to `after`. The baseline ends at `first`, unless told."""
         at_first = self._sums[:, first]
-        rows, count, hits, expected, gain, by_share, hit_square, miss_square = self._sums[:8, after] - at_first[:8]
+        count, hits, expected, gain, by_share, hit_square, miss_square = self._sums[:7, after] - at_first[:7]
         count, hits = np.maximum(count, 0), np.clip(hits, 0, count)
         seconds = np.maximum(np.minimum(self._trials.end[after - 1], now) - self._trials.start[first], MINUTE)
         shift, variance, baseline_rows = (
@@ -159,7 +153,7 @@ class Sums:
         )
         if self._learned:
             baseline_rows, excess, before, chance, span = (
-                at_first[8:] if baseline_until is None else self._sums[8:, baseline_until]
+                at_first[7:] if baseline_until is None else self._sums[7:, baseline_until]
             )
             before = np.maximum(before, 1e-100)
             # Two more misses keep a lucky run from seeming exact.
@@ -172,17 +166,12 @@ class Sums:
         rate = expected / np.maximum(count, 1e-300)
         binomial = np.maximum(expected * (1 - rate), 1e-300)
         # A short window may not have met the heavy events yet.
-        hit_weight, miss_weight = (
-            np.maximum(square / np.maximum(weight, 1e-9), 1)
-            for square, weight in ((hit_square, hits), (miss_square, count - hits))
-        )
-        chance = (1 - rate) * hit_weight + rate * miss_weight
+        chance = (1 - rate) * _weight(hit_square, hits) + rate * _weight(miss_square, count - hits)
         passing = chance + (gain**2 * self._spread.over(seconds) + by_share**2) / binomial
         lasting = gain**2 * variance / binomial
         return Windows(
             first,
             seconds,
-            rows,
             count,
             hits,
             expected,
@@ -197,4 +186,5 @@ class Sums:
 
 
 def _weight(square: Floats, weight: Floats) -> Floats:
-    return np.maximum(square / np.maximum(weight, 1e-300), 1)
+    """The typical weight. The floor keeps what rounding leaves of two running sums from counting."""
+    return np.maximum(square / np.maximum(weight, 1e-9), 1)
