@@ -12,7 +12,7 @@ from testbed.score_shapes import draw
 BATCH = 100_000
 
 
-def _day_of(events: int) -> Iterator[bytes]:
+def day_of(events: int) -> Iterator[bytes]:
     count, now = events // BATCH, time.time()
     for number in range(count):
         scores, labels = draw("balanced", BATCH, number)
@@ -50,7 +50,7 @@ def main() -> None:
     with rig.recallwatch() as service:
         for millions in (10, 100):
             model = f"day-{millions}"
-            service.send(model, _day_of(millions * 1_000_000))
+            service.send(model, day_of(millions * 1_000_000))
             with service.steady(model, bodies, 20):
                 seconds = poll_seconds(service, f"{model}/metrics")
             figures = (f"{1000 * value:.1f} ms" for value in (*np.percentile(seconds, [50, 99]), seconds[0]))

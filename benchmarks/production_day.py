@@ -174,7 +174,7 @@ def main() -> None:
     parser.add_argument("--ids", type=int, default=3_000_000, help="in the 60 days of history; 0 skips that part")
     parser.add_argument("--events", type=int, default=10_000_000, help="in the one busy day; 0 skips that part")
     # The release's cost is the same from second to second. Ours must take in a merge of the journal.
-    parser.add_argument("--seconds", type=float, default=660, help="of live traffic; the release gets at most 60")
+    parser.add_argument("--seconds", type=float, default=1260, help="of live traffic; the release gets at most 60")
     options = parser.parse_args()
     if options.ids:
         theirs = with_history(released.variables(), options.ids, min(options.seconds, 60))

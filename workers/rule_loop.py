@@ -62,7 +62,8 @@ class _Rule:
         paid_at = max(self.paid_at, now - SAVED_SECONDS / ALLOWANCE) + done.cost / ALLOWANCE
         self.paid_at = min(paid_at, now + (MINUTE if done.cost > 0.1 else 20))
         self.yields_until = min(paid_at, now + _LONGEST_YIELD)
-        self.rested_at = max(self.paid_at, now + TICK_SECONDS, now + min(40 * done.cost, 2), now + 3 * done.cost)
+        # Savings are spent slowly, or a new model's rules would take a good part of a core from its counting.
+        self.rested_at = max(self.paid_at, now + max(TICK_SECONDS, min(100 * done.cost, 2), 3 * done.cost))
 
     @property
     def next_at(self) -> float:

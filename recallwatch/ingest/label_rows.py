@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from recallwatch.core.arrays import Bools
+from recallwatch.core.arrays import Bools, Ints
 from recallwatch.core.errors import quoted
 from recallwatch.counts.batch import Batch
 from recallwatch.ingest.columns import Column, Columns
@@ -27,17 +27,28 @@ def later_row_wins(labels: Batch) -> Batch:
     return labels.in_order(np.array([last[key] for key in keys]))
 
 
-def note_negatives(model: Model, labels: Column, negative: Bools, is_first: bool, warnings: list[str]) -> Model:
+def note_negatives(
+    model: Model, labels: Column, meant: Ints, good: Bools, is_first: bool, warnings: list[str]
+) -> Model:
     """The model remembers whether its negatives came as 0 or as -1, since each may come in a request of its own."""
     if model.settings.negative_label is not None:
         return model
-    found = _negatives(labels, negative)
+    # The usual request stops here. The masks below run on AVX-512, which slows the whole process on some Xeons.
+    if not is_first and -1 not in model.negatives_seen and _are_unsigned(labels):
+        return model
+    found = _negatives(labels, (meant == 0) & good)
     seen = sorted(found.union(model.negatives_seen))
     if -1 in found and len(seen) == 2:
         warnings.append(MINUS_ONE)
     if seen == model.negatives_seen or (seen == [0] and not is_first):  # a plain 0 is not worth saving the model for
         return model
     return replace(model, negatives_seen=seen)
+
+
+def _are_unsigned(labels: Column) -> bool:
+    if isinstance(labels, list):
+        return False
+    return labels.dtype.kind in "ub" or (labels.dtype.kind == "i" and np.bitwise_or.reduce(labels) >= 0)
 
 
 def _negatives(labels: Column, negative: Bools) -> set[int]:

@@ -78,8 +78,7 @@ def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now:
     if "id" in batch:
         warnings += label_rows.id_warnings(columns)
     if labels is not None:
-        negative = (batch["label"] == 0) & rejections.good
-        model = label_rows.note_negatives(model, labels, negative, is_first, warnings)
+        model = label_rows.note_negatives(model, labels, batch["label"], rejections.good, is_first, warnings)
     if classes:
         model = class_rows.admit_classes(model, classes, rejections, limits.max_classes)
         batch |= class_rows.class_columns(model, classes, rejections.good)
