@@ -54,9 +54,10 @@ class Histogram:
         place = table.keys & (keys.CELL.mask | keys.PART.mask)
         order = np.argsort(place, kind="stable")[::-1]  # the quick sort here, as each outcome is in order already
         starts = run_starts(place := place[order])
-        bins = np.repeat(np.arange(starts.size), np.diff(starts, append=place.size))
+        bins = np.zeros(place.size, np.int64)
+        bins[starts[1:]] = 1
         table_rows = np.full((4, starts.size), -1)
-        table_rows.put((table.keys[order] >> keys.KIND.shift) * starts.size + bins, order)
+        table_rows.ravel()[(table.keys[order] >> keys.KIND.shift) * starts.size + bins.cumsum()] = order
         # The bins lie innermost in memory, where numpy sums many times faster.
         columns = table.values.T if measures.is_weighted(table.values) else table.values.T[:1]
         values = np.append(columns, np.zeros((len(columns), 1), np.int64), axis=1).take(table_rows, axis=1).T
@@ -91,7 +92,9 @@ class Histogram:
     def signs(self, bins: Ints) -> Ints:
         """Of the positives and negatives of these bins together."""
         rows = self.table_rows[: UNOBSERVABLE if self.unlabelled_negative else UNLABELLED].take(bins, axis=1)
-        return (self.table.values.take(rows, axis=0)[..., measures.SIGNS] * (rows >= 0)[..., None]).sum(axis=0)
+        found = self.table.values.take(rows, axis=0)
+        found[rows < 0] = 0
+        return found.sum(axis=0)[:, measures.SIGNS]
 
     @property
     def has_hard_predictions(self) -> bool:

@@ -69,12 +69,10 @@ class DelayModel:
             return share, error
         # After labels stop, cohorts do not ripen: otherwise the missing misses would pass for better recall.
         earliest, latest = self.paused.get(kind.side, (now, now))
-        open_ = (ages_of(cohorts, earliest, now)[0] < self.horizon) & ~cohorts.fully_labelled
+        ages = {as_of: ages_of(cohorts, as_of, now) for as_of in (earliest, latest)}
+        open_ = (ages[earliest][0] < self.horizon) & ~cohorts.fully_labelled
         if distribution.curve is not None:
-            found = [
-                distribution.curve.between(*(age[open_] for age in ages_of(cohorts, as_of, now)))
-                for as_of in sorted({earliest, latest}, reverse=bool(earliest > latest))
-            ]
+            found = [distribution.curve.between(young[open_], old[open_]) for young, old in ages.values()]
             (least, error_then), (most, error_now) = found[0], found[-1]
             share[open_] = 1 - (1 - distribution.inline) * (1 - (least + most) / 2)
             error[open_] = (1 - distribution.inline) * np.hypot(np.maximum(error_then, error_now), (most - least) / 2)

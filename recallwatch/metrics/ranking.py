@@ -10,6 +10,7 @@ from recallwatch.metrics.figures import Figure
 from recallwatch.metrics.influence import on_average_precision, on_roc_auc
 
 _ROUNDING = 1e-12  # bounds must also hold against another program's floating-point sums
+_SERIES_FROM = 20  # from here, what the series for a digamma leaves out is under 1e-15
 
 
 def _within(value: float, low: float, high: float, interval: Interval) -> Figure:
@@ -103,17 +104,17 @@ def _tie_share(rows: Ints, signs: Ints) -> Floats:
 def _reciprocal_sum(first: Floats, terms: Floats | Ints) -> Floats:
     """1/first + 1/(first + 1) + ..., a difference of digammas, by their series once the terms are small enough."""
     first, terms, total = first.copy(), terms.astype(np.float64), np.zeros(first.size)
-    small = np.flatnonzero(first < 64)
+    small = np.flatnonzero(first < _SERIES_FROM)
     if small.size:
-        steps = np.minimum(terms[small], 64)
-        offsets = np.arange(64)
+        steps = np.minimum(terms[small], _SERIES_FROM)
+        offsets = np.arange(_SERIES_FROM)
         total[small] = ((offsets < steps[:, None]) / (first[small, None] + offsets)).sum(axis=1)
         first[small] += steps
         terms[small] -= steps
 
     def tail(x: Floats) -> Floats:
         inverse = 1 / (x * x)
-        return 0.5 / x + inverse * (1 / 12 - inverse * (1 / 120 - inverse / 252))
+        return 0.5 / x + inverse * (1 / 12 - inverse * (1 / 120 - inverse * (1 / 252 - inverse / 240)))
 
     return total + np.log1p(terms / first) + (tail(first) - tail(first + terms))
 

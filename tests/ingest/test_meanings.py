@@ -124,6 +124,15 @@ def test_minus_one_beside_zero_is_warned_of_across_requests(model, minus_one):
     assert "warnings" not in model.post({"score": [0.95], "label": [minus_one]})
 
 
+@pytest.mark.parametrize("shape", [dict, pa.table])
+@pytest.mark.parametrize("labels", [(0, -1), (-1, 0)])
+def test_minus_one_and_zero_are_noticed_in_either_order_and_shape(model, shape, labels):
+    first, second = (shape({"score": [0.9, 0.1], "label": [1, label]}) for label in labels)
+    assert "warnings" not in model.post(first)
+    model.post(second)
+    assert any("both 0 and -1" in warning for warning in model.read()["warnings"])
+
+
 def test_minus_one_alone_is_a_plain_negative(model):
     assert "warnings" not in model.post(pa.table({"score": [0.9, 0.1], "label": [1, -1]}))
 

@@ -90,13 +90,33 @@ def test_rules_that_never_finish_hold_up_no_quick_rule_even_of_their_own_model(a
 
 
 @pytest.mark.parametrize(
-    ("cost", "prompt", "longest"), [(0.001, 2400, 0.25), (0.05, 30, 10), (0.3, 5, 60), (40, 1, 120)]
+    ("cost", "prompt", "gap", "longest"),
+    [(0.001, 2400, 0.25, 0.4), (0.04, 30, 2, 16), (0.3, 5, 2, 60), (40, 1, 120, 120)],
 )
-def test_a_rule_is_prompt_while_it_has_saved_time_and_then_keeps_to_its_allowance(cost, prompt, longest):
+def test_a_rule_is_prompt_while_it_has_saved_time_and_then_keeps_to_its_allowance(cost, prompt, gap, longest):
     rule, times = rule_loop._Rule("quick"), [1e9]
-    while times[-1] < 1e9 + 600:
+    while times[-1] < 1e9 + 2000:
         rule.note(rule_loop._Done(cost, again_at=0), times[-1])
         times.append(rule.next_at)
     gaps = np.diff(times)
-    assert gaps[:prompt].max() <= max(0.25, 3 * cost) + 1e-3
+    assert gaps[:prompt].max() == pytest.approx(gap, abs=1e-3)
     assert gaps.max() == pytest.approx(longest, abs=1e-3)
+
+
+@pytest.mark.parametrize(("cost", "wait", "while_behind"), [(0.01, 1, 1), (5, 60, 300)])
+def test_only_a_costly_rule_waits_for_counting_that_is_behind_and_not_for_ever(cost, wait, while_behind):
+    def first_turn(behind):
+        schedule = rule_loop._Schedule({"rule": (rule := rule_loop._Rule("quick"))})
+        rule.note(rule_loop._Done(cost, again_at=0), 1e9)
+        return next(second for second in range(1000) if schedule.take_due(rule.lane, 1e9 + second, behind))
+
+    assert (first_turn(behind=False), first_turn(behind=True)) == (wait, while_behind)
+
+
+def test_an_edit_is_evaluated_although_every_rule_rests_and_nothing_has_changed_for_long(api, monkeypatch):
+    monkeypatch.setattr(rule_loop, "QUIET_AFTER_SECONDS", 0)
+    monkeypatch.setattr(rule_loop._Rule, "note", lambda rule, done, now: setattr(rule, "rested_at", now + 3600))
+    api.feed(MISSES)
+    for below, state in ((0.8, "firing"), (None, "ok")):
+        api.put("/v1/models/m/alerts/low", json=LOW | {"below": below, "above": 0.9}).raise_for_status()
+        eventually(lambda state=state: api.read("alerts/low")["state"] == state)
