@@ -80,6 +80,7 @@ class _Schedule:
     counts_seen: bytes | None = None
     changed_at: float = 0
     poll_at: float = 0
+    retry_at: float = 0  # after its rules could not be read
     running: dict[Lane, Future[dict[str, _Done]]] = field(default_factory=dict)
 
     def collect(self, now: float) -> None:
@@ -91,8 +92,9 @@ class _Schedule:
 
     def is_asked(self, model: Model, rules: bytes | None, now: float) -> bool:
         """New counts are of no use to a rule that rests, but an edit ends the rest."""
-        resting = self.rules and all(rule.rested_at > now for rule in self.rules.values())
-        return now >= self.poll_at and not (resting and (model.revision, rules) == self.rules_seen)
+        if (model.revision, rules) != self.rules_seen:
+            return now >= self.retry_at
+        return now >= self.poll_at and not (self.rules and all(rule.rested_at > now for rule in self.rules.values()))
 
     def take_due(self, lane: Lane, now: float, behind: bool) -> list[str]:
         if lane in self.running:
@@ -221,7 +223,7 @@ class RuleLoop:
                 raise
             except Exception:
                 log.exception("The rules of model %r could not be read.", model.name)
-                schedule.rules, schedule.poll_at, schedule.changed_at = {}, now + MINUTE, now
+                schedule.rules, schedule.retry_at, schedule.changed_at = {}, now + MINUTE, now
                 return
             # Until its cost is known, a rule with groups is taken to be slow.
             schedule.rules = {

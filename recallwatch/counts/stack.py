@@ -23,8 +23,10 @@ class Stack(NamedTuple):
 
     @classmethod
     def of(cls, tables: Sequence[Table]) -> "Stack":
-        width = max(table.values.shape[1] for table in tables)
-        values = narrowed(np.concatenate([widened(table.values, width) for table in tables]))
+        """They are of one layer, so either all have signs or none. An empty one has no say in that."""
+        filled = [table.values for table in tables if len(table)] or [tables[0].values]
+        width = max(values.shape[1] for values in filled)
+        values = narrowed(np.concatenate([widened(values, width) for values in filled]))
         return cls(np.array(list(map(len, tables))), np.concatenate([table.keys for table in tables]), values)
 
     @property
@@ -48,6 +50,8 @@ class Stack(NamedTuple):
         """Table by table."""
         if not self.keys.size:
             return other
+        if not other.keys.size:
+            return self
         width = max(self.values.shape[1], other.values.shape[1])
         kind = holding(largest(self.values) + largest(other.values))
         values = np.concatenate([widened(one.values, width) for one in (self, other)], dtype=kind, casting="unsafe")

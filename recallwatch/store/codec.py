@@ -182,7 +182,7 @@ class _Unpacked:
     def __init__(self, blobs: Sequence[bytes], signs: bool) -> None:
         try:
             tables = [_Sections.of(blob) for blob in blobs]
-            width = max(table.width for table in tables)
+            width = max((table.width for table in tables if table.rows), default=1)
             self.sizes, self.keys = np.array([table.rows for table in tables]), _keys(tables)
             self._counts = _planes(tables, 1, 1)[..., 0]
             self._halves = _planes(tables, 2, 8) if signs and width > 1 else None

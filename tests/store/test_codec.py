@@ -39,3 +39,10 @@ def test_tables_changed_together_equal_those_changed_one_by_one(seed):
         found = codec.decode(blob)
         assert found.keys.tolist() == whole.keys.tolist()
         assert found.values.tolist() == whole.values.tolist()
+
+
+def test_an_empty_table_gives_no_signs_to_the_tables_of_rows_beside_it():
+    one = Table(np.array([1]), np.array([[1]]))
+    blobs = [codec.encode(EMPTY), codec.encode(one), codec.encode(one)]
+    found = codec.encode_all(codec.plus(blobs, Stack.of([one, -one, EMPTY])))
+    assert [codec.decode(blob).values.tolist() for blob in found] == [[[1]], [], [[1]]]

@@ -9,6 +9,7 @@ import pytest
 from recallwatch.store import evaluators
 from recallwatch.store.connection import in_memory
 from recallwatch.store.evaluators import Evaluators
+from recallwatch.store.registry import new_model
 from recallwatch.workers import rule_loop
 from testbed.servers import eventually
 from tests.support.in_process import running_api
@@ -120,3 +121,11 @@ def test_an_edit_is_evaluated_although_every_rule_rests_and_nothing_has_changed_
     for below, state in ((0.8, "firing"), (None, "ok")):
         api.put("/v1/models/m/alerts/low", json=LOW | {"below": below, "above": 0.9}).raise_for_status()
         eventually(lambda state=state: api.read("alerts/low")["state"] == state)
+
+
+def test_a_quiet_model_is_asked_at_once_after_an_edit_unless_its_rules_were_unreadable():
+    model = new_model("m", 0)
+    schedule = rule_loop._Schedule(rules_seen=(model.revision, b"old"), poll_at=102)
+    assert (schedule.is_asked(model, b"old", 100), schedule.is_asked(model, b"new", 100)) == (False, True)
+    schedule.retry_at = 160
+    assert (schedule.is_asked(model, b"new", 159), schedule.is_asked(model, b"new", 160)) == (False, True)
