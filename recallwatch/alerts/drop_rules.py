@@ -22,7 +22,7 @@ from recallwatch.core.times import DAY, HOUR, MINUTE, parse_duration
 from recallwatch.counts.cohort_series import NO_COHORTS
 from recallwatch.counts.cohorts import UNLABELLED, Cohorts
 from recallwatch.counts.windows import Span, floor_to
-from recallwatch.labels.delay_model import DelayModel
+from recallwatch.labels.delay_model import DelayModel, Kind
 from recallwatch.labels.learned import delay_models
 from recallwatch.metrics.estimates import estimate_over
 from recallwatch.metrics.estimation.summary import Estimated
@@ -67,10 +67,11 @@ class DropEvaluator(RuleEvaluator):
         return self.view.now + 15 * MINUTE if self._has_events_since(self.view.now - 180 * MINUTE) else math.inf
 
     def basis(self, group: Group, before: Basis | None) -> Basis:
-        model = self.model
+        model, delays = self.model, self._delays_of(group)
         # A removal is listed as soon as it is queued, but shows in the counts only once the backlog has passed it.
         removals = before.removals if before and self.view.activity.backlog else len(model.removals)
-        return Basis(self.selection.version_in(model), model.unlabelled_negative, removals)
+        late = any(delays.is_late(kind) for kind in (Kind.HIT, self.ratio.other) if kind)
+        return Basis(self.selection.version_in(model), model.unlabelled_negative, late, removals)
 
     def memories(self) -> dict[Group, AlertState]:
         return {one.group: replace(one.memory, baseline=self._held(one)) for one in self.record.groups}

@@ -22,6 +22,7 @@ class Basis:
 
     version: str | None
     unlabelled_negative: bool
+    late: bool  # whether its labels were known to come late; kept for programs that read it
     removals: int  # how many of the model's had been carried out
 
 

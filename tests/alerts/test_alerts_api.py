@@ -100,8 +100,8 @@ def test_the_default_rule_learns_fires_names_the_culprit_and_resolves(api, hook)
     assert healthy["baseline"]["value"] == 0.9
     assert 0 < healthy["smallest_detectable_drop"] <= 0.1
 
-    api.feed(positives(90, 210, 2 * MINUTE, segments={"country": "BR"}))
-    api.feed(positives(270, 30, 2 * MINUTE, segments={"country": "DE"}))
+    broken = positives(90, 210, 2 * MINUTE, segments={"country": "BR"})
+    api.feed(broken + positives(270, 30, 2 * MINUTE, segments={"country": "DE"}))
     (fired,) = told(hook, 1)
     assert fired["evidence"]["contributors"][0]["group"] == "BR"
     assert "from a baseline of 0.900" in fired["summary"]
