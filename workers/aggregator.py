@@ -42,6 +42,7 @@ class Aggregator:
         self._woken: queue.SimpleQueue[tuple[Partition, bool]] = queue.SimpleQueue()
         self._merges: Merges = TTLCache(4, 60)
         self._revisions: dict[Partition, int] = {}  # the settings that each one's examples were found to meet
+        self._claimed: dict[Partition, int] = {}  # the revision that each one was last worked on at
         self._in_trouble = False
 
     def listen(self, stop: threading.Event) -> None:
@@ -114,11 +115,13 @@ class Aggregator:
         claim = partition.claim(self._name, self._takeover)
         if isinstance(claim, str):
             return None if claim == "gone" else _RETRY_SECONDS
-        if partition.uid not in self._models or self._models[partition.uid].revision < claim.revision:
+        # Also if the known one seems as new: a failover may have lost it, and its number been given again.
+        if partition.uid not in self._models or self._claimed.get(partition) != claim.revision:
             self._refresh_models()
         model = self._models.get(partition.uid)
         if model is None or model.revision < claim.revision:
             return None
+        self._claimed[partition] = claim.revision
         if claim.state.old_pages or not claim.state.prune_at:  # of format 1, or new
             self._store.models.record_format()
         elif not claim.entries and now < claim.due and not sampling.is_due(claim.state, model):

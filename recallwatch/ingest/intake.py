@@ -122,9 +122,7 @@ class Intake:
                 if not columns.size:
                     return checked
                 if checked.model is model:
-                    if self._models.get(name) is not model:
-                        models.publish(model)
-                    saved: Model | None = model
+                    saved = model if self._models.get(name) is model or models.publish(model) else None
                 else:
                     saved = models.save(model, checked.model, self._limits.max_models)
                 if saved:

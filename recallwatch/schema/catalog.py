@@ -65,6 +65,8 @@ class Model:
     lone_values: list[tuple[str, str]] = field(default_factory=list)
     lone_values_missing: bool = False  # whether some such events were counted without them
     watches_flagging: bool = False  # has the built-in rule that needs no labels, which an upgrade does not add
+    # New at each save. A failover can lose a revision, whose number is then given to another document.
+    token: str = ""
 
     @property
     def task(self) -> Task | None:

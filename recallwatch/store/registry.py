@@ -23,7 +23,11 @@ _ATTEMPTS = 100
 
 
 def _stamp(model: Model) -> bytes:
-    return f"{model.uid}:{model.revision}".encode() if model.revision else b""
+    return f"{model.uid}:{model.revision}:{model.token}".rstrip(":").encode() if model.revision else b""
+
+
+def _contended(name: str) -> Unavailable:
+    return Unavailable(f"model {quoted(name)} is being changed by many callers at once; try again")
 
 
 def new_model(name: str, now: float, examples: int = 0) -> Model:
@@ -90,7 +94,7 @@ class Registry:
         """None if someone else changed the model since `before` was read."""
         revision = before.revision + 1
         settled = before.settled if after.premises == before.premises else revision
-        after = replace(after, revision=revision, settled=settled)
+        after = replace(after, revision=revision, settled=settled, token=secrets.token_hex(6))
         outcome = self._swap(before, _stamp(after), _DOCUMENT.dump_json(after), max_models)
         if outcome == b"full":
             raise Conflict(
@@ -99,19 +103,33 @@ class Registry:
         if outcome != b"saved":
             return None
         self._known[after.name] = after
-        self.publish(after)
+        self._open(after)
         return after
 
     def _swap(self, before: Model, stamp: bytes, document: bytes, max_models: int) -> bytes:
         arguments = [before.name, _stamp(before), stamp, document, max_models, FORMAT, secrets.token_hex(6)]
         return self._connection.run("save_model", _KEYS, arguments, confirm=True)
 
-    def publish(self, model: Model) -> None:
-        """Open the model's partitions at its revision. From then on they refuse rows checked against older settings."""
+    def publish(self, model: Model) -> bool:
+        """Open the partitions of a model that was read. False if it is no longer the latest, which is then opened.
+
+        What was read may have been lost in a failover since, and rows must not refer to such a revision.
+        """
+        latest: Model | None = model
+        for _ in range(_ATTEMPTS):
+            if not latest or latest.uid != model.uid or not latest.has_data:
+                return latest is model
+            stamp = self._connection.run("stamp", [_STAMPS], [model.name], confirm=True)
+            if stamp == _stamp(latest):
+                self._open(latest)
+                return latest is model
+            latest = self._at(model.name, stamp)
+        raise _contended(model.name)
+
+    def _open(self, model: Model) -> None:
+        """At a revision that the replicas have. From then on they refuse rows checked against older settings."""
         if not model.has_data:
             return
-        # Rows must not refer to a revision that a failover of the registry's node could still lose.
-        self._connection.run("touch", ["rw:{registry}:touch"], [], confirm=True)
         for partition in self.partitions(model):
             partition.open(model.revision, model.settled)
         current = self.find(model.name)
@@ -124,11 +142,11 @@ class Registry:
             before = (self.find(name) or create) if create else self.get(name)
             after = edit(before)
             if after == before and before.revision:
-                self.publish(before)  # an earlier try may have been cut off after saving
-                return before
-            if saved := self.save(before, after, limit):
+                if self.publish(before):  # an earlier try may have been cut off after saving
+                    return before
+            elif saved := self.save(before, after, limit):
                 return saved
-        raise Unavailable(f"model {quoted(name)} is being changed by many callers at once; try again")
+        raise _contended(name)
 
     def configure(self, name: str, settings: ModelSettings, limits: Settings, now: float) -> Model:
         """Create the model, or replace its settings."""
