@@ -159,3 +159,13 @@ def test_flagging_that_goes_from_nothing_to_everything_has_not_recovered(rng):
     flagged = rng.binomial(2000, np.repeat([0.02, 0, 0.9], [200, 10, 10]))[:, None]
     fall, rise = Stream(flagged, 2000 - flagged).flagging_pages(first_step=190)
     assert (fall.end, rise.reading.finding.incident.rising, rise.end) == (rise.start, True, None)
+
+
+@pytest.mark.parametrize("minute", [45, 55])
+def test_a_first_hour_that_began_late_does_not_make_a_drop_at_that_hour_pass_for_a_burst(rng, minute):
+    now = 2 * 24 * 60 + minute
+    hits = rng.poisson(24, (now, 1))
+    misses = rng.poisson(6, (now, 1))
+    hits[:minute] = misses[:minute] = 0
+    stream = Stream(hits, misses, step=MINUTE).dropped(rng, now - 40, 0.16)
+    assert not stream.test(first_step=now - 1).whole.bursts.passed

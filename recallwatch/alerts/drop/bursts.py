@@ -80,16 +80,18 @@ class Bursts:
     def _usual_volume(self, hits: Floats, unbroken: Floats, period: Trials, day: Ints, whole_day: Bools) -> Floats:
         """The hits of each period, were there no burst. `unbroken` are those that it would have at the usual rate."""
         hour, share = self._start // HOUR % 24, period.hit_share
+        # The first hour began at any minute. Taken as whole, it would make that hour of later days seem busy.
+        trust = np.append(1 if whole_day[0] else 0.001, np.ones(day.size - 1))
         tables = np.zeros((2, len(self._before), 24))  # hits, and the share of them that has come
         tables[1] = (np.bincount(day, share) / np.bincount(day))[:, None]
-        tables[0, day, hour], tables[1, day, hour] = hits, share
+        tables[0, day, hour], tables[1, day, hour] = hits * trust, share * trust
         tables[0, day[whole_day]] = hits[whole_day, None] / 24
         tables[1, 0, : hour[0]] = 0
         sums = tables[:, np.maximum(self._before, 0)].sum(axis=2)
         sums = 2 * sums + np.roll(sums, 1, -1) + np.roll(sums, -1, -1) + 0.05 * sums.mean(axis=-1, keepdims=True)
         usual = sums[0] / np.maximum(sums[1], 1e-300)
         # The hours just before show how busy this day is. The last two may belong to the burst.
-        tables[0, day[~whole_day], hour[~whole_day]] = unbroken[~whole_day]
+        tables[0, day[~whole_day], hour[~whole_day]] = (unbroken * trust)[~whole_day]
         come, due = (np.cumsum(np.pad(one.ravel(), (9, 0))) for one in (tables[0], usual * tables[1]))
         slot = day * 24 + hour
         busy = (come[slot + 6] - come[slot] + 20) / (due[slot + 6] - due[slot] + 20)
