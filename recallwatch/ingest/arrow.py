@@ -118,10 +118,13 @@ def _column(array: pa.Array, nested: bool = False) -> Column | dict[str, Any]:
         moments = (np.clip(ticks / _PER_SECOND[kind.unit], -1e12, 1e12) * 1e6).round().astype("datetime64[us]")
         return np.where(np.asarray(array.is_null()), np.datetime64("NaT", "us"), moments)
     if pa.types.is_dictionary(kind):
-        values = _listed(array.dictionary)
-        return [None if index is None else values[index] for index in array.indices.to_pylist()]
+        values = [*_listed(array.dictionary), None]
+        indices = array.indices.cast(pa.int64()).fill_null(-1) if array.null_count else array.indices
+        return np.fromiter(values, object, len(values))[np.from_dlpack(indices)].tolist()
     if pa.types.is_struct(kind):
-        fields = {field.name: _column(child, True) for field, child in zip(kind, array.flatten(), strict=True)}
+        # Segment values repeat, and a string that is made once is also hashed once.
+        children = [child.dictionary_encode() if child.type == pa.string() else child for child in array.flatten()]
+        fields = {field.name: _column(child, True) for field, child in zip(kind, children, strict=True)}
         return [{}] * len(array) if nested else fields
     if pa.types.is_fixed_size_list(kind):
         return _column(array.cast(pa.list_(kind.value_type)))

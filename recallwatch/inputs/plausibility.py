@@ -36,11 +36,13 @@ def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Finding]:
     >>> [finding.kind for finding in of_scores(np.array([0.1, 0.9]), np.array([[9, 0, 0], [0, 9, 0]]), 0.5)]
     ['reversed']
     """
-    kept = np.isfinite(scores) & rows.any(axis=1)  # a hard prediction is no score
-    scores, places = np.unique(scores[kept], return_inverse=True)
-    rows = np.column_stack([np.bincount(places, outcome) for outcome in rows[kept].T])
-    if not scores.size:
+    kept = np.flatnonzero(np.isfinite(scores) & (rows.sum(axis=1) != 0))  # a hard prediction is no score
+    if not kept.size:
         return []
+    kept = kept[np.argsort(scores[kept], kind="stable")]  # which is quick for a poll, whose scores are in order
+    is_new = np.append(True, (scores := scores[kept])[1:] != scores[:-1])
+    scores, places = scores[is_new], is_new.cumsum() - 1
+    rows = np.array([np.bincount(places, outcome[kept]) for outcome in rows.T]).T
     low, high, luck = scores[0], scores[-1], 0.5 ** float(rows.sum())
     auc, chance = _roc_auc(rows[:, 0], rows[:, 1])
     found = []
@@ -56,7 +58,7 @@ def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Finding]:
             "the labels reversed"
         )
         found.append(Finding("reversed", detail, chance))
-    large = rows[scores > 2].sum() / rows.sum()
+    large = rows[scores.searchsorted(2, side="right") :].sum() / rows.sum()
     percentages = 0 < threshold < 1 and low >= 0 and large > 0.05
     too_small = threshold > 2 and low >= 0 and high <= 1
     # Where positives are rare, low scores are natural: only positives among them are evidence.

@@ -46,7 +46,7 @@ _of_spellings = lru_cache(256)(of_spellings)
 def _of_scores(window: WindowCounts) -> list[Finding]:
     histogram = window.histogram(None)
     rows = histogram.values[::-1, :, measures.ROWS].astype(np.float64)
-    outcomes = np.column_stack([rows[:, POSITIVE], rows[:, NEGATIVE], rows[:, UNLABELLED] + rows[:, UNOBSERVABLE]])
+    outcomes = np.array([rows[:, POSITIVE], rows[:, NEGATIVE], rows[:, UNLABELLED] + rows[:, UNOBSERVABLE]]).T
     return of_scores(histogram.floor[::-1], outcomes, window.model.settings.threshold)
 
 

@@ -101,6 +101,7 @@ class EmbeddedRedis:
             "unixsocketperm": "600",
             "appendonly": "yes",
             "appendfsync": "always",
+            "rdbcompression": "no",  # counts are compressed already, and ids are hashes
             "save": "",
             "maxmemory-policy": "noeviction",
             "min-replicas-to-write": str(int(self._disk_full)),

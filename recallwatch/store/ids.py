@@ -25,6 +25,7 @@ from recallwatch.store.state import PartitionState, Removing
 _IDS_PER_PAGE = 8
 _PAGE_BYTES = 1024  # large rows have fewer neighbours, since a change to one rewrites them all
 _SPLITS = 500  # pages that are split together, since a few cost nearly as much
+_MOST_SPLITS = 25_000  # at once. Format 1 has fuller pages, and a fifth of a large store is too much for one commit.
 _PAGES_PER_KEY = 1 << 16  # about 25 MB, which a cluster can still move between nodes
 
 Hashes = NDArray[np.uint64]
@@ -125,6 +126,7 @@ class IdPages:
     def grow(self, ids: int, size: int) -> None:
         """Make room for that many ids, of that many bytes in all."""
         count = max(-(-ids // _IDS_PER_PAGE), min(size // _PAGE_BYTES, ids))
+        count = min(count, self.count + _MOST_SPLITS)
         if count <= self.count + min(self.count // 100, _SPLITS):
             return
         found = self._found(_distinct(_pages_of(np.arange(self.count, count, dtype=np.uint64), self.count)))

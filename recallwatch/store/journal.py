@@ -120,7 +120,8 @@ class Journal:
         first, last = start // MINUTE, min(end // MINUTE, LAST_MINUTE)
         for found in _in_pieces(chunk.changes.get(layer, NO_MARKS) for chunk in chunks):
             minute = found.columns["minute"]
-            yield found.where((minute >= first) & (minute < last) & (found.columns["entry"] > entry))
+            if (wanted := (minute >= first) & (minute < last) & (found.columns["entry"] > entry)).any():
+                yield found.where(wanted)
 
 
 def _in_pieces(parts: Iterable[Marks]) -> Iterator[Marks]:
