@@ -27,7 +27,7 @@ x-recallwatch: &recallwatch
 services:
   redis:
     image: redis:8
-    command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction, --save, ""]
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --rdbcompression, "no", --maxmemory-policy, noeviction, --save, ""]
     restart: unless-stopped
     networks: [store]
     volumes: ["redis-data:/data"]

@@ -156,7 +156,7 @@ class Redis(Process):
         self.url = f"redis://{HOST}:{self.port}"
         self.node = Node.at((HOST, self.port), login or {})
         defaults = {"port": self.port, "bind": HOST, "appendonly": "yes", "appendfsync": "always", "save": ""}
-        options = defaults | {"repl_diskless_sync_delay": 0} | options
+        options = defaults | {"rdbcompression": "no", "repl_diskless_sync_delay": 0} | options
         words = [word for name, value in options.items() for word in ("--" + name.replace("_", "-"), value)]
         super().__init__([program("redis-server", "valkey-server"), *words, *arguments], Path(directory, "redis.log"))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from recallwatch.store import ids
 from recallwatch.store.activity import read_partitions
 from recallwatch.store.backup.restore import checked_backup
 from recallwatch.store.partition import Partition
@@ -13,6 +14,7 @@ from recallwatch.workers import joining
 from recallwatch.workers.aggregator import Aggregator
 from tests.stored import sample
 from tests.stored.oracle import expected
+from tests.support.clocked import Clocked
 from tests.support.in_process import running_api
 
 
@@ -64,3 +66,19 @@ def test_workers_that_die_during_the_move_lose_no_id(monkeypatch, model):
         assert (reply["precision"], reply["recall"], reply["f1"]) == expected(model, rows)
         ids = api.read("labels", model)["ids"]
         assert (ids["held"], ids["waiting"], ids["orphaned"]) == (len(rows), 0, 0)
+
+
+def test_pages_that_are_too_full_are_split_a_bounded_number_at_a_time(monkeypatch):
+    """As the pages of format 1 are."""
+    names = [str(number) for number in range(1600)]
+    with Clocked(monkeypatch) as service:
+        with monkeypatch.context() as patch:
+            patch.setattr(ids, "_IDS_PER_PAGE", 16)
+            service.feed({"id": names, "score": [0.9] * 1600})
+        monkeypatch.setattr(ids, "_MOST_SPLITS", 10)
+        partitions, pages = service.api.store.partitions(service.api.store.models.get("m")), [100]
+        for first in range(0, 1600, 200):
+            service.feed({"id": names[first : first + 200], "label": [1] * 200}, "labels")
+            pages.append(read_partitions(partitions)[0].state.pages)
+        assert pages == [100, 120, 140, 160, 180, 200, 200, 200, 200]
+        assert service.api.read()["counts"]["tp"] == 1600
