@@ -11,7 +11,7 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Ints
 from recallwatch.counts import keys
 from recallwatch.counts.marks import Marks, joined
-from recallwatch.counts.stack import Stack
+from recallwatch.counts.stack import Stack, holding, largest
 from recallwatch.counts.table import Table, merged, run_starts
 
 LEFT_OUT = -1
@@ -49,7 +49,8 @@ class Pick:
             return []
         place = np.repeat(numbers << keys.VERSION.shift, wanted.sizes)
         place |= _in_group(wanted.keys, self._groups_of_table(wanted.keys).astype(np.int64))
-        table = Table(place, wanted.values.astype(np.int64)).rekeyed(place)
+        summed = Table(place, wanted.values.astype(holding(largest(wanted.values) * place.size))).rekeyed(place)
+        table = Table(summed.keys, summed.values.astype(np.int64, copy=False))
         if self.taken_from is None:
             return [table]
         return [table, -table.rekeyed(table.keys & ~keys.COMBINATION.mask | self.taken_from << keys.COMBINATION.shift)]

@@ -120,7 +120,7 @@ def _column(array: pa.Array, nested: bool = False) -> Column | dict[str, Any]:
     if pa.types.is_dictionary(kind):
         values = [*_listed(array.dictionary), None]
         indices = array.indices.cast(pa.int64()).fill_null(-1) if array.null_count else array.indices
-        return np.fromiter(values, object, len(values))[np.from_dlpack(indices)].tolist()
+        return np.fromiter(values, object, len(values))[np.from_dlpack(indices).astype(np.int64)].tolist()
     if pa.types.is_struct(kind):
         # Segment values repeat, and a string that is made once is also hashed once.
         children = [child.dictionary_encode() if child.type == pa.string() else child for child in array.flatten()]

@@ -42,7 +42,7 @@ def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Finding]:
     kept = kept[np.argsort(scores[kept], kind="stable")]  # which is quick for a poll, whose scores are in order
     is_new = np.append(True, (scores := scores[kept])[1:] != scores[:-1])
     scores, places = scores[is_new], is_new.cumsum() - 1
-    rows = np.array([np.bincount(places, outcome[kept]) for outcome in rows.T]).T
+    rows = np.array([np.bincount(places, outcome[kept]) for outcome in rows.T], np.float64).T
     low, high, luck = scores[0], scores[-1], 0.5 ** float(rows.sum())
     auc, chance = _roc_auc(rows[:, 0], rows[:, 1])
     found = []

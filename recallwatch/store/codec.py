@@ -28,6 +28,7 @@ _SECTION = struct.Struct("<BI")  # planes, and compressed length
 _PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_log=6, write_checksum=False)
 _BLOCK_FROM = 512  # rows from which each plane is worth a code table of its own
 _PART_ROWS = 100_000
+_CACHED_ROWS = 16_000  # that stay in the processor's cache from one pass to the next
 _SECTIONS = {1: 2, PLAIN_WIDTH: 3, WEIGHTED_WIDTH: 4}  # by the number of columns
 _BYTES = (1, 1, 2, 4, 4, 8, 8, 8, 8)  # of the integers that hold so many planes
 
@@ -66,7 +67,9 @@ def encode_all(stack: Stack) -> list[bytes]:
     sections = [_packed(_steps(stack.keys, firsts), limits), _packed(values[:, ROWS].copy(), limits)]
     if (width := min(values.shape[1], PLAIN_WIDTH)) > 1:
         # A sum of signs has the parity of the row count, or is 0 on an edge, so its last bit need not be stored.
-        sections.append(_packed(values[:, SIGNS] >> 1, [8 * limit for limit in limits]))
+        halves = np.empty((len(values), 8), holding(largest(values[:, SIGNS]) // 2 + 1))
+        np.right_shift(values[:, SIGNS], 1, out=halves, casting="unsafe")
+        sections.append(_packed(halves, [8 * limit for limit in limits]))
     blobs = []
     for (start, end), *packed in zip(pairwise(limits), *sections, strict=True):
         if weighted := is_weighted(values) and (weights := values[start:end, PLAIN_WIDTH:].T).any():
@@ -100,8 +103,19 @@ def plus(blobs: Sequence[bytes], changes: Stack) -> Stack:
     """Stored tables with their changes added. A lone large one is taken a part at a time, to bound the memory."""
     if len(blobs) > 1 or rows_of(blobs[0]) <= _PART_ROWS:
         return decode_all(blobs).plus(changes)
-    parts = list(_plus_in_parts(_Unpacked(blobs, signs=True), changes))
-    return Stack.of(parts)._replace(sizes=np.array([sum(map(len, parts))]))
+    stored = _Unpacked(blobs, signs=True)
+    keys, size = np.empty(stored.keys.size + changes.keys.size, np.int64), 0
+    # One array serves for both, as the keys that are written never catch up with those still to be read.
+    keys[changes.keys.size :], stored.keys = stored.keys, keys[changes.keys.size :]
+    values = np.zeros((keys.size, 1), np.int8)
+    for part in _plus_in_parts(stored, changes):
+        kind = np.promote_types(values.dtype, holding(largest(part.values)))
+        if (kind, width := max(values.shape[1], part.values.shape[1])) != (values.dtype, values.shape[1]):
+            done, values = values[:size], np.zeros((keys.size, width), kind)
+            values[:size, : done.shape[1]] = done
+        rows = slice(size, size := size + len(part))
+        keys[rows], values[rows] = part.keys, widened(part.values, width)
+    return Stack(np.array([size]), keys[:size], values[:size])
 
 
 def _plus_in_parts(stored: "_Unpacked", change: Stack) -> Iterator[Table]:
@@ -122,9 +136,9 @@ def _steps(keys: Ints, firsts: Ints) -> Ints:
 def _packed(numbers: NDArray[Any], limits: list[int]) -> list[bytes]:
     """A section for each stretch of the numbers, which it overwrites."""
     narrow = narrowed(numbers).ravel()
-    negative = np.negative((narrow < 0).view(np.int8))
-    narrow <<= 1
-    narrow ^= negative
+    for start in range(0, narrow.size, _PART_ROWS):
+        part = narrow[start : start + _PART_ROWS]
+        part[:] = (part << 1) ^ (part >> (8 * part.itemsize - 1))
     zigzag = narrow.view(f"<u{narrow.itemsize}")
     filled = [start for start, end in pairwise(limits) if start < end]
     highest = iter(np.maximum.reduceat(zigzag, filled).tolist() if filled else ())
@@ -165,14 +179,14 @@ class _Sections(NamedTuple):
             raise Damaged("a bucket's length is wrong")
         return cls(rows, width, packed)
 
-    def unpacked(self, section: int, columns: int) -> list[bytes]:
+    def unpacked(self, section: int, columns: int) -> list[memoryview]:
         """The section's planes. None where the table lacks it."""
         if section >= len(self.packed):
             return []
         (planes, packed), size = self.packed[section], self.rows * columns
         if not 1 <= planes <= 8 or zstandard.frame_content_size(packed) != planes * size:
             raise Damaged("a section of a bucket has the wrong size")
-        data = _contexts.decompressor.decompress(packed)
+        data = memoryview(_contexts.decompressor.decompress(packed))
         return [data[plane * size : (plane + 1) * size] for plane in range(planes)]
 
 
@@ -246,10 +260,10 @@ def _numbers(planes: NDArray[np.uint8]) -> NDArray[Any]:
     """In the narrowest signed type that holds them."""
     size = _BYTES[len(planes)]
     data = np.zeros((*planes.shape[1:], size), dtype=np.uint8)
-    for place, plane in enumerate(planes):
-        data[..., place] = plane
-    zigzag = data.view(f"<u{size}")[..., 0]
-    odd = zigzag & 1
-    zigzag >>= 1
-    zigzag ^= np.negative(odd, out=odd)
-    return zigzag.view(f"<i{size}")
+    for start in range(0, len(data), _CACHED_ROWS):
+        part = data[start : start + _CACHED_ROWS]
+        for place, plane in enumerate(planes):
+            part[..., place] = plane[start : start + _CACHED_ROWS]
+        zigzag = part.view(f"<u{size}")
+        zigzag[:] = (zigzag >> 1) ^ -(zigzag & 1)
+    return data.view(f"<i{size}")[..., 0]
