@@ -24,7 +24,7 @@ from recallwatch.store.codec import Damaged
 from recallwatch.store.partition import Claim, Partition
 
 _TAIL = struct.Struct("<II")  # the numbers of a `_Tail`, which its table follows
-_TAILS_A_BASE = 8
+_TAILS_A_BASE = 8  # a longer tail would cost memory, and time at every read
 _SMALL_ROWS = 1000  # a table this small is simply rewritten
 # A field of each hash says what its tables hold of the journal: a day, the last entry for the buckets before that day,
 # and the last for the others.
