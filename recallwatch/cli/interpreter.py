@@ -8,3 +8,5 @@ def tune_interpreter() -> None:
     # A batch makes thousands of short-lived lists and tuples, none in a cycle; by default each 700 start a collection.
     gc.freeze()
     gc.set_threshold(20_000)
+    # glibc reuses blocks up to the largest that was ever freed. Others are mapped anew, at a fault for each page.
+    bytes(16 << 20)

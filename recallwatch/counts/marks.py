@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from recallwatch.core.arrays import Bools, Ints
 from recallwatch.core.times import MINUTE
 from recallwatch.counts import keys, measures
+from recallwatch.counts.stack import narrowed
 from recallwatch.counts.table import EMPTY, Table, grouped, nonzero_rows, plainest, runs, sum_runs, tidied
 from recallwatch.counts.windows import RESOLUTIONS, Bucket, Floors
 
@@ -94,7 +95,10 @@ def _in_layer(marks: Marks, layer: int) -> Marks:
 
 
 def by_bucket(changes: Changes, floors: Floors) -> dict[Bucket, dict[int, Table]]:
-    """The tables to add to each bucket, by layer. Buckets that start before their floor are left out."""
+    """The tables to add to each bucket, by layer. Buckets that start before their floor are left out.
+
+    Their values are narrow, to save memory, so they are to be added as a `Stack`.
+    """
     tables: dict[Bucket, dict[int, Table]] = {}
     for layer in keys.LAYERS:
         if source_of(layer) in changes and (marks := _in_layer(changes[source_of(layer)], layer)).size:
@@ -115,6 +119,6 @@ def _tables(marks: Marks, floors: Floors, signs: bool) -> Iterator[tuple[Bucket,
             first, values = order[starts], sum_runs(values.take(order, axis=0), starts)
         time, key = time[first] // resolution * resolution, key[first]
         kept = (time >= floors[resolution]) & nonzero_rows(values)
-        rows = Table(key, values).where(kept)
+        rows = Table(key, narrowed(values)).where(kept)
         for start, span in runs(time[kept]):
             yield Bucket(resolution, start), plainest(rows.keys[span], rows.values[span])

@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import MINUTE
-from recallwatch.counts import grid, keys, marks, measures
+from recallwatch.counts import grid, keys, measures
 from recallwatch.counts.batch import NO_LABEL, Batch, ranges
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, delay_bin
 from recallwatch.counts.marks import Changes, Marks
-from recallwatch.counts.table import Table, run_starts
-from recallwatch.counts.windows import Bucket, Floors
+from recallwatch.counts.table import run_starts
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,6 @@ class Found:
     event: Ints | slice
     keys: Ints
     fingerprint: Ints | None = None
-
-
-def tally(batch: Batch, binning: Binning, floors: Floors) -> dict[Bucket, dict[int, Table]]:
-    """The tables to add to each bucket, by layer. Buckets that start before their floor are left out."""
-    return marks.by_bucket(marked(batch, binning), floors)
 
 
 def marked(batch: Batch, binning: Binning) -> Changes:
