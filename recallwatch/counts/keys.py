@@ -1,6 +1,7 @@
 """What a stored count is a count of, packed into one integer so that tables sort and merge as plain arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from recallwatch.core.arrays import Ints
 
@@ -10,11 +11,11 @@ class Field:
     shift: int
     bits: int
 
-    @property
+    @cached_property
     def size(self) -> int:
         return 1 << self.bits
 
-    @property
+    @cached_property
     def mask(self) -> int:
         return (self.size - 1) << self.shift
 

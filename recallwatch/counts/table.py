@@ -9,7 +9,7 @@ from recallwatch.core.arrays import Bools, Ints
 from recallwatch.counts.keys import FIELDS, Field
 from recallwatch.counts.measures import PLAIN_WIDTH, is_weighted
 
-_FEW_ROWS, _FEW_RUNS = 2000, 8
+_FEW_ROWS, _FEW_RUNS, _LONG_RUN = 2000, 8, 8
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ def sum_runs(values: Ints, starts: Ints) -> Ints:
     """Add the rows of each run, overwriting `values`."""
     if starts.size == len(values):
         return values
+    if len(values) >= _LONG_RUN * starts.size:
+        return np.add.reduceat(values, starts, axis=0, dtype=values.dtype)
     # Several times faster than reduceat when runs are short. A running total that wraps still has right differences.
     totals = np.cumsum(values, 0, values.dtype, values).take(np.append(starts[1:], len(values)) - 1, axis=0)
     totals[1:] -= totals[:-1].copy()
@@ -76,22 +78,32 @@ def sum_runs(values: Ints, starts: Ints) -> Ints:
 
 def grouped(keys: Ints, period: Ints | None = None) -> tuple[Ints, Ints]:
     """The order that sorts by period and then key, and where each run of one period and key starts in it."""
-    # Sorting plain integers is several times quicker than an argsort, so the place is packed in with the bits in use.
+    if keys.size > _FEW_ROWS and (found := _grouped_by_packing(keys, period)):
+        return found
+    order = np.argsort(keys)
+    if period is None:
+        return order, run_starts(keys[order])
+    order = order[np.argsort(period[order], kind="stable")]
+    period, keys = period[order], keys[order]
+    changes = np.ones(keys.size, dtype=np.bool_)
+    changes[1:] = (keys[1:] != keys[:-1]) | (period[1:] != period[:-1])
+    return order, np.flatnonzero(changes)
+
+
+def _grouped_by_packing(keys: Ints, period: Ints | None) -> tuple[Ints, Ints] | None:
+    """Sorting plain integers is several times quicker than an argsort. None if the bits in use leave no room."""
     place_bits, used = keys.size.bit_length(), int(np.bitwise_or.reduce(keys))
     packed = np.zeros_like(keys) if period is None else period - period.min()
     widths = [(field, ((used & field.mask) >> field.shift).bit_length()) for field in FIELDS if used & field.mask]
-    if int(packed.max(initial=0)).bit_length() + sum(bits for _, bits in widths) + place_bits < 64:
-        for field, bits in widths:
-            packed <<= bits
-            packed |= field.of(keys)
-        packed <<= place_bits
-        packed |= np.arange(keys.size)
-        packed.sort()
-        return packed & ((1 << place_bits) - 1), run_starts(packed >> place_bits)
-    order = np.argsort(keys)
-    order = order[np.argsort(packed[order], kind="stable")]
-    packed, keys = packed[order], keys[order]
-    return order, np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]) | (packed[1:] != packed[:-1])))
+    if int(packed.max()).bit_length() + sum(bits for _, bits in widths) + place_bits >= 64:
+        return None
+    for field, bits in widths:
+        packed <<= bits
+        packed |= field.of(keys)
+    packed <<= place_bits
+    packed |= np.arange(keys.size)
+    packed.sort()
+    return packed & ((1 << place_bits) - 1), run_starts(packed >> place_bits)
 
 
 def summed(keys: Ints, values: Ints) -> Table:

@@ -74,7 +74,9 @@ class References:
         if view.activity.labels_arrived is None:
             return None
         cohorts, delay_model = self._history_of(selection)
-        earlier = between(cohorts, 0 if not len(cohorts.start) else int(cohorts.start[0]), start)
+        if not len(cohorts.start):
+            return None
+        earlier = between(cohorts, int(cohorts.start[0]), start)
         reference = reference_in(earlier, delay_model, model.settings.labels.unlabelled, start, view.now)
         if reference is None:
             return None

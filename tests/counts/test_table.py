@@ -1,0 +1,27 @@
+"""Rows add up the same by each of the ways that their number and their keys choose."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from recallwatch.counts.table import grouped, sum_runs
+
+
+@pytest.mark.parametrize("size", [1, 300, 5000])
+@pytest.mark.parametrize("distinct", [3, 4000], ids=["long runs", "short runs"])
+@pytest.mark.parametrize("bits", [20, 63])
+@pytest.mark.parametrize("periods", [None, 5])
+def test_rows_of_one_period_and_key_are_added_in_order(size, distinct, bits, periods):
+    random = np.random.default_rng(size)
+    keys = random.choice(random.integers(0, 2**bits - 1, distinct), size)
+    period = random.integers(-2, periods or -1, size)
+    values = random.integers(-9, 10, (size, 9))
+    expected = defaultdict(int)
+    for place, row in zip(zip(period.tolist(), keys.tolist(), strict=True), values, strict=True):
+        expected[place] += row
+
+    order, starts = grouped(keys, period if periods else None)
+
+    assert list(zip(period[order[starts]].tolist(), keys[order[starts]].tolist(), strict=True)) == sorted(expected)
+    assert sum_runs(values[order], starts).tolist() == [expected[place].tolist() for place in sorted(expected)]
