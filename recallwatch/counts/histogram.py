@@ -28,7 +28,8 @@ class Ranks(NamedTuple):
     No ranking metric can tell the difference, and where positives are rare this is far shorter.
     """
 
-    hit: Ints  # the histogram's bins that have positives; here they are the odd ones
+    hit: Ints  # the histogram's bins that have positives
+    at: Ints  # where they are here
     positive: Floats
     negative: Floats
     squares: tuple[Floats, Floats]
@@ -79,15 +80,16 @@ class Histogram:
 
     @cached_property
     def ranks(self) -> Ranks:
-        hit, width = np.flatnonzero(measures.weights(self.positives)), self.values.shape[2]
-        positives = np.zeros((width, 2 * hit.size + 1), np.int64).T
-        positives[1::2] = self.positives[hit]
-        so_far = np.zeros((width, self.floor.size + 1), np.int64)
+        is_hit = measures.weights(self.positives) != 0
+        begins = np.append(True, is_hit)  # the last is where the bins end
+        begins[:-1] |= is_hit
+        begins[-1] = True
+        limits = np.flatnonzero(begins)
+        starts, so_far = limits[:-1], np.zeros((self.values.shape[2], begins.size), np.int64)
         np.cumsum(self.negatives.T, axis=1, out=so_far[:, 1:])
-        limits = np.concatenate([[0], np.column_stack([hit, hit + 1]).ravel(), [-1]])
-        negatives = np.diff(so_far.take(limits, axis=1)).T
-        squares = measures.squares(positives), measures.squares(negatives)
-        return Ranks(hit, measures.weights(positives), measures.weights(negatives), squares)
+        positives, negatives = self.positives.T.take(starts, axis=1).T, np.diff(so_far.take(limits, axis=1)).T
+        squares, at = (measures.squares(positives), measures.squares(negatives)), np.flatnonzero(is_hit[starts])
+        return Ranks(starts[at], at, measures.weights(positives), measures.weights(negatives), squares)
 
     def signs(self, bins: Ints) -> Ints:
         """Of the positives and negatives of these bins together."""

@@ -39,7 +39,9 @@ class ScoreSurvey:
         coded = (mapped(one, lambda cell: outcomes.get(canonical(cell)), pa.int8()) for one in (labels, decisions))
         labels, decisions, scores = (one.fill_null(2).to_numpy() for one in (*coded, scores))
         notes = self._against(scores[decisions == 1], scores[decisions == 0], score, threshold)
-        for finding in of_scores(scores, np.eye(3)[labels], threshold):
+        distinct, place = np.unique(scores, return_inverse=True)
+        rows = np.bincount(3 * place + labels, minlength=3 * distinct.size).reshape(-1, 3)
+        for finding in of_scores(distinct, rows.astype(np.float64), threshold):
             mend = layout.rivals and f"Other columns that --score could name: {layout.rivals}"
             if finding.kind == "confidence":
                 mend = f"If so, pass --confidence {score}, and --prediction with the column of predicted classes"

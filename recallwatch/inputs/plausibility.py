@@ -31,18 +31,16 @@ class Finding(NamedTuple):
 
 def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Finding]:
     """
-    For a binary model. `rows` has each score's positives, negatives and unlabelled.
+    For a binary model. `scores` rise, and `rows` has the positives, negatives and unlabelled of each.
 
     >>> [finding.kind for finding in of_scores(np.array([0.1, 0.9]), np.array([[9, 0, 0], [0, 9, 0]]), 0.5)]
     ['reversed']
     """
-    kept = np.flatnonzero(np.isfinite(scores) & (rows.sum(axis=1) != 0))  # a hard prediction is no score
-    if not kept.size:
+    kept = np.isfinite(scores) & rows.any(axis=1)  # a hard prediction is no score
+    if not kept.all():
+        scores, rows = scores[kept], rows[kept]
+    if not scores.size:
         return []
-    kept = kept[np.argsort(scores[kept], kind="stable")]  # which is quick for a poll, whose scores are in order
-    is_new = np.append(True, (scores := scores[kept])[1:] != scores[:-1])
-    scores, places = scores[is_new], is_new.cumsum() - 1
-    rows = np.array([np.bincount(places, outcome[kept]) for outcome in rows.T], np.float64).T
     low, high, luck = scores[0], scores[-1], 0.5 ** float(rows.sum())
     auc, chance = _roc_auc(rows[:, 0], rows[:, 1])
     found = []

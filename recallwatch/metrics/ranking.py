@@ -19,12 +19,12 @@ def _within(value: float, low: float, high: float, interval: Interval) -> Figure
 
 
 def roc_auc(histogram: Histogram) -> Figure | None:
-    hit, positive, negative, squares = histogram.ranks
+    hit, at, positive, negative, squares = histogram.ranks
     pairs = positive.sum() * negative.sum()
     if not pairs:
         return None
     value, interval = _auc(positive, negative, *squares)
-    doubt = float((positive[1::2] * negative[1::2])[~histogram.tied[hit]].sum() / pairs / 2)
+    doubt = float((positive * negative)[at[~histogram.tied[hit]]].sum() / pairs / 2)
     return _within(value, value - doubt, value + doubt, interval)
 
 
@@ -57,12 +57,12 @@ def _auc(
 
 def average_precision(histogram: Histogram) -> Figure | None:
     """The step sum of (R_n - R_n-1) * P_n. Each bin's term is worked out as the mean precision at its positives."""
-    hit, positive, negative, squares = histogram.ranks
+    hit, at, positive, negative, squares = histogram.ranks
     if not hit.size:
         return None
-    hits, alarms = np.cumsum(positive), np.cumsum(negative)
-    p, q, tp, fp = (one[1::2].copy() for one in (positive, negative, hits, alarms))
-    tp_before, fp_before = hits[:-1:2], alarms[:-1:2]
+    hits, alarms = (np.cumsum(np.append(0, one)) for one in (positive, negative))
+    p, q, tp, fp = (one[at] for one in (positive, negative, hits[1:], alarms[1:]))
+    tp_before, fp_before = hits[at], alarms[at]
     rows = histogram.positives[hit, measures.ROWS] + histogram.negatives[hit, measures.ROWS]
 
     as_one_tie = tp / (tp + fp)
@@ -73,7 +73,7 @@ def average_precision(histogram: Histogram) -> Figure | None:
         worst = 1 - fp * np.log1p(p / np.where(fp > 0, ahead, 1)) / p
     else:
         worst = 1 - fp * _reciprocal_sum(ahead + 1, p) / p
-    shuffled = _mean_over_orders(tp_before, fp_before, p, q, squares[0][1::2] / p, rows)
+    shuffled = _mean_over_orders(tp_before, fp_before, p, q, squares[0][at] / p, rows)
     estimate = shuffled + _tie_share(rows, histogram.signs(hit)) * (as_one_tie - shuffled)
 
     known = histogram.tied[hit] | (rows == 1)
@@ -97,7 +97,8 @@ def _mean_over_orders(tp: Floats, fp: Floats, p: Floats, q: Floats, own: Floats,
 
 def _tie_share(rows: Ints, signs: Ints) -> Floats:
     """The estimated chance that two events of a bin have one score: 1 exactly if all do."""
-    agreement = np.einsum("ij,ij->i", signs, signs, dtype=np.float64) / signs.shape[1] - rows
+    sums = signs.astype(np.float64)
+    agreement = np.einsum("ij,ij->i", sums, sums) / signs.shape[1] - rows
     return np.clip(agreement / np.maximum(rows * (rows - 1.0), 1), 0, 1)
 
 
