@@ -142,7 +142,7 @@ def merged(tables: Sequence[Table]) -> Table:
         return tables[0] if tables else EMPTY
     width = max(table.values.shape[1] for table in tables)
     large, *others = sorted(tables, key=len, reverse=True)
-    if len(large) > max(_FEW_ROWS, 4 * sum(map(len, others))):
+    if len(large) > max(_FEW_ROWS, sum(map(len, others))):
         return _patched(large, merged(others), width)
     return summed(
         np.concatenate([table.keys for table in tables]),
@@ -152,11 +152,12 @@ def merged(tables: Sequence[Table]) -> Table:
 
 def _patched(large: Table, small: Table, width: int) -> Table:
     """Their sum, for one copy of the large table and no sort."""
-    values, changed = widened(large.values, width), widened(small.values, width).copy()
-    at = np.searchsorted(large.keys, small.keys)
+    values, at = widened(large.values, width), np.searchsorted(large.keys, small.keys)
     known = large.keys.take(at, mode="clip") == small.keys
-    changed[known] += values[at[known]]
-    stays = changed.any(axis=1)
+    changed = values.take(at, axis=0, mode="clip")
+    changed[np.flatnonzero(~known)] = 0
+    changed += widened(small.values, width)
+    stays = nonzero_rows(changed)
     copies = np.ones(len(large) + 1, dtype=np.int64)  # of each row; a new row begins as a copy of the one after it
     copies[-1] = 0
     copies[at[known]] = 0
@@ -165,5 +166,6 @@ def _patched(large: Table, small: Table, width: int) -> Table:
     growth = stays.astype(np.int64) - known
     places = (at + np.cumsum(growth) - growth)[stays]
     keys, values = large.keys.take(source, mode="clip"), values.take(source, axis=0, mode="clip")
-    keys[places], values[places] = small.keys[stays], changed[stays]
+    patch = Table(small.keys, changed).where(stays)
+    keys[places], values[places] = patch.keys, patch.values
     return tidied(keys, values) if is_weighted(values) else Table(keys, values)

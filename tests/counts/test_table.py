@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from recallwatch.counts.table import grouped, sum_runs
+from recallwatch.counts.table import Table, grouped, merged, sum_runs
 
 
 @pytest.mark.parametrize("size", [1, 300, 5000])
@@ -25,3 +25,17 @@ def test_rows_of_one_period_and_key_are_added_in_order(size, distinct, bits, per
 
     assert list(zip(period[order[starts]].tolist(), keys[order[starts]].tolist(), strict=True)) == sorted(expected)
     assert sum_runs(values[order], starts).tolist() == [expected[place].tolist() for place in sorted(expected)]
+
+
+@pytest.mark.parametrize("sizes", [(50, 40), (3000, 10), (3000, 2900), (3000, 900, 900), (3000, 2900, 2900)])
+def test_tables_add_up_with_new_rows_and_without_those_that_cancel(sizes):
+    random = np.random.default_rng(sizes)
+    dense = np.zeros((len(sizes), 4000, 9), np.int64)
+    for layer, size in zip(dense, sizes, strict=True):
+        rows = random.choice(4000, size, replace=False)
+        layer[rows, random.integers(0, 2, size)] = random.choice([-1, 1], size)
+    *tables, expected = (Table(np.arange(4000), one).where(one.any(axis=1)) for one in (*dense, dense.sum(axis=0)))
+
+    total = merged(tables)
+
+    assert (total.keys.tolist(), total.values.tolist()) == (expected.keys.tolist(), expected.values.tolist())
