@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 _STATUS = {Malformed: 400, NotFound: 404, Conflict: 409, TooLarge: 413, Invalid: 422, Busy: 429, Unavailable: 503}
+_ALSO_NO_MEMORY = ("can't start new thread", "Failed to serialize the command.")  # Python's words, and hiredis's
 _MEANINGS = {
     400: "The body cannot be read.",
     404: "There is no such thing.",
@@ -82,7 +83,7 @@ async def _no_memory(request: Request, error: Any) -> Response:
     return out_of_memory(error)
 
 
-def out_of_memory(error: MemoryError) -> Response:
+def out_of_memory(error: Exception) -> Response:
     error.__traceback__ = None  # its frames hold the memory
     log.warning("A request ran out of memory. Give this process more, or lower RECALLWATCH_MAX_BODY_BYTES.")
     return problem(503, "this server is out of memory; retry, with the same Idempotency-Key")
@@ -118,4 +119,6 @@ async def _no_route(request: Request, error: Any) -> Response:
 
 
 async def _failed(request: Request, error: Exception) -> Response:
+    if isinstance(error, RuntimeError) and str(error) in _ALSO_NO_MEMORY:
+        return out_of_memory(error)
     return problem(500, "recallwatch failed; the server's log has the cause")

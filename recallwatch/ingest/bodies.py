@@ -4,9 +4,10 @@ import difflib
 import json
 import re
 import struct
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -24,6 +25,8 @@ _SHARED = ("version", "timestamp", "weight", "observable")  # in columns, one va
 _MOST_BROKEN_LINES = 10_000
 _HEAD_BYTES = 600
 _decoder = msgspec.json.Decoder()
+_FILLED_LINE = re.compile(rb"\S[^\r\n]*")
+_OBJECT_A_LINE = re.compile(rb"\{.+\}\r?\n\{")
 
 Body = bytes | dict[str, Any]  # as it was sent, or already in columns
 
@@ -81,22 +84,26 @@ def _parse(body: bytes, limits: Settings) -> Any:
     if not body.strip():
         raise Malformed('the body is empty; send JSON such as {"score": 0.9, "label": 1}')
     _check_size(body.count(b"\n") // 2, limits)
-    lines = [line for line in body.splitlines() if line.strip()]
+    first, *others = islice(_filled_lines(body), 2)
     # In JSON Lines each line is a whole object. Among the lines of one broken document, the first is not.
-    if len(lines) > 1 and lines[0].strip() != b"{" and not lines[0].lstrip().startswith(b"["):
-        rows = _lines(body, lines)
+    if others and first.strip() != b"{" and not first.startswith(b"["):
+        rows = _lines(body)
         if dict in types_in(rows):
             return rows
     raise Malformed(f"the body is not JSON or JSON Lines: {document.reason}. For a CSV file, use `recallwatch import`")
 
 
-def _lines(body: bytes, lines: list[bytes]) -> list[Any]:
+def _filled_lines(body: bytes) -> Iterator[bytes]:
+    return (match[0] for match in _FILLED_LINE.finditer(body))
+
+
+def _lines(body: bytes) -> list[Any]:
     try:
         return _decoder.decode_lines(body)
     except (ValueError, RecursionError):
         pass
     rows, broken = [], 0
-    for line in lines:
+    for line in _filled_lines(body):
         rows.append(row := json_value(line))
         broken += isinstance(row, Broken)
         if broken > _MOST_BROKEN_LINES:
@@ -131,21 +138,24 @@ def _known(fields: Collection[str]) -> str:
 
 
 @cache
-def _rows_decoder(shape: Shape, seen: frozenset[bytes]) -> tuple[msgspec.json.Decoder[Any], list[str]]:
+def _rows_decoder(shape: Shape, seen: frozenset[bytes], as_array: bool) -> tuple[Callable[[bytes], Any], list[str]]:
     names = [name for name in shape.fields if name in shape.required or name.encode() in seen]
     fields = [(name, float if name == "score" else Any) for name in names]
     optional = [field if field[0] in (*shape.required, "score") else (*field, None) for field in fields]
     row = msgspec.defstruct("Row", optional, kw_only=True, forbid_unknown_fields=True, gc=False)
-    return msgspec.json.Decoder(list[row]), names  # type: ignore[valid-type]
+    if as_array:
+        return msgspec.json.Decoder(list[row]).decode, names  # type: ignore[valid-type]
+    return msgspec.json.Decoder(row).decode_lines, names
 
 
 def _from_regular_rows(body: bytes, shape: Shape, limits: Settings) -> Columns | None:
-    """The quick way for the usual array: its first rows show all its fields, and each has a score if any does."""
-    if not body.startswith(b"["):
+    """The quick way for the usual rows: the first show all their fields, and each has a score if any does."""
+    as_array = body.startswith(b"[")
+    if not as_array and not _OBJECT_A_LINE.match(body, 0, _HEAD_BYTES):
         return None
-    decoder, names = _rows_decoder(shape, frozenset(_FIELD.findall(body, 0, _HEAD_BYTES)))
+    decode, names = _rows_decoder(shape, frozenset(_FIELD.findall(body, 0, _HEAD_BYTES)), as_array)
     try:
-        rows = decoder.decode(body)
+        rows = decode(body)
     except (ValueError, RecursionError):
         return None
     _check_size(len(rows), limits)

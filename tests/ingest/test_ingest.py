@@ -116,6 +116,15 @@ def test_a_bad_row_is_named_and_does_not_cost_its_neighbours(api, join):
     assert reply["accepted"] == reply["rejected"] == api.read()["counts"]["tp"] == api.read()["rows"] == len(BAD_ROWS)
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n \n"])
+def test_lines_may_end_in_any_way_and_bring_a_field_late(api, end):
+    rows = [{"score": 0.9, "id": number} for number in range(100)] + [{"score": 0.1, "label": 1}]
+    labels = [{"id": number, "label": number % 2} for number in range(100)]
+    post(api, end.join(map(json.dumps, rows)))
+    post(api, end.join(map(json.dumps, labels)) + end, "/v1/models/m/labels")
+    assert api.read()["counts"] == {"tp": 50, "fp": 50, "fn": 1, "tn": 0, "unlabelled": 0}
+
+
 def test_a_line_that_is_not_json_costs_only_itself(api):
     reply = post(api, b'{"score": 0.\n{"score": 1, "id": "\xff"}\n' + LINES.encode()).json()
     assert (reply["accepted"], [error["index"] for error in reply["errors"]]) == (3, [0, 1])

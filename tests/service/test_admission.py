@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+from fastapi.testclient import TestClient
 
 from recallwatch.core.errors import Busy
 from recallwatch.ingest import allowance, bodies
@@ -112,3 +113,25 @@ def test_a_request_that_runs_out_of_memory_is_told_to_retry(api, monkeypatch):
         monkeypatch.setattr(module, name, lambda *_, **__: bytearray(1 << 60))
     replies = api.get("/v1/models/m/metrics"), api.post("/v1/models/m/events", json=[ROW])
     assert [(reply.status_code, reply.headers["retry-after"]) for reply in replies] == [(503, "1")] * 2
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        (MemoryError(), 503),
+        (RuntimeError("Failed to serialize the command."), 503),
+        (RuntimeError("can't start new thread"), 503),
+        (RuntimeError("a bug"), 500),
+    ],
+)
+def test_a_request_that_finds_no_memory_is_told_to_retry(api, monkeypatch, error, status):
+    def fail(*arguments):
+        raise error
+
+    api.feed([ROW])
+    monkeypatch.setattr(bodies, "read", fail)
+    monkeypatch.setattr(polls, "metrics", fail)
+    client = TestClient(api.app, base_url="http://127.0.0.1", raise_server_exceptions=False)
+    client.portal = api.portal
+    replies = client.post("/v1/models/m/events", json=ROW), client.get("/v1/models/m/metrics")
+    assert [(reply.status_code, "Retry-After" in reply.headers) for reply in replies] == [(status, status == 503)] * 2
