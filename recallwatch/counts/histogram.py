@@ -81,7 +81,7 @@ class Histogram:
     @cached_property
     def ranks(self) -> Ranks:
         is_hit = measures.weights(self.positives) != 0
-        begins = np.append(True, is_hit)  # the last is where the bins end
+        begins = np.append(True, is_hit)  # a bin begins at each hit and after it; the last closes them all
         begins[:-1] |= is_hit
         begins[-1] = True
         limits = np.flatnonzero(begins)
