@@ -5,6 +5,7 @@ import gzip
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 from fastapi.testclient import TestClient
@@ -107,31 +108,20 @@ def test_bodies_past_what_a_process_may_hold_are_refused_and_give_their_room_bac
     assert (api.read()["rows"], uploads.free) == (10_001, MIB)
 
 
-def test_a_request_that_runs_out_of_memory_is_told_to_retry(api, monkeypatch):
-    api.feed([ROW])
-    for module, name in (polls, "metrics"), (bodies, "read"):
-        monkeypatch.setattr(module, name, lambda *_, **__: bytearray(1 << 60))
-    replies = api.get("/v1/models/m/metrics"), api.post("/v1/models/m/events", json=[ROW])
-    assert [(reply.status_code, reply.headers["retry-after"]) for reply in replies] == [(503, "1")] * 2
-
-
 @pytest.mark.parametrize(
-    ("error", "status"),
+    ("error", "told"),
     [
-        (MemoryError(), 503),
-        (RuntimeError("Failed to serialize the command."), 503),
-        (RuntimeError("can't start new thread"), 503),
-        (RuntimeError("a bug"), 500),
+        (MemoryError(), (503, "1")),
+        (RuntimeError("Failed to serialize the command."), (503, "1")),
+        (RuntimeError("can't start new thread"), (503, "1")),
+        (RuntimeError("a bug"), (500, None)),
     ],
 )
-def test_a_request_that_finds_no_memory_is_told_to_retry(api, monkeypatch, error, status):
-    def fail(*arguments):
-        raise error
-
+def test_a_request_that_runs_out_of_memory_is_told_to_retry(api, monkeypatch, error, told):
     api.feed([ROW])
-    monkeypatch.setattr(bodies, "read", fail)
-    monkeypatch.setattr(polls, "metrics", fail)
-    client = TestClient(api.app, base_url="http://127.0.0.1", raise_server_exceptions=False)
+    for module, name in (polls, "metrics"), (bodies, "read"):
+        monkeypatch.setattr(module, name, Mock(side_effect=error))
+    client = TestClient(api.app, base_url="http://127.0.0.1", raise_server_exceptions=type(error) is MemoryError)
     client.portal = api.portal
-    replies = client.post("/v1/models/m/events", json=ROW), client.get("/v1/models/m/metrics")
-    assert [(reply.status_code, "Retry-After" in reply.headers) for reply in replies] == [(status, status == 503)] * 2
+    replies = client.get("/v1/models/m/metrics"), client.post("/v1/models/m/events", json=[ROW])
+    assert [(reply.status_code, reply.headers.get("retry-after")) for reply in replies] == [told] * 2
