@@ -1,8 +1,71 @@
+import gzip
+import json
 import time
 
 import pytest
 
 from recallwatch.core.times import DAY
+from tests.support.request_bodies import EVENTS, LINES, ROWS, post
+
+
+def test_a_repeated_key_counts_once_and_another_body_is_refused(api):
+    api.configure(partitions=3)
+    body, key = json.dumps([*ROWS, {"score": None}]), {"Idempotency-Key": "k"}
+    first, second = post(api, body, headers=key).json(), post(api, gzip.compress(body.encode()), headers=key).json()
+    assert second == first | {"repeated": True}
+    assert post(api, LINES, headers=key).json()["field"] == "Idempotency-Key"
+    assert post(api, '{"id": 1, "label": 1}', "/v1/models/m/labels", key).status_code == 202
+    assert api.read()["rows"] == 3
+
+
+def test_a_reused_key_is_noticed_whichever_partitions_the_ids_go_to(api):
+    api.configure(partitions=8)
+    statuses = [
+        post(api, json.dumps({"score": 1, "id": at}), headers={"Idempotency-Key": "k"}).status_code for at in range(6)
+    ]
+    assert (statuses, api.read()["rows"]) == ([202] + [422] * 5, 1)
+
+
+@pytest.mark.parametrize("ids", [{}, {"id": [1, 2, 3, 4]}])
+def test_a_repeat_stores_the_rows_that_new_settings_have_mended(api, ids):
+    api.configure(partitions=2)
+    body, key = (
+        json.dumps({"score": [0.9, 0.1, 0.1, 0.1], "label": [1, "fraud", 7, "fraud"]} | ids),
+        {"Idempotency-Key": "k"},
+    )
+    assert post(api, body, headers=key).json()["accepted"] == 1
+    api.patch("/v1/models/m", json={"positive_label": "fraud"})
+    replies = [post(api, body, headers=key).json() for _ in range(2)]
+    assert [(reply["accepted"], reply.get("repeated")) for reply in replies] == [(3, None), (3, True)]
+    assert api.read()["counts"] == {"tp": 1, "fp": 0, "fn": 2, "tn": 0, "unlabelled": 0}
+
+
+def test_a_key_is_remembered_for_a_day_or_for_good(api, monkeypatch):
+    def send_both():
+        post(api, LINES, headers={"Idempotency-Key": "day"})
+        post(api, json.dumps(ROWS[0]), headers={"Idempotency-Key": "always"}, remember="forever")
+        return api.read(window="all")["rows"]
+
+    clock = time.time
+    assert send_both() == 4
+    monkeypatch.setattr(time, "time", lambda: clock() + 86_390)
+    assert send_both() == 4
+    monkeypatch.setattr(time, "time", lambda: clock() + 400 * 86_400)
+    assert send_both() == 7
+
+
+def test_a_lasting_key_lets_through_only_the_rows_deleted_since(api):
+    body = json.dumps([{"score": 1, "timestamp": f"2024-03-0{day}", "version": day % 2} for day in (1, 2, 3, 4)])
+
+    def rows_after_sending():
+        post(api, body, headers={"Idempotency-Key": "file"}, remember="forever")
+        return [point["rows"] for point in api.read("series", window="all", step="1d")["points"]]
+
+    assert rows_after_sending() == [1, 1, 1, 1]
+    for removal in ("start=2024-03-02&end=2024-03-03", "version=1"):
+        api.delete(f"{EVENTS}?{removal}")
+        assert api.read(window="all")["rows"] < 4
+        assert rows_after_sending() == rows_after_sending() == [1, 1, 1, 1]
 
 
 @pytest.mark.parametrize(

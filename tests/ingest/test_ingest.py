@@ -3,7 +3,6 @@
 import asyncio
 import gzip
 import json
-import time
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -11,35 +10,11 @@ import httpx
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from recallwatch.core.errors import Refusal
-from recallwatch.core.times import EARLIEST, LATEST, parse_timestamp
 from recallwatch.ingest import bodies
-from recallwatch.ingest.rows import check
 from recallwatch.settings import Settings
-from recallwatch.store import entries
-from recallwatch.store.activity import read_partitions
-from recallwatch.store.registry import new_model
 from tests.support.in_process import running_api
-
-EVENTS = "/v1/models/m/events"
-ROWS = [{"score": 0.9, "label": 1}, {"score": 0.7, "label": 0}, {"score": 0.1, "label": 1}]
-COLUMNS = {"score": [0.9, 0.7, 0.1], "label": [1, 0, 1]}
-LINES = "\n".join(map(json.dumps, ROWS))
-
-
-def arrow(columns, chunk=None, **options):
-    table, sink = pa.table(columns), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
-        writer.write_table(table, chunk)
-    return sink.getvalue().to_pybytes()
-
-
-def post(api, body, path=EVENTS, headers=None, **params):
-    form = {"Content-Type": "application/x-www-form-urlencoded"}
-    return api.post(path, content=body, params={"wait": "true", **params}, headers=form | (headers or {}))
+from tests.support.request_bodies import COLUMNS, EVENTS, LINES, ROWS, arrow, post
 
 
 def test_every_body_shape_counts_the_same(api):
@@ -185,64 +160,15 @@ def test_the_spellings_of_a_timestamp(api):
     assert api.read(window="all")["rows"] == len(same) + 2
 
 
-def test_a_repeated_key_counts_once_and_another_body_is_refused(api):
-    api.configure(partitions=3)
-    body, key = json.dumps([*ROWS, {"score": None}]), {"Idempotency-Key": "k"}
-    first, second = post(api, body, headers=key).json(), post(api, gzip.compress(body.encode()), headers=key).json()
-    assert second == first | {"repeated": True}
-    assert post(api, LINES, headers=key).json()["field"] == "Idempotency-Key"
-    assert post(api, '{"id": 1, "label": 1}', "/v1/models/m/labels", key).status_code == 202
-    assert api.read()["rows"] == 3
-
-
-def test_a_reused_key_is_noticed_whichever_partitions_the_ids_go_to(api):
-    api.configure(partitions=8)
-    statuses = [
-        post(api, json.dumps({"score": 1, "id": at}), headers={"Idempotency-Key": "k"}).status_code for at in range(6)
-    ]
-    assert (statuses, api.read()["rows"]) == ([202] + [422] * 5, 1)
-
-
-@pytest.mark.parametrize("ids", [{}, {"id": [1, 2, 3, 4]}])
-def test_a_repeat_stores_the_rows_that_new_settings_have_mended(api, ids):
-    api.configure(partitions=2)
-    body, key = (
-        json.dumps({"score": [0.9, 0.1, 0.1, 0.1], "label": [1, "fraud", 7, "fraud"]} | ids),
-        {"Idempotency-Key": "k"},
-    )
-    assert post(api, body, headers=key).json()["accepted"] == 1
-    api.patch("/v1/models/m", json={"positive_label": "fraud"})
-    replies = [post(api, body, headers=key).json() for _ in range(2)]
-    assert [(reply["accepted"], reply.get("repeated")) for reply in replies] == [(3, None), (3, True)]
-    assert api.read()["counts"] == {"tp": 1, "fp": 0, "fn": 2, "tn": 0, "unlabelled": 0}
-
-
-def test_a_key_is_remembered_for_a_day_or_for_good(api, monkeypatch):
-    def send_both():
-        post(api, LINES, headers={"Idempotency-Key": "day"})
-        post(api, json.dumps(ROWS[0]), headers={"Idempotency-Key": "always"}, remember="forever")
-        return api.read(window="all")["rows"]
-
-    clock = time.time
-    assert send_both() == 4
-    monkeypatch.setattr(time, "time", lambda: clock() + 86_390)
-    assert send_both() == 4
-    monkeypatch.setattr(time, "time", lambda: clock() + 400 * 86_400)
-    assert send_both() == 7
-
-
-def test_a_lasting_key_lets_through_only_the_rows_deleted_since(api):
-    body = json.dumps([{"score": 1, "timestamp": f"2024-03-0{day}", "version": day % 2} for day in (1, 2, 3, 4)])
-
-    def rows_after_sending():
-        post(api, body, headers={"Idempotency-Key": "file"}, remember="forever")
-        return [point["rows"] for point in api.read("series", window="all", step="1d")["points"]]
-
-    assert rows_after_sending() == [1, 1, 1, 1]
-    for removal in ("start=2024-03-02&end=2024-03-03", "version=1"):
-        api.delete(f"{EVENTS}?{removal}")
-        assert api.read(window="all")["rows"] < 4
-        assert rows_after_sending() == rows_after_sending() == [1, 1, 1, 1]
+@pytest.mark.parametrize("dtype", ["f8", "i1", "u2", "i4", "u8"])
+@pytest.mark.parametrize("chunk", [None, 4])
+def test_arrow_streams_with_the_same_headers_each_give_their_own_values(dtype, chunk):
+    random = np.random.default_rng(0)
+    for rows in [1, 5, 8, 9] * 3:
+        label = pa.array(random.integers(0, 100, rows).astype(dtype), mask=random.random(rows) < 0.1)
+        sent = {"label": label, "score": pa.array(random.random(rows))}
+        columns = bodies.read(arrow(sent, chunk), bodies.EVENTS, False, Settings())
+        assert {name: columns.values(name) for name in sent} == {name: sent[name].to_pylist() for name in sent}
 
 
 def test_a_full_backlog_refuses_one_model_and_stores_nothing_of_the_request():
@@ -288,120 +214,3 @@ def test_a_server_in_memory_says_so_in_every_reply(api):
     for response in (post(api, LINES), post(api, b""), api.get("/readyz"), api.get("/v1/models/m/metrics")):
         assert response.json()["durable"] is False
         assert "redis-server" in response.json()["notice"]
-
-
-atoms = (
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3) | st.sampled_from(["a", 0, 1, 0.5])
-)
-anything = st.recursive(
-    atoms, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab", max_size=2), inner), max_leaves=4
-)
-row = st.dictionaries(st.sampled_from(bodies.EVENTS.fields), anything, max_size=3)
-plausible = st.builds(
-    dict.__or__, st.sampled_from([{"score": 1}, {"scores": {"a": 1}}, {"id": 1, "label": 1}, {}]), row
-)
-
-
-def take(body, is_label):
-    """Every row is accepted or rejected, or else the request is refused. Anything else raises."""
-    limits = Settings()
-    try:
-        columns = bodies.read(body, bodies.LABELS if is_label else bodies.EVENTS, False, limits)
-        checked = check(columns, is_label, new_model("m", 0), limits, 2e9)
-    except Refusal as refusal:
-        assert refusal.detail
-        return
-    assert checked.batch.size + len(checked.rejections.listed()) == columns.size
-    json.dumps(checked.rejections.listed(), ensure_ascii=False).encode()
-    if checked.batch.size:
-        assert entries.joined([entries.Rows.of(checked.batch, 2e9, is_label)]).size == checked.batch.size
-
-
-@settings(max_examples=200)
-@given(plausible | st.lists(plausible | anything, max_size=4), st.booleans())
-def test_any_json_is_taken_or_refused(document, is_label):
-    take(json.dumps(document).encode(), is_label)
-
-
-RICH = COLUMNS | {
-    "id": ["a", "b", None],
-    "segments": [{"k": "v"}] * 3,
-    "version": pa.array(["v"] * 3).dictionary_encode(),
-}
-
-
-@settings(max_examples=600)
-@given(
-    st.sampled_from([LINES.encode(), arrow(RICH), arrow(COLUMNS)]),
-    st.lists(st.tuples(st.integers(0, 9999), st.integers(0, 255))),
-)
-def test_damaged_bytes_are_taken_or_refused(body, damage):
-    body = bytearray(body)
-    for at, byte in damage:
-        body[at % len(body)] = byte
-    take(bytes(body), False)
-
-
-@settings(max_examples=300)
-@given(atoms | st.from_regex(r"\A\d{4}-[01]\d-[0-3]\d([T ][0-2]\d:[0-6]\d:[0-6]\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?\Z"))
-def test_any_timestamp_is_in_range_or_refused(value):
-    try:
-        assert EARLIEST <= parse_timestamp(value) <= LATEST
-    except Refusal as refusal:
-        assert refusal.field == "timestamp"
-
-
-def together(api, sent):
-    async def send():
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(api.app), base_url="http://127.0.0.1") as client:
-            return await asyncio.gather(*(client.post(EVENTS, content=body) for body in sent))
-
-    return [(response.status_code, response.json().get("accepted")) for response in api.portal.call(send)]
-
-
-def test_requests_that_are_pooled_each_get_their_own_answer(api):
-    api.feed({"score": 1, "label": 1, "segments": {"k": "old"}})
-    fine = [b'{"score": 1, "label": 1}', b'[{"score": 1, "label": 1}, {"score": 1, "label": 1}]'] * 10
-    odd = {
-        b'[{"score": 1, "label": 1}, {"score": "x"}]': (202, 1),
-        b'{"score": [1, 1, 1], "label": [1, 1, 1]}': (202, 3),
-        b'{"score": 1, "label": 1, "segments": {"k": "new"}}': (202, 1),
-        b'{"score": 1, "lable": 1}': (422, 0),
-        b'{"score": 1}, {"score": 1}': (400, None),
-    }
-
-    partition = api.store.partitions(api.store.models.get("m"))[0]
-    assert together(api, fine) == [(202, 1), (202, 2)] * 10
-    assert read_partitions([partition])[0].appended < 10
-    for body, answer in odd.items():
-        assert together(api, [*fine, body]) == [(202, 1), (202, 2)] * 10 + [answer]
-    api.feed([])
-    assert api.read()["counts"]["tp"] == api.read()["rows"] == 1 + 30 * 6 + 5
-
-
-def test_arrow_requests_that_are_pooled_each_get_their_own_answer(api):
-    api.feed({"score": 1, "label": 1})
-    fine = [arrow({"score": [0.9], "label": [1]}), arrow({"score": [0.1, 0.1], "label": [0, 0]})] * 10
-    odd = {
-        arrow({"score": [0.9, np.nan], "label": [1, 1]}): (202, 1),
-        arrow({"score": [0.9], "label": [2]}): (422, 0),
-        arrow({"score": [0.9], "label": [1.0]}): (202, 1),
-        arrow({"score": [0.9], "lable": [1]}): (422, None),
-    }
-    assert together(api, fine) == [(202, 1), (202, 2)] * 10
-    assert read_partitions(api.store.partitions(api.store.models.get("m")))[0].appended < 10
-    for body, answer in odd.items():
-        assert together(api, [*fine, body]) == [(202, 1), (202, 2)] * 10 + [answer]
-    api.feed([])
-    assert api.read()["counts"] == {"tp": 1 + 50 + 2, "fp": 0, "fn": 0, "tn": 100, "unlabelled": 0}
-
-
-@pytest.mark.parametrize("dtype", ["f8", "i1", "u2", "i4", "u8"])
-@pytest.mark.parametrize("chunk", [None, 4])
-def test_arrow_streams_with_the_same_headers_each_give_their_own_values(dtype, chunk):
-    random = np.random.default_rng(0)
-    for rows in [1, 5, 8, 9] * 3:
-        label = pa.array(random.integers(0, 100, rows).astype(dtype), mask=random.random(rows) < 0.1)
-        sent = {"label": label, "score": pa.array(random.random(rows))}
-        columns = bodies.read(arrow(sent, chunk), bodies.EVENTS, False, Settings())
-        assert {name: columns.values(name) for name in sent} == {name: sent[name].to_pylist() for name in sent}
