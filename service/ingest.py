@@ -12,7 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from recallwatch.core.errors import Invalid, Malformed, Refusal, quoted
 from recallwatch.ingest.submission import Receipt, Submission
-from recallwatch.schema.events import Event, EventColumns, Label, LabelColumns
+from recallwatch.inputs.tasks import TASKS
+from recallwatch.schema.events import DROPPED_HEADER, Event, EventColumns, Label, LabelColumns
 from recallwatch.schema.replies import IngestReply
 from recallwatch.service.admission import Upload
 from recallwatch.service.problems import out_of_memory, problem, problems, refused
@@ -20,6 +21,8 @@ from recallwatch.service.problems import out_of_memory, problem, problems, refus
 router = APIRouter(tags=["Ingest"])
 
 _PATH = re.compile("/v1/models/([^/]+)/(events|labels)")
+_DROPPED = DROPPED_HEADER.lower().encode()
+_COUNT = re.compile(rb"\d{1,12}")
 _FLAGS = {"true": True, "1": True, "yes": True, "": True, "false": False, "0": False, "no": False}
 _PARAMETERS = [
     ("path", "model", {"type": "string"}, "The first event creates the model, with default settings."),
@@ -33,6 +36,13 @@ _PARAMETERS = [
     ),
     ("query", "remember", {"enum": ["24h", "forever"]}, "How long the Idempotency-Key is remembered."),
     ("header", "Idempotency-Key", {"type": "string"}, "A request that repeats this key, and its body, counts once."),
+    ("query", "task", {"enum": list(TASKS)}, "The model's task. It spares a new model the guess from its first rows."),
+    (
+        "header",
+        DROPPED_HEADER,
+        {"type": "integer", "minimum": 0},
+        "Rows that the producer lost since its last request.",
+    ),
 ]
 
 
@@ -105,9 +115,13 @@ class Shortcut:
 
 async def _take(request: Request, is_label: bool) -> Response:
     state, headers = request.app.state, dict(request.scope["headers"])
-    wait, strict, replace, lasting = _options(request) if request.scope["query_string"] else [False] * 4
+    options = _options(request) if request.scope["query_string"] else {}
+    if dropped := headers.get(_DROPPED):
+        if not _COUNT.fullmatch(dropped):
+            raise Invalid(f"{DROPPED_HEADER} must be a count of rows", DROPPED_HEADER)
+        options["dropped"] = int(dropped)
     key = headers.get(b"idempotency-key", b"").decode("latin-1")
-    if lasting and not key:
+    if options.get("lasting") and not key:
         raise Invalid("remember=forever needs an Idempotency-Key header", "remember")
     if (encoding := headers.get(b"content-encoding", b"gzip").decode("latin-1")).lower() not in (
         "gzip",
@@ -117,9 +131,7 @@ async def _take(request: Request, is_label: bool) -> Response:
         raise Malformed(f"the encoding {quoted(encoding)} is not supported; use gzip or none", "Content-Encoding")
     with Upload(state.uploads) as upload:
         body = await upload.read(request, headers.get(b"content-length", b""))
-        submission = Submission(
-            request.path_params["model"], body, is_label, time.time(), strict, key, lasting, wait, replace
-        )
+        submission = Submission(request.path_params["model"], body, is_label, time.time(), key=key, **options)
         receipt = await state.intake.submit(submission)
     return receipt_reply(receipt, 202)
 
@@ -137,17 +149,19 @@ def receipt_reply(receipt: Receipt, status: int) -> Response:
     return Response(msgspec.json.encode(reply), status, media_type="application/json")
 
 
-def _options(request: Request) -> list[bool]:
+def _options(request: Request) -> dict[str, Any]:
+    """Read the query parameters as fields of a `Submission`."""
     given = dict(request.query_params)
-    flags = []
+    options: dict[str, Any] = {}
     for name in ("wait", "strict", "replace"):
         if (value := given.pop(name, "false").lower()) not in _FLAGS:
             raise Invalid(f"`{name}` must be true or false", name)
-        flags.append(_FLAGS[value])
+        options[name] = _FLAGS[value]
     if (remember := given.pop("remember", "24h")) not in ("24h", "forever"):
         raise Invalid("`remember` must be 24h or forever", "remember")
+    if (task := given.pop("task", None)) not in (None, *TASKS):
+        raise Invalid("`task` must be binary, multiclass or multilabel", "task")
     for name in given:
-        raise Invalid(
-            f"unknown parameter {quoted(name)}; this route takes wait, strict, replace and remember", name[:60]
-        )
-    return [*flags, remember == "forever"]
+        known = "wait, strict, replace, remember and task"
+        raise Invalid(f"unknown parameter {quoted(name)}; this route takes {known}", name[:60])
+    return options | {"lasting": remember == "forever", "task": task}

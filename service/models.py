@@ -35,6 +35,7 @@ def _described(store: Store, models: list[Model]) -> list[ModelInfo]:
             name=model.name,
             created_at=to_datetime(model.created_at),
             last_event_at=None if (last := activity.last_event_at()) is None else to_datetime(last),
+            task_is_provisional=model.task_is_provisional,
             seen_classes=model.classes_with_data,
             versions=model.versions,
             segments=model.segments,
@@ -63,7 +64,10 @@ def get_model(model: ModelName, store: TheStore, reader: TheReader) -> Response:
 
 @router.put("/{model}", response_model=ModelInfo, responses=problems(400, 409, 413, 422))
 def put_model(model: ModelName, settings: _PutSettings, store: TheStore, limits: TheSettings) -> Response:
-    """Create a model, or replace its settings. A change that would alter what stored counts mean is refused."""
+    """Create a model, or replace its settings. Those whose defaults could lose data are kept if omitted.
+
+    A change that would alter what stored counts mean is refused.
+    """
     return reply(_described(store, [store.models.configure(model, settings, limits, time.time())])[0])
 
 

@@ -122,6 +122,8 @@ def get_label_health(model: ModelName, reader: TheReader) -> Response:
             model=model,
             horizon=view.model.settings.labels.horizon,
             ids=replies.IdCounts(**msgspec.structs.asdict(view.activity.ids)),
+            lost_events=replies.LostRows.model_validate(view.activity.lost_events, from_attributes=True),
+            lost_labels=replies.LostRows.model_validate(view.activity.lost_labels, from_attributes=True),
             last_label_at=None if last is None else to_datetime(last),
             delay_seconds=delays,
             warnings=warnings,

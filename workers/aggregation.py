@@ -44,7 +44,8 @@ def aggregate(
 
     joining, unjoined = Joining(partition, claim, model), Batch(0, {})
     examples = {}
-    if rows:
+    _note_losses(state, rows)
+    if rows := [entry for entry in rows if entry.size]:
         unjoined = batch = entries.joined(rows)
         _note_arrivals(state, batch, floors)
         if "id" in batch and (has_id := batch["id"] != 0).any():
@@ -97,6 +98,14 @@ def _first_stored(claim: Claim, now: float) -> float:
 def _are_dense(changes: Changes, events: Batch) -> bool:
     minutes = events["time"].max() // MINUTE - events["time"].min() // MINUTE + 1
     return sum(found.size for found in changes.values()) >= _DENSE_MARKS * minutes
+
+
+def _note_losses(state: PartitionState, rows: Sequence[entries.Rows]) -> None:
+    for entry in rows:
+        if entry.lost and entry.is_label:
+            state.lost_labels = state.lost_labels.plus(entry.lost)
+        elif entry.lost:
+            state.lost_events = state.lost_events.plus(entry.lost)
 
 
 def _note_arrivals(state: PartitionState, batch: Batch, floors: Floors) -> None:

@@ -1,6 +1,7 @@
 """`recallwatch import`."""
 
-from typing import Annotated, Any
+import sys
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -50,6 +51,38 @@ def import_file(
     decimal: Annotated[str | None, _reading("--decimal", "The decimal mark: point or comma.", "MARK")] = None,
     encoding: Annotated[str | None, _reading("--encoding", "Of text that is not Unicode: cp1252, say.", "NAME")] = None,
     sheet: Annotated[str | None, _reading("--sheet", "The sheet of a workbook.", "NAME")] = None,
+    missing: Annotated[
+        list[str] | None, _reading("--missing", "A value that stands for no label. May be repeated.", "VALUE")
+    ] = None,
+    separator: Annotated[
+        str | None, _reading("--separator", "Between the fields of a row: one character, or tab.", "MARK")
+    ] = None,
+    class_separator: Annotated[
+        str | None, _reading("--class-separator", "Between the classes in one cell, as in a|b.", "MARK")
+    ] = None,
+    header_row: Annotated[
+        int | None,
+        option(
+            "--header-row",
+            "The row with the columns' names, from 1.",
+            "N",
+            min=1,
+            max=100_000,
+            rich_help_panel="Values",
+        ),
+    ] = None,
+    text_columns: Annotated[
+        list[str] | None, _reading("--text", "A column of names in which 2.0 is not 2.", "COL")
+    ] = None,
+    whole_columns: Annotated[
+        list[str] | None, _reading("--whole", "A column of names in which 2.0 is 2.", "COL")
+    ] = None,
+    task: Annotated[
+        Literal["binary", "multiclass", "multilabel"] | None, option("--task", "The task of a new model.")
+    ] = None,
+    threshold: Annotated[
+        float | None, option("--threshold", "The threshold of a new model.", "SCORE", "IMPORT_THRESHOLD")
+    ] = None,
 ) -> None:
     """
     Load a file of predictions or labels, and print its metrics.
@@ -61,6 +94,7 @@ def import_file(
     from recallwatch.cli.import_report import Report
     from recallwatch.importing.job import run_import
     from recallwatch.importing.options import Options
+    from recallwatch.importing.questions import Question
 
     reading = Options(
         score=score,
@@ -83,9 +117,21 @@ def import_file(
         decimal=decimal,
         encoding=encoding,
         sheet=sheet,
+        missing=missing or (),
+        separator="\t" if separator in ("tab", r"\t") else separator,
+        class_separator=class_separator,
+        header_row=header_row,
+        text_columns=text_columns or (),
+        whole_columns=whole_columns or (),
+        task=task,
+        threshold=threshold,
     )
     with connected(url, model) as client:
         with Report() as report:
-            outcome = run_import(client, file, reading, source, dry_run, report)
+            try:
+                outcome = run_import(client, file, reading, source, dry_run, report)
+            except Question as question:
+                report.ask(question, sys.argv[1:])
+                raise typer.Exit(1) from None
         report.conclude(client, outcome, dry_run)
     raise typer.Exit(INCOMPLETE if outcome.tally.refused else 0)

@@ -1,6 +1,8 @@
 """What `recallwatch import` prints: progress and refused rows on standard error, the result on standard output."""
 
 import math
+import re
+import shlex
 from typing import Self
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
@@ -12,6 +14,7 @@ from recallwatch.core.errors import Unavailable, listed, quoted
 from recallwatch.core.times import to_datetime
 from recallwatch.importing.job import Outcome
 from recallwatch.importing.plan import Plan
+from recallwatch.importing.questions import Question
 from recallwatch.importing.table import Refused
 
 REFUSALS_ON_SCREEN = 20
@@ -61,6 +64,16 @@ class Report:
             print(text, file=self._err.file)  # there may be millions, and rich is slow
         elif self._refusals <= REFUSALS_ON_SCREEN:
             self._warn(text)
+
+    def ask(self, question: Question, arguments: list[str]) -> None:
+        """Print the doubt, and for each reading the user's own command with the options that settle it."""
+        if self._err.is_terminal:
+            self._bar.stop()
+        arguments = [re.sub(r"(?<=://)[^/]*@", "PASSWORD@", argument) for argument in arguments]
+        lines = [f"error: {question.doubt}. Nothing was sent."]
+        for meaning, more in question.answers:
+            lines += ["", f"If {meaning}:", "  " + shlex.join(["recallwatch", *arguments, *more])]
+        print(*map(terminal.visible, lines), sep="\n", file=self._err.file)  # rich would break a long command's line
 
     def conclude(self, client: Client, outcome: Outcome, dry_run: bool) -> None:
         tally = outcome.tally

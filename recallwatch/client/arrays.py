@@ -1,6 +1,5 @@
 """Lists, numpy arrays, pandas objects and predict_proba's output as an Arrow table of the API's columns."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,8 +12,8 @@ from recallwatch.client.errors import Rejected
 from recallwatch.client.matrices import Settings, indicators, is_one_hot, listed_scores, named_rows, positive_of
 from recallwatch.core.errors import Invalid
 from recallwatch.inputs.arrow_types import check_whole, plain_array
-from recallwatch.inputs.meaning import are_logits, same_classes
-from recallwatch.inputs.score_lists import binary_score
+from recallwatch.inputs.meaning import same_classes
+from recallwatch.inputs.score_lists import listed_binary_scores
 
 
 def events_table(
@@ -40,9 +39,6 @@ def events_table(
         columns["prediction"] = _names(others.pop("prediction"), "predictions")
     elif by_class is None:
         columns["score"] = _column(np.ravel(scores) if np.ndim(scores) == 2 else scores, "scores")
-    elif not _are_lists(others["label"]) and (positive := positive_of(list(by_class), settings)) is not None:
-        columns["score"] = _column(by_class[positive], "scores")
-        _warn_of_logits(by_class)
     else:
         columns["scores"] = _struct(by_class, "scores")
     size = len(next(iter(columns.values())))
@@ -81,18 +77,11 @@ def _from_listed(rows: list[dict[str, Any]], classes: Any, settings: Settings) -
     names = list(dict.fromkeys(name for row in rows for name in row))
     numbered = names == list(map(str, range(len(names))))
     meant = _class_names(classes, len(names)) if numbered and classes is not None else names
-    if (positive := positive_of(meant, settings, words=True)) is not None:
-        return [binary_score(row, dict(zip(meant, names, strict=True)).get(positive, positive)) for row in rows]
+    if (positive := positive_of(meant, settings)) is not None:
+        return listed_binary_scores(rows, dict(zip(meant, names, strict=True)).get(positive, positive))
     if numbered:
         return np.array([[row.get(name) for name in names] for row in rows], float)
     return {name: [row.get(name) for row in rows] for name in names}
-
-
-def _warn_of_logits(by_class: Mapping[str, Any]) -> None:
-    pair = [_column(column, "scores").to_numpy(zero_copy_only=False) for column in by_class.values()]
-    if all(one.dtype.kind == "f" and one.shape == pair[0].shape for one in pair) and are_logits(pair):
-        advice = "scores: only the positive class's column is used. These look like logits; pass their softmax"
-        warnings.warn(advice, stacklevel=4)
 
 
 def _table(columns: dict[str, pa.Array], others: dict[str, Any], size: int) -> pa.Table:
@@ -148,10 +137,6 @@ def _name_the_labels(columns: list[str], labels: pa.Array, are_headings: bool) -
     if len(columns) == 2 and {name.lower() for name in (*columns, *seen)} <= {"0", "1", "-1", "true", "false"}:
         return True
     return seen <= set(columns) or (are_headings and not seen.isdisjoint(columns) and not columns[0].isdigit())
-
-
-def _are_lists(labels: Any) -> bool:
-    return labels is not None and pa.types.is_list(_column(_spread(labels, 1), "labels").type)
 
 
 def _struct(members: Mapping[str, Any], name: str) -> pa.Array:

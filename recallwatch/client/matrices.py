@@ -9,9 +9,8 @@ import numpy as np
 from recallwatch.client.encoding import to_json
 from recallwatch.client.errors import Rejected
 from recallwatch.core.arrays import Bools
-from recallwatch.core.names import binary_labels
-from recallwatch.inputs.meaning import is_multiclass, with_words
-from recallwatch.inputs.score_lists import class_scores, listed_positive, literal, positive_class
+from recallwatch.inputs.meaning import is_multiclass
+from recallwatch.inputs.score_lists import class_scores, listed_positive, literal
 from recallwatch.schema.model import ModelSettings
 
 Settings = Callable[[], ModelSettings | None]  # asks the server, so it is called only where the data leaves a doubt
@@ -54,22 +53,12 @@ def is_one_hot(matrices: list[Bools], by_class: Mapping[str, Any] | None, settin
     return is_multiclass(model.task if model else None, [np.asarray(one, float) for one in (by_class or {}).values()])
 
 
-def positive_of(classes: list[str], settings: Settings, words: bool = False) -> str | None:
-    """
-    Which of two columns is a binary model's score; None if the model is not binary. Columns named no and yes make a
-    new model binary only with `words`, since a matrix of them has always made it one of two classes.
-    """
-    if len(classes) != 2 and not (words and len(classes) == 1):
+def positive_of(classes: list[str], settings: Settings) -> str | None:
+    """Return the positive class of lists of scores, or None if they are not a binary model's."""
+    if len(classes) > 2:
         return None
-    model = settings()
-    if model and model.task in ("multiclass", "multilabel"):
-        return None
-    meanings = binary_labels(model.positive_label, model.negative_label) if model else binary_labels()
-    if words or (model and model.task):
-        return (listed_positive if words else positive_class)(classes, with_words(meanings))
-    return (
-        positive_class(classes, meanings) if all({name, name.lower()} & meanings.keys() for name in classes) else None
-    )
+    model = settings() or ModelSettings()
+    return None if model.task in ("multiclass", "multilabel") else listed_positive(classes, model.binary_labels())
 
 
 def listed_scores(scores: Any) -> list[dict[str, Any]] | None:

@@ -16,8 +16,10 @@ from recallwatch.client.transport import JSON, Kind, Transport, retried
 
 BATCH_ROWS = 2000
 FLUSH_SECONDS = 0.2
+TERMINATING_SECONDS = 0.005  # after SIGTERM, since a server may end with no exit hooks once its last request is done
 IDLE_SECONDS = 10
 WARN_SECONDS = 10
+MOST_CAUSES = 5  # that are logged at a time, since a message that quotes a value may differ for every batch
 FIELDS: dict[Kind, tuple[str, ...]] = {
     "events": (
         "timestamp",
@@ -76,6 +78,8 @@ class RowQueue:
         self._taken = self._settled = self._sent = self._rejected = self._dropped = 0
         self._abandoned = 0  # rows taken up to this count are no longer retried
         self._untold: dict[str, int] = {}  # losses by cause, since the last warning
+        self._reported = 0  # how many of the dropped rows the server has been told of
+        self._server_warnings: dict[str, None] = {}  # from replies since the last warning, each once
         self._next_warning = 0.0
 
     def add(self, row: tuple[Any, ...]) -> None:
@@ -139,13 +143,13 @@ class RowQueue:
             except RuntimeError:
                 return
             self._running = True
-        process_exit.finish_with_child_process()
+        process_exit.prepare()
 
     def _run(self) -> None:
         """Ends when idle, so that a client which is no longer used leaves no thread behind."""
         busy_at = time.monotonic()
         while True:
-            self._hurry.wait(FLUSH_SECONDS)
+            self._hurry.wait(TERMINATING_SECONDS if process_exit.terminating else FLUSH_SECONDS)
             self._hurry.clear()
             if self._rows:
                 self._send_all(retry_seconds=math.inf)
@@ -154,7 +158,7 @@ class RowQueue:
             if time.monotonic() - busy_at > IDLE_SECONDS:
                 with self._state:
                     self._running = False  # before the look at the rows, which add() does the other way round
-                    if not (self._rows or self._untold):
+                    if not (self._rows or self._untold or self._server_warnings):
                         return
                     self._running = True
 
@@ -186,13 +190,17 @@ class RowQueue:
 
     def _send(self, lines: list[bytes], retry_seconds: float) -> None:
         body, key = b"[" + b",".join(lines) + b"]", uuid.uuid4().hex
+        dropped = self._dropped - self._reported
         try:
             reply = retried(
-                lambda: self._transport.ingest(self._model or "", self._kind, body, JSON, key),
+                lambda: self._transport.ingest(self._model or "", self._kind, body, JSON, key, dropped),
                 retry_seconds,
                 self._stalled,
             )
             rejected, errors = reply.rejected, reply.errors
+            with self._state:
+                if len(self._server_warnings) < MOST_CAUSES:
+                    self._server_warnings |= dict.fromkeys(reply.warnings)
         except RecallwatchError as error:
             if error.status == 413 and len(lines) > 1:
                 self._send(lines[: len(lines) // 2], retry_seconds)
@@ -205,6 +213,7 @@ class RowQueue:
         except Exception as error:  # the thread must outlive anything, or the buffer would fill in silence
             self._settle(dropped=len(lines), cause=f"dropped: {error!r}")
             return
+        self._reported += dropped
         cause = f"rejected, the first for {errors[0].field}: {errors[0].detail}" if errors else ""
         self._settle(sent=len(lines) - rejected, rejected=rejected, cause=cause)
 
@@ -231,15 +240,18 @@ class RowQueue:
             self._state.notify_all()
 
     def _note(self, count: int, cause: str) -> None:
-        cause = cause if cause in self._untold or len(self._untold) < 5 else "lost for other reasons"
+        cause = cause if cause in self._untold or len(self._untold) < MOST_CAUSES else "lost for other reasons"
         self._untold[cause] = self._untold.get(cause, 0) + count
 
     def _warn(self, now: bool = False) -> None:
-        if not now and (not self._untold or time.monotonic() < self._next_warning):
+        if not now and (not (self._untold or self._server_warnings) or time.monotonic() < self._next_warning):
             return
         with self._warning:  # or the process could end while the thread is still saying what was lost
             with self._state:
                 untold, self._untold = self._untold, {}
+                warnings, self._server_warnings = self._server_warnings, {}
                 self._next_warning = time.monotonic() + WARN_SECONDS
             for cause, count in untold.items():
                 logger.warning("%d logged rows of model %r were %s", count, self._model, cause)
+            for warning in warnings:
+                logger.warning("The server warns of model %r: %s", self._model, warning)

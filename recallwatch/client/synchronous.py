@@ -1,6 +1,7 @@
 """The client: one method for each route."""
 
 import functools
+import logging
 import uuid
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from recallwatch.client.batches import Sender
 
 Column = Any  # a list, a numpy array or a pandas Series
+
+logger = logging.getLogger("recallwatch.client")
 
 
 class Client(Producer):
@@ -115,7 +118,7 @@ class Client(Producer):
         body, headers = reply if isinstance(reply, bytes) else to_json(reply), {"Idempotency-Key": uuid.uuid4().hex}
         query = {"version": version, "output": output, "wait": wait}
         post = functools.partial(self._transport.request, "POST", self._path("inferences"), query, body, headers, wait)
-        return self._transport.parsed(replies.IngestReply, retried(post, self._retry_for))
+        return self._logged(self._transport.parsed(replies.IngestReply, retried(post, self._retry_for)))
 
     def delete_events(
         self, *, start: Time | None = None, end: Time | None = None, version: str | None = None
@@ -228,7 +231,7 @@ class Client(Producer):
         return self._call(replies.ModelInfo, "GET", self._path())
 
     def configure(self, /, **settings: Any) -> replies.ModelInfo:
-        """Creates the model, or replaces all its settings."""
+        """Creates the model, or replaces its settings. Its horizon, retention and label names stay unless given."""
         return self._call(replies.ModelInfo, "PUT", self._path(), settings)
 
     def update(self, /, **settings: Any) -> replies.ModelInfo:
@@ -337,4 +340,13 @@ class Client(Producer):
     def _send(self, kind: Kind, table: "pa.Table", key: str | None, wait: bool, replace: bool) -> replies.IngestReply:
         from recallwatch.client.batches import send_table
 
-        return send_table(self._sender(kind, **{"replace": True} if replace else {}), table, key, wait)
+        return self._logged(send_table(self._sender(kind, **{"replace": True} if replace else {}), table, key, wait))
+
+    def _logged(self, reply: replies.IngestReply) -> replies.IngestReply:
+        """Log the reply's rejected rows and warnings, since many callers never look at it."""
+        for error in reply.errors[:1]:
+            cause = f"Row {error.index}, {error.field}: {error.detail}"
+            logger.warning("%d rows of model %r were rejected. %s", reply.rejected, self._model, cause)
+        for warning in reply.warnings:
+            logger.warning("The server warns of model %r: %s", self._model, warning)
+        return reply

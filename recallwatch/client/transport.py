@@ -14,6 +14,7 @@ from recallwatch.client.errors import NotFound, RecallwatchError, Rejected, Unau
 from recallwatch.core.errors import Invalid
 from recallwatch.core.names import check_model_name
 from recallwatch.outbound import retry_after, tls_context
+from recallwatch.schema.events import DROPPED_HEADER
 from recallwatch.schema.replies import IngestReply, Problem
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -72,8 +73,13 @@ class Transport:
                 f"the reply from {self.address} is not recallwatch's; check the URL", response.status_code
             ) from None
 
-    def ingest(self, model: str, kind: Kind, body: bytes, media_type: str, key: str, **params: Any) -> IngestReply:
+    def ingest(
+        self, model: str, kind: Kind, body: bytes, media_type: str, key: str, dropped: int = 0, **params: Any
+    ) -> IngestReply:
+        """Post a batch of rows. `dropped` tells the server how many rows were lost before it."""
         headers = {"Content-Type": media_type, "Idempotency-Key": key}
+        if dropped:
+            headers[DROPPED_HEADER] = str(dropped)
         response = self.request("POST", model_path(model, kind), params, body, headers, bool(params.get("wait")))
         return self.parsed(IngestReply, response)
 

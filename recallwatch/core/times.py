@@ -3,13 +3,17 @@
 import math
 import re
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from recallwatch.core.errors import Invalid, quoted
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 EARLIEST, LATEST = -62135596800, 253402214400  # 0001-01-01 and 9999-12-31
 SMALLEST_EPOCH = 1e8  # below this, a number is as likely to be a date such as 20240301
-MILLISECONDS_FROM = 1e11
+# An epoch number is in milliseconds, microseconds or nanoseconds from these sizes on. Each is a time in 1973.
+FINER_UNITS_FROM = (1e11, 1e14, 1e17)
+# Numbers that may be dates of the years 1900 to 2099 without punctuation, to the minute, second or millisecond.
+PACKED_DATES = ((1.9e11, 2.1e11), (1.9e13, 2.1e13), (1.9e16, 2.1e16))
 LONGEST_DURATION = 36500 * DAY
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -17,7 +21,7 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?", re.ASCII)
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
 _DURATION_PART = re.compile(r"(\d{1,12})([wdhms])", re.ASCII)
-_MEND = "use RFC 3339, such as 2026-03-01T10:00:00Z, or epoch seconds or milliseconds"
+_MEND = "use RFC 3339, such as 2026-03-01T10:00:00Z, or epoch seconds, milliseconds, microseconds or nanoseconds"
 
 
 def parse_timestamp(value: object, field: str = "timestamp") -> float:
@@ -51,12 +55,28 @@ def _from_date(text: str, field: str) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
+def epoch_seconds(numbers: Any) -> tuple[Any, Any]:
+    """Convert a float, or an array of them, to seconds. Also return whether each is clearly an epoch time.
+
+    The unit is told by the size. A number that could be a date, such as 20240301 or 202403011030, is not clear.
+
+    >>> epoch_seconds(1772359200e6), epoch_seconds(202403011030.0)[1]
+    ((1772359200.0, True), False)
+    """
+    seconds = numbers / 1000.0 ** sum(numbers >= size for size in FINER_UNITS_FROM)
+    clear = (numbers >= SMALLEST_EPOCH) & (seconds < FINER_UNITS_FROM[0])
+    for start, end in PACKED_DATES:
+        clear = clear & ((numbers < start) | (numbers >= end))
+    return seconds, clear
+
+
 def _from_number(number: float, field: str) -> float:
-    if not number < LATEST * 1000:
-        raise Invalid(f"{quoted(number)} is not a time in seconds or milliseconds; {_MEND}", field)
-    if number < SMALLEST_EPOCH:
-        raise Invalid(f"{quoted(number)} is ambiguous: it could be a date or a count of seconds; {_MEND}", field)
-    return number / 1000 if number >= MILLISECONDS_FROM else float(number)
+    if not abs(number) < 1000 * FINER_UNITS_FROM[-1]:
+        raise Invalid(f"{quoted(number)} is too large to be a time; {_MEND}", field)
+    seconds, clear = epoch_seconds(float(number))
+    if not clear:
+        raise Invalid(f"{number:.17g} is ambiguous: it could be a date or an epoch time; {_MEND}", field)
+    return seconds
 
 
 def to_datetime(seconds: float) -> datetime:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Ints
+from recallwatch.inputs.labels import NO_LABEL as NO_LABEL
 
-NO_LABEL = -1
 NEVER_LABELLED = -(1 << 62)
 SCORED = np.dtype([("class", "<u2"), ("score", "<f8")])
 

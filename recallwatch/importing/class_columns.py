@@ -1,24 +1,28 @@
 """Finds the columns that hold one score for each class: cat and dog, prob_cat and prob_dog, or scores.cat."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import product
 
 import numpy as np
 
 from recallwatch.core.arrays import Floats
-from recallwatch.core.errors import Invalid
-from recallwatch.importing import labels, lists
+from recallwatch.core.errors import listed
+from recallwatch.importing import lists
 from recallwatch.importing.frame import Frame
 from recallwatch.importing.numbers import read_numbers
+from recallwatch.importing.questions import Question, answer
 from recallwatch.importing.table import counted
-from recallwatch.inputs.meaning import MISSING, SIDES, add_up_to_one, canonical, indicator_width
+from recallwatch.inputs.labels import SIDES, joined_classes
+from recallwatch.inputs.meaning import MISSING, add_up_to_one, canonical, indicator_width
 
+_MOST_LABELS = 0.5  # a family must name the classes of more than this share of the labels
 _WORDS = r"(?:y_)?(?:(?:pred|predicted|class)_)?(?:p|pr|preds?|probs?|proba|probability|scores?|logits?)"
 _AFFIXED = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         rf"(?P<affix>\.?{_WORDS}[_.: ](?:class_)?)(?P<name>.+)",
+        rf"(?P<affix>.*?[_.]{_WORDS}[_.: ])(?P<name>.+)",  # after a model's name, or in a nested object
         rf"(?P<affix>{_WORDS}[(\[])(?P<name>.+)[)\]]",
         r"(?P<affix>p|prob|proba)(?P<name>\d+)",
         rf"(?P<name>.+?)(?P<affix>[_. ]{_WORDS})",
@@ -38,8 +42,8 @@ def affix_and_class(column: str) -> tuple[str, str]:
 class ClassColumns:
     """A family is the spare columns of numbers that share an affix, by class."""
 
-    def __init__(self, frame: Frame, spare: list[int]) -> None:
-        self._frame, self._spare = frame, spare
+    def __init__(self, frame: Frame, spare: list[int], class_separator: str | None = None) -> None:
+        self._frame, self._spare, self._separator = frame, spare, class_separator
         self._numbers = {at: read_numbers(frame.sample[at], ".") for at in spare}
         self._fractional = {at for at in spare if np.any(np.nan_to_num(self._numbers[at]) % 1)}
         self._families: dict[str, dict[str, int]] = defaultdict(dict)
@@ -53,17 +57,26 @@ class ClassColumns:
         """The family that is named after the classes in the column of labels."""
         if width := indicator_width(lists.first_flags(self._frame, label)):
             return next((family for family in self._evident if len(family) == width), {})
-        counts, fitting = labels.canonical_counts(lists.members(counted(self._frame.sample[label])), MISSING), []
+        counts, fitting = self._classes_in(label), []
         for affix, family in self._families.items():
             seen = {name: at for name, at in family.items() if canonical(name) in counts}
             covered = sum(counts[name] for name in set(map(canonical, seen)))
             if affix and len(family) == 1 and SIDES.get(word := canonical(*family)) and word not in "yt":  # not y_pred
                 fitting.append(family)
-            elif seen and covered >= 0.99 * counts.total() and len(family) > 1:
+            elif seen and covered > _MOST_LABELS * counts.total() and len(family) > 1:
                 fitting.append(self._complete(seen, family))
         if len(fitting) > 1:
             raise self._ask(*fitting)
         return fitting[0] if fitting else {}
+
+    def _classes_in(self, label: int) -> Counter[str]:
+        """Count the first labels' classes, in canonical form. Joined ones are split, and asked about later."""
+        cells = counted(self._frame.sample[label])
+        joined = joined_classes(cells, [name for family in self._evident for name in family])
+        counts: Counter[str] = Counter()
+        for name, rows in lists.members(cells, self._separator or (joined[1] if joined else None)).items():
+            counts[canonical(name)] += rows
+        return Counter({name: rows for name, rows in counts.items() if name not in MISSING})
 
     def indicators(self, named: dict[str, int]) -> list[int]:
         """Columns of 0 and 1 that are named alike after the classes, such as cat_outcome, as one column of lists."""
@@ -88,10 +101,19 @@ class ClassColumns:
             return seen
         raise self._ask(family)
 
-    def _ask(self, *families: dict[str, int]) -> Invalid:
+    def _ask(self, *families: dict[str, int]) -> Question:
+        names = [[self._frame.address(at) for at in family.values()] for family in families]
         shown = self._frame.shown(at for family in families for at in family.values())
-        mend = "Name each with --class-score COLUMN, or a binary model's one score with --score"
-        return Invalid(f"cannot tell which of {shown} hold the classes' scores. {mend}")
+        return Question(
+            f"cannot tell which of {shown} hold the classes' scores. Name each with --class-score COLUMN, or a binary "
+            "model's one score with --score",
+            *(
+                answer(
+                    f"they are {listed(one, 4)}", *(("--class-score" if one[1:] else "--score", name) for name in one)
+                )
+                for one in names
+            ),
+        )
 
 
 def is_share(numbers: Floats) -> bool:

@@ -6,20 +6,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from recallwatch.core.errors import Invalid, quoted
-from recallwatch.core.names import binary_labels
 from recallwatch.importing import dates, labels, lists
 from recallwatch.importing.class_columns import ClassColumns, affix_and_class, is_share
 from recallwatch.importing.frame import Frame
 from recallwatch.importing.header import USUAL, bare
 from recallwatch.importing.numbers import read_numbers
 from recallwatch.importing.options import Options
+from recallwatch.importing.questions import MOST_ANSWERS, Answer, Question, answer
 from recallwatch.importing.table import counted
 from recallwatch.inputs.arrow_types import PANDAS_INDEX
-from recallwatch.inputs.meaning import SIDES, are_logits, canonical, folded, with_words
-from recallwatch.inputs.score_lists import listed_positive
+from recallwatch.inputs.labels import NEGATIVE_LABEL, SIDES, is_fraction
+from recallwatch.inputs.meaning import canonical, folded, mostly_one
+from recallwatch.inputs.score_lists import are_both_sides, listed_positive
 from recallwatch.schema.model import ModelSettings
 
-_OPTIONS = {"version": "--version-column", "observable": "--ignore"}
+_OPTIONS = {"version": "--version-column"}
 _ADD_A_HEADER = "If that is a row of data, add a header above it, such as score,label"
 _ROW_NUMBERS = re.compile(rf"(unnamed: \d+|index|{PANDAS_INDEX})?")
 
@@ -34,7 +35,8 @@ class Layout:
     decision: int | None = None  # the predicted class beside a score, which is not sent
     is_confidence: bool = False  # the score is that of the predicted class, not of the positive one
     top_scores: bool = False  # a row may score only some classes, and its label may be another
-    rivals: str = ""  # other columns that could be the score, as a message shows them
+    rivals: list[int] = field(default_factory=list)  # other columns that could be the score
+    unused: list[int] = field(default_factory=list)  # the first few columns that have no role
 
     @property
     def labels_only(self) -> bool:
@@ -63,12 +65,14 @@ class ColumnFinder:
             fields["score"], layout.is_confidence = self._named(options.confidence, "--confidence"), True
             self._find("prediction", self._usual("prediction") or self._usual("label"))  # Hugging Face's name for it
             if "prediction" not in fields:
-                raise self._missing("prediction", "--confidence needs one: name it with --prediction")
+                raise self._missing("prediction", "--confidence needs one")
             layout.decision = fields.pop("prediction")
         elif layout.labels_only and not options.labels_only:
             self._find_decision()
+        elif layout.class_scores:
+            self._take_classes(layout.class_scores)
         if "score" in fields and lists.score_types(frame, fields["score"]):
-            listed, layout.decision = lists.with_its_classes(frame, fields.pop("score"), self._spare()), None
+            listed = lists.with_its_classes(frame, fields.pop("score"), self._spare())
             self._take_classes(lists.score_columns(frame, listed), listed)
         lists.name_indicators(frame, fields, layout.class_scores, self._model.task)
         if layout.labels_only:
@@ -79,19 +83,24 @@ class ColumnFinder:
         layout.segments |= self._nested("segments.")
         self._find("weight")
         # Among an event's own fields it is the event's weight. Among others it may as well be kilograms.
-        name = quoted(self._names[fields["weight"]]) if "weight" in fields and not options.weight else ""
+        name = frame.address(fields["weight"]) if "weight" in fields and not options.weight else ""
         if bare(name) == "weight" and self._spare():
-            raise Invalid(f"is {name} how much each row counts? If so pass --weight {name}; if not, --ignore {name}")
+            raise Question(
+                f"{quoted(name)} could be how much each row counts, or a feature",
+                answer("it is how much a row counts", ("--weight", name)),
+                answer("it is a feature", ("--ignore", name)),
+            )
         if "label" not in fields and self._spare() and not options.unlabelled:
-            raise self._missing("label", "Name it with --label, or pass --unlabelled if the labels come later")
+            raise self._missing("label", "", answer("the labels come later", "--unlabelled"))
+        layout.unused = self._spare()[:MOST_ANSWERS]
         return layout
 
     def _take_named(self) -> None:
         options, layout = self._options, self._layout
         for role, name in options.roles().items():
             layout.fields[role] = at = self._named(name, _OPTIONS.get(role, f"--{role}"))
-            if name != self._names[at] and labels.is_fraction(self._names[at]):  # a place, in a file with no header
-                raise self._missing(role, _ADD_A_HEADER)
+            if name != self._names[at] and is_fraction(self._names[at]):  # a place, in a file with no header
+                raise Invalid(f"the first row is {self._frame.shown()}. {_ADD_A_HEADER}")
         if len(set(layout.fields.values())) < len(layout.fields):
             raise Invalid("two options name the same column; give each a column of its own")
         for name in options.segments:
@@ -106,7 +115,8 @@ class ColumnFinder:
 
     def _named(self, name: str, option: str) -> int:
         if len(found := self._frame.matching(name, option)) > 1:
-            raise Invalid(f"{option}: {quoted(name)} fits several columns. Give a place: {self._frame.shown(found)}")
+            places = (answer(f"it is column {at + 1}", (option, f"[{at}]")) for at in found)
+            raise Question(f"{option}: {quoted(name)} fits several columns", *places)
         return found[0]
 
     def _spare(self, pattern: str = "") -> list[int]:
@@ -125,9 +135,15 @@ class ColumnFinder:
         if role in self._layout.fields or not found:
             return
         if len(found) > 1:
-            what, option = "true label" if role == "label" else role, _OPTIONS.get(role, f"--{role}")
-            raise Invalid(f"more than one column could be the {what}: {self._frame.shown(found)}. Choose with {option}")
+            what = "true label" if role == "label" else role
+            raise Question(f"more than one column could be the {what}", *self._each_as(role, found))
         self._layout.fields[role] = found[0]
+
+    def _each_as(self, role: str, columns: list[int]) -> list[Answer]:
+        names = map(self._frame.address, columns[:MOST_ANSWERS])
+        if role == "observable":  # which has no option of its own
+            return [answer(f"it is not {quoted(name)}", ("--ignore", name)) for name in names]
+        return [answer(f"it is {quoted(name)}", (_OPTIONS.get(role, f"--{role}"), name)) for name in names]
 
     def _with_clock(self, columns: list[int]) -> list[int]:
         """A date and a time of day are one timestamp."""
@@ -140,20 +156,28 @@ class ColumnFinder:
     def _find_decision(self) -> None:
         """Class scores come before one score, and that before a bare prediction: each tells more than the next."""
         layout, predictions, likely = self._layout, self._usual("prediction"), self._spare("prob|score")
-        fractions = [at for at in predictions if any(map(labels.is_fraction, counted(self._frame.sample[at])))]
+        fractions = [at for at in predictions if any(map(is_fraction, counted(self._frame.sample[at])))]
         nested, label = self._nested("scores."), layout.fields.get("label")
-        classes = nested or ({} if label is None else ClassColumns(self._frame, self._spare()).scores(label))
+        classes = nested or (
+            {}
+            if label is None
+            else ClassColumns(self._frame, self._spare(), self._options.class_separator).scores(label)
+        )
         scores = [at for at in self._usual("score") + fractions if at not in classes.values()]
         if len(classes) > 2 or (classes and not scores):
             layout.top_scores = bool(nested)
+            layout.decision = next((at for at in predictions if at not in (*fractions, *classes.values())), None)
             self._take_classes(classes)
         elif scores := scores or self._unusual_scores(predictions):
             self._find("score", scores)
             layout.decision = next((at for at in predictions if at not in scores), None)
-            layout.rivals = self._frame.shown(at for at in likely if at not in scores)
+            layout.rivals = [at for at in likely if at not in scores][:MOST_ANSWERS]
             self._ignored.update(predictions)
         elif predictions and likely:
-            raise self._missing("score", "Name it with --score, or count predicted classes alone with --prediction")
+            alone = answer(
+                "the predicted classes are to count alone", ("--prediction", self._frame.address(predictions[0]))
+            )
+            raise self._missing("score", "", alone, among=likely)
         else:
             self._find("prediction")
 
@@ -165,7 +189,7 @@ class ColumnFinder:
         if predictions or len(found := self._spare("prob|oof|pred")) != 1:
             return []
         values, name = read_numbers(self._frame.sample[found[0]], "."), self._names[found[0]]
-        is_negative = SIDES.get(canonical(affix_and_class(name)[1])) is False
+        is_negative = SIDES.get(canonical(affix_and_class(name)[1])) == NEGATIVE_LABEL
         return found if np.any(values % 1 > 0) and is_share(values) and not is_negative else []
 
     def _take_classes(self, classes: dict[str, int], listed: int | None = None) -> None:
@@ -173,31 +197,50 @@ class ColumnFinder:
         layout, model, given = self._layout, self._model, self._options.positive
         lists.name_indicators(self._frame, layout.fields, classes, model.task)
         several = "label" in layout.fields and list in map(type, lists.first_flags(self._frame, layout.fields["label"]))
-        sides = with_words(binary_labels(model.positive_label, model.negative_label))
+        spellings = model.binary_labels()
         positive = labels.same_class(given, classes) if given else None
+        rows = lists.first_scores(self._frame, classes, ".") if len(classes) == 2 else []
         if not (positive or several or model.task in ("multiclass", "multilabel") or (given and listed is None)):
-            positive = listed_positive(classes, sides)
+            is_pair = model.task or model.names_labels or are_both_sides(rows, spellings)
+            # A list may hold only the likelier class, and so may one column such as prob_1.
+            if is_pair or len(classes) == 1 or (listed is not None and all(len(row) == 1 for row in rows)):
+                positive = listed_positive(classes, spellings)
         if positive is None or (listed is None and positive not in classes):
             layout.class_scores = classes
             layout.top_scores |= listed is not None and not all(map(str.isdecimal, classes))
-        elif listed is None and are_logits([read_numbers(self._frame.sample[at], ".") for at in classes.values()]):
-            raise self._missing("score", "Two are logits: give both with --class-score, or one as it is with --score")
+            return
+        others = [at for name, at in classes.items() if name != positive]
+        if listed is not None:
+            layout.fields["score"] = lists.binary_column(self._frame, listed, positive)
+        elif len(others) == 1 and not mostly_one([sum(row.values()) for row in rows]):
+            layout.fields["score"] = lists.softmax_column(self._frame, classes[positive], others[0])
         else:
-            at = classes[positive] if listed is None else lists.binary_column(self._frame, listed, positive)
-            layout.fields["score"] = at
-            self._ignored.update(classes.values())
+            layout.fields["score"] = classes[positive]
+        layout.class_scores = {}
+        self._ignored.update(classes.values())
 
     def _checked_labels_only(self) -> Layout:
         fields, options = self._layout.fields, self._options
         if not options.labels_only and (self._spare() or not {"id", "label"} <= fields.keys()):
-            others = "--class-score for each class, --prediction for predicted classes, or --labels-only"
-            raise self._missing("score", f"Name it with --score; or use {others} for late labels with ids")
+            late = [answer("the file holds late labels", "--labels-only")] if {"id", "label"} <= fields.keys() else []
+            others = "For classes, name each one's score with --class-score, or the predicted ones with --prediction"
+            raise self._missing("score", others, *late)
         for role in sorted({"id", "label"} - fields.keys()):
-            raise self._missing(role, f"Late labels need one: name it with --{role}")
+            raise self._missing(role, "Late labels need one")
         if self._layout.segments or options.version or fields.keys() & {"weight", "version"}:
             raise Invalid("a late label takes its version, segments and weight from its prediction; drop those options")
         return self._layout
 
-    def _missing(self, role: str, mend: str) -> Invalid:
+    def _missing(self, role: str, advice: str, *others: Answer, among: list[int] | None = None) -> Invalid:
+        """Ask for the column of a role, offering those that could have it."""
+        doubt = f"no {role} column found among {self._frame.shown()}"
         is_data = sum(bool(re.fullmatch(r"[-+\d.,eE% ]*\d%?", name)) for name in self._names) > self._frame.width / 2
-        return Invalid(f"no {role} column found among {self._frame.shown()}. {_ADD_A_HEADER if is_data else mend}")
+        if is_data:
+            return Invalid(f"{doubt}. {_ADD_A_HEADER}")
+        columns = among or [at for at in self._spare() if role != "score" or self._has_numbers(at)]
+        unnamed = [at for at in range(self._frame.width) if not self._names[at] and at and role != "score"]
+        doubt = ". ".join(filter(None, [doubt, f"Name it with --{role}", advice]))
+        return Question(doubt, *self._each_as(role, columns + unnamed), *others)
+
+    def _has_numbers(self, at: int) -> bool:
+        return bool(lists.score_types(self._frame, at) or np.isfinite(read_numbers(self._frame.sample[at], ".")).any())

@@ -12,8 +12,9 @@ from dateutil import parser
 
 from recallwatch.core.arrays import Floats
 from recallwatch.core.errors import Invalid, quoted
-from recallwatch.core.times import DAY, EARLIEST, LATEST, MILLISECONDS_FROM, SMALLEST_EPOCH
+from recallwatch.core.times import DAY, EARLIEST, LATEST, epoch_seconds
 from recallwatch.importing.numbers import read_numbers
+from recallwatch.importing.questions import Question, answer
 from recallwatch.importing.table import Chunk, as_text, fits, mapped
 
 DAY_FIRST, MONTH_FIRST, EXCEL = "day-first", "month-first", "excel"
@@ -49,15 +50,21 @@ class DateSurvey:
     def date_format(self, chosen: str | None) -> str:
         if chosen is not None:
             return _checked(chosen)
-        mend = f"Say which with --date-format {DAY_FIRST} or --date-format {MONTH_FIRST}"
+        answers = [
+            answer(f"the {one[: -len('-first')]} comes first", ("--date-format", one))
+            for one in (DAY_FIRST, MONTH_FIRST)
+        ]
         if short := self._first.get("short year"):
-            raise Invalid(f"{short} could start with the day, the month or the year. {mend}, or a pattern: %y/%m/%d")
+            doubt = f"{short} could start with the day, the month or the year. For the last, give a pattern: %y/%m/%d"
+            raise Question(doubt, *answers)
         orders = [order for order in (DAY_FIRST, MONTH_FIRST) if order in self._first]
         if len(orders) == 2:
             day, month = self._first[DAY_FIRST], self._first[MONTH_FIRST]
-            raise Invalid(f"{day} has the day first, but {month} has the month first. {mend} is right")
+            raise Question(f"{day} has the day first, but {month} has the month first", *answers)
         if not orders and "either" in self._first:
-            raise Invalid(f"{self._first['either']} could have the day or the month first, as could every date. {mend}")
+            raise Question(
+                f"{self._first['either']} could have the day or the month first, as could every date", *answers
+            )
         return orders[0] if orders else DAY_FIRST
 
 
@@ -109,9 +116,8 @@ def _from_numbers(numbers: Floats, date_format: str) -> pa.Array:
         # To the second, since the days are often saved with too few digits to land on it.
         seconds = np.round((np.where((numbers > 60) & (numbers < 1e7), numbers, np.nan) - _EXCEL_1970) * DAY)
     else:
-        seconds = numbers / 1000.0 ** np.searchsorted(MILLISECONDS_FROM * np.array([1, 1e3, 1e6]), numbers, "right")
-        packed_date = ((numbers >= 1.9e11) & (numbers < 2.1e11)) | ((numbers >= 1.9e13) & (numbers < 2.1e13))
-        seconds[(numbers < SMALLEST_EPOCH) | packed_date] = np.nan  # such as 20240301 and 202403011030
+        seconds, clear = epoch_seconds(numbers)
+        seconds[~clear] = np.nan
     good = (seconds >= EARLIEST) & (seconds <= LATEST)
     return pa.array(np.round(np.where(good, seconds, 0) * 1e6).astype(np.int64), mask=~good).cast(TIME)
 

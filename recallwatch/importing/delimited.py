@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,12 +32,16 @@ class DelimitedTable:
         csv.field_size_limit(LONGEST_FIELD)
         self._file = file
         with file.open() as stream:
-            head = list(islice(stream, ROWS_SEARCHED))
-        if not (found := [guess for separator in SEPARATORS if (guess := _header_with(separator, head, options))]):
-            raise Invalid("the file is empty")
-        # Spaces separate words too, so they must prove themselves by the names that they reveal.
-        best = max(found, key=lambda guess: (guess[0].known, guess[1] != " ", guess[0].width))
-        _, self._separator, self.names, self._header_line = best
+            head = list(islice(stream, ROWS_SEARCHED + (options.header_row or 0)))
+        guesses = [
+            guess for separator in options.separator or SEPARATORS if (guess := _guess(separator, head, options))
+        ]
+        if not guesses:
+            raise Invalid(
+                f"row {options.header_row} is empty; check --header-row" if options.header_row else "the file is empty"
+            )
+        best = max(guesses, key=_Guess.likelihood)
+        self._separator, self.names, self._header_line = best.separator, best.names, best.line
         self._named_width = max(at for at, name in enumerate(self.names) if name) + 1
 
     def chunks(self, columns: Sequence[int]) -> Iterator[Chunk]:
@@ -52,7 +57,11 @@ class DelimitedTable:
 
     def _read_plain(self, block: str, line: int, columns: Sequence[int]) -> Chunk | None:
         """Arrow's reader is many times faster but tells no line numbers, so it gets blocks with one row a line."""
-        if '"' in block or self._separator == " " or _EMPTY_ROW.search("\n" + block.removesuffix("\n") + "\n"):
+        if (
+            '"' in block
+            or self._separator not in SEPARATORS.strip(" ")
+            or _EMPTY_ROW.search("\n" + block.removesuffix("\n") + "\n")
+        ):
             return None
         names = [str(at) for at in range(len(self.names))]
         wanted = [names[at] for at in columns]
@@ -96,8 +105,22 @@ class DelimitedTable:
         return replace(chunk_of(rows, lines, columns, 0), refused=refused), line + reader.line_num
 
 
-def _header_with(separator: str, head: list[str], options: Options) -> tuple[Header, str, list[str], int] | None:
-    """The header that this separator gives, with its names and the line on which it ends."""
+class _Guess(NamedTuple):
+    """The table that one separator makes of the first lines."""
+
+    separator: str
+    header: Header
+    names: list[str]
+    line: int  # on which the header ends
+    is_regular: bool  # whether it has several columns, and most rows have as many fields as the header
+
+    def likelihood(self) -> tuple[int, ...]:
+        """Spaces separate the words of prose too, so they win only where no other separator gives a known table."""
+        is_mark, known = self.separator != " ", self.header.known
+        return self.is_regular and is_mark and known > 0, self.is_regular or is_mark, known, is_mark, self.header.width
+
+
+def _guess(separator: str, head: list[str], options: Options) -> _Guess | None:
     reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
     try:
         rows = [(row, reader.line_num) for row in reader]
@@ -110,4 +133,5 @@ def _header_with(separator: str, head: list[str], options: Options) -> tuple[Hea
     if below and (separator in " \t" or head[line].startswith('"')):
         named_rows = {row[0] for row in below if len(row) == len(names) + 1 and row[-1]}
         names = ["", *names] if len(named_rows) == len(below) else names
-    return header, separator, [name.strip() for name in names], line
+    is_regular = header.width > 1 and 2 * sum(len(row) == len(names) for row in below) >= len(below)
+    return _Guess(separator, header, [name.strip() for name in names], line, is_regular)

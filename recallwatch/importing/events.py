@@ -13,10 +13,20 @@ from recallwatch.importing.lists import class_list
 from recallwatch.importing.numbers import read_numbers
 from recallwatch.importing.plan import Plan
 from recallwatch.importing.table import Chunk, Refused, as_ids, as_names, as_text, fits, mapped, mask, without_point
-from recallwatch.inputs.meaning import MISSING, SIDES, canonical
+from recallwatch.inputs.labels import (
+    NEGATIVE_LABEL,
+    NO_LABEL,
+    NOT_A_LABEL,
+    POSITIVE_LABEL,
+    USUAL_LABELS,
+    BinaryLabels,
+    no_label_words,
+)
+from recallwatch.inputs.meaning import canonical
+from recallwatch.inputs.score_lists import binary_scores
 
 LINE = "line"  # a column beside the API's, which is never sent
-_NO_SIDE = "is neither positive nor negative; see --positive and --negative"
+_NO_SIDE = "is neither positive nor negative; see --positive, --negative and --missing"
 
 
 class Conversion:
@@ -28,13 +38,13 @@ class Conversion:
         layout = self._plan.layout
         readers: dict[str, Callable[[int], pa.Array]] = {
             "score": self._score,
-            "prediction": lambda at: self._required(at, self._label(at)),
+            "prediction": lambda at: self._required(at, self._outcome(at, self._name(at), empty_is_no_class=True)),
             "label": lambda at: self._required(at, self._label(at)) if layout.labels_only else self._label(at),
             "id": self._id,
             "timestamp": self._time,
             "weight": self._number,
             "version": self._name,
-            "observable": lambda at: self._side(at, SIDES, "is neither true nor false"),
+            "observable": lambda at: self._side(at, USUAL_LABELS, "is neither true nor false"),
         }
         columns = {role: read(layout.fields[role]) for role, read in readers.items() if role in layout.fields}
         for role, members, read in (
@@ -44,8 +54,8 @@ class Conversion:
             if members:
                 order = sorted(members)  # so that the order of the file's columns does not change the batch
                 columns[role] = pa.StructArray.from_arrays([read(members[name]) for name in order], order)
-        if self._plan.version is not None:
-            columns["version"] = pa.repeat(self._plan.version, len(self._good))
+        if self._plan.options.version is not None:
+            columns["version"] = pa.repeat(self._plan.options.version, len(self._good))
         events = pa.table(columns | {LINE: self._chunk.lines})
         return events if self._good.all() else events.filter(self._good), sorted(self._refused)
 
@@ -68,23 +78,21 @@ class Conversion:
         return pa.array(numbers, mask=absent)
 
     def _score(self, at: int) -> pa.Array:
-        scores, decision, sides = self._number(at), self._plan.layout.decision, self._plan.sides
-        if not self._plan.layout.is_confidence or decision is None or sides is None:
+        scores, decision = self._number(at), self._plan.layout.decision
+        if not self._plan.layout.is_confidence or decision is None:
             return scores
-        confidence = scores.to_numpy()
+        confidence, unscored = scores.to_numpy(), np.full(len(scores), np.nan)
         self._refuse(at, (confidence < 0.5) | (confidence > 1), "is not from 0.5 to 1, as the likelier of two is")
-        predicted = self._required(decision, self._side(decision, sides, _NO_SIDE))
-        # Rounded, since 1 - 0.9 falls short of 0.1. A negative stays under 0.5, even at a confidence of just that.
-        others = np.minimum(np.round(1 - confidence, 15), np.nextafter(0.5, 0))
-        return pa.array(np.where(mask(predicted), confidence, others))
+        predicted = self._required(decision, self._side(decision, self._plan.labels, _NO_SIDE))
+        return pa.array(np.where(mask(predicted), confidence, binary_scores(unscored, confidence)))
 
     def _name(self, at: int) -> pa.Array:
         names = as_names(self._chunk.columns[at])
-        return without_point(names) if at in self._plan.whole else names
+        return without_point(names) if self._plan.is_whole(at) else names
 
     def _id(self, at: int) -> pa.Array:
         ids = as_ids(self._chunk.columns[at])
-        ids = without_point(ids) if at in self._plan.whole else ids
+        ids = without_point(ids) if self._plan.is_whole(at) else ids
         # A spreadsheet or a float keeps 15 digits of a long number, so that different ids become one.
         rounded = fits(ids, r"^(\d([.,]\d+)?[eE]\+\d+|\d{16,}\.0)$")
         self._refuse(at, rounded, "is an id that has been rounded; export the column as text")
@@ -96,25 +104,37 @@ class Conversion:
         return times
 
     def _label(self, at: int) -> pa.Array:
-        if self._plan.sides is not None:
-            sides = self._side(at, self._plan.sides, _NO_SIDE)
-            return pc.if_else(sides, *self._plan.spelled) if self._plan.spelled else sides
-        if self._plan.multilabel:
-            why = 'is not a list of the classes, each named once, such as ["cat", "dog"] or []'
-            return self._mapped(at, self._classes, pa.list_(pa.string()), why)
-        return self._mapped(at, self._plan.classes.get, pa.string(), "is not one of the classes that have scores")
+        cells, options = self._name(at), self._plan.options
+        if missing := {*map(canonical, options.missing)}:
+            cells = mapped(cells, lambda cell: None if canonical(cell) in missing else cell, pa.string())
+        return self._outcome(at, cells, empty_is_no_class="" in options.negatives)
+
+    def _outcome(self, at: int, cells: pa.Array, empty_is_no_class: bool) -> pa.Array:
+        """Read a column of labels or predictions. A cell that stands for no label becomes null."""
+        plan = self._plan
+        if plan.task == "binary":
+            sides = self._side(at, plan.labels, _NO_SIDE, cells)
+            return pc.if_else(sides, *plan.spelled) if plan.spelled else sides
+        if plan.task == "multiclass":
+            return mapped(cells, plan.classes.get, pa.string())
+        if empty_is_no_class and plan.options.class_separator:
+            cells = pc.if_else(self._name(at).is_null(), "[]", cells)
+        lists = mapped(cells, self._classes, pa.list_(pa.string()))
+        is_meant = mapped(cells, lambda cell: not no_label_words([cell], ()), pa.bool_())
+        why = 'is not a list of classes, each named once, such as ["cat", "dog"] or []; see --class-separator'
+        self._refuse(at, mask(lists.is_null()) & mask(is_meant), why)
+        return lists
 
     def _classes(self, cell: str) -> list[str] | None:
-        names, classes = class_list(cell), self._plan.classes
+        options, classes = self._plan.options, self._plan.classes
+        if canonical(cell) in map(canonical, options.negatives):
+            return []
+        names = class_list(cell, options.class_separator)
         return None if names is None or not classes.keys() >= set(names) else [classes[name] for name in names]
 
-    def _side(self, at: int, sides: dict[str, bool], why: str) -> pa.Array:
-        return self._mapped(at, lambda cell: sides.get(canonical(cell)), pa.bool_(), why)
-
-    def _mapped(self, at: int, meaning: Callable[[str], object], kind: pa.DataType, why: str) -> pa.Array:
-        """Null for an empty cell, and for a word such as NA that has no meaning here."""
-        values = mapped(cells := self._name(at), meaning, kind)
-        if values.null_count > cells.null_count:
-            meant = mapped(cells, lambda cell: canonical(cell) not in MISSING, pa.bool_())
-            self._refuse(at, mask(values.is_null()) & mask(meant), why)
-        return values
+    def _side(self, at: int, labels: BinaryLabels, why: str, cells: pa.Array | None = None) -> pa.Array:
+        sides = (
+            mapped(self._name(at) if cells is None else cells, labels.side, pa.int8()).fill_null(NO_LABEL).to_numpy()
+        )
+        self._refuse(at, sides == NOT_A_LABEL, why)
+        return pa.array(sides == POSITIVE_LABEL, mask=sides < NEGATIVE_LABEL)

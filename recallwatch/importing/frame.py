@@ -25,6 +25,7 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 class Frame:
     def __init__(self, table: Table) -> None:
         self._table, self.unit, self.names, self.width = table, table.unit, list(table.names), len(table.names)
+        self._shared_names = {name for name, uses in Counter(["", *self.names]).items() if uses > 1}
         self._derived: dict[int, tuple[list[int], Callable[..., pa.Array]]] = {}
         first = next(self.chunks(range(self.width)), None)
         if first and first.refused and not len(first.lines):
@@ -60,10 +61,12 @@ class Frame:
                     return [at]
         raise Invalid(f"{option}: there is no column {quoted(name)}. The columns are {self.shown()}")
 
+    def address(self, at: int) -> str:
+        """Return what an option calls a column: its name, or its place if it has no name of its own."""
+        return self.names[at] if self.names[at] not in self._shared_names else f"[{at}]"
+
     def shown(self, columns: Iterable[int] | None = None) -> str:
-        """A column with no name of its own is shown by its place, which an option takes too."""
-        uses, columns = Counter(["", *self.names[: self.width]]), range(self.width) if columns is None else columns
-        return listed((self.names[at] if uses[self.names[at]] < 2 else f"[{at}]" for at in columns), 40)
+        return listed(map(self.address, range(self.width) if columns is None else columns), 40)
 
     def with_sources(self, columns: Collection[int]) -> set[int]:
         return {*columns}.union(*(self.with_sources(self._derived[at][0]) for at in columns if at >= self.width))

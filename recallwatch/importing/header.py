@@ -26,7 +26,7 @@ _SPELLED = {
     "y_pred_proba y_pred_prob pred_prob pred_proba pred_score predict_proba predicted_prob predicted_proba "
     "predicted_probability predicted_score prediction_score prediction_probability model_score risk_score",
     "prediction": "prediction predictions predicted pred preds y_pred y_hat predicted_label predicted_class pred_label "
-    "pred_class prediction_label",
+    "pred_class prediction_label predict",
     "label": "label labels y y_true y_test truth true ground_truth gt target actual actuals actual_label actual_class "
     "true_label true_class class outcome observed obs gold gold_label",
     "timestamp": "timestamp time date datetime ts event_time event_timestamp event_date created_at predicted_at "
@@ -57,6 +57,8 @@ def find_header(rows: Sequence[Sequence[str]], options: Options) -> Header | Non
     known = frozenset().union(*USUAL.values(), map(bare, options.named_columns())) - {""}
     names = {at: known & {bare(cell) for cell in rows[at] if not _KEY.search(cell)} for at in widths}
     candidates = [Header(len(names[at]), width >= usual_width, width, at) for at, width in widths.items()]
+    if options.header_row is not None:
+        return next((header for header in candidates if header.at == options.header_row - 1), None)
     # One known word is weak evidence: export details hold "Date", and data holds "true".
     first_wide = next(header for header in candidates if header.fits)
     above = candidates[max(candidates.index(first_wide) - 1, 0)]

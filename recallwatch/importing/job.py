@@ -29,6 +29,8 @@ _ID_NOTES = {
     "repeated": "rows repeated an id that the model holds, and count once",
     "conflicting": "rows were left out, since the model holds other values under their ids. If the ids are only row "
     "numbers, delete the events and import them with --ignore",
+    "outdated": "labels were left out, since the model holds another with a later time. A date alone means the start "
+    "of its day; to correct a label, give the time too",
     "orphaned": "labels found no prediction with their id, and wait for one",
 }
 T = TypeVar("T")
@@ -67,16 +69,19 @@ def run_import(
     began = time.monotonic()
     with plain_file(name) as path:
         info = _if_readable(client.info)
-        model = info.model_copy(update={"classes": info.classes or info.seen_classes}) if info else ModelSettings()
+        model = _settings_of(info) if info else ModelSettings()
         table = Frame(open_table(path, options))
-        plan = make_plan(path, table, options, model, lambda share: observer.progress("Checking", share))
+        has_data = bool(info and (info.last_event_at or info.backlog))
+        plan = make_plan(path, table, options, model, partial(observer.progress, "Checking"), has_data)
         if info:
             _fit_to_model(client, info, plan)
         observer.planned(plan)
         follows_ids = "id" in plan.layout.fields and not dry_run
         before = _if_readable(client.label_health) if follows_ids else None
         late = plan.layout.labels_only  # an export may correct a label and keep its date
-        sender = client._sender("labels" if late else "events", remember="forever", **{"replace": True} if late else {})
+        if options.threshold not in (None, model.threshold) and not dry_run:
+            (client.update if info else client.configure)(threshold=options.threshold)
+        sender = client._sender("labels" if late else "events", remember="forever", task=plan.stated_task, replace=late)
         upload = Upload(sender, plan, source, observer.refused)
         outcome = Outcome(plan, upload.tally)
         for chunk in table.chunks(plan.layout.used()):
@@ -103,11 +108,21 @@ def run_import(
     return outcome
 
 
+def _settings_of(info: ModelInfo) -> ModelSettings:
+    """Return the model's settings, with the classes that it has seen, and with no task if that is still open."""
+    task = None if info.task_is_provisional else info.task
+    return info.model_copy(update={"classes": info.classes or info.seen_classes, "task": task})
+
+
 def _fit_to_model(client: Client, info: ModelInfo, plan: Plan) -> None:
-    """A name that the model holds as 2.0 keeps that spelling. Late labels should find their predictions."""
+    """Spell 2.0 as the model does, with its point or without. Warn if late labels find no prediction."""
     fields, known = plan.layout.fields, {at: info.segments.get(key, []) for key, at in plan.layout.segments.items()}
     known[fields.get("version", -1)] = info.versions
-    plan.whole -= {at for at, names in known.items() if any(name.endswith(".0") for name in names)}
+    for column, names in known.items():
+        if any(name.endswith(".0") for name in names):
+            plan.whole.discard(column)
+        elif names and all(name.removeprefix("-").isdecimal() for name in names):
+            plan.whole.add(column)
     if (at := fields.get("id")) is None or not len(ids := as_ids(plan.frame.sample[at]).drop_null()):
         return
 
@@ -119,7 +134,7 @@ def _fit_to_model(client: Client, info: ModelInfo, plan: Plan) -> None:
     if at in plan.whole and without_point(ids) != ids and held(ids):
         plan.whole.remove(at)
     if plan.layout.labels_only:
-        joined = held(without_point(ids) if at in plan.whole else ids)
+        joined = held(without_point(ids) if plan.is_whole(at) else ids)
         plan.notes += [f"In a sample, {finding.detail}." for finding in of_ids(joined, len(ids) - joined)]
 
 

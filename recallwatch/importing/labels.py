@@ -1,63 +1,144 @@
-"""What the values of a label or prediction column mean: positive and negative, or classes."""
+"""Settles, from the whole file, which task its labels and predictions are for and how each is spelled."""
 
-import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from recallwatch.core.errors import Invalid, listed, quoted
-from recallwatch.inputs.meaning import MISSING, SIDES, canonical
+from recallwatch.importing.options import Options
+from recallwatch.importing.questions import MOST_ANSWERS, Answer, Question, answer
+from recallwatch.inputs.labels import (
+    NEGATIVE_LABEL,
+    NO_LABEL_WORDS,
+    NOT_A_LABEL,
+    POSITIVE_LABEL,
+    BinaryLabels,
+    is_fraction,
+    no_label_words,
+)
+from recallwatch.inputs.meaning import MISSING, canonical, same_classes
+from recallwatch.inputs.tasks import Evidence, Reading, Task, UnclearTask, infer_task
+from recallwatch.schema.model import ModelSettings
+
+_COMMON_ROWS, _COMMON_SHARE = 10, 0.2  # so many values that are not binary are classes, not typing errors
+_RARE_SHARE = 0.01  # where one side never occurs, a value that is more frequent than this may be that side
 
 
-def canonical_counts(counts: Counter[str], without: Collection[str] = ()) -> Counter[str]:
-    merged: Counter[str] = Counter()
-    for value, count in counts.items():
-        merged[canonical(value)] += count
-    return Counter({value: count for value, count in merged.items() if value not in without})
+def choose_task(evidence: Evidence, options: Options, model: ModelSettings) -> Task:
+    """Return the task that the model or the options state, or else the only one that the file allows."""
+    if model.task:
+        return model.task
+    names_sides = options.positive or (options.negatives and not evidence.has_lists) or model.names_labels
+    if names_sides and not evidence.class_scores:
+        return "binary"
+    if model.thresholds and not evidence.has_score:
+        return "multilabel"
+    try:
+        return infer_task(evidence, model.classes or ())
+    except UnclearTask as unclear:
+        raise Question(unclear.detail, *map(_answer_for, unclear.readings)) from None
 
 
-def is_fraction(value: str) -> bool:
-    return bool(re.fullmatch(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", canonical(value)))
+def _answer_for(reading: Reading) -> Answer:
+    if reading.class_separator:
+        return answer(reading.meaning, ("--class-separator", reading.class_separator))
+    if reading.positive:
+        return answer(reading.meaning, ("--positive", reading.positive))
+    return answer(reading.meaning, *_negatives(reading.negatives) or [("--task", reading.task)])
 
 
-def choose_sides(counts: Counter[str], positive: str | None, negatives: Sequence[str]) -> dict[str, bool]:
-    """`counts` holds every label of the file. Stray values are refused later, row by row; a doubt stops here."""
-    values = canonical_counts(counts)
+def _negatives(values: Sequence[str]) -> list[tuple[str, str]]:
+    return [("--negative", value) for value in values[:MOST_ANSWERS]]
+
+
+def choose_binary_labels(counts: Counter[str], options: Options, model: ModelSettings) -> BinaryLabels:
+    """Return the spellings of the file's two sides. Rows with other values are refused later; a doubt stops here."""
     shown = listed(value for value, _ in counts.most_common())
-    given = frozenset(map(canonical, negatives))
-    candidates = {value for value in values if value not in MISSING and not is_fraction(value)}
-    if positive is not None:
-        chosen = canonical(positive)
-        others = candidates - {chosen}
-        if chosen in given:
-            raise Invalid(f"{quoted(positive)} cannot be both --positive and --negative")
-        if chosen not in values and len(others - given) > (not given):
-            raise Invalid(f"the positive label {quoted(positive)} is not among the labels, {shown}; check --positive")
-        if not given and len(others) > 1:
-            raise Invalid(f"the labels are {shown}. Name each that is negative with --negative; others are refused")
-        return dict.fromkeys(given or others, False) | {chosen: True}
-    sides = {word: side for word, side in SIDES.items() if side or not given} | dict.fromkeys(given, False)
-    if not given and {"0", "-1"} <= candidates:
-        raise Invalid(
-            f"the labels are {shown}, so -1 may be negative or may stand for no label. Pass --negative 0, and "
-            "--negative=-1 too if that is negative as well"
+    first: dict[str, str] = {}
+    for value, _ in counts.most_common():
+        first.setdefault(canonical(value), value)
+    values = [value for bare, value in first.items() if not is_fraction(value)]
+    if options.positive is not None:
+        labels = _named_labels(values, options.positive, options.negatives, shown)
+    else:
+        labels = BinaryLabels(model.positive_label, [model.negative_label, *options.negatives])
+        own = model.positive_label
+        if own is not None and model.negative_label is None and not options.negatives and canonical(str(own)) in first:
+            strays = [value for value in values if labels.side(value) == NOT_A_LABEL]
+            labels = _named_labels(values, str(own), [], shown) if strays else labels
+    sides = {value: labels.side(value) for value in values}
+    strays = [value for value, side in sides.items() if side == NOT_A_LABEL]
+    for word in (value for value in strays if canonical(value) in MISSING):
+        raise _negative_or_missing(word, shown)
+    both = [first.get(number) for number in ("0", "-1")]
+    if all(sides.get(one or "") == NEGATIVE_LABEL for one in both) and -1 not in labels.declared:
+        raise Question(
+            f"the labels are {shown}, so -1 may be negative or may stand for no label",
+            answer("it is negative", ("--negative", "0"), ("--negative", "-1")),
+            answer("it stands for no label", ("--missing", "-1")),
         )
-    strays = sum(values[value] for value in candidates - sides.keys())
-    both_sides = {*map(sides.get, candidates)} >= {True, False}
-    common = strays >= 10 and strays > values.total() / 5 and not given
-    if strays and (common or (not both_sides and strays > values.total() / 100)):
-        raise Invalid(
-            f"the labels are {shown}. Say which is positive with --positive; or, for several classes, name their "
-            "score columns with --class-score, or the column of predicted classes with --prediction"
+    stray_rows = sum(rows for value, rows in counts.items() if first[canonical(value)] in strays)
+    is_common = stray_rows >= _COMMON_ROWS and stray_rows > _COMMON_SHARE * counts.total()
+    lacks_a_side = (
+        not {*sides.values()} >= {POSITIVE_LABEL, NEGATIVE_LABEL} and stray_rows > _RARE_SHARE * counts.total()
+    )
+    if options.positive is None and (lacks_a_side or (is_common and not options.negatives)):
+        candidates = [value for value in values if canonical(value) not in NO_LABEL_WORDS][:MOST_ANSWERS]
+        raise Question(
+            f"the labels are {shown}, which do not say which is positive. For several classes, name each one's score "
+            "with --class-score, or the predicted classes with --prediction",
+            *(answer(f"{quoted(value)} is the positive", ("--positive", value)) for value in candidates),
         )
-    return sides
+    return labels
 
 
-def are_binary(values: Collection[str]) -> bool:
-    spelled = {canonical(value) for value in values if not is_fraction(value)} - set(MISSING)
-    return spelled <= SIDES.keys() and not {"0", "-1"} <= spelled and len(spelled & {"t", "y", "f", "n"}) < 3
+def _named_labels(values: list[str], positive: str, negatives: Sequence[str], shown: str) -> BinaryLabels:
+    """Return labels that accept only the named values. Where the file has just one other, that is the negative."""
+    if canonical(positive) in map(canonical, negatives):
+        raise Invalid(f"{quoted(positive)} cannot be both --positive and --negative")
+    named = {canonical(name) for name in (positive, *negatives)}
+    others = [value for value in values if canonical(value) not in (*named, *MISSING)]
+    if canonical(positive) not in map(canonical, values) and len(others) > (not negatives):
+        raise Invalid(f"the positive label {quoted(positive)} is not among the labels, {shown}; check --positive")
+    if not negatives and len(others) > 1:
+        raise Question(
+            f"the labels are {shown}, so more than one could be negative",
+            answer("all the others are", *_negatives(others)),
+            answer(f"only {quoted(others[0])} is, and the rest are to be refused", *_negatives(others[:1])),
+        )
+    return BinaryLabels(canonical(positive), [canonical(name) for name in negatives or others], exclusive=True)
+
+
+def _negative_or_missing(word: str, shown: str) -> Question:
+    return Question(
+        f"the labels are {shown}, so {quoted(word)} may be the negative or may stand for no label",
+        answer("it is negative", ("--negative", word)),
+        answer("it stands for no label", ("--missing", word)),
+    )
+
+
+def choose_classes(
+    labels: Collection[str], predicted: Collection[str], scored: Collection[str], model: ModelSettings
+) -> dict[str, str]:
+    """Return the class that each label or prediction names. Those that stand for no label are left out."""
+    declared = model.classes or []
+    known = {*predicted, *scored, *declared}
+    gaps = no_label_words((label for label in labels if not same_class(label, scored)), known)
+    values = {*labels, *predicted} - gaps
+    # A CSV file has no types, so whole numbers that were floats have kept their point.
+    whole = {value: value.removesuffix(".0") for value in values if canonical(value) not in MISSING}
+    if scored or not all(number.removeprefix("-").isdecimal() for number in whole.values()):
+        whole = same_classes(labels, known)
+    return {name: same_class(name, scored) or (name if name in declared else whole.get(name, name)) for name in values}
 
 
 def same_class(name: str, others: Collection[str]) -> str | None:
-    """The one of `others` that is this class: itself, or else the only one that differs just in spelling."""
+    """Return the one of `others` that is this class: itself, or else the only one that differs just in spelling."""
     alike = [name] if name in others else [other for other in others if canonical(other) == canonical(name)]
     return alike[0] if len(alike) == 1 else None
+
+
+def spelled_as(columns: Mapping[str, int], classes: Collection[str], labels: Collection[str]) -> dict[str, int]:
+    """Name each column's class as the model or the labels spell it, since a header's letter case never matters."""
+    spelled = {same_class(name, classes) or same_class(name, labels) or name: at for name, at in columns.items()}
+    whole = {name.removesuffix(".0") if name[:-2] in columns else name: at for name, at in spelled.items()}  # 7.0 is 7
+    return whole if len(whole) == len(columns) else dict(columns)

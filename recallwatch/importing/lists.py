@@ -1,28 +1,35 @@
 """Cells that hold lists: of classes, of a score for each class, or of a 0 or 1 for each class."""
 
+import math
 from collections import Counter
 from operator import methodcaller
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.importing.frame import Frame
 from recallwatch.importing.numbers import read_numbers
 from recallwatch.importing.table import as_names
-from recallwatch.inputs.meaning import SIDES, canonical, indicated, indicator_width, is_multiclass
-from recallwatch.inputs.score_lists import CLASS_PARTS, binary_score, class_scores, literal
+from recallwatch.inputs.labels import SIDES, no_label_words, split_classes
+from recallwatch.inputs.meaning import canonical, indicated, indicator_width, is_multiclass
+from recallwatch.inputs.score_lists import CLASS_PARTS, binary_scores, class_scores, listed_binary_scores, literal
+from recallwatch.inputs.tasks import SCORED_ROWS
 
 MOST_LABELS = 10_000
 
 
-def class_list(cell: str) -> list[str] | None:
-    """
+def class_list(cell: str, separator: str | None = None) -> list[str] | None:
+    """Return the classes that a cell lists, or None. With a `separator`, every cell that is no gap is a list.
+
     >>> class_list('["a", "b"]'), class_list("['a' 'b']"), class_list("[7]"), class_list("[]"), class_list("a")
     (['a', 'b'], ['a', 'b'], ['7'], [], None)
+    >>> class_list("a | b", "|"), class_list("a", "|")
+    (['a', 'b'], ['a'])
     """
     if not isinstance(items := literal(cell), list) or not {*map(type, items)} <= {str, int}:
-        return None
+        return split_classes(cell, separator) if separator and not no_label_words([cell], ()) else None
     names = [str(item).encode(errors="backslashreplace").decode().strip() for item in items]
     if not all(map(str.isascii, names)):
         names = as_names(pa.array(names, pa.string())).to_pylist()
@@ -30,11 +37,11 @@ def class_list(cell: str) -> list[str] | None:
     return names if all(names) and len(set(names)) == len(names) else None
 
 
-def members(cells: Counter[str]) -> Counter[str]:
+def members(cells: Counter[str], separator: str | None = None) -> Counter[str]:
     """Counts each list's classes in place of the list."""
     counts: Counter[str] = Counter()
     for cell, count in cells.items():
-        counts.update(dict.fromkeys([cell] if (classes := class_list(cell)) is None else classes, count))
+        counts.update(dict.fromkeys([cell] if (classes := class_list(cell, separator)) is None else classes, count))
     return counts
 
 
@@ -62,9 +69,30 @@ def score_columns(frame: Frame, at: int) -> dict[str, int]:
     return {name: frame.add(f"{frame.names[at]}[{name}]", [parsed], methodcaller("field", name)) for name in names}
 
 
+def first_scores(
+    frame: Frame, columns: dict[str, int], decimal: str, keep_empty: bool = False
+) -> list[dict[str, float]]:
+    """Return the finite scores of the first rows, by class."""
+    numbers = [read_numbers(frame.sample[at][:SCORED_ROWS], decimal).tolist() for at in columns.values()]
+    pairs = (zip(columns, row, strict=True) for row in zip(*numbers, strict=True))
+    rows = ({name: score for name, score in row if math.isfinite(score)} for row in pairs)
+    return [row for row in rows if row or keep_empty]
+
+
 def binary_column(frame: Frame, at: int, positive: str) -> int:
+    """Add the positive class's probability, from a column of lists."""
     name = f"{frame.names[at]}[{positive}]"
-    return frame.add_by_row(name, [at], lambda cell: binary_score(class_scores(cell) or {}, positive))
+    return frame.add(name, [at], lambda cells: pa.array(listed_binary_scores(_scores(cells), positive)))
+
+
+def softmax_column(frame: Frame, positive: int, negative: int) -> int:
+    """Add the positive class's probability, from the two classes' logits."""
+
+    def read(*columns: pa.Array) -> pa.Array:
+        own, other = (read_numbers(column, ".") for column in columns)
+        return pa.array(np.where(np.isnan(own + other), np.nan, binary_scores(own, other)))
+
+    return frame.add(f"{frame.names[positive]}-{frame.names[negative]}", [positive, negative], read)
 
 
 def _scores(cells: pa.Array) -> list[dict[str, float]]:

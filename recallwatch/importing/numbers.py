@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from recallwatch.core.arrays import Floats
 from recallwatch.core.errors import Invalid, quoted
+from recallwatch.importing.questions import Question, answer
 from recallwatch.importing.table import Chunk, as_text, fits, mask
 
 MARKS = {"point": ".", "comma": ","}
@@ -42,9 +43,9 @@ class DecimalSurvey:
         if len(self._certain) == 1:
             return next(iter(self._certain))
         if doubt := self._doubtful.get(",") or (self._certain and self._doubtful.get(".")):
-            raise Invalid(
-                f"{doubt} could have three decimals or be over a thousand, and the other "
-                "numbers do not settle it. Name the decimal mark with --decimal comma or --decimal point"
+            raise Question(
+                f"{doubt} could have three decimals or be over a thousand, and the other numbers do not settle it",
+                *(answer(f"the decimal mark is a {name}", ("--decimal", name)) for name in MARKS),
             )
         return "."
 

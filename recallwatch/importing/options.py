@@ -1,10 +1,12 @@
 """What the user has said about a file. Whatever is left out is found from its content, or asked for."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recallwatch.core.errors import Invalid
+from recallwatch.inputs.tasks import Task
 
 PLACE = r"\[(-?\d{1,9})\]"  # as JMESPath points into a list
 
@@ -32,6 +34,15 @@ class Options:
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    separator: str | None = None
+    header_row: int | None = None
+    class_separator: str | None = None
+    missing: Sequence[str] = ()
+    text_columns: Sequence[str] = ()
+    whole_columns: Sequence[str] = ()
+
+    task: Task | None = None
+    threshold: float | None = None
 
     def __post_init__(self) -> None:
         if sum(map(bool, [self.score, self.class_scores, self.prediction, self.labels_only])) > 1:
@@ -42,6 +53,14 @@ class Options:
             raise Invalid("--unlabelled cannot go with --label or --labels-only")
         if self.version and self.version_column:
             raise Invalid("give only one of --version and --version-column")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise Invalid("--separator is one character, such as ; or the word tab")
+        if self.class_separator == "":
+            raise Invalid("--class-separator cannot be empty")
+        if self.class_separator and self.task not in (None, "multilabel"):
+            raise Invalid("--class-separator is for a multilabel model")
+        if self.threshold is not None and not math.isfinite(self.threshold):
+            raise Invalid("--threshold must be a finite number")
 
     def class_columns(self) -> list[tuple[str, str]]:
         """Each CLASS=COL in its two parts. JMESPath's == is not that sign."""

@@ -24,6 +24,20 @@ from recallwatch.importing.table import Table
 from recallwatch.importing.text import TextFile
 
 _COMPRESSED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
+# Formats that are not read, by how their files start. Text ones may follow comments and blank lines.
+_UNREAD = {
+    rb"(?i)(\xef\xbb\xbf)?(\s*%[^\n]*\n)*\s*@relation\s": "ARFF",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "XML or HTML",
+    rb"\x93NUMPY": "NumPy's format",
+    rb"\x80[\x02-\x05]": "A pickle",
+    rb"SQLite format 3": "An SQLite database",
+    rb"Obj\x01": "Avro",
+    rb"ORC[\x00-\x1f]": "ORC",
+    rb"\x89HDF": "HDF5",
+    rb"(RDX[23]\n)?X\n\x00": "R's format",
+    rb"%PDF-": "PDF",
+    rb"\x28\xb5\x2f\xfd": "Zstandard compression",
+}
 
 
 @contextmanager
@@ -62,18 +76,21 @@ def open_table(path: Path, options: Options) -> Table:
         return parquet.ParquetTable(path)
     if _head(path).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return workbook.WorkbookTable(path, options)
+    for start_pattern, name in _UNREAD.items():
+        if re.match(start_pattern, _head(path, 1 << 16)):
+            raise Invalid(f"{name} is not read; save the table as CSV, JSON Lines, Parquet or xlsx")
     file = TextFile(path, options.encoding)
     with file.open() as stream:
         start = stream.read(1024)
     if sum(one < "\t" or unicodedata.category(one) == "Cn" for one in start) > len(start) / 100 + 1:
         raise Invalid("the file is not CSV, TSV, JSON, JSON Lines, Parquet or xlsx; convert it, or name its --encoding")
-    opening = records.json_opening(file)
+    opening = None if options.separator else records.json_opening(file)
     return records.JsonTable(file, opening) if opening else delimited.DelimitedTable(file, options)
 
 
-def _head(path: Path) -> bytes:
+def _head(path: Path, size: int = 8) -> bytes:
     with path.open("rb") as file:
-        return file.read(8)
+        return file.read(size)
 
 
 def _packer(path: Path) -> Any:

@@ -8,9 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from recallwatch.core.errors import Invalid, quoted
+from recallwatch.importing.questions import Question, answer
 
 UNDECODED = "\ufffd"  # stands for a byte that is not UTF-8, which matters only in a column that is used
-NAME_THE_ENCODING = "the file is not UTF-8. Name its encoding, such as --encoding cp1252 for Windows in Western Europe"
+
+
+def ask_encoding(trouble: str) -> Question:
+    return Question(
+        f"{trouble}: the file is not UTF-8. Name its encoding with --encoding",
+        answer("it was saved by Windows in Western Europe or the Americas", ("--encoding", "cp1252")),
+    )
 
 
 class TextFile:

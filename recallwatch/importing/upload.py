@@ -31,7 +31,7 @@ def identity(plan: Plan, source: str | None) -> str:
     deciding = [at for role, at in plan.layout.fields.items() if role in ("score", "prediction")]
     cells = sorted(_comparable(cell) for cell in row[: plan.frame.width] if cell)
     scores = sorted(_comparable(row[at]) for at in (*deciding, *plan.layout.class_scores.values()))
-    return hashlib.sha256(json.dumps([cells, scores, plan.version, source]).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps([cells, scores, plan.options.version, source]).encode()).hexdigest()[:32]
 
 
 def _comparable(cell: str) -> str:
@@ -57,6 +57,7 @@ class Upload:
         self._sender, self._plan, self._report, self._identity = sender, plan, report, identity(plan, source)
         self._waiting: pa.Table | None = None
         self._place, self._most, self.tally = 0, BATCH_ROWS, Tally()
+        self._unreported = 0  # rows refused here, of which the server has yet to be told
 
     def add(self, events: pa.Table) -> None:
         self._waiting = events if self._waiting is None else pa.concat_tables([self._waiting, events])
@@ -65,6 +66,11 @@ class Upload:
             self._waiting = self._send_first(self._waiting)
 
     def refuse(self, rows: list[Refused]) -> None:
+        """Report rows that could not be read, to the user now and to the server with the next batch."""
+        self._unreported += len(rows)
+        self._tally_refused(rows)
+
+    def _tally_refused(self, rows: list[Refused]) -> None:
         self.tally.refused += len(rows)
         for row in rows:
             self.tally.first_reason = self.tally.first_reason or row.detail
@@ -79,7 +85,8 @@ class Upload:
         while size:
             batch, key = waiting.slice(0, size), f"import-{self._identity}-{self._place}"
             try:
-                self._count(batch, self._sender.send(batch.drop_columns(LINE), key))
+                self._count(batch, self._sender.send(batch.drop_columns(LINE), key, self._unreported))
+                self._unreported = 0
                 return waiting.slice(size)
             except Rejected as error:
                 if error.status == 413 and size > 1:
@@ -108,4 +115,4 @@ class Upload:
         self.tally.warnings = list(dict.fromkeys(self.tally.warnings + reply.warnings))
         for error in reply.errors:
             detail = f"{error.field}: {error.detail}" if error.field else error.detail
-            self.refuse([Refused(batch[LINE][error.index].as_py(), detail)])
+            self._tally_refused([Refused(batch[LINE][error.index].as_py(), detail)])

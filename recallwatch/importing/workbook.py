@@ -9,6 +9,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from recallwatch.core.errors import Invalid, listed, quoted
 from recallwatch.importing.header import ROWS_SEARCHED, find_header
 from recallwatch.importing.options import Options
+from recallwatch.importing.questions import Question, answer
 from recallwatch.importing.table import CHUNK_ROWS, Chunk, cell_text, chunk_of
 from recallwatch.inputs.meaning import folded
 
@@ -23,14 +24,16 @@ class WorkbookTable:
         except CalamineError as error:
             mend = "If it is an archive, unpack it first"
             raise Invalid(f"the file cannot be read as a spreadsheet ({error}). {mend}") from None
-        if not (headers := [(header, sheet) for sheet in sheets if (header := find_header(_head(sheet), options))]):
+        if not (
+            headers := [(header, sheet) for sheet in sheets if (header := find_header(_head(sheet, options), options))]
+        ):
             raise Invalid("the file is empty")
         tables = [(header, sheet) for header, sheet in headers if header.known > 1] or headers
         if len(tables) > 1:
-            names = listed(sheet.name for _, sheet in tables)
-            raise Invalid(f"more than one sheet could hold the data: {names}. Choose one with --sheet")
+            answers = (answer(f"it is {quoted(sheet.name)}", ("--sheet", sheet.name)) for _, sheet in tables)
+            raise Question("more than one sheet could hold the data", *answers)
         self._header, self._sheet = tables[0]
-        self.names = [name.strip() for name in _head(self._sheet)[self._header.at]]
+        self.names = [name.strip() for name in _head(self._sheet, options)[self._header.at]]
 
     def chunks(self, columns: Sequence[int]) -> Iterator[Chunk]:
         below = islice(enumerate(self._sheet.iter_rows(), 1), self._header.at + 1, None)
@@ -49,5 +52,8 @@ def _sheets(book: CalamineWorkbook, wanted: str | None) -> list[CalamineSheet]:
     return [sheet for sheet in map(book.get_sheet_by_name, chosen) if sheet.height]
 
 
-def _head(sheet: CalamineSheet) -> list[list[str]]:
-    return [[cell_text(cell) or "" for cell in row] for row in islice(sheet.iter_rows(), ROWS_SEARCHED)]
+def _head(sheet: CalamineSheet, options: Options) -> list[list[str]]:
+    return [
+        [cell_text(cell) or "" for cell in row]
+        for row in islice(sheet.iter_rows(), ROWS_SEARCHED + (options.header_row or 0))
+    ]

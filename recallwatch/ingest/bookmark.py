@@ -46,6 +46,7 @@ class BookmarkedDispatch(Dispatch):
         async def store(partition: Partition) -> Outcome:
             rows, position = self.bookmark.plan(partition, homes == partition.number, good)
             request = self._request(checked, checked.batch.where(rows[good]), None)
+            request = self.with_losses(request, int(np.count_nonzero(rows & ~good)), checked.rejections)
             outcome, _ = await self.appender.append(partition, request._replace(position=position))
             if outcome == "stored":
                 self.bookmark.stored(partition)

@@ -13,6 +13,7 @@ from recallwatch.counts import keys
 from recallwatch.counts.batch import NO_LABEL, SCORED
 from recallwatch.ingest.columns import Columns, Rejections, present, types_in
 from recallwatch.ingest.values import Names, entries, numbers, texts
+from recallwatch.inputs.labels import no_label_words
 from recallwatch.inputs.meaning import as_name, indicated, indicator_width, same_classes
 from recallwatch.schema.catalog import Model
 
@@ -41,12 +42,22 @@ def check_classes(columns: Columns, model: Model, rejections: Rejections, warnin
             cells = columns.values(field)
             cells = list(map(as_name, cells)) if float in types_in(cells) else cells
             if field == "label":
+                cells = _without_gaps(cells, known, warnings)
                 labelled = present(cells)
             else:
                 rejections.add(np.flatnonzero(columns.given(field) & ~present(cells)), field, "must not be NaN")
             cells = _without_indicators(cells, field, known, several, rejections)
             named[field] = _as_known(_named(cells, field, several, rejections), field, known, warnings)
     return ClassRows(named, scores, labelled)
+
+
+def _without_gaps(labels: list[Any], known: set[str], warnings: list[str]) -> list[Any]:
+    """Replace the words that stand for no label by None."""
+    words = set(labels) if types_in(labels) == {str} else {label for label in labels if type(label) is str}
+    if not (gaps := no_label_words(words - known, known)):
+        return labels
+    warnings.append(f"the label {quoted(min(gaps))} counts as no label. If it is a class, list it in `classes`")
+    return [None if type(label) is str and label in gaps else label for label in labels]
 
 
 def _without_indicators(

@@ -38,6 +38,10 @@ class Rejections:
         first = sorted(self._reasons.items())[:MOST_ERRORS]
         return [{"index": row, "field": field, "detail": detail} for row, (field, detail) in first]
 
+    def first_reason(self) -> str:
+        field, detail = self._reasons[min(self._reasons)]
+        return f"{field}: {detail}" if field else detail
+
     def copy(self) -> "Rejections":
         other = Rejections(self.good.size)
         if self.count:

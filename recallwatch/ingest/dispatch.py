@@ -10,14 +10,17 @@ from recallwatch.core.errors import Busy, Unavailable
 from recallwatch.counts.batch import Batch
 from recallwatch.counts.pairs import most_ids
 from recallwatch.ingest.appender import Appender
+from recallwatch.ingest.columns import Rejections
 from recallwatch.ingest.idempotency import IdempotencyRecord, Key
 from recallwatch.ingest.rows import Checked
 from recallwatch.settings import Settings
 from recallwatch.store import entries
 from recallwatch.store.ids import partitions_of
 from recallwatch.store.partition import Append, Outcome, Partition
+from recallwatch.store.state import Losses
 
 _ENTRY_ROWS = 20_000  # keeps each commit short, however large the request
+_DROPPED = "a producer could not send them, and its own log says why"
 
 
 @dataclass
@@ -29,6 +32,7 @@ class Dispatch:
     turn: int  # chooses the partition of the rows without ids; a retry with the same key chooses the same
     now: float
     replace: bool = False
+    dropped: int = 0  # rows that the producer lost before this request
     done: dict[Partition, Outcome] = field(default_factory=dict)
 
     @property
@@ -38,6 +42,7 @@ class Dispatch:
     async def send(self, checked: Checked, partitions: list[Partition]) -> bool:
         """Append to each partition that is not `done`. False if one of them knows of newer settings."""
         shares = {partitions[at]: share for at, share in self._shares(checked.batch, len(partitions)).items()}
+        first = min(shares, key=lambda partition: partition.number)
         rejected = ~checked.rejections.good if checked.rejections.count else None
         memory = (
             IdempotencyRecord(self.key.body_hash, self.now, len(checked.model.removals), rejected) if self.key else None
@@ -47,6 +52,8 @@ class Dispatch:
             for partition, share in shares.items()
             if partition not in self.done
         }
+        if first in requests:
+            requests[first] = self.with_losses(requests[first], checked.rejections.count, checked.rejections)
         if len(requests) == 1:
             outcomes = [
                 await self._store(checked, partition, request, shares[partition])
@@ -66,6 +73,20 @@ class Dispatch:
                 raise Unavailable(f"only part was stored; retry with the same Idempotency-Key. Also, {full}")
             raise Busy(full)
         return "stale" not in outcomes
+
+    async def send_losses(self, checked: Checked, partitions: list[Partition]) -> None:
+        """Record the rejected rows of a request of which nothing is stored. Its key stays free for a corrected body."""
+        empty = replace(self, key=None)._request(checked, Batch(0, {}), None)
+        await self.appender.append(partitions[0], self.with_losses(empty, checked.rejections.count, checked.rejections))
+
+    def with_losses(self, request: Append, rejected: int, rejections: Rejections) -> Append:
+        """Add an entry that counts the lost rows, if there are any. It is stored once, as the request's rows are."""
+        if not rejected and not self.dropped:
+            return request
+        cause = rejections.first_reason() if rejected else _DROPPED
+        lost = entries.Rows(self.now, self.is_label, 0, {}, lost=Losses(rejected, self.dropped, self.now, cause))
+        # It goes first, since the last entry of a request is the one that holds its count of ids.
+        return request._replace(entries=[entries.encode(lost), *request.entries])
 
     def _shares(self, batch: Batch, partitions: int) -> dict[int, Bools | None]:
         """Each partition's rows; None is all. An id always goes to its own partition."""

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from recallwatch.core.errors import Invalid, Malformed, TooLarge, quoted
-from recallwatch.core.names import binary_labels, check_name
+from recallwatch.core.names import check_name
 from recallwatch.core.times import parse_timestamp
-from recallwatch.inputs.score_lists import binary_score, class_scores, positive_class
+from recallwatch.inputs.labels import USUAL_LABELS, BinaryLabels
+from recallwatch.inputs.score_lists import class_scores, listed_binary_scores, positive_class
 from recallwatch.schema.catalog import Model
 
 MOST_ROWS = 100_000
@@ -30,7 +31,7 @@ def events_of(
     """`attributes` are those of a CloudEvent that came in headers.
 
     >>> events_of(b'{"predictions": [[0.3, 0.699999988079071], [1, 0]]}', {"id": "a"}, None, None, None)
-    [{'score': 0.7, 'id': 'a:0'}, {'score': 0, 'id': 'a:1'}]
+    [{'score': 0.7, 'id': 'a:0'}, {'score': 0.0, 'id': 'a:1'}]
     """
     reply = _parse(body)
     if "specversion" in reply:
@@ -47,7 +48,7 @@ def events_of(
 
     rows = [row[0] if isinstance(row, list) and len(row) == 1 and not isinstance(row[0], str) else row for row in rows]
     scored = float in map(type, rows) and not (model and model.has_classes)
-    labels = binary_labels(model.settings.positive_label, model.settings.negative_label) if model else binary_labels()
+    labels = model.labels if model else USUAL_LABELS
     events = [_event(row, scored, model, labels) for row in rows]
     shared: dict[str, Any] = {}
     if (version := version or reply.get("model_version")) not in (None, ""):
@@ -71,7 +72,7 @@ def named_scores(value: Any, model: Model | None) -> dict[str, Any] | None:
     return scores
 
 
-def _event(row: Any, scored: bool, model: Model | None, labels: dict[object, int]) -> dict[str, Any]:
+def _event(row: Any, scored: bool, model: Model | None, labels: BinaryLabels) -> dict[str, Any]:
     if not isinstance(row, list | dict):
         return {"score" if scored else "prediction": row}
     if isinstance(row, list) and all(isinstance(item, str) for item in row):
@@ -90,10 +91,10 @@ def _event(row: Any, scored: bool, model: Model | None, labels: dict[object, int
     if scores is None:
         return {"score": row}  # which is then rejected, and costs no other row
     if positive := positive_class(scores, labels):
-        return {"score": binary_score(scores, positive)}
+        return {"score": listed_binary_scores([scores], positive).item()}
     if list(scores) == ["0", "1"]:  # labels such as 1 and 2: scikit-learn's columns are in their sorted order
-        numbered = sorted((name, side) for name, side in labels.items() if type(name) is int)
-        return {"score": binary_score(scores, "0" if len(numbered) == 2 and numbered[0][1] else "1")}
+        numbered = sorted((name, side) for name, side in labels.spellings.items() if type(name) is int)
+        return {"score": listed_binary_scores([scores], "0" if len(numbered) == 2 and numbered[0][1] else "1").item()}
     return {"scores": scores}
 
 

@@ -21,6 +21,7 @@ from recallwatch.ingest.small_requests import SmallRequests
 from recallwatch.ingest.submission import Receipt, RowsRefused, Submission
 from recallwatch.ingest.waiting import counted
 from recallwatch.schema.catalog import Model
+from recallwatch.schema.model import Task
 from recallwatch.settings import Settings
 from recallwatch.store.registry import new_model
 from recallwatch.store.store import Store
@@ -63,15 +64,23 @@ class Intake:
             large = len(body) > SMALL_BYTES
             key = Key.of(submission.key, body, submission.is_label, submission.lasting) if submission.key else None
             known = model or await asyncio.to_thread(self._store.models.find, submission.model)
-            columns = await _run(large, self._read, body, submission.is_label, known)
+            columns = await _run(
+                large, self._read, body, submission.is_label, submission.task or (known and known.task)
+            )
 
         checked: Checked | None = None
         if model:
-            checked = await _run(large, check, columns, submission.is_label, model, self._limits, submission.now)
+            checked = await _run(large, self._check, submission, columns, model)
         dispatch = self._dispatch(submission, key)
         for _ in range(_ATTEMPTS):
             if not checked or checked.model is not model or not checked.batch.size or _refused(checked, submission):
                 checked = await asyncio.to_thread(self._settle, submission, columns)
+            if _refused(checked, submission):
+                if checked.model.revision:
+                    self.rejected_rows[submission.model] += checked.rejections.count
+                if checked.model.has_data:
+                    await dispatch.send_losses(checked, self._store.partitions(checked.model))
+                raise RowsRefused(checked.rejections, columns.size)
             if not checked.batch.size or await dispatch.send(checked, self._store.partitions(checked.model)):
                 if checked.rejections.count:
                     self.rejected_rows[submission.model] += checked.rejections.count
@@ -87,7 +96,7 @@ class Intake:
         if not (model := self._models.get(name)):
             return None
         try:
-            checked = check(self._read(body, is_label, model), is_label, model, self._limits, now)
+            checked = check(self._read(body, is_label, model.task), is_label, model, self._limits, now)
         except Refusal:
             return None
         if checked.model is not model or checked.rejections.count or checked.warnings:
@@ -102,11 +111,13 @@ class Intake:
         if bookmark := submission.bookmark:
             return BookmarkedDispatch(*shared, bookmark.turn, submission.now, submission.replace, bookmark=bookmark)
         turn = int.from_bytes(key.digest[:4]) if key else next(self._turns)
-        return Dispatch(*shared, turn, submission.now, submission.replace)
+        return Dispatch(*shared, turn, submission.now, submission.replace, submission.dropped)
 
-    def _read(self, body: bodies.Body, is_label: bool, model: Model | None) -> Columns:
-        multilabel = model is not None and model.task == "multilabel"
-        return bodies.read(body, bodies.LABELS if is_label else bodies.EVENTS, multilabel, self._limits)
+    def _read(self, body: bodies.Body, is_label: bool, task: Task | None) -> Columns:
+        return bodies.read(body, bodies.LABELS if is_label else bodies.EVENTS, task == "multilabel", self._limits)
+
+    def _check(self, submission: Submission, columns: Columns, model: Model) -> Checked:
+        return check(columns, submission.is_label, model, self._limits, submission.now, submission.task)
 
     def _settle(self, submission: Submission, columns: Columns) -> Checked:
         """Check the rows against the model as it is now, and save it if they add to it."""
@@ -114,11 +125,9 @@ class Intake:
         with self._locks[hash(name) % len(self._locks)]:
             for _ in range(_ATTEMPTS):
                 model = models.find(name) or new_model(name, submission.now, self._limits.examples)
-                checked = check(columns, submission.is_label, model, self._limits, submission.now)
+                checked = self._check(submission, columns, model)
                 if _refused(checked, submission):
-                    if model.revision:
-                        self.rejected_rows[name] += checked.rejections.count
-                    raise RowsRefused(checked.rejections, columns.size)
+                    return replace(checked, model=model)
                 if not columns.size:
                     return checked
                 if checked.model is model:

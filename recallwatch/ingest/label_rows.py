@@ -9,8 +9,9 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Ints
 from recallwatch.core.errors import quoted
 from recallwatch.counts.batch import Batch
-from recallwatch.ingest.columns import Column, Columns
-from recallwatch.inputs.meaning import MISSING, WHOLE_AS_FLOAT, canonical
+from recallwatch.ingest.columns import Column, Columns, Rejections
+from recallwatch.inputs.labels import NEGATIVE_LABEL
+from recallwatch.inputs.meaning import WHOLE_AS_FLOAT, canonical
 from recallwatch.inputs.plausibility import MINUS_ONE
 from recallwatch.schema.catalog import Model
 
@@ -27,22 +28,30 @@ def later_row_wins(labels: Batch) -> Batch:
     return labels.in_order(np.array([last[key] for key in keys]))
 
 
-def note_negatives(
-    model: Model, labels: Column, meant: Ints, good: Bools, is_first: bool, warnings: list[str]
-) -> Model:
-    """The model remembers whether its negatives came as 0 or as -1, since each may come in a request of its own."""
-    if model.settings.negative_label is not None:
-        return model
+def reject_unclear_minus_one(model: Model, labels: Column, sides: Ints, rejections: Rejections) -> None:
+    """Reject the label -1 where negatives come as 0, since it then often stands for no label."""
+    if model.settings.negative_label is not None or -1 in model.negatives_seen or _are_unsigned(labels):
+        return
+    minus_one = _is_minus_one(labels, sides)
+    if minus_one.any() and (0 in model.negatives_seen or ((sides == NEGATIVE_LABEL) & ~minus_one).any()):
+        detail = (
+            "-1 beside 0 could be negative, or stand for no label. Send null for no label; if -1 is negative, set the "
+            "model's negative_label to -1"
+        )
+        rejections.add(np.flatnonzero(minus_one), "label", detail)
+
+
+def note_negatives(model: Model, labels: Column, sides: Ints, good: Bools, warnings: list[str]) -> Model:
+    """Record in the model whether its negatives came as 0 or as -1, since each may come in a request of its own."""
     # The usual request stops here. The masks below run on AVX-512, which slows the whole process on some Xeons.
-    if not is_first and -1 not in model.negatives_seen and _are_unsigned(labels):
+    if model.settings.negative_label is not None or (0 in model.negatives_seen and _are_unsigned(labels)):
         return model
-    found = _negatives(labels, (meant == 0) & good)
+    minus_one, negative = _is_minus_one(labels, sides), (sides == NEGATIVE_LABEL) & good
+    found = {number for number, rows in ((-1, negative & minus_one), (0, negative & ~minus_one)) if rows.any()}
     seen = sorted(found.union(model.negatives_seen))
-    if -1 in found and len(seen) == 2:
+    if len(seen) == 2 and (-1 in found or seen != model.negatives_seen):
         warnings.append(MINUS_ONE)
-    if seen == model.negatives_seen or (seen == [0] and not is_first):  # a plain 0 is not worth saving the model for
-        return model
-    return replace(model, negatives_seen=seen)
+    return model if seen == model.negatives_seen else replace(model, negatives_seen=seen)
 
 
 def _are_unsigned(labels: Column) -> bool:
@@ -51,19 +60,22 @@ def _are_unsigned(labels: Column) -> bool:
     return labels.dtype.kind in "ub" or (labels.dtype.kind == "i" and np.bitwise_or.reduce(labels) >= 0)
 
 
-def _negatives(labels: Column, negative: Bools) -> set[int]:
+def _is_minus_one(labels: Column, sides: Ints) -> Bools:
     if isinstance(labels, np.ndarray):
-        below = np.count_nonzero(negative & (labels < 0)) if labels.dtype.kind in "if" else 0
-        return {number for number, rows in ((-1, below), (0, np.count_nonzero(negative) - below)) if rows}
-    return {-(canonical(str(label)) == "-1") for label in set(compress(labels, negative.tolist()))}
+        return labels == -1 if labels.dtype.kind in "if" else np.zeros(len(labels), np.bool_)
+    negative = (sides == NEGATIVE_LABEL).tolist()
+    spellings = {label for label in set(compress(labels, negative)) if canonical(str(label)) == "-1"}
+    if not spellings:
+        return np.zeros(len(labels), np.bool_)
+    return np.array([is_negative and label in spellings for label, is_negative in zip(labels, negative, strict=True)])
 
 
 def id_warnings(columns: Columns) -> list[str]:
     """An id that is sent as text stays as it is, so str() of a float cannot be mended here. The first row tells."""
     first = columns.plain["id"][0]
-    if type(first) is not str or not (_WHOLE_AS_FLOAT.match(first) or first.lower() in MISSING):
+    if type(first) is not str or not _WHOLE_AS_FLOAT.match(first):
         return []
     return [
         f"the id {quoted(first)} is text, and joins only the same text. If it was made from a column of floats, send "
-        "the numbers themselves, or null for none"
+        "the numbers themselves"
     ]

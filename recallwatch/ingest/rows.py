@@ -7,22 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Floats
-from recallwatch.core.names import binary_labels
+from recallwatch.core.errors import quoted
 from recallwatch.core.times import DAY, MINUTE
 from recallwatch.counts.batch import Batch
 from recallwatch.counts.measures import LARGEST_WEIGHT, SMALLEST_WEIGHT
 from recallwatch.counts.windows import CLOCK_SLACK, floor_to
-from recallwatch.ingest import class_rows, label_rows, slices, values
+from recallwatch.ingest import class_rows, first_rows, label_rows, slices, values
 from recallwatch.ingest.columns import Columns, Rejections
-from recallwatch.inputs.meaning import as_name, with_words
+from recallwatch.inputs.labels import NEGATIVE_LABEL, NOT_A_LABEL, POSITIVE_LABEL, USUAL_LABELS
+from recallwatch.inputs.meaning import without_missing_ids
+from recallwatch.inputs.score_lists import binary_scores
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import Task
 from recallwatch.settings import Settings
-
-_OUTPUTS = ("score", "scores", "prediction")
-_SAMPLE = 100_000
-_TRUTH = binary_labels()  # without the words, which may as well be two of several classes
-_YES_OR_NO = with_words(_TRUTH)
 
 
 @dataclass(frozen=True)
@@ -33,15 +30,14 @@ class Checked:
     warnings: list[str]
 
 
-def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now: float) -> Checked:
+def check(
+    columns: Columns, is_label: bool, model: Model, limits: Settings, now: float, task: Task | None = None
+) -> Checked:
+    """Check every row. `task` is the one that the producer states, if it does."""
     rejections = columns.rejections.copy()
     if not columns.size:
         return Checked(model, Batch(0, {}), rejections, [])
-    guessed, is_first = model.task is None, not model.has_data
-    if is_first:
-        task = model.task or _infer_task(columns, model)
-        model.settings.check_task(task)
-        model = replace(model, has_data=True, settings=model.settings.model_copy(update={"task": task}))
+    before, model = model, first_rows.with_task(model, columns, task)
 
     batch: dict[str, NDArray[Any]] = {}
     warnings: list[str] = []
@@ -55,6 +51,7 @@ def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now:
             batch["score"] = _binary_scores(columns, model, rejections)
         if "label" in columns:
             batch["label"], labels = values.binary(columns.plain["label"], "label", model.labels, rejections)
+            label_rows.reject_unclear_minus_one(model, labels, batch["label"], rejections)
     batch |= _optional_columns(columns, model, rejections, now)
     if is_label:
         nameless = np.flatnonzero(batch["id"] == 0) if "id" in batch else np.arange(columns.size)
@@ -63,10 +60,11 @@ def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now:
     segments = slices.check_segments(columns, rejections) if "segments" in columns else None
 
     # Only now is it known which rows are good, and only they may take up a model's places.
-    if guessed and is_label and model.has_classes:
-        warnings.append(
-            f"from these labels the model is now {model.task}; if it is not, delete it and PUT its settings"
-        )
+    if classes and model.task_is_provisional and (classes.labelled & rejections.good).any():
+        model = replace(model, task_is_provisional=False)
+    is_guess = model.task != before.task and not task
+    if is_guess and (model.has_classes if is_label else "prediction" in columns and not model.has_classes):
+        warnings.append(f"from these rows the model is now {model.task}; if it is not, delete it and PUT its `task`")
     if "time" in batch and model.settings.retention.day and not is_label:
         too_old = np.count_nonzero(batch["time"][rejections.good] < floor_to(now - model.retention[-1], DAY))
         warnings += [f"{too_old} events are older than retention.day, and will not be counted"] if too_old else []
@@ -78,7 +76,7 @@ def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now:
     if "id" in batch:
         warnings += label_rows.id_warnings(columns)
     if labels is not None:
-        model = label_rows.note_negatives(model, labels, batch["label"], rejections.good, is_first, warnings)
+        model = label_rows.note_negatives(model, labels, batch["label"], rejections.good, warnings)
     if classes:
         model = class_rows.admit_classes(model, classes, rejections, limits.max_classes)
         batch |= class_rows.class_columns(model, classes, rejections.good)
@@ -95,53 +93,62 @@ def check(columns: Columns, is_label: bool, model: Model, limits: Settings, now:
     return Checked(model, label_rows.later_row_wins(rows) if is_label else rows, rejections, warnings)
 
 
-def _infer_task(columns: Columns, model: Model) -> Task:
-    settings = model.settings
-    if settings.names_labels:
-        return "binary"
-    firsts = {name: rows[0] for name in _OUTPUTS if (rows := np.flatnonzero(columns.given(name))).size}
-    first = min(firsts, key=firsts.__getitem__, default=None)
-    if first == "score" and not settings.classes:
-        return "binary"
-    named = [value for name in ("label", "prediction") for value in map(as_name, columns.values(name))]
-    named = [value for value in named if value is not None]
-    if settings.thresholds or (named and isinstance(named[0], list)):
-        return "multilabel"
-    if first == "scores" or settings.classes:
-        return "multiclass"
-    # Hard predictions or labels alone are binary unless most values are not, or they hold a third whole number.
-    sample = named[:: len(named) // _SAMPLE + 1]
-    strangers = [sample[at] for at in np.flatnonzero(values.meanings(sample, _TRUTH) == values.NOT_A_LABEL).tolist()]
-    numbered = any(type(value) is int or (type(value) is str and value.isdecimal()) for value in strangers)
-    return "multiclass" if numbered or 2 * len(strangers) > len(sample) else "binary"
-
-
-def _one_output(columns: Columns, model: Model, wanted: str, rejections: Rejections) -> None:
-    """An event has the kind of score that its model takes, or a hard prediction."""
-    unwanted = "score" if wanted == "scores" else "scores"
-    detail = f"this model is {model.task}, so an event has `{wanted}` or `prediction`, not `{unwanted}`"
-    rejections.add(np.flatnonzero(columns.given(unwanted)), unwanted, detail)
-    scored, hard = columns.given(wanted), columns.given("prediction")
-    detail = f"send `{wanted}` or `prediction`, not both: with `{wanted}`, the decision is worked out from it"
+def _one_output(columns: Columns, model: Model, scored_by: str, rejections: Rejections) -> None:
+    """An event has one output: scores in the field `scored_by`, or a hard prediction."""
+    scored, hard = columns.given(scored_by), columns.given("prediction")
+    if model.has_classes:
+        detail = f"this model is {model.task}, so an event has `scores` or `prediction`, not `score`"
+        rejections.add(np.flatnonzero(columns.given("score")), "score", detail)
+    elif "scores" in columns:
+        rejections.add(np.flatnonzero(scored & columns.given("scores")), "scores", "send `score` or `scores`, not both")
+        scored = scored | columns.given("scores")
+    detail = f"send `{scored_by}` or `prediction`, not both: with `{scored_by}`, the decision is worked out from it"
     rejections.add(np.flatnonzero(scored & hard), "prediction", detail)
-    rejections.add(np.flatnonzero(~scored & ~hard), wanted, f"`{wanted}` is required, or else a hard `prediction`")
+    detail = f"`{scored_by}` is required, or else a hard `prediction`"
+    rejections.add(np.flatnonzero(~scored & ~hard), scored_by, detail)
 
 
 def _binary_scores(columns: Columns, model: Model, rejections: Rejections) -> Floats:
     scores = values.numbers(columns.plain.get("score", [None] * columns.size), "score", rejections)
     if "prediction" in columns or "scores" in columns or np.count_nonzero(np.isnan(scores)):
         _one_output(columns, model, "score", rejections)
+    if "scores" in columns:
+        scores = np.where(columns.given("scores"), _from_both_sides(columns, model, rejections), scores)
     if "prediction" in columns:
         hard, _ = values.binary(columns.plain["prediction"], "prediction", model.labels, rejections)
-        scores = np.where(hard == 1, np.inf, np.where(hard == 0, -np.inf, scores))
+        scores = np.where(hard == POSITIVE_LABEL, np.inf, np.where(hard == NEGATIVE_LABEL, -np.inf, scores))
         rejections.add(np.flatnonzero(np.isnan(scores)), "prediction", "stands for no value, and one is needed")
+    return scores
+
+
+def _from_both_sides(columns: Columns, model: Model, rejections: Rejections) -> Floats:
+    """Read `scores` that name a binary model's two labels, as predict_proba gives them."""
+    names, cells = values.entries(columns, "scores", rejections)
+    numbers = values.numbers(cells, "scores", rejections, names.owners)
+    sides = values.sides(names.distinct, model.labels)[names.codes]
+    others = np.flatnonzero(sides < NEGATIVE_LABEL)
+    rejections.add(
+        names.owners[others],
+        "scores",
+        lambda at: (
+            f"this model is binary, and {quoted(names.distinct[names.codes[others[at]]])} is not one of its two labels"
+        ),
+    )
+    by_side = np.full((2, columns.size), np.nan)
+    for side in (NEGATIVE_LABEL, POSITIVE_LABEL):
+        owners = names.owners[sides == side]
+        by_side[side, owners] = numbers[sides == side]
+        rejections.add(owners[1:][owners[1:] == owners[:-1]], "scores", "names one side of this binary model twice")
+    scores = binary_scores(by_side[POSITIVE_LABEL], by_side[NEGATIVE_LABEL])
+    detail = "this model is binary, so give the score of its positive label"
+    rejections.add(np.flatnonzero(columns.given("scores") & np.isnan(scores)), "scores", detail)
     return scores
 
 
 def _optional_columns(columns: Columns, model: Model, rejections: Rejections, now: float) -> dict[str, NDArray[Any]]:
     batch: dict[str, NDArray[Any]] = {}
     if "id" in columns:
-        ids = values.texts(columns.values("id"), "id", rejections)
+        ids = without_missing_ids(values.texts(columns.values("id"), "id", rejections))
         batch["id"] = values.id_hashes(ids)
         if model.examples:
             batch["name"] = np.fromiter(ids, object, len(ids))
@@ -154,7 +161,7 @@ def _optional_columns(columns: Columns, model: Model, rejections: Rejections, no
         rejections.add(bad, "weight", lambda place: f"must be {allowed}, not {weight[bad[place]]:g}")
         batch["weight"] = np.where(np.isnan(weight), 1.0, weight)
     if "observable" in columns:
-        observable = values.meanings(columns.plain["observable"], _YES_OR_NO)
-        rejections.add(np.flatnonzero(observable == values.NOT_A_LABEL), "observable", "must be true or false")
+        observable = values.sides(columns.plain["observable"], USUAL_LABELS)
+        rejections.add(np.flatnonzero(observable == NOT_A_LABEL), "observable", "must be true or false")
         batch["observable"] = observable != 0
     return batch

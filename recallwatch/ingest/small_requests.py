@@ -31,7 +31,8 @@ class SmallRequests:
 
     async def take(self, submission: Submission) -> Receipt | None:
         """None if nothing was stored, since the request must be taken alone."""
-        if submission.key or submission.replace or not isinstance(body := submission.body, bytes):
+        has_options = submission.key or submission.replace or submission.task or submission.dropped
+        if has_options or not isinstance(body := submission.body, bytes):
             return None
         size = len(body)
         if size <= _SMALL_ARROW_BYTES and body.startswith(ARROW_MAGIC):

@@ -8,6 +8,7 @@ from recallwatch.core.errors import Invalid
 from recallwatch.ingest.bookmark import Bookmark
 from recallwatch.ingest.columns import Columns, Rejections
 from recallwatch.schema.catalog import Model
+from recallwatch.schema.model import Task
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Submission:
     lasting: bool = False  # remember the key for ever
     wait: bool = False  # return only once the rows are counted
     replace: bool = False  # a prediction replaces a stored one, and a label a stored one of the same time
+    task: Task | None = None  # that of a model which these rows create, if the producer states it
+    dropped: int = 0  # how many rows the producer has lost since its last request
     bookmark: Bookmark | None = None  # a source's position, to be stored with the rows
 
 

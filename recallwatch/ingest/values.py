@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Container
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, count
 from typing import Any
 
@@ -11,14 +13,11 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.names import LONGEST_NAME, check_name
-from recallwatch.core.times import EARLIEST, HOUR, MILLISECONDS_FROM, SMALLEST_EPOCH, format_timestamp, parse_timestamp
-from recallwatch.counts.batch import NO_LABEL
+from recallwatch.core.times import EARLIEST, HOUR, epoch_seconds, format_timestamp, parse_timestamp
 from recallwatch.ingest.columns import Column, Columns, Rejections, as_list, present, types_in
-from recallwatch.inputs.meaning import MISSING, SIDES, as_name, canonical
+from recallwatch.inputs.labels import NO_LABEL, NOT_A_LABEL, BinaryLabels
+from recallwatch.inputs.meaning import as_name
 from recallwatch.store.ids import Hashes, hash_id
-
-NOT_A_LABEL = -2
-_NO_LABEL_WORDS = frozenset(MISSING) - {"none"}  # beside "fraud", "none" is as likely to be the negative
 
 
 def _shown(value: Any) -> str:
@@ -62,48 +61,33 @@ def compact(column: Column) -> Column:
         return column
 
 
-def meanings(column: Column, spellings: dict[object, int]) -> Ints:
-    """0 or 1; NO_LABEL where missing, NOT_A_LABEL for anything else."""
+def sides(column: Column, labels: BinaryLabels) -> Ints:
+    """Apply `labels.side` to a column."""
     column = compact(column)
     if isinstance(column, np.ndarray) and column.dtype.kind in "fiu":
-        usual = spellings.get(1) == 1 and spellings.get(0) == 0
-        if usual and column.dtype.kind != "f" and not np.count_nonzero(column >> 1):
+        if labels.has_usual_numbers and column.dtype.kind != "f" and not np.count_nonzero(column >> 1):
             return column.astype(np.int64)
         distinct, index = np.unique(column, return_inverse=True)
-        return _looked_up(distinct.tolist(), spellings)[index]
-    return _looked_up(as_list(column), spellings)
+        return _looked_up(distinct.tolist(), labels)[index]
+    return _looked_up(as_list(column), labels)
 
 
-def _looked_up(values: list[Any], spellings: dict[object, int]) -> Ints:
-    known = spellings | {None: NO_LABEL}
-    try:
+def _looked_up(values: list[Any], labels: BinaryLabels) -> Ints:
+    known = labels.spellings | {None: NO_LABEL}
+    with suppress(KeyError, TypeError):
         return np.fromiter(map(known.__getitem__, values), np.int64, len(values))
-    except (KeyError, TypeError):
-        pass
-
-    takes_words = spellings.keys() >= SIDES.keys()
-
-    def meaning(value: Any) -> int:
-        if isinstance(value, str):
-            if value not in known:
-                text = value.strip().lower()
-                if text not in spellings and takes_words and len(text) <= LONGEST_NAME:
-                    text = canonical(text)
-                known[value] = spellings.get(text, NO_LABEL if text in _NO_LABEL_WORDS else NOT_A_LABEL)
-            return known[value]
-        return NOT_A_LABEL if isinstance(value, list | dict) else known.get(as_name(value), NOT_A_LABEL)
-
-    return np.fromiter(map(meaning, values), np.int64, len(values))
+    side_of_text = cache(labels.side)
+    found = (side_of_text(value) if type(value) is str else labels.side(value) for value in values)
+    return np.fromiter(found, np.int64, len(values))
 
 
-def binary(column: Column, field: str, spellings: dict[object, int], rejections: Rejections) -> tuple[Ints, Column]:
-    """Also the column, made `compact`."""
-    found = meanings(compacted := compact(column), spellings)
+def binary(column: Column, field: str, labels: BinaryLabels, rejections: Rejections) -> tuple[Ints, Column]:
+    """Return each row's side, and the column made `compact`. Reject the rows that hold anything else."""
+    found = sides(compacted := compact(column), labels)
     if (bad := (found == NOT_A_LABEL).nonzero()[0]).size:
-        usual = spellings.get(1) == 1 and spellings.get("true") == 1 and spellings.get(0) == 0
-        allowed = "1 or 0, true or false, or" if usual else "only"
-        mend = f"use {allowed} the model's positive_label and negative_label, which a PATCH of the model sets"
-        rejections.add(bad, field, lambda place: f"{_shown(column[bad[place]])} is not a binary label; {mend}")
+        allowed = "1 or 0, true or false, null, or" if labels.has_usual_numbers else "only"
+        fix = f"use {allowed} the model's positive_label and negative_label, which a PATCH of the model sets"
+        rejections.add(bad, field, lambda place: f"{_shown(column[bad[place]])} is not a binary label; {fix}")
     return found, compacted
 
 
@@ -131,9 +115,8 @@ def times(column: Column, rejections: Rejections, now: float) -> Floats:
         seconds = np.where(np.isnat(column), np.nan, column.astype(np.int64) / 1e6)
         rejections.add(np.flatnonzero(seconds < EARLIEST), "timestamp", "is before the year 1")
     else:
-        seconds = as_floats(column)
-        seconds = np.where(seconds >= MILLISECONDS_FROM, seconds / 1000, seconds)
-        rest = np.flatnonzero(~((seconds >= SMALLEST_EPOCH) & (seconds < MILLISECONDS_FROM)) & present(column))
+        seconds, clear = epoch_seconds(as_floats(column))
+        rest = np.flatnonzero(~clear & present(column))
         if rest.size:
             everything = as_list(column)
             values = [_shown(v) if isinstance(v := everything[row], list | dict) else v for row in rest.tolist()]

@@ -1,10 +1,11 @@
-"""What a single value means: no value, a whole number, a side of a binary label, or one of a model's classes."""
+"""What a single value means: no value, a whole number, or one of a model's classes."""
 
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from decimal import Decimal
+from itertools import product
 from typing import Any
 from uuid import UUID
 
@@ -13,11 +14,12 @@ import numpy as np
 from recallwatch.core.arrays import Floats
 
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nat", "\\n")
-SIDES = dict.fromkeys(["1", "true", "yes", "t", "y", "positive", "pos"], True)
-SIDES |= dict.fromkeys(["0", "-1", "false", "no", "f", "n", "negative", "neg"], False)
 LARGEST_WHOLE = 2**53  # beyond it, one float stands for several whole numbers
+SUM_TOLERANCE = 0.03  # how far rounding can take the sum of several probabilities from 1
 WHOLE_AS_FLOAT = r"^(0|-?[1-9]\d*)\.0$"
 
+# In every letter case, so that a column of ids can be checked without lowering each.
+_MISSING_SPELLINGS = {"".join(one) for word in MISSING for one in product(*zip(word, word.upper(), strict=True))}
 # Hugging Face calls a class that was given no name LABEL_0, LABEL_1 and so on.
 _NUMBERED = re.compile(r"(?:LABEL_)?(0|-?[1-9]\d*)(?:\.0+)?", re.ASCII)
 _WHOLE = re.compile(r"(?:label_|\+)?(-?\d+)([.,]0*(e[+-]?0+)?)?")
@@ -42,18 +44,6 @@ def canonical(value: str) -> str:
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
-def with_words(spellings: dict[object, int]) -> dict[object, int]:
-    """
-    A binary model's labels, and words such as yes and no, unless the model gives any of them another meaning.
-
-    >>> with_words({1: 1, 0: 0})["yes"], "yes" in with_words({1: 1, 0: 0, "No": 1})
-    (1, False)
-    """
-    words: dict[object, int] = {word: int(side) for word, side in SIDES.items()}
-    agreed = all(words.get(canonical(str(name)), side) == side for name, side in spellings.items())
-    return words | spellings if agreed else spellings
-
-
 def as_name(value: Any) -> Any:
     """
     pandas turns whole numbers into floats where some are missing. As a class, id or segment, 7.0 is 7 and NaN is none.
@@ -64,6 +54,17 @@ def as_name(value: Any) -> Any:
     if not isinstance(value, float):
         return value
     return None if value != value else int(value) if value.is_integer() and abs(value) <= LARGEST_WHOLE else value
+
+
+def without_missing_ids(ids: list[Any]) -> list[Any]:
+    """Replace words such as NA, which stand for no id, by None. As ids, they would make all their rows count as one.
+
+    >>> without_missing_ids(["tx-1", "nan", None])
+    ['tx-1', None, None]
+    """
+    if _MISSING_SPELLINGS.isdisjoint(ids):
+        return ids
+    return [None if one in _MISSING_SPELLINGS else one for one in ids]
 
 
 def plain(value: Any) -> Any:
@@ -127,17 +128,17 @@ def indicated(flags: list[Any], classes: list[str], one_each: bool) -> str | lis
     return names[0] if one_each and len(names) == 1 else names
 
 
+def mostly_one(sums: Sequence[float] | Floats) -> bool:
+    """Whether these sums of probabilities are 1, allowing for rounding and for a tenth of bad rows."""
+    values = np.atleast_1d(sums)
+    return bool(np.count_nonzero(np.abs(values - 1) < SUM_TOLERANCE) > 0.9 * np.count_nonzero(np.isfinite(values)))
+
+
 def add_up_to_one(columns: Sequence[Floats]) -> bool:
-    """Whether these scores are those of classes that exclude each other, allowing for rounding and a few bad rows."""
-    sums = np.atleast_1d(np.sum(columns, axis=0))
-    return bool(np.count_nonzero(np.abs(sums - 1) < 0.03) > 0.9 * np.count_nonzero(np.isfinite(sums)))
+    """Whether these columns hold the scores of classes that exclude each other."""
+    return mostly_one(np.sum(columns, axis=0))
 
 
 def is_multiclass(task: str | None, scores: Sequence[Floats]) -> bool:
     """Whether one-hot rows give an event's one class, as Keras has them, and are not a multi-label model's."""
     return task != "multilabel" if task else add_up_to_one(scores)
-
-
-def are_logits(pair: Sequence[Floats]) -> bool:
-    """Whether two classes' scores mean something only by their difference, so that neither alone is a score."""
-    return len(pair) == 2 and bool(np.any(pair[0] < 0) and np.any(np.abs(pair[0] + pair[1]) > 0))

@@ -56,8 +56,8 @@ def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Finding]:
             "the labels reversed"
         )
         found.append(Finding("reversed", detail, chance))
-    large = rows[scores.searchsorted(2, side="right") :].sum() / rows.sum()
-    percentages = 0 < threshold < 1 and low >= 0 and large > 0.05
+    flagged = rows[scores.searchsorted(threshold) :].sum()
+    percentages = 0 < threshold < 1 and low >= 0 and rows[scores.searchsorted(2, side="right") :].sum() > 0.05 * flagged
     too_small = threshold > 2 and low >= 0 and high <= 1
     # Where positives are rare, low scores are natural: only positives among them are evidence.
     missed = rows[:, 0].sum() if threshold > 0 and high < threshold / 10 else 0

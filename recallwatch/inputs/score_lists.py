@@ -2,18 +2,21 @@
 
 import ast
 import json
-import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from recallwatch.inputs.meaning import as_name, canonical
+import numpy as np
+
+from recallwatch.core.arrays import Floats
+from recallwatch.inputs.labels import NEGATIVE_LABEL, POSITIVE_LABEL, BinaryLabels
+from recallwatch.inputs.meaning import as_name
 
 _CLASS_KEYS = ("label", "class", "name", "class_name", "displayName", "category")
 _SCORE_KEYS = ("score", "prob", "probability", "confidence")
 _CLASSES_KEYS = ("labels", "classes", "displayNames")
 _SCORES_KEYS = ("scores", "probabilities", "probs", "confidences", "values")
-_ROUNDING = 0.011
+_ROUNDING = 0.011  # two probabilities, each rounded to two decimals, add up to 1 within this
 CLASS_PARTS = (*_CLASSES_KEYS, "indices", "size")  # what may stand beside a list of scores, and say whose they are
 _MOST_CLASSES = 1 << 16
 _NUMBERS = re.compile(r"[\[{]([-+\d.eE,\s]+)[\]}]")  # numpy writes no commas, and PostgreSQL writes braces
@@ -107,48 +110,59 @@ def _text(name: Any) -> str:
     return str(name).lower() if isinstance(name, bool) else str(as_name(name))
 
 
-def positive_class(classes: Collection[str], spellings: Mapping[Any, int]) -> str | None:
-    """
-    Of two classes, the one whose score is a binary model's; None unless `spellings` puts one on each side.
+def positive_class(classes: Collection[str], labels: BinaryLabels) -> str | None:
+    """Return the positive one of two classes, or None unless `labels` puts one on each side.
 
-    >>> positive_class(["LABEL_0", "LABEL_1"], {"0": 0, "1": 1}), positive_class(["cat", "dog"], {"0": 0, "1": 1})
+    >>> positive_class(["LABEL_0", "LABEL_1"], BinaryLabels()), positive_class(["cat", "dog"], BinaryLabels())
     ('LABEL_1', None)
     """
-    sides = {spellings.get(name, spellings.get(canonical(name))): name for name in classes}
-    return sides[1] if len(classes) == 2 and sides.keys() == {0, 1} else None
+    if len(classes) != 2:
+        return None
+    sides = {labels.side(name): name for name in classes}
+    return sides[POSITIVE_LABEL] if sides.keys() == {POSITIVE_LABEL, NEGATIVE_LABEL} else None
 
 
-def listed_positive(classes: Collection[str], spellings: Mapping[Any, int]) -> str | None:
-    """
-    As `positive_class`, for lists. They may hold one sigmoid, or only a top class that is the same in every row.
+def listed_positive(classes: Collection[str], labels: BinaryLabels) -> str | None:
+    """Return the positive class of lists of scores, which may also hold one sigmoid, or one top class.
 
-    >>> [listed_positive([name], {"positive": 1, "negative": 0}) for name in ("0", "POSITIVE", "NEGATIVE", "cat")]
+    >>> [listed_positive([name], BinaryLabels()) for name in ("0", "POSITIVE", "NEGATIVE", "cat")]
     ['0', 'POSITIVE', '1', None]
     """
     if len(classes) != 1:
-        return positive_class(classes, spellings)
+        return positive_class(classes, labels)
     (name,) = classes
-    side = 1 if name == "0" else spellings.get(name, spellings.get(canonical(name)))
-    return None if side is None else name if side else "1"
+    side = POSITIVE_LABEL if name == "0" else labels.side(name)
+    return {POSITIVE_LABEL: name, NEGATIVE_LABEL: "1"}.get(side)
 
 
-def binary_score(scores: Mapping[str, float], positive: str) -> float:
+def are_both_sides(rows: Sequence[Mapping[str, float]], labels: BinaryLabels) -> bool:
+    """Whether the rows score a positive and a negative class, and leave no probability for a third."""
+    if not positive_class({name for row in rows for name in row}, labels) or any(len(row) != 2 for row in rows):
+        return False
+    are_logits = any(not 0 <= score <= 1 for row in rows for score in row.values())
+    return are_logits or all(sum(row.values()) >= 1 - _ROUNDING for row in rows)
+
+
+def binary_scores(positive: Floats, negative: Floats) -> Floats:
+    """Return the positive class's probability, from the scores of both classes, or of one where the other is NaN.
+
+    Two scores that do not add up to 1 are logits, of which only the difference means anything.
+
+    >>> binary_scores(np.array([0.9, np.nan, 2.0]), np.array([0.1, 0.9, 2.0])).tolist()
+    [0.9, 0.1, 0.5]
     """
-    The positive class's probability, from the scores of both classes or of the likelier one. Two scores that do not
-    add up to 1 are logits, of which only the difference means anything.
-
-    >>> binary_score({"0": 0.1, "1": 0.9}, "1"), binary_score({"0": 0.9}, "1"), binary_score({"0": 2, "1": 2}, "1")
-    (0.9, 0.1, 0.5)
-    """
-    own, other = scores.get(positive), next((score for name, score in scores.items() if name != positive), None)
-    if own is None:  # rounded, since 1 - 0.9 falls short of 0.1
-        return math.nan if other is None or not 0 <= other <= 1 else _below_half(round(1 - other, 15))
-    if other is None or (0 <= own <= 1 and abs(own + other - 1) <= _ROUNDING):
-        return own
-    odds = math.exp(-abs(own - other))
-    return (1 if own >= other else odds) / (1 + odds)
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_probability = np.isnan(negative) | (
+            (np.abs(positive - 0.5) <= 0.5) & (np.abs(positive + negative - 1) <= _ROUNDING)
+        )
+        softmax = 1 / (1 + np.exp(negative - positive))
+        rest = np.where(np.abs(negative - 0.5) <= 0.5, np.round(1 - negative, 15), np.nan)  # 1 - 0.9 falls short of 0.1
+    rest = np.where(rest == 0.5, np.nextafter(0.5, 0), rest)  # a predicted negative stays one at a confidence of 0.5
+    return np.where(np.isnan(positive), rest, np.where(is_probability, positive, softmax))
 
 
-def _below_half(score: float) -> float:
-    """A predicted negative stays one, even at a confidence of just 0.5."""
-    return math.nextafter(0.5, 0) if score == 0.5 else score
+def listed_binary_scores(rows: Sequence[Mapping[str, float]], positive: str) -> Floats:
+    """Apply `binary_scores` to rows that name their classes."""
+    own = [row.get(positive) for row in rows]
+    other = [next((score for name, score in row.items() if name != positive), None) for row in rows]
+    return binary_scores(np.array(own, np.float64), np.array(other, np.float64))

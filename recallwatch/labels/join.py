@@ -194,8 +194,9 @@ def _labels(rows: Batch, owner: Ints, is_held: Bools, predictions: _Predictions,
         )
         counts.repeated += int((same & ~predictions.accepted[at]).sum())
         counts.conflicting += int(ties.sum())
-        counts.corrected += int((ousts & has_label).sum() + (loses & has_label[earlier]).sum())
-        counts.retracted += int((ousts & ~has_label).sum() + (loses & ~has_label[earlier]).sum())
+        counts.outdated += int(loses.sum())
+        counts.corrected += int((ousts & has_label).sum())
+        counts.retracted += int((ousts & ~has_label).sum())
         standing = _latest(first | ousts)[np.roll(first, -1)]
         # A delay runs to the first time that the label was known. NaN, for one inside its event, is before all.
         since = np.repeat(standing, np.diff(starts, append=at.size))

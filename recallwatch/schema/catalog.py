@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from recallwatch.core.errors import Conflict, Invalid, quoted
-from recallwatch.core.names import OTHER, binary_labels
+from recallwatch.core.names import OTHER
 from recallwatch.core.times import parse_duration
 from recallwatch.counts import keys
 from recallwatch.counts.grid import Cuts
 from recallwatch.counts.tally import Binning
-from recallwatch.inputs.meaning import with_words
+from recallwatch.inputs.labels import BinaryLabels
 from recallwatch.schema.model import ModelSettings, Task
 
 NO_VERSION, OTHER_VERSION = 0, 1
@@ -46,6 +46,9 @@ class Model:
     revision: int = 0
     settled: int = 0  # rows that were checked against a revision before this one must be checked again
     has_data: bool = False
+    # A model that was guessed to be multiclass can turn multilabel until its first label. Up to then the two store the
+    # same counts, except for a multiclass model's top classes, which a multilabel one never reads.
+    task_is_provisional: bool = False
     # Stored counts refer to places in these lists, so they only ever grow.
     epochs: list[ThresholdPeriod] = field(default_factory=lambda: [ThresholdPeriod(0.5, {})])
     seen_classes: list[str] = field(default_factory=list)
@@ -135,8 +138,8 @@ class Model:
         return {key: list(seen) for key, seen in values.items()}
 
     @cached_property
-    def labels(self) -> dict[object, int]:
-        return with_words(binary_labels(self.settings.positive_label, self.settings.negative_label))
+    def labels(self) -> BinaryLabels:
+        return self.settings.binary_labels()
 
     @cached_property
     def scheme(self) -> Binning:
@@ -154,6 +157,10 @@ class Model:
     def threshold_of(self, class_name: str | None = None) -> float:
         return self.settings.thresholds.get(class_name or "", self.settings.threshold)
 
+    def with_task(self, task: Task, provisional: bool = False) -> "Model":
+        self.settings.check_task(task)
+        return replace(self, settings=self.settings.model_copy(update={"task": task}), task_is_provisional=provisional)
+
     def configured(self, settings: ModelSettings, max_classes: int, now: float | None = None) -> "Model":
         """This model under new settings, unless they would change what its stored counts mean."""
         if max(len(settings.classes or ()), len(settings.thresholds)) > max_classes:
@@ -167,6 +174,8 @@ class Model:
         if "partitions" not in settings.model_fields_set:
             kept["partitions"] = self.settings.partitions
         settings = settings.model_copy(update=kept)
+        if self.task_is_provisional and settings.task == "multilabel":
+            return self.with_task("multilabel").configured(settings, max_classes, now)
         for name in ("task", "partitions"):
             if getattr(settings, name) != (fixed := getattr(self.settings, name)):
                 raise Conflict(f"`{name}` is fixed at {fixed!r} now that the model has data; {_START_AGAIN}", name)
@@ -179,9 +188,8 @@ class Model:
         return replace(self, settings=settings, epochs=epochs, label_meanings=self._label_meanings_with(settings))
 
     def _label_meanings_with(self, settings: ModelSettings) -> dict[str, int]:
-        before = self.label_meanings | {str(name): meaning for name, meaning in self.labels.items()}
-        after = binary_labels(settings.positive_label, settings.negative_label)
-        for name, meaning in after.items():
+        before = self.label_meanings | {str(name): meaning for name, meaning in self.labels.spellings.items()}
+        for name, meaning in settings.binary_labels().spellings.items():
             if before.get(str(name), meaning) != meaning:
                 was = "negative" if meaning else "positive"
                 raise Conflict(f"stored counts took label {name!r} as {was}; {_START_AGAIN}", f"{was}_label")

@@ -4,6 +4,8 @@ from pydantic import Field
 
 from recallwatch.schema.model import Strict
 
+DROPPED_HEADER = "Recallwatch-Dropped"  # in which a producer says how many rows it lost since its last request
+
 Text = str | int
 Outcome = bool | int | float | str | list[Text]
 Timestamp = str | float
@@ -17,7 +19,7 @@ class Event(Strict):
     prediction: Outcome | None = Field(None, description="The decision of a model that has no scores.")
     label: Outcome | None = Field(None, description="1 or 0, a class, or a list of classes. Absent if not yet known.")
     id: Text | None = Field(None, description="Lets a label come later, and makes a repeat count once.")
-    timestamp: Timestamp | None = Field(None, description="RFC 3339, or epoch seconds or milliseconds. Default: now.")
+    timestamp: Timestamp | None = Field(None, description="RFC 3339, or epoch seconds to nanoseconds. Default: now.")
     version: Text | None = Field(None, description="The version of the model that made the prediction.")
     segments: dict[str, Text | bool] | None = Field(None, description="What to slice by, such as the country.")
     weight: float | None = Field(None, ge=0, description="1 unless given.")

@@ -3,14 +3,25 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, StrictInt, StrictStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+    ValidationError,
+)
 from pydantic import model_validator as validator
 
 from recallwatch.core.errors import Invalid
-from recallwatch.core.names import binary_labels, check_name
+from recallwatch.core.names import check_name
 from recallwatch.core.times import parse_duration
+from recallwatch.inputs.labels import BinaryLabels
+from recallwatch.inputs.tasks import Task as Task
 
-Task = Literal["binary", "multiclass", "multilabel"]
 MAX_PARTITIONS = 64
 MAX_EXAMPLES = 100_000
 
@@ -89,7 +100,7 @@ class ModelSettings(Strict):
 
     @validator(mode="after")
     def _consistent(self) -> Self:
-        binary_labels(self.positive_label, self.negative_label)
+        self.binary_labels()
         if self.primary_version == "*":
             raise Invalid("leave it out to pool all versions", "primary_version")
         if self.classes and len(set(self.classes)) < len(self.classes):
@@ -101,6 +112,9 @@ class ModelSettings(Strict):
         elif self.classes and self.names_labels:
             raise Invalid("`classes` and `positive_label` belong to different tasks; keep one", "classes")
         return self
+
+    def binary_labels(self) -> BinaryLabels:
+        return BinaryLabels(self.positive_label, [self.negative_label])
 
     @property
     def names_labels(self) -> bool:
@@ -116,6 +130,23 @@ class ModelSettings(Strict):
             raise Invalid("only a multilabel model has a threshold for each class; use `threshold`", "thresholds")
         if task == "multiclass" and self.labels.unlabelled == "negative":
             raise Invalid("a multiclass model has no negative outcome; use `ignore` or `sampled`", "labels.unlabelled")
+
+    def replacing(self, old: "ModelSettings", has_data: bool) -> "ModelSettings":
+        """Return these settings, with the old value of each omitted one whose default could lose data.
+
+        A shorter horizon or retention deletes ids and buckets, and a forgotten label name rejects rows.
+        """
+        given = self.model_dump(exclude_unset=True)
+        kept = old.model_dump(include={"positive_label", "negative_label"}) if has_data else {}
+        nested = {
+            "labels": {"horizon": old.labels.horizon} | given.get("labels", {}),
+            "retention": old.retention.model_dump() | given.get("retention", {}),
+        }
+        try:
+            return ModelSettings.model_validate(kept | given | nested)
+        except ValidationError as error:
+            cause: Invalid = error.errors()[0]["ctx"]["error"]
+            raise Invalid(f"with the settings that the model keeps, {cause.detail}", cause.field) from None
 
     def patched(self, changes: dict[str, Any]) -> "ModelSettings":
         """These settings with `changes` laid over them. `labels` and `retention` change field by field."""

@@ -276,6 +276,7 @@ class ModelInfo(Reply, ModelSettings):
     name: str
     created_at: datetime
     last_event_at: datetime | None
+    task_is_provisional: bool = Field(False, description="Whether its first labels can still make it multilabel.")
     seen_classes: list[str]
     versions: list[str]
     segments: dict[str, list[str]]
@@ -302,12 +303,24 @@ class IdCounts(BaseModel):
     conflicting: int = Field(description="Those that contradicted what was stored first, and were left out.")
     corrected: int = Field(description="Labels that a later one replaced.")
     retracted: int = Field(description="Labels that a later null withdrew.")
+    outdated: int = Field(0, description="Labels that were left out, since the stored one has a later timestamp.")
+
+
+class LostRows(BaseModel):
+    """Rows that were meant for the model and never stored, since it was created."""
+
+    rejected: int = Field(0, description="Rows that the server refused as invalid.")
+    dropped: int = Field(0, description="Rows that a producer says it could not send.")
+    last_at: datetime | None = None
+    last_cause: str | None = None
 
 
 class LabelHealth(Reply):
     model: str
     horizon: str
     ids: IdCounts
+    lost_events: LostRows = LostRows()
+    lost_labels: LostRows = LostRows()
     last_label_at: datetime | None = Field(description="When a label last arrived.")
     delay_seconds: dict[str, dict[str, float] | None] = Field(
         {}, description="Quantiles of the positives' label delay, for `flagged` and `unflagged` predictions."

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import msgspec
 
 from recallwatch.counts.windows import RESOLUTIONS, Bucket
 from recallwatch.store import state as partition_state
 from recallwatch.store.partition import Partition
-from recallwatch.store.state import JoinCounts, PartitionState
+from recallwatch.store.state import JoinCounts, Losses, PartitionState
 
 _FIELDS = ("token", "appended", "done", "backlog", "oldest", "due", "set_aside", "state")
 
@@ -105,6 +105,14 @@ class Activity:
     def ids(self) -> JoinCounts:
         counts = [msgspec.structs.astuple(partition.state.ids) for partition in self.partitions]
         return JoinCounts(*map(sum, zip(*counts, strict=True)))
+
+    @property
+    def lost_events(self) -> Losses:
+        return reduce(Losses.plus, (partition.state.lost_events for partition in self.partitions), Losses())
+
+    @property
+    def lost_labels(self) -> Losses:
+        return reduce(Losses.plus, (partition.state.lost_labels for partition in self.partitions), Losses())
 
     @property
     def dropped(self) -> dict[int, int]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from recallwatch.counts.batch import COLUMNS, LISTS, Batch, dtype_of
 from recallwatch.counts.table import runs
 from recallwatch.store.codec import Damaged
+from recallwatch.store.state import Losses
 
 
 class Rows(msgspec.Struct, array_like=True, tag="rows", omit_defaults=True, gc=False):
@@ -21,6 +22,7 @@ class Rows(msgspec.Struct, array_like=True, tag="rows", omit_defaults=True, gc=F
     columns: dict[str, bytes]
     replace: bool = False
     names: bytes = b""  # the ids as text, as a list that is decoded only if one of them becomes an example
+    lost: Losses | None = None  # the request's rows that were not stored, in an entry that has no rows of its own
 
     @classmethod
     def of(cls, batch: Batch, arrival: float, is_label: bool, replace: bool = False) -> "Rows":

@@ -149,13 +149,12 @@ class Registry:
         raise _contended(name)
 
     def configure(self, name: str, settings: ModelSettings, limits: Settings, now: float) -> Model:
-        """Create the model, or replace its settings."""
-        return self.change(
-            name,
-            lambda model: model.configured(settings, limits.max_classes, now),
-            new_model(name, now, limits.examples),
-            limits.max_models,
-        )
+        """Create the model, or replace its settings. Omitting a setting never deletes data."""
+
+        def edit(model: Model) -> Model:
+            return model.configured(settings.replacing(model.settings, model.has_data), limits.max_classes, now)
+
+        return self.change(name, edit, new_model(name, now, limits.examples), limits.max_models)
 
     def unregister(self, name: str) -> Model:
         """The model is gone from here on. Its keys are left for `purge`."""

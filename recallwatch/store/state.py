@@ -21,6 +21,21 @@ class JoinCounts(msgspec.Struct):
     conflicting: int = 0
     corrected: int = 0
     retracted: int = 0
+    outdated: int = 0
+
+
+class Losses(msgspec.Struct, omit_defaults=True):
+    """Rows that were meant for a model and never stored. See `LostRows` in the replies."""
+
+    rejected: int = 0
+    dropped: int = 0
+    last_at: float | None = None
+    last_cause: str | None = None
+
+    def plus(self, other: "Losses") -> "Losses":
+        """Add the counts, and keep the cause of the later loss."""
+        later = max(other, self, key=lambda losses: losses.last_at or 0)
+        return Losses(self.rejected + other.rejected, self.dropped + other.dropped, later.last_at, later.last_cause)
 
 
 class Sweep(msgspec.Struct):
@@ -100,6 +115,8 @@ class PartitionState(msgspec.Struct):
     events_arrived: float | None = None
     labels_arrived: float | None = None
     past_retention: int = 0
+    lost_events: Losses = msgspec.field(default_factory=Losses)
+    lost_labels: Losses = msgspec.field(default_factory=Losses)
     examples: dict[int, ExampleDay] = {}  # by the day's start
     unlabelled_examples: bool = False  # whether a false alarm without a label has ever been one
 

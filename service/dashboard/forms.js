@@ -65,18 +65,27 @@ export function done(text) {
 
 /**
  * Opens a dialog. `run` gets its fields' values, and may return words for `done`. If the server refuses, the dialog
- * stays open with the reason. One that is `grave` starts on Cancel, so that a stray Enter does no harm.
+ * stays open with the reason. One that is `grave` starts on Cancel, so that a stray Enter does no harm. `deletes` gets
+ * the values too, and says what they would delete for good, if anything. A second dialog then asks about that.
  */
-export function ask({ title, content, confirm, grave, run }) {
+export function ask({ title, content, confirm, grave, deletes, run }) {
   const refusal = h("div", { role: "alert" });
   const submit = h("button", { class: grave ? "danger" : "primary" }, confirm);
   const cancel = h("button", { type: "button", autofocus: grave, onclick: () => dialog.close() }, "Cancel");
   const onsubmit = async (event) => {
     event.preventDefault();
     if (submit.ariaDisabled) return;
+    const values = valuesOf(event.target);
+    const loss = deletes?.(values);
+    if (loss) {
+      dialog.close();
+      const warning = h("p", null, `${loss} This cannot be undone.`);
+      ask({ title: "Delete data?", content: warning, confirm: "Save and delete", grave: true, run: () => run(values) });
+      return;
+    }
     submit.ariaDisabled = "true";
     try {
-      const outcome = await run(valuesOf(event.target));
+      const outcome = await run(values);
       dialog.close();
       if (outcome) done(outcome);
     } catch (error) {

@@ -32,9 +32,9 @@ def test_scores_in_a_list_are_a_binary_models(sdk, form):
     assert sdk.metrics(threshold=0.7).counts.fp == 1
 
 
-def test_a_matrix_of_logits_is_warned_of(sdk):
-    with pytest.warns(UserWarning, match="softmax"):
-        sdk.send(np.array([[2.0, 1.0], [-1.0, 0.3]]), [0, 1])
+def test_a_matrix_of_two_logits_gives_its_softmax(sdk):
+    sdk.send(np.array([[2.0, 1.0], [-1.0, 0.3]]), [0, 1])
+    assert (sdk.info().task, sdk.metrics().precision, sdk.metrics().recall) == ("binary", 1, 1)
 
 
 @pytest.mark.parametrize(

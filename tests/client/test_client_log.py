@@ -194,6 +194,50 @@ def test_the_workers_of_a_pool_send_their_events_before_it_terminates_them(peer,
     assert sorted(row["id"] for row in rows_of(peer)) == list(range(2000))
 
 
+TERMINATED = """
+import signal, sys, threading, time
+from recallwatch import Client, client as package
+
+package.row_queue.FLUSH_SECONDS = 60
+if sys.argv[2] == "a handler that exits at once":
+    signal.signal(signal.SIGTERM, lambda *_: __import__("os")._exit(3))
+client = Client(sys.argv[1], model="m")
+
+def serve():
+    for number in range(1000):
+        client.log(0.5, id=number)
+
+if sys.argv[2] == "another thread":
+    (thread := threading.Thread(target=serve)).start()
+    thread.join()
+else:
+    serve()
+signal.raise_signal(signal.SIGTERM)
+time.sleep(30)
+"""
+
+
+@pytest.mark.parametrize(
+    ("setting", "status"), [("no handler", -15), ("another thread", -15), ("a handler that exits at once", 3)]
+)
+def test_sigterm_flushes_and_then_does_what_it_did_before(peer, setting, status):
+    assert subprocess.run([sys.executable, "-c", TERMINATED, peer.url, setting], timeout=60).returncode == status
+    assert sorted(row["id"] for row in rows_of(peer)) == list(range(1000))
+
+
+def test_lost_rows_and_warnings_are_logged_and_known_to_the_server(sdk, caplog):
+    assert sdk.send([0.9] * 60 + [0.1] * 40, ["1"] * 60 + ["ture"] * 40).rejected == 40
+    assert "40 rows" in caplog.text and "'ture' is not a binary label" in caplog.text
+    sdk.log(object())
+    sdk.log(0.9, id="7.0")
+    sdk.log_label("7.0", "maybe")
+    sdk.close()
+    assert "joins only the same text" in caplog.text
+    health = eventually(lambda: (health := sdk.label_health()).lost_labels.rejected and health)
+    assert (health.lost_events.rejected, health.lost_events.dropped, health.lost_labels.rejected) == (40, 1, 1)
+    assert "'maybe' is not a binary label" in health.lost_labels.last_cause
+
+
 def test_labels_pass_events_that_wait_at_the_cap_of_ids(tmp_path):
     with (
         Recallwatch(tmp_path, RECALLWATCH_MAX_IDS=1000) as server,

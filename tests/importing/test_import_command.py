@@ -20,7 +20,7 @@ PUBLIC = {
     "yardstick_two_class.csv": ("", 0.946557, 0.819495, 0.879845),
     "yardstick_hpc_cv.csv.gz": ("", 0.623566, 0.631422, 0.560340),
     "cleanlab_imdb.csv.gz": ("", 0.954901, 0.893181, 0.899040),
-    "rocr_hiv_svm.csv": ("", 0.829454, 0.992424, 0.335897),
+    "rocr_hiv_svm.csv": ("--threshold 0.5", 0.829454, 0.992424, 0.335897),
     "nab_nyc_taxi.csv.gz": ("", 0.222640, 0.333333, 0.006763),
     "nannyml_car_loan.csv.gz": ("", 0.960797, 0.932584, 0.947894),
     "as-saved/decimal_comma.csv": ("--score y_allvar_prob --label hospital_death", 0.293095, 0.75, 0.130435),
@@ -190,9 +190,24 @@ def test_a_doubt_or_a_dry_run_sends_nothing(load, cli, frame, model_name):
     assert model_name not in cli("models").out
 
 
-def test_classes_decided_at_another_threshold_are_pointed_out(load):
-    assert "positive at a score of 0.35" in load("y_true,y_pred,y_prob\n1,1,0.35\n0,0,0.2\n1,1,0.9\n").err
-    assert "differs" not in load("y_true,y_pred,y_prob\n1,1,0.5\n0,0,0.2\n").err
+def test_rows_refused_by_the_import_are_known_to_the_server_once(load, sdk):
+    for _ in range(2):
+        assert load("score,label,date\n0.9,1,2024-01-01\noops,1,2024-01-01\n0.3,0,2999-01-01\n").status == 3
+        lost = sdk.label_health().lost_events
+        assert (lost.rejected, lost.dropped) == (1, 1)
+
+
+def test_a_task_is_settled_by_the_whole_file_and_not_by_its_first_batch(load, sdk):
+    assert load("label,prediction\n" + "0,0\n1,1\n" * 16 + "2,2\n").status == 0
+    assert (sdk.info().task, rows(sdk)) == ("multiclass", 33)
+
+
+def test_a_correction_that_is_dated_before_the_stored_label_is_reported_as_lost(load, sdk):
+    sdk.send([0.9], ids=["a"], timestamps="2026-01-02T08:00")
+    sdk.send_labels(["a"], [0], timestamps="2026-01-02T09:00")
+    assert "1 labels were left out" in load("id,label,date\na,1,2026-01-02\n").err
+    ids = sdk.label_health().ids
+    assert (ids.outdated, ids.corrected, sdk.trace("a").label) == (1, 0, 0)
 
 
 @pytest.mark.parametrize("form", ["csv", "json", "parquet"])

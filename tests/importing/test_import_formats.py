@@ -129,7 +129,7 @@ def test_a_replacement_character_that_the_file_spells_is_text(file):
 
 def test_two_sheets_of_data_need_a_choice(file):
     path = file(workbook(train=ROWS[:2], Test=ROWS))
-    with pytest.raises(Invalid, match=r"'train', 'Test'.*--sheet"):
+    with pytest.raises(Invalid, match=r"--sheet train.*--sheet Test"):
         read(path)
     assert read(path, sheet="test", segments=["city"])[0] == EXPECTED
 
@@ -198,6 +198,9 @@ def test_a_spreadsheet_refuses_by_its_own_row_numbers(file):
         ('[{"score": 0.9, "label": 1}', "cut short"),
         ('{"score": [0.9, 0.1], "label": [1]}', "differ in length"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        ("% iris\n\n@RELATION run\n@data\n0.9,1\n", "ARFF is not read"),
+        ("<table><tr><td>score</td></tr></table>", "HTML is not read"),
+        (saved(FRAME.to_pickle), "pickle is not read"),
         (b"PAR1 and no more", "Parquet"),
         (b"PK\x03\x04 and no more", "spreadsheet"),
         (bytes(range(256)) * 4, "not CSV"),

@@ -119,19 +119,19 @@ def test_a_list_that_names_no_class_is_not_matched_by_guess(file, names):
         (
             lines(lambda p, y: top(p) | {"true_label": SIDE[y]}),
             {"label": "true_label"},
-            "no score is under 0.5.*--confidence 'score'",
+            "no score is under 0.5.*--confidence score --prediction label",
             {"confidence": "score"},
         ),
         (
             csv(lambda p, y: {"y": y, "predicted_label": f"LABEL_{int(p > 0.5)}", "score": top(p)["score"]}),
             {},
-            "--confidence 'score'",
+            "--confidence score",
             {"confidence": "score"},
         ),
         (
             csv(lambda p, y: {"target": y, "Guess": int(p > 0.5), "Confidence": top(p)["score"]}),
             {},
-            "--confidence 'Confidence', and --prediction",
+            "--confidence Confidence --prediction Guess",
             {"confidence": "Confidence", "prediction": "Guess"},
         ),
         (
@@ -167,7 +167,7 @@ def test_a_list_that_names_no_class_is_not_matched_by_guess(file, names):
         (
             "p,p,label\n" + "".join(f"0.5,{p},{LABELS[at]}\n" for at, p in enumerate(SCORES)),
             {"score": "p"},
-            r"place: '\[0\]', '\[1\]'",
+            r"--score '\[0\]'.*--score '\[1\]'",
             {"score": "[1]"},
         ),
     ],
@@ -218,11 +218,11 @@ def test_a_place_never_costs_the_first_row(file):
         read(file("0.9,1\n0.2,0\n"), score="[0]", label="[1]")
 
 
-def test_one_of_two_logits_is_not_taken_for_the_score(file):
+@pytest.mark.parametrize("options", [{}, {"class_scores": ["logit_0", "logit_1"]}])
+def test_two_logits_give_their_softmax(file, options):
     path = file("label,logit_0,logit_1\n0,2.1,1.0\n1,-1.0,0.3\n0,1.5,-2\n")
-    with pytest.raises(Invalid, match=r"logits.*--class-score"):
-        read(path)
-    assert read(path, class_scores=["logit_0", "logit_1"])[0]["scores"][0] == {"0": 2.1, "1": 1.0}
+    assert read(path, **options)[0]["score"] == pytest.approx(1 / (1 + np.exp([1.1, -1.3, 3.5])))
+    assert read(path, task="multiclass", **options)[0]["scores"][0] == {"0": 2.1, "1": 1.0}
 
 
 def test_a_trees_whole_probabilities_are_scores(file):
@@ -326,7 +326,7 @@ def load(cli, file):
     [
         (csv(lambda p, y: {"label": y, "p_negative": rest(p)}), "--score p_negative", "far worse than chance"),
         (csv(lambda p, y: {"label": y, "score": top(p)["score"]}), "--score score", "no score is under 0.5"),
-        (pd.concat([FRAME.assign(score=np.log(SCORES))] * 4).to_csv(index=False), "", "another scale"),
+        (pd.concat([FRAME.assign(score=np.log(SCORES))] * 4).to_csv(index=False), "--threshold 0.5", "another scale"),
         ("score,label,c\n0.9,1,Brazil\n0.1,0,BRAZIL\n", "--segment c", "both 'Brazil' and 'BRAZIL'"),
         ("label,pred\ncat,0\ndog,1\nfox,2\n", "", "never among the scored or predicted"),
     ],

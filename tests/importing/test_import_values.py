@@ -123,7 +123,7 @@ def test_two_probability_columns_are_a_binary_score(load):
 )
 def test_the_decimal_mark_is_settled_by_the_whole_file(load, monkeypatch, cells, numbers):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
-    assert load("score;label", *(f"{cell};1" for cell in cells))[0]["score"] == numbers
+    assert load("score;label", *(f"{cell};1" for cell in cells), threshold=0.5)[0]["score"] == numbers
 
 
 def test_what_is_not_a_finite_number_is_refused(load):
@@ -200,7 +200,7 @@ def test_ids_that_would_merge_rows_are_not_used(load):
 
 def test_the_confidence_in_a_predicted_class_is_not_taken_for_a_score(load):
     lines = ("label,predicted_label,score", "pos,pos,0.8", "neg,neg,0.9", "pos,neg,0.5", "pos,pos,0.2")
-    with pytest.raises(Invalid, match=r"--confidence 'score'.*--score 'score'.*--prediction"):
+    with pytest.raises(Invalid, match=r"--confidence score.*--score score.*--prediction"):
         load(*lines)
     events, refused = load(*lines, confidence="score")
     assert events["score"][:2] == [0.8, 0.1] and 0.4999 < events["score"][2] < 0.5 and list(refused) == [5]

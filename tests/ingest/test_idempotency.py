@@ -85,3 +85,14 @@ def test_mended_rows_count_once_wherever_the_key_was_first_kept(api, monkeypatch
         other_day.setattr(time, "time", lambda: clock() + later)
         assert [send(retry) for _ in range(3)] == [2, 2, 2]
     assert send(first) == 2
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_lost_rows_are_counted_once_however_often_a_request_is_repeated(api, partitions):
+    api.configure(partitions=partitions)
+    headers = {"Idempotency-Key": "k", "Recallwatch-Dropped": "5"}
+    for _ in range(3):
+        rows = {"score": [0.9, 0.1, "x", 0.3], "id": [1, 2, 3, 4]}
+        assert api.post("/v1/models/m/events?wait=true", json=rows, headers=headers).status_code == 202
+    lost = api.read("labels")["lost_events"]
+    assert (lost["rejected"], lost["dropped"], api.read()["rows"]) == (1, 5, 3)

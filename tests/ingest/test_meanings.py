@@ -111,25 +111,133 @@ def test_words_give_way_to_the_models_own_labels(model):
     assert model.post({"score": [0.9, 0.1], "label": ["LABEL_0", "LABEL_1"]})["rejected"] == 1
 
 
-def test_predicted_words_are_still_classes(model):
-    model.post({"prediction": ["positive", "negative"], "label": ["positive", "negative"]})
-    assert model.post({"prediction": ["neutral"], "label": ["neutral"]})["accepted"] == 1
+@pytest.mark.parametrize("pair", ["yes no", "POSITIVE negative", "Y N", "true false"])
+def test_predictions_in_the_usual_words_are_binary(model, pair):
+    yes, no = pair.split()
+    reply = model.post({"prediction": [yes] + [no] * 7, "label": [yes] * 4 + [no] * 4})
+    assert "now binary" in reply["warnings"][0] and model.read()["recall"] == 0.25
 
 
-@pytest.mark.parametrize("minus_one", [-1, -1.0, "-1"])
-def test_minus_one_beside_zero_is_warned_of_across_requests(model, minus_one):
-    assert "warnings" not in model.post({"score": [0.9, 0.1], "label": [1, 0]})
-    assert "both 0 and -1" in model.post({"score": [0.95], "label": [minus_one]})["warnings"][0]
-    model.configure(negative_label=-1)
-    assert "warnings" not in model.post({"score": [0.95], "label": [minus_one]})
+def test_a_third_word_in_labels_and_predictions_is_a_class(model):
+    model.post({"prediction": ["positive", "negative", "neutral"], "label": ["positive", "negative", "neutral"]})
+    assert len(model.read()["classes"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("predictions", "labels", "settings", "recall"),
+    [
+        ("yes no unparsed no", "yes yes yes no", {"task": "binary", "negative_label": "unparsed"}, 1 / 3),
+        (
+            "spam ham ham ham " * 2,
+            "spam spam ham ham " * 2,
+            {"task": "binary", "positive_label": "spam", "negative_label": "ham"},
+            0.5,
+        ),
+        ("spam ham ham ham " * 2, "spam spam ham ham " * 2, {"task": "multiclass"}, 0.75),
+        ("a b a|b", "a a a|b", {"task": "multiclass"}, 0.75),
+    ],
+)
+def test_first_rows_with_two_readings_are_refused_with_the_settings_for_each(
+    model, predictions, labels, settings, recall
+):
+    rows = {"prediction": predictions.split(), "label": labels.split()}
+    refusal = model.post(rows)
+    assert (refusal["status"], refusal["field"]) == (422, "task") and json.dumps(settings) in refusal["detail"]
+    model.configure(**settings)
+    assert (model.post(rows)["rejected"], model.read()["recall"]) == (0, pytest.approx(recall))
+
+
+def test_a_request_can_state_the_task(model, server):
+    def post(task):
+        return server.post(f"/v1/models/{model.name}/events?task={task}", json={"prediction": 1, "label": 1})
+
+    assert [post(task).status_code for task in ("several", "multiclass", "multiclass", "binary")] == [
+        422,
+        202,
+        202,
+        409,
+    ]
+
+
+INDEPENDENT = {"abuse": [0.9, 0.01, 0.7, 0.2], "threat": [0.1, 0.02, 0.8, 0.3]}
+
+
+@pytest.mark.parametrize("first_rows", [1, 4])
+@pytest.mark.parametrize("declared", [False, True])
+def test_the_first_labels_decide_whether_class_scores_are_multilabel(model, server, first_rows, declared):
+    rows = [{"id": at, "scores": {name: one[at] for name, one in INDEPENDENT.items()}} for at in range(4)]
+    model.post(rows[:first_rows])
+    model.post(rows)
+    assert model.read()["rows"] == 4
+    if declared:
+        model.configure(task="multilabel")
+    model.post({"id": [0, 1, 2], "label": [["abuse"], [], ["abuse", "threat"]]}, "labels")
+    model.post({"id": [3], "label": [["threat"]]}, "labels")
+    metrics = model.read()
+    assert (metrics["rows"], metrics["recall"], metrics["precision"]) == (4, 0.75, 1)
+    assert metrics["counts"] == {"tp": 3, "fp": 0, "fn": 1, "tn": 4, "unlabelled": 0}
+
+
+def test_a_first_label_of_one_class_fixes_the_task(model):
+    model.post({"id": [0, 1, 2, 3], "scores": INDEPENDENT})
+    model.post({"id": [3], "label": ["threat"]}, "labels")
+    assert "must be one class" in model.post({"id": [0], "label": [["abuse"]]}, "labels")["detail"]
+    assert model.read()["accuracy"] == 1
+
+
+@pytest.mark.parametrize("names", ["0 1", "no yes", "LABEL_0 LABEL_1"])
+def test_the_scores_of_a_negative_and_a_positive_are_a_binary_models(model, names):
+    no, yes = names.split()
+    model.post({"scores": {no: [0.1, 0.6, 0.7], yes: [0.9, 0.4, 0.3]}, "label": [yes, yes, no]})
+    reply = model.post([{"scores": {no: 0.9}, "label": no}, {"scores": {yes: 0.5, "maybe": 0.5}}])
+    assert "'maybe' is not one of its two labels" in reply["errors"][0]["detail"]
+    assert model.read()["counts"] == {"tp": 1, "fp": 0, "fn": 1, "tn": 2, "unlabelled": 0}
+
+
+@pytest.mark.parametrize("word", ["none", "N/A"])
+def test_a_word_for_nothing_beside_a_named_positive_is_not_taken_for_no_label(model, word):
+    model.configure(positive_label="toxic")
+    assert model.post({"score": [0.9, 0.8], "label": ["toxic", word]})["rejected"] == 1
+    model.configure(negative_label=word)
+    model.post({"score": [0.8], "label": [word]})
+    assert model.read()["precision"] == 0.5
+
+
+def test_a_word_for_nothing_is_no_label_unless_it_is_a_class(model):
+    reply = model.post({"prediction": ["EU", "NA", "SA", "SA"], "label": ["EU", "NA", "nan", "none"]})
+    assert "'nan' counts as no label" in reply["warnings"][0]
+    assert (sorted(model.read()["classes"]), model.read()["accuracy"]) == (["EU", "NA", "SA", "none"], 2 / 3)
+
+
+def test_a_word_for_nothing_is_no_id(model):
+    model.post({"score": [0.9, 0.8, 0.7], "label": [1, 0, 0], "id": ["nan", "nan", "NULL"]})
+    assert (model.read()["rows"], model.read("labels")["ids"]["held"]) == (3, 0)
 
 
 @pytest.mark.parametrize("shape", [dict, pa.table])
-@pytest.mark.parametrize("labels", [(0, -1), (-1, 0)])
-def test_minus_one_and_zero_are_noticed_in_either_order_and_shape(model, shape, labels):
-    first, second = (shape({"score": [0.9, 0.1], "label": [1, label]}) for label in labels)
+@pytest.mark.parametrize("unit", [1, 10**3, 10**6, 10**9])
+def test_epoch_times_are_told_by_their_size_and_packed_dates_are_refused(model, shape, unit):
+    reply = model.post(shape({"score": [0.9] * 3, "timestamp": [1772361000 * unit, 202612311200, 20260301103000]}))
+    assert ["ambiguous" in error["detail"] for error in reply["errors"]] == [True, True]
+    assert model.read(start="2026-03-01", end="2026-03-02")["rows"] == 1
+
+
+@pytest.mark.parametrize("minus_one", [-1, -1.0, "-1"])
+@pytest.mark.parametrize("shape", [dict, pa.table])
+def test_minus_one_beside_zero_is_refused_until_it_is_declared(model, shape, minus_one):
+    model.post(shape({"score": [0.9], "label": [1]}))
+    assert "warnings" not in model.post(shape({"score": [0.1], "label": [0]}))
+    late = shape({"score": [0.95], "label": [minus_one]})
+    assert "-1 beside 0" in model.post(late)["detail"]
+    model.configure(negative_label=-1)
+    assert "warnings" not in model.post(late) and model.read()["counts"]["fp"] == 1
+
+
+@pytest.mark.parametrize("shape", [dict, pa.table])
+def test_zero_after_minus_one_is_warned_of(model, shape):
+    first, second = (shape({"score": [0.9, 0.1], "label": [1, label]}) for label in (-1, 0))
     assert "warnings" not in model.post(first)
-    model.post(second)
+    assert "both 0 and -1" in model.post(second)["warnings"][0]
     assert any("both 0 and -1" in warning for warning in model.read()["warnings"])
 
 

@@ -38,7 +38,7 @@ def test_requests_that_are_pooled_each_get_their_own_answer(api):
 
 
 def test_arrow_requests_that_are_pooled_each_get_their_own_answer(api):
-    api.feed({"score": 1, "label": 1})
+    api.feed({"score": [1, 0], "label": [1, 0]})
     fine = [arrow({"score": [0.9], "label": [1]}), arrow({"score": [0.1, 0.1], "label": [0, 0]})] * 10
     odd = {
         arrow({"score": [0.9, np.nan], "label": [1, 1]}): (202, 1),
@@ -51,4 +51,4 @@ def test_arrow_requests_that_are_pooled_each_get_their_own_answer(api):
     for body, answer in odd.items():
         assert together(api, [*fine, body]) == [(202, 1), (202, 2)] * 10 + [answer]
     api.feed([])
-    assert api.read()["counts"] == {"tp": 1 + 50 + 2, "fp": 0, "fn": 0, "tn": 100, "unlabelled": 0}
+    assert api.read()["counts"] == {"tp": 1 + 50 + 2, "fp": 0, "fn": 0, "tn": 1 + 100, "unlabelled": 0}

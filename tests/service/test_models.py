@@ -21,6 +21,19 @@ def test_put_replaces_and_patch_changes_some(api):
     assert api.read()["recall"] is None
 
 
+def test_a_put_keeps_the_omitted_settings_whose_defaults_would_lose_data(api):
+    api.configure(labels={"horizon": "60d"}, retention={"hour": "365d"}, positive_label="fraud")
+    api.feed({"score": 0.9, "id": "a"})
+    for settings in ({"threshold": 0.6}, {"labels": {"unlabelled": "sampled"}}, {"retention": {"minute": "3d"}}):
+        model = api.configure(**settings)
+        assert (model["labels"]["horizon"], model["retention"]["hour"]) == ("60d", "365d")
+    assert api.label({"id": "a", "label": "fraud"})["accepted"] == 1
+    refused = api.put(MODEL, json={"retention": {"day": "100d"}})  # shorter than the hours that are kept
+    assert (refused.status_code, refused.json()["field"]) == (422, "retention")
+    model = api.configure(labels={"horizon": "7d"}, retention={"hour": "90d"}, positive_label=None)
+    assert (model["labels"]["horizon"], model["retention"]["hour"], model["positive_label"]) == ("7d", "90d", None)
+
+
 def test_what_get_returns_can_be_put_back(api):
     api.feed({"score": 1, "version": "v1"})
     model = api.get(MODEL).json()
@@ -53,7 +66,7 @@ def test_impossible_settings_name_their_field(settings, field):
 def test_a_change_that_would_alter_stored_counts_is_refused(api):
     api.configure(positive_label="spam", negative_label="ham", partitions=2)
     api.feed({"score": 0.9, "label": "spam"})
-    api.feed({"scores": {"a": 1, "b": 0}}, "classes")
+    api.feed({"scores": {"a": 1, "b": 0}, "label": "a"}, "classes")
     swapped = {"positive_label": "ham", "negative_label": "spam"}
     for change in ({"partitions": 3}, swapped, {"positive_label": "junk"}):
         assert api.patch(MODEL, json=change).status_code == 409

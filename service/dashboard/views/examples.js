@@ -52,6 +52,9 @@ function askSettings({ name, examples, example_url: template }) {
       ),
     ],
     confirm: "Save",
+    deletes: (values) =>
+      Number(values.examples) < examples &&
+      `Of each day's stored examples, all but ${Number(values.examples)} of each kind will be deleted.`,
     run: async (values) => {
       const settings = { examples: Number(values.examples), example_url: values.example_url || null };
       await change("PATCH", modelPath(name), settings);

@@ -52,6 +52,13 @@ function askWay({ name, task, labels }) {
       muted("Past figures are read the new way too. A label that comes later than this is lost, so be generous."),
     ],
     confirm: "Save",
+    deletes: ({ number, unit: chosen }) => {
+      const shorter = secondsIn(`${Number(number)}${chosen}`);
+      return (
+        shorter < seconds &&
+        `The ids of events older than ${duration(shorter)} will be deleted, so their labels can no longer be counted.`
+      );
+    },
     run: async ({ unlabelled, number, unit: chosen }) => {
       await change("PATCH", modelPath(name), { labels: { unlabelled, horizon: `${Number(number)}${chosen}` } });
       return "The label settings are saved.";

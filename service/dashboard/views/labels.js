@@ -17,6 +17,7 @@ const IDS = [
   ["repeated", "Repeated", "Said nothing new, and counted once"],
   ["conflicting", "Conflicting", "Contradicted what came first, and left out"],
   ["corrected", "Corrected", "Labels that a later one replaced"],
+  ["outdated", "Outdated", "Labels dated before the stored one, and left out"],
   ["retracted", "Retracted", "Labels that were withdrawn"],
 ];
 
@@ -36,7 +37,7 @@ export async function labelsSection(context) {
   ];
   return [
     labelSettings(context),
-    warnings([...health.warnings, ...metrics.maturity.warnings]),
+    warnings([...lostRows(health), ...health.warnings, ...metrics.maturity.warnings]),
     tiles(
       tile("Waiting for a label", count(waiting), counted),
       tile("Can get no label", count(expired), "Past the horizon, or without an id"),
@@ -55,6 +56,14 @@ export async function labelsSection(context) {
     ),
   ];
 }
+
+const lostRows = ({ lost_events: events, lost_labels: labels }) =>
+  Object.entries({ events, labels })
+    .filter(([, lost]) => lost.last_at)
+    .map(
+      ([kind, { rejected, dropped, last_at: at, last_cause: cause }]) =>
+        `${count(rejected + dropped)} ${kind} were never stored. The last was ${ago(at)}: ${cause}`,
+    );
 
 export function labelStatusChart(model, series) {
   // From the counts, which are weights as the other layers are. They hold each event once for every class.

@@ -177,6 +177,23 @@ def test_a_threshold_is_found_by_goal_followed_by_the_other_tabs_and_applied(url
     }
 
 
+def test_a_change_that_deletes_is_asked_about_first(url, page):
+    client = Client(url, model="shortened")
+    client.configure(labels={"horizon": "60d"}, examples=50)
+    client.send([0.1], [1], ids=["a"])
+    page.goto(f"{url}/?model=shortened")
+    open_tab(page, "Labels")
+    for button, horizon in (("Cancel", "60d"), ("Save and delete", "5d")):
+        press(page, "Change the answer")
+        page.get_by_label("A label can take up to").fill("5")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("dialog")).to_contain_text("older than 5 d will be deleted")
+        assert client.info().labels.horizon == "60d"
+        press(page.get_by_role("dialog"), button)
+        expect(page.get_by_role("dialog")).to_have_count(0)
+        assert client.info().labels.horizon == horizon
+
+
 def test_versions_get_one_verdict_at_matched_flag_rates_and_one_can_be_promoted(url, page):
     scores, labels = scored()
     client = Client(url, model="versions")

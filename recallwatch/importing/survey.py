@@ -1,0 +1,98 @@
+"""The first pass over a file, which gathers all that its reading depends on."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recallwatch.core.errors import Invalid, quoted
+from recallwatch.importing import dates, doubts, lists, numbers, text
+from recallwatch.importing.columns import Layout
+from recallwatch.importing.frame import Frame
+from recallwatch.importing.options import Options
+from recallwatch.importing.questions import Question, answer
+from recallwatch.importing.table import Chunk, as_ids, as_text, counted, mask
+from recallwatch.inputs.meaning import canonical
+from recallwatch.inputs.tasks import Evidence
+
+
+class Survey:
+    """Is shown every chunk. Raises a Question as soon as one cannot be read without an option."""
+
+    def __init__(self, path: Path, frame: Frame, layout: Layout, options: Options) -> None:
+        self._path, self._frame, self._layout, self._options = path, frame, layout, options
+        self._check_encoding = options.encoding is None
+        self._check_ids = "id" in layout.fields and options.id is None and not layout.labels_only
+        self._first_ids: pa.Array | None = None
+        self._missing = {*map(canonical, options.missing)}
+        self.saw_lists = False
+        self.empty_label: str | None = None  # the place of the first one
+        self.decimals, self.dates = numbers.DecimalSurvey(), dates.DateSurvey()
+        self.scores = doubts.ScoreSurvey(layout, frame)
+        self.counts: dict[str, Counter[str]] = {"label": Counter(), "prediction": Counter()}
+        for name in layout.segments | layout.class_scores:
+            self._ask_encoding(f"the column {quoted(name)}" if text.UNDECODED in name else None)
+
+    def see(self, chunk: Chunk) -> None:
+        fields = self._layout.fields
+        for cells in map(chunk.columns.__getitem__, self._layout.used()):
+            if self._check_encoding and pa.types.is_string(cells.type):
+                self._ask_encoding(chunk.cite(cells, mask(pc.match_substring(cells, text.UNDECODED))))
+        for at in [*self._layout.class_scores.values(), *(fields[key] for key in ("score", "weight") if key in fields)]:
+            self.decimals.see(chunk, at)
+        if "timestamp" in fields:
+            self.dates.see(chunk, fields["timestamp"])
+        for role in self.counts.keys() & fields:
+            self._count(role, counted(chunk.columns[fields[role]]))
+        if self._options.class_separator and "label" in fields and not self.empty_label:
+            rows = chunk.lines[mask(as_text(chunk.columns[fields["label"]]).is_null())]
+            self.empty_label = f"{chunk.unit} {rows[0]}" if rows.size else None
+        if "score" in fields:
+            self.scores.see(chunk)
+        if self._check_ids:
+            self._ask_if_ids_repeat(chunk)
+
+    def evidence(self, decimal: str) -> Evidence:
+        """Return what tells the file's task."""
+        scores = lists.first_scores(self._frame, self._layout.class_scores, decimal)
+        has_score = "score" in self._layout.fields
+        return Evidence(self.counts["label"], self.counts["prediction"], has_score, self.saw_lists, scores, True)
+
+    def _ask_encoding(self, place: str | None) -> None:
+        if place and self._check_encoding and text.TextFile(self._path, None).is_undecodable():
+            raise text.ask_encoding(f"{place} cannot be decoded")
+        self._check_encoding &= not place
+
+    def _count(self, role: str, values: Counter[str]) -> None:
+        if role == "label" and self._missing:
+            values = Counter({value: rows for value, rows in values.items() if canonical(value) not in self._missing})
+        separator = self._options.class_separator
+        if "score" not in self._layout.fields and any(lists.class_list(one, separator) is not None for one in values):
+            self.saw_lists, values = True, lists.members(values, separator)
+        self.counts[role].update(values)
+        if len(self.counts[role]) > lists.MOST_LABELS:
+            name = quoted(self._frame.names[self._layout.fields[role]])
+            raise Invalid(f"{name} has over {lists.MOST_LABELS:,} values; name the right column with --{role}")
+
+    def _ask_if_ids_repeat(self, chunk: Chunk) -> None:
+        """A customer's id, or a row number in each fold, would drop rows. Flat memory allows only a partial check."""
+        fields = self._layout.fields
+        ids = keys = as_ids(chunk.columns[fields["id"]])
+        if "version" in fields:
+            keys = pc.binary_join_element_wise(as_text(chunk.columns[fields["version"]]).fill_null(""), ids, "\n")
+        codes = keys.dictionary_encode().indices.fill_null(-1).to_numpy()
+        repeated = codes >= 0
+        repeated[np.unique(codes, return_index=True)[1]] = False
+        if self._first_ids is None:
+            self._first_ids = keys.drop_null()
+        else:
+            repeated |= mask(pc.is_in(keys, self._first_ids))
+        if place := chunk.cite(ids, repeated):
+            name = self._frame.address(fields["id"])
+            raise Question(
+                f"{place} is an id that occurs more than once",
+                answer("each id is to count once", ("--id", name)),
+                answer("every row is to count", ("--ignore", name)),
+            )
