@@ -36,6 +36,7 @@ _PARAMETERS = [
     ),
     ("query", "remember", {"enum": ["24h", "forever"]}, "How long the Idempotency-Key is remembered."),
     ("header", "Idempotency-Key", {"type": "string"}, "A request that repeats this key, and its body, counts once."),
+    ("query", "must_repeat", {"type": "boolean"}, "Store nothing unless an earlier request had this Idempotency-Key."),
     ("query", "task", {"enum": list(TASKS)}, "The model's task. It spares a new model the guess from its first rows."),
     (
         "header",
@@ -123,6 +124,8 @@ async def _take(request: Request, is_label: bool) -> Response:
     key = headers.get(b"idempotency-key", b"").decode("latin-1")
     if options.get("lasting") and not key:
         raise Invalid("remember=forever needs an Idempotency-Key header", "remember")
+    if options.get("must_repeat") and not key:
+        raise Invalid("must_repeat needs an Idempotency-Key header", "must_repeat")
     if (encoding := headers.get(b"content-encoding", b"gzip").decode("latin-1")).lower() not in (
         "gzip",
         "x-gzip",
@@ -153,7 +156,7 @@ def _options(request: Request) -> dict[str, Any]:
     """Read the query parameters as fields of a `Submission`."""
     given = dict(request.query_params)
     options: dict[str, Any] = {}
-    for name in ("wait", "strict", "replace"):
+    for name in ("wait", "strict", "replace", "must_repeat"):
         if (value := given.pop(name, "false").lower()) not in _FLAGS:
             raise Invalid(f"`{name}` must be true or false", name)
         options[name] = _FLAGS[value]
@@ -162,6 +165,6 @@ def _options(request: Request) -> dict[str, Any]:
     if (task := given.pop("task", None)) not in (None, *TASKS):
         raise Invalid("`task` must be binary, multiclass or multilabel", "task")
     for name in given:
-        known = "wait, strict, replace, remember and task"
+        known = "wait, strict, replace, remember, must_repeat and task"
         raise Invalid(f"unknown parameter {quoted(name)}; this route takes {known}", name[:60])
     return options | {"lasting": remember == "forever", "task": task}

@@ -71,6 +71,9 @@ def import_file(
             rich_help_panel="Values",
         ),
     ] = None,
+    spellings: Annotated[
+        Literal["merge", "keep"] | None, _reading("--spellings", "merge or keep classes such as Cat and cat.", "HOW")
+    ] = None,
     text_columns: Annotated[
         list[str] | None, _reading("--text", "A column of names in which 2.0 is not 2.", "COL")
     ] = None,
@@ -121,6 +124,7 @@ def import_file(
         separator="\t" if separator in ("tab", r"\t") else separator,
         class_separator=class_separator,
         header_row=header_row,
+        spellings=spellings,
         text_columns=text_columns or (),
         whole_columns=whole_columns or (),
         task=task,

@@ -28,11 +28,11 @@ class Sender:
         self._retry_seconds, self._params = retry_seconds, params
         self._last: tuple[bytes, str] | None = None
 
-    def send(self, rows: pa.Table, key: str, dropped: int = 0) -> IngestReply:
+    def send(self, rows: pa.Table, key: str, **params: Any) -> IngestReply:
         """A batch with no good row is a reply too, not an error: it must not cost the batches after it."""
         body = to_stream(rows)
         try:
-            reply = self._post(body, key, dropped=dropped)
+            reply = self._post(body, key, **params)
         except Rejected as error:
             if not error.errors:
                 raise

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from functools import partial
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 import pyarrow as pa
@@ -12,10 +14,12 @@ import pyarrow.compute as pc
 from recallwatch.client import Client, NotFound, Unauthorized
 from recallwatch.core.errors import Invalid
 from recallwatch.core.names import LONGEST_NAME
+from recallwatch.importing.dates import read_times
 from recallwatch.importing.events import Conversion
 from recallwatch.importing.frame import Frame
 from recallwatch.importing.options import Options
 from recallwatch.importing.plan import Plan, make_plan
+from recallwatch.importing.questions import Question, answer
 from recallwatch.importing.source import open_table, plain_file
 from recallwatch.importing.table import Refused, as_ids, without_point
 from recallwatch.importing.upload import Tally, Upload
@@ -25,6 +29,7 @@ from recallwatch.schema.replies import ModelInfo
 
 WAITS = 10  # each as long as the server allows one to be
 _IDS_LOOKED_UP = 12
+_SAME_SIZE = 0.02  # a copy may differ by this share of its rows, which were refused or have been trimmed
 _ID_NOTES = {
     "repeated": "rows repeated an id that the model holds, and count once",
     "conflicting": "rows were left out, since the model holds other values under their ids. If the ids are only row "
@@ -82,7 +87,13 @@ def run_import(
         if options.threshold not in (None, model.threshold) and not dry_run:
             (client.update if info else client.configure)(threshold=options.threshold)
         sender = client._sender("labels" if late else "events", remember="forever", task=plan.stated_task, replace=late)
-        upload = Upload(sender, plan, source, observer.refused)
+        upload = Upload(
+            sender,
+            plan,
+            source,
+            observer.refused,
+            _copy_of_earlier(client, plan, name) if has_data and not source else None,
+        )
         outcome = Outcome(plan, upload.tally)
         for chunk in table.chunks(plan.layout.used()):
             events, refused = Conversion(chunk, plan).result()
@@ -112,6 +123,33 @@ def _settings_of(info: ModelInfo) -> ModelSettings:
     """Return the model's settings, with the classes that it has seen, and with no task if that is still open."""
     task = None if info.task_is_provisional else info.task
     return info.model_copy(update={"classes": info.classes or info.seen_classes, "task": task})
+
+
+def _copy_of_earlier(client: Client, plan: Plan, name: str) -> Question | None:
+    """Return a question if the model already holds about as many events as the file, in the file's own time range.
+
+    A file that was sorted since its import has another first row, and with no ids its rows would count twice.
+    """
+    fields = plan.layout.fields
+    if "id" in fields or "timestamp" not in fields:
+        return None
+    rows = 0
+    ends: list[datetime] = []
+    for chunk in plan.frame.chunks([at := fields["timestamp"]]):
+        times = read_times(chunk.columns[at], plan.date_format).drop_null()
+        rows += len(times)
+        ends += pc.min_max(times).as_py().values() if len(times) else []
+    if not ends:
+        return None
+    version = plan.options.version or "*"
+    held = _if_readable(partial(client.metrics, start=min(ends), end=max(ends) + timedelta(seconds=1), version=version))
+    if not held or abs(held.rows - rows) > _SAME_SIZE * rows:
+        return None
+    return Question(
+        f"the model already holds {held.rows:,} events in the time range of this file's {rows:,}, but no earlier "
+        "import began with the same row. If this file was imported before, and then sorted, it would count twice",
+        answer("it is other data", ("--source", Path(name).name)),
+    )
 
 
 def _fit_to_model(client: Client, info: ModelInfo, plan: Plan) -> None:

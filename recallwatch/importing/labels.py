@@ -131,6 +131,24 @@ def choose_classes(
     return {name: same_class(name, scored) or (name if name in declared else whole.get(name, name)) for name in values}
 
 
+def merge_spellings(
+    classes: dict[str, str], counts: Counter[str], known: Collection[str], merge: bool
+) -> dict[str, str]:
+    """Give one name to classes that differ only in spelling, or ask unless `merge`. `known` ones stay apart."""
+    usual: dict[str, str] = {}
+    merged = {}
+    for name in [*known, *(classes[value] for value, _ in counts.most_common() if value in classes)]:
+        twin = usual.setdefault(canonical(name).rstrip("."), name)
+        merged[name] = name if name in known else twin
+        if merged[name] != name and not merge:
+            raise Question(
+                f"the classes {quoted(twin)} and {quoted(name)} differ only in spelling",
+                answer("such classes are one", ("--spellings", "merge")),
+                answer("they count apart", ("--spellings", "keep")),
+            )
+    return {value: merged[name] for value, name in classes.items()}
+
+
 def same_class(name: str, others: Collection[str]) -> str | None:
     """Return the one of `others` that is this class: itself, or else the only one that differs just in spelling."""
     alike = [name] if name in others else [other for other in others if canonical(other) == canonical(name)]

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from recallwatch.core.errors import Invalid
 from recallwatch.inputs.tasks import Task
@@ -38,6 +39,7 @@ class Options:
     header_row: int | None = None
     class_separator: str | None = None
     missing: Sequence[str] = ()
+    spellings: Literal["merge", "keep"] | None = None
     text_columns: Sequence[str] = ()
     whole_columns: Sequence[str] = ()
 

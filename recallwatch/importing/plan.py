@@ -9,7 +9,7 @@ from recallwatch.core.errors import Invalid, listed, quoted
 from recallwatch.importing import doubts, text
 from recallwatch.importing.columns import ColumnFinder, Layout
 from recallwatch.importing.frame import Frame
-from recallwatch.importing.labels import choose_binary_labels, choose_classes, choose_task, spelled_as
+from recallwatch.importing.labels import choose_binary_labels, choose_classes, choose_task, merge_spellings, spelled_as
 from recallwatch.importing.options import Options
 from recallwatch.importing.questions import Question, answer
 from recallwatch.importing.survey import Survey
@@ -135,6 +135,9 @@ def _plan_classes(plan: Plan, survey: Survey, model: ModelSettings) -> None:
     labels = Counter({label: rows for label, rows in labels.items() if canonical(label) not in no_class})
     layout.class_scores = spelled_as(layout.class_scores, model.classes or [], labels)
     plan.classes = choose_classes(labels, predicted, layout.class_scores, model)
+    if options.spellings != "keep":
+        known = [*(model.classes or ()), *layout.class_scores]
+        plan.classes = merge_spellings(plan.classes, labels + predicted, known, options.spellings == "merge")
     scored = layout.class_scores or {plan.classes[value] for value in predicted}
     _check_classes(plan, labels, scored, bool(layout.class_scores) and not (layout.top_scores or options.class_scores))
     if layout.class_scores and layout.decision is not None:
@@ -148,8 +151,8 @@ def _check_classes(plan: Plan, labels: Counter[str], scored: Collection[str], mu
         named[plan.classes[label]] += labels[label]
     findings = of_classes(named, scored)
     for finding in findings:
-        if must_fit or finding.kind == "spelling":
-            raise Invalid(finding.detail + must_fit * ". Name each class's score, as in --class-score 'cat=scores[0]'")
+        if must_fit:
+            raise Invalid(f"{finding.detail}. Name each class's score, as in --class-score 'cat=scores[0]'")
     plan.notes += [finding.detail for finding in findings if finding.chance < WORTH_A_WARNING]
     if must_fit and (unscored := sorted(named.keys() - scored)):
         plan.notes.append(

@@ -21,6 +21,7 @@ from recallwatch.client.errors import Rejected
 from recallwatch.core.errors import Conflict
 from recallwatch.importing.events import LINE
 from recallwatch.importing.plan import Plan
+from recallwatch.importing.questions import Question
 from recallwatch.importing.table import Refused, as_names
 from recallwatch.schema.replies import IngestReply
 
@@ -53,7 +54,16 @@ class Tally:
 
 
 class Upload:
-    def __init__(self, sender: Sender, plan: Plan, source: str | None, report: Callable[[str, Refused], None]) -> None:
+    def __init__(
+        self,
+        sender: Sender,
+        plan: Plan,
+        source: str | None,
+        report: Callable[[str, Refused], None],
+        if_new: Question | None,
+    ) -> None:
+        """`if_new` is raised, before any row is stored, unless an earlier run began with the same row."""
+        self._if_new = if_new
         self._sender, self._plan, self._report, self._identity = sender, plan, report, identity(plan, source)
         self._waiting: pa.Table | None = None
         self._place, self._most, self.tally = 0, BATCH_ROWS, Tally()
@@ -85,10 +95,13 @@ class Upload:
         while size:
             batch, key = waiting.slice(0, size), f"import-{self._identity}-{self._place}"
             try:
-                self._count(batch, self._sender.send(batch.drop_columns(LINE), key, self._unreported))
+                params = {"dropped": self._unreported, "must_repeat": bool(self._if_new and not self._place)}
+                self._count(batch, self._sender.send(batch.drop_columns(LINE), key, **params))
                 self._unreported = 0
                 return waiting.slice(size)
             except Rejected as error:
+                if error.field == "must_repeat" and self._if_new:
+                    raise self._if_new from None
                 if error.status == 413 and size > 1:
                     self._most = size // 2
                 elif (error.field or "").lower() != "idempotency-key":

@@ -74,6 +74,11 @@ class Dispatch:
             raise Busy(full)
         return "stale" not in outcomes
 
+    async def knows_key(self, checked: Checked, partitions: list[Partition]) -> bool:
+        """Whether an earlier request had this key. Its own partition always learns of a key."""
+        request = self._request(checked, Batch(0, {}), None)._replace(mode="check")
+        return (await self.appender.append(partitions[self.turn % len(partitions)], request))[0] == "known"
+
     async def send_losses(self, checked: Checked, partitions: list[Partition]) -> None:
         """Record the rejected rows of a request of which nothing is stored. Its key stays free for a corrected body."""
         empty = replace(self, key=None)._request(checked, Batch(0, {}), None)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from recallwatch.core.errors import Refusal, Unavailable
+from recallwatch.core.errors import Conflict, Refusal, Unavailable
 from recallwatch.ingest import bodies
 from recallwatch.ingest.allowance import SMALL_BYTES, Allowance
 from recallwatch.ingest.appender import Appender
@@ -81,6 +81,8 @@ class Intake:
                 if checked.model.has_data:
                     await dispatch.send_losses(checked, self._store.partitions(checked.model))
                 raise RowsRefused(checked.rejections, columns.size)
+            if submission.must_repeat and not await dispatch.knows_key(checked, self._store.partitions(checked.model)):
+                raise Conflict("no earlier request had this Idempotency-Key, so nothing was stored", "must_repeat")
             if not checked.batch.size or await dispatch.send(checked, self._store.partitions(checked.model)):
                 if checked.rejections.count:
                     self.rejected_rows[submission.model] += checked.rejections.count

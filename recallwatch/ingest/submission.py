@@ -20,6 +20,7 @@ class Submission:
     strict: bool = False  # store nothing if any row is rejected
     key: str | None = None  # an idempotency key, for a body in bytes
     lasting: bool = False  # remember the key for ever
+    must_repeat: bool = False  # store nothing unless the key is known
     wait: bool = False  # return only once the rows are counted
     replace: bool = False  # a prediction replaces a stored one, and a label a stored one of the same time
     task: Task | None = None  # that of a model which these rows create, if the producer states it

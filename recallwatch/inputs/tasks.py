@@ -7,13 +7,12 @@ from typing import Literal, NamedTuple, get_args
 
 from recallwatch.core.errors import Invalid, listed, quoted
 from recallwatch.inputs.labels import (
-    NO_LABEL,
-    NO_LABEL_WORDS,
     NOT_A_LABEL,
     SIDES,
     USUAL_LABELS,
     is_fraction,
     joined_classes,
+    no_label_words,
 )
 from recallwatch.inputs.meaning import canonical
 from recallwatch.inputs.score_lists import are_both_sides
@@ -71,7 +70,8 @@ def infer_task(evidence: Evidence, classes: Collection[str] = ()) -> Task:
     if evidence.has_lists:
         return "multilabel"
     scored = {name for row in evidence.class_scores for name in row}.union(classes)
-    labels = Counter({name: rows for name, rows in evidence.labels.items() if name in scored or not _is_gap(name)})
+    gaps = no_label_words(evidence.labels, {*scored, *evidence.predictions})
+    labels = Counter({name: rows for name, rows in evidence.labels.items() if name not in gaps})
     if joined := joined_classes(labels + evidence.predictions, scored):
         value, separator = joined
         several = Reading(f"{separator!r} separates an event's classes", "multilabel", class_separator=separator)
@@ -85,14 +85,10 @@ def infer_task(evidence: Evidence, classes: Collection[str] = ()) -> Task:
     return "multiclass" if classes else _from_values(labels, evidence.predictions, evidence.is_whole)
 
 
-def _is_gap(label: str) -> bool:
-    return USUAL_LABELS.side(label) == NO_LABEL
-
-
 def _from_values(labels: Counter[str], predictions: Counter[str], is_whole: bool) -> Task:
     """Tell the task from labels and hard predictions."""
     counts = Counter({name: rows for name, rows in (labels + predictions).items() if not is_fraction(name)})
-    names = {canonical(name): name for name in counts if canonical(name) not in NO_LABEL_WORDS}
+    names = {canonical(name): name for name in counts}
     usual = names.keys() & SIDES.keys()
     strays = [name for bare, name in names.items() if bare not in usual]
     has_third_number = {"0", "-1"} <= usual or any(canonical(name).removeprefix("-").isdecimal() for name in strays)

@@ -130,9 +130,13 @@ def test_a_changed_file_or_other_options_stop_the_import(load, sdk, frame):
         assert rows(sdk) == 200
 
 
-def test_a_sorted_copy_is_warned_of(load, frame):
-    assert "twice" not in load(frame.assign(date="2024-03-01")).err
-    assert "count twice" in load(frame.assign(date="2024-03-01").sort_values("score")).err
+def test_a_sorted_copy_is_asked_about_before_it_counts_twice(load, sdk, frame):
+    frame = frame.assign(date="2024-03-01")
+    assert "twice" not in load(frame).err + load(frame).err
+    result = load(frame.sort_values("score"))
+    assert (result.status, rows(sdk)) == (1, 100) and "count twice" in result.err and "--source data" in result.err
+    assert "count twice" in load(frame.sort_values("score")[:60]).err
+    assert (load(frame.sort_values("label"), "--source", "other").status, rows(sdk)) == (0, 260)
 
 
 def test_another_version_is_other_data_and_its_metrics_are_shown(load, sdk, frame):

@@ -58,6 +58,10 @@ QUESTIONS = {
         "--class-separator |",
         {"--negative ''": {"precision": 0.5}, "--missing ''": {"precision": 1}},
     ),
+    "label,pred\na,a\nb,B.\nb,b\nc,c\n": (
+        "",
+        {"--spellings merge": {"accuracy": 1}, "--spellings keep": {"accuracy": 0.75}},
+    ),
     "score,label,date\n.9,1,03/04/2024\n": (
         "",
         {"--date-format day-first": {"rows": 1}, "--date-format month-first": {"rows": 1}},

@@ -210,7 +210,7 @@ def test_the_confidence_in_a_predicted_class_is_not_taken_for_a_score(load):
 def test_a_class_is_one_class_in_both_columns(load):
     assert load("label,pred", "1,1.0", "2,2.0", "0,3.0")[0] == {"prediction": [*"123"], "label": [*"120"]}
     assert load("label,pred", "1.0,1", "2.0,2", "0.0,1", "3.0,1")[0]["label"] == [*"1203"]
-    with pytest.raises(Invalid, match="'bird' where the predictions have 'Bird'"):
+    with pytest.raises(Invalid, match="'cat' and 'Cat' differ only in spelling"):
         load("label,pred", "cat,Cat", "dog,Dog", "bird,Bird")
 
 
