@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 from benchmarks import rig
-from recallwatch.labels.delay_model import Kind
+from recallwatch.quality.delays.arrival import Kind
 from testbed.label_ways import WAYS, Way, events_for, population, tally
 from testbed.score_shapes import SHAPES
 

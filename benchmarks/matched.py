@@ -8,12 +8,12 @@ import numpy as np
 from benchmarks import rig
 from recallwatch.counts import grid, keys
 from recallwatch.counts.batch import Batch
-from recallwatch.counts.intervals import combined
 from recallwatch.counts.pairs import marked_pairs, pairs_of
 from recallwatch.counts.tally import Binning
-from recallwatch.metrics import paired
-from recallwatch.metrics.quality import MetricOptions, assess
-from recallwatch.metrics.shared_ids import SharedIds
+from recallwatch.quality import paired
+from recallwatch.quality.observed import MetricOptions, assess
+from recallwatch.quality.shared_ids import SharedIds
+from recallwatch.quality.statistics import combined
 from recallwatch.schema.catalog import Model
 from testbed import retrained
 from testbed.retrained import METRICS, Scored
@@ -39,7 +39,7 @@ def _measure(name: str, population: Scored, positives: int, samples: int) -> Non
     for number in range(samples):
         sample = population.take(random.integers(population.labels.size, size=size))
         shared = _shared(sample)
-        sides = [paired.Side(one.histogram(None), 0.5) for one in (shared.candidate, shared.baseline)]
+        sides = [paired.VersionScores(one.histogram(None), 0.5) for one in (shared.candidate, shared.baseline)]
         gains = paired.gains(*sides, shared.joint(None))
         ends = np.array([gains[metric].interval for metric in METRICS])
         covered.append([low <= truth[metric][0] <= high for metric, (low, high) in zip(METRICS, ends, strict=True)])

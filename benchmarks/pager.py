@@ -93,7 +93,7 @@ def incidents(name, make, by, hours, where, runs, rng):
         if not (pages := stream.pages(first_step=at)):
             found.append((np.inf, False, False, np.inf, 0))
             continue
-        finding, fired = pages[0].reading.finding, int(pages[0].start - START) // HOUR
+        finding, fired = pages[0].judgement.finding, int(pages[0].start - START) // HOUR
         ended = int(pages[-1].end - START) // HOUR if pages[-1].end else None
         ratio = (labels[ended] - labels[at + hours]) / (labels[fired] - labels[at]) if ended else np.inf
         inside = finding.start_range[0] <= START + at * HOUR <= finding.start_range[1]

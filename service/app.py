@@ -9,11 +9,10 @@ from recallwatch.config.document import Document
 from recallwatch.config.models import load_models
 from recallwatch.config.tokens import load_tokens
 from recallwatch.ingest.intake import Intake
-from recallwatch.reading.reader import Reader
+from recallwatch.query.view import Reader
 from recallwatch.service import (
     alerts,
     api_docs,
-    changes,
     health,
     inferences,
     ingest,
@@ -66,7 +65,6 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
     app.include_router(inferences.router)
     app.include_router(sources.router)
     app.include_router(queries.router)
-    app.include_router(changes.router)
     app.include_router(stored_events.router)
     app.include_router(models.router)
     app.include_router(permissions.router)

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Path, Request, Response
 from pydantic import BaseModel
 
-from recallwatch.reading.reader import Reader, View
+from recallwatch.query.view import Reader, View
 from recallwatch.settings import Settings
 from recallwatch.store.store import Store
 

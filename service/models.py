@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Request, Response
 from pydantic import BeforeValidator
 
 from recallwatch.core.times import to_datetime
-from recallwatch.metrics import plausibility
+from recallwatch.query import results
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import ModelSettings
 from recallwatch.schema.replies import ModelInfo, ModelList
@@ -59,7 +59,7 @@ def get_model(model: ModelName, store: TheStore, reader: TheReader) -> Response:
     """A model's settings, the classes, versions and segments that it has seen, and signs that its data is misread."""
     view = view_of(reader, model)
     (info,) = _described(store, [view.model])
-    return reply(info.model_copy(update={"warnings": plausibility.of_latest_day(view)}))
+    return reply(info.model_copy(update={"warnings": results.latest_misread_signs(view)}))
 
 
 @router.put("/{model}", response_model=ModelInfo, responses=problems(400, 409, 413, 422))

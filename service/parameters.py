@@ -1,61 +1,63 @@
 """The query parameters of the read routes. An unknown one is refused, since a typo would give a wrong number."""
 
 from collections import Counter
-from typing import Annotated, Literal
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_origin
 
 from fastapi import Request
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from recallwatch.core.errors import Invalid, quoted
-from recallwatch.metrics.operating_point import Goal, Objective
-from recallwatch.metrics.quality import Average, MetricOptions
-from recallwatch.reading.period import Period
-from recallwatch.reading.selection import Selection, parse_segments
+from recallwatch.quality.observed import MetricOptions
+from recallwatch.quality.thresholds import Goal, Objective
+from recallwatch.query.selection import Period, Query, Selection, parse_segments
+from recallwatch.schema import queries
+from recallwatch.schema.gates import Limit, parse_limits
 
 Share = Annotated[float | None, Field(ge=0, le=1)]
 Cost = Annotated[float | None, Field(ge=0, le=1e15)]
+_REPEATABLE = ("segment", "min", "max", "min_gain", "max_gap")
 
 
 async def refuse_repeats(request: Request) -> None:
-    """Refuses a single-valued parameter that is given twice, since only its last value would count."""
-    names = Counter(name for name, _ in request.query_params.multi_items() if name != "segment")
+    """Refuse a single-valued parameter that is given twice, since only its last value would count."""
+    names = Counter(name for name, _ in request.query_params.multi_items() if name not in _REPEATABLE)
     for name, times in names.items():
         if times > 1:
-            raise Invalid(f"{quoted(name)} is given {times} times; only `segment` can be repeated", name[:60])
+            raise Invalid(
+                f"{quoted(name)} is given {times} times; only `segment` and limits can be repeated", name[:60]
+            )
 
 
 class Parameters(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class Scope(Parameters):
-    window: str | None = Field(None, description="A duration such as 15m or 7d, or `all`. 24h by default.")
-    start: str | None = Field(None, description="A timestamp. The range is rounded out to stored buckets.")
-    end: str | None = Field(None, description="A timestamp, exclusive.")
-    version: str | None = Field(None, description="By default the primary version, or else all. `*` is all.")
-    segment: list[str] = Field(
-        [], max_length=500, description="key:value. Keys combine by AND, one key's values by OR."
-    )
-    class_name: str | None = Field(None, alias="class", description="One class, against the rest.")
-
-    def selection(self) -> Selection:
-        return Selection(self.version or None, parse_segments(self.segment), self.class_name)
-
-    def period(self) -> Period:
-        return Period.parse(self.window, self.start, self.end)
+class _Shared(Parameters):
+    def query(self) -> Query:
+        given = vars(self)
+        selection = Selection(given["version"] or None, parse_segments(given["segments"]), given["class_name"])
+        options = MetricOptions(**{name: given[name] for name in vars(MetricOptions()) if name in given})
+        return Query(selection, Period.parse(given["window"], given["start"], given["end"]), options)
 
 
-class Scoring(Scope):
-    beta: float = Field(1, ge=1e-6, le=1e6, description="For `f_beta`: how many times recall outweighs precision.")
-    zero_division: Share = Field(None, description="What to give for 0/0, instead of null.")
+def _parameters(declaration: type) -> Any:
+    """Build the model of a URL's parameters from the options that the client and the command line take too."""
+    fields: dict[str, Any] = {}
+    for name, option in queries.options_of(declaration).items():
+        default = [] if get_origin(option.type) is list else option.default
+        limits: Any = option.limits
+        field = Field(default, alias=option.name, description=option.help, **limits)
+        fields[name] = (option.type | None if default is None else option.type, field)
+    return create_model(declaration.__name__, __base__=_Shared, **fields)
 
 
-class MetricsQuery(Scoring):
-    threshold: float | None = Field(None, description="By default the model's. Positive means score >= threshold.")
-    average: Average = Field("macro", description="How classes are averaged.")
-
-    def options(self) -> MetricOptions:
-        return MetricOptions(self.threshold, self.average, self.beta, self.zero_division)
+if TYPE_CHECKING:
+    Scope = _Shared
+    Scoring = _Shared
+    MetricsQuery = _Shared
+else:
+    Scope, Scoring, MetricsQuery = map(_parameters, (queries.Scope, queries.Scoring, queries.MetricsOptions))
 
 
 class SeriesQuery(MetricsQuery):
@@ -90,12 +92,9 @@ class OperatingPointQuery(Scoring):
     cost_fp: Cost = Field(None, description="The cost of a false positive. With `cost_fn`: the cheapest threshold.")
     cost_fn: Cost = Field(None, description="The cost of a miss.")
 
-    def options(self) -> MetricOptions:
-        return MetricOptions(beta=self.beta, zero_division=self.zero_division)
-
     def goal(self) -> Goal:
         limits = (self.min_recall, self.min_precision, self.max_flag_rate)
-        return Goal(*limits, self.maximize, self.cost_fp, self.cost_fn, self.beta)
+        return Goal(*limits, self.maximize, self.cost_fp, self.cost_fn, self.query().options.beta)
 
 
 class CompareQuery(MetricsQuery):
@@ -108,11 +107,27 @@ class CompareQuery(MetricsQuery):
         "threshold", description="`flag_rate` moves the candidate's threshold until it flags as much as the baseline."
     )
 
-    def baseline(self) -> tuple[Selection, Period]:
+    def baseline(self) -> Query:
         if (self.baseline_start is None) != (self.baseline_end is None):
             raise Invalid("give both baseline_start and baseline_end", "baseline_start")
-        selection = self.selection()
+        query = self.query()
         if self.baseline_start is None:
-            return Selection(self.baseline_version, selection.segments, self.class_name), self.period()
+            return query.of_version(self.baseline_version)
         period = Period.parse(None, self.baseline_start, self.baseline_end, "baseline_")
-        return Selection(self.baseline_version or selection.version, selection.segments, self.class_name), period
+        return replace(query.of_version(self.baseline_version or query.selection.version), period=period)
+
+
+class CheckQuery(MetricsQuery):
+    min: list[str] = Field([], max_length=50, description="A limit such as recall=0.8. May be repeated.")
+    max: list[str] = Field([], max_length=50, description="A limit such as fpr=0.01.")
+    min_gain: list[str] = Field([], max_length=50, description="On `version` less the baseline, such as recall=-0.01.")
+    baseline_version: str | None = Field(None, description="For `min_gain`. By default the primary version.")
+    match: Literal["threshold", "flag_rate"] | None = Field(None, description="For `min_gain`, as for `compare`.")
+    max_gap: list[str] = Field([], max_length=50, description="On the gap between the groups of `by`.")
+    by: str | None = Field(None, description="For `max_gap`: a segment key.")
+    min_rows: int = Field(30, ge=1, description="The fewest events that a metric may rest on.")
+    confident: bool = Field(False, description="The whole 95% interval must meet each limit.")
+    trust_scores: bool = Field(False, description="An estimate from scores alone may pass.")
+
+    def limits(self) -> list[Limit]:
+        return parse_limits(vars(self))

@@ -17,9 +17,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from recallwatch.alerts.status import status_of
 from recallwatch.core.errors import Invalid
 from recallwatch.core.times import parse_duration
-from recallwatch.metrics.snapshots import ESTIMATED, FIGURES, Snapshot, Snapshots
-from recallwatch.reading.reader import View
-from recallwatch.schema.replies import Estimate
+from recallwatch.query.snapshots import ESTIMATED, FIGURES, EstimateSnapshot, Snapshot, Snapshots
+from recallwatch.query.view import View
 from recallwatch.schema.sources import SourceStatus
 from recallwatch.service.access import may_see, sees_every_model
 from recallwatch.service.context import TheReader
@@ -116,7 +115,10 @@ def scrape(request: Request, query: Annotated[ScrapeQuery, Query()], reader: The
 
 
 def _quality(snapshots: dict[str, Snapshot], window: str) -> Iterator[Metric]:
-    figures = {name: one.figures | {"projected_recall": one.projected_recall} for name, one in snapshots.items()}
+    figures = {
+        name: one.figures | {"projected_recall": one.estimate.projected_recall if one.estimate else None}
+        for name, one in snapshots.items()
+    }
     for figure in (*FIGURES, "projected_recall"):
         samples = [([name, window], found.get(figure)) for name, found in figures.items()]
         text = f"The model's {figure.replace('_', ' ')} over the window. Absent while it is undefined."
@@ -126,17 +128,17 @@ def _quality(snapshots: dict[str, Snapshot], window: str) -> Iterator[Metric]:
     yield from _estimates({name: one.estimate for name, one in snapshots.items() if one.estimate}, window)
 
 
-def _estimates(estimates: dict[str, Estimate], window: str) -> Iterator[Metric]:
+def _estimates(estimates: dict[str, EstimateSnapshot], window: str) -> Iterator[Metric]:
     by = ["model", "window"]
     for figure in ESTIMATED:
-        samples = [([name, window], getattr(estimate, figure)) for name, estimate in estimates.items()]
+        samples = [([name, window], estimate.figures[figure].value) for name, estimate in estimates.items()]
         text = f"The model's true {figure.replace('_', ' ')}, allowing for missing labels. Absent while it is unknown."
         yield _gauge(f"model_estimated_{figure}", text, by, samples)
     ends = [
         ([name, window, figure, end], value)
         for name, estimate in estimates.items()
         for figure in ESTIMATED
-        for end, value in zip(("low", "high"), estimate.intervals.get(figure) or (), strict=False)
+        for end, value in zip(("low", "high"), estimate.figures[figure].interval or (), strict=False)
     ]
     yield _gauge("model_estimate_interval", "The ends of an estimate's 95% interval.", [*by, "metric", "end"], ends)
     bases = [([name, window, basis], 1) for name, estimate in estimates.items() for basis in estimate.basis]

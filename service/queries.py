@@ -1,76 +1,147 @@
-"""The routes that read metrics."""
+"""The routes that read a model's quality."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from fastapi.responses import HTMLResponse
 
+from recallwatch.alerts.status import status_of
+from recallwatch.alerts.timeline import timeline
 from recallwatch.core.times import parse_duration
-from recallwatch.metrics import comparison, curves, examples, polls
-from recallwatch.schema import replies
+from recallwatch.quality import gates
+from recallwatch.query import changes, examples, results
+from recallwatch.report.document import report
+from recallwatch.schema import replies as schema
+from recallwatch.schema.changes import LastingChanges, SegmentChanges
 from recallwatch.schema.examples import Examples
-from recallwatch.service import parameters
+from recallwatch.schema.gates import Check, LimitVerdict
+from recallwatch.service import parameters, replies
 from recallwatch.service.context import ModelName, TheReader, TheSettings, reply, view_of
 from recallwatch.service.problems import problems
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["Metrics"], responses=problems(404, 422, 503))
 
+_MetricsQuery = Annotated[parameters.MetricsQuery, Query()]
+_REPORT_ENTRIES = 200  # of the timeline
+# The report holds users' text, so a browser must never treat it as one of this server's pages.
+_REPORT_HEADERS = {"content-security-policy": "sandbox", "x-content-type-options": "nosniff"}
 
-@router.get("/metrics", response_model=replies.Metrics)
-def get_metrics(model: ModelName, query: Annotated[parameters.MetricsQuery, Query()], reader: TheReader) -> Response:
+
+@router.get("/metrics", response_model=schema.Metrics)
+def get_metrics(model: ModelName, asked: _MetricsQuery, reader: TheReader) -> Response:
     """The numbers for one window."""
-    return reply(polls.metrics(view_of(reader, model), query.selection(), query.period(), query.options()))
+    view, query = view_of(reader, model), asked.query()
+    quality = results.metrics(view, query)
+    found = replies.metrics(view, query, quality)
+    found.warnings += results.misread_signs(view, query.selection, quality.observed.window)
+    return reply(found)
 
 
-@router.get("/series", response_model=replies.Series)
+@router.get("/series", response_model=schema.Series)
 def get_series(
-    model: ModelName, query: Annotated[parameters.SeriesQuery, Query()], reader: TheReader, settings: TheSettings
+    model: ModelName, asked: Annotated[parameters.SeriesQuery, Query()], reader: TheReader, settings: TheSettings
 ) -> Response:
     """The same numbers for each step of a window."""
-    view, step, most = view_of(reader, model), parse_duration(query.step, "step"), settings.max_series_points
-    return reply(polls.series(view, query.selection(), query.period(), query.options(), step, most))
+    view, query, step = view_of(reader, model), asked.query(), parse_duration(asked.step, "step")
+    return reply(replies.series(view, query, step, results.series(view, query, step, settings.max_series_points)))
 
 
-@router.get("/curve", response_model=replies.Curve)
-def get_curve(model: ModelName, query: Annotated[parameters.CurveQuery, Query()], reader: TheReader) -> Response:
+@router.get("/curve", response_model=schema.Curve)
+def get_curve(model: ModelName, asked: Annotated[parameters.CurveQuery, Query()], reader: TheReader) -> Response:
     """The PR and ROC curves. Classes are pooled unless one is named."""
-    return reply(curves.curve(view_of(reader, model), query.selection(), query.period(), query.max_points))
+    view, query = view_of(reader, model), asked.query()
+    events = query.selection, *query.period.resolve(view)
+    context, window = replies.selected(view, *events), results.counts(view, *events)
+    return reply(replies.curve(context, window, query.selection.class_name, asked.max_points))
 
 
-@router.get("/operating-point", response_model=replies.OperatingPoint)
+@router.get("/operating-point", response_model=schema.OperatingPoint)
 def get_operating_point(
-    model: ModelName, query: Annotated[parameters.OperatingPointQuery, Query()], reader: TheReader
+    model: ModelName, asked: Annotated[parameters.OperatingPointQuery, Query()], reader: TheReader
 ) -> Response:
     """The best threshold for a goal, with its metrics. If none qualifies, `found` is false."""
-    view = view_of(reader, model)
-    return reply(curves.operating_point(view, query.selection(), query.period(), query.options(), query.goal()))
+    view, query = view_of(reader, model), asked.query()
+    return reply(replies.operating_point(view, query, results.operating_point(view, query, asked.goal())))
 
 
-@router.get("/calibration", response_model=replies.Calibration)
+@router.get("/calibration", response_model=schema.Calibration)
 def get_calibration(
-    model: ModelName, query: Annotated[parameters.CalibrationQuery, Query()], reader: TheReader
+    model: ModelName, asked: Annotated[parameters.CalibrationQuery, Query()], reader: TheReader
 ) -> Response:
     """The reliability curve, expected calibration error and Brier score, where scores are probabilities."""
-    return reply(curves.calibration(view_of(reader, model), query.selection(), query.period(), query.bins))
+    view, query = view_of(reader, model), asked.query()
+    events = query.selection, *query.period.resolve(view)
+    context, window = replies.selected(view, *events), results.counts(view, *events)
+    return reply(replies.reliability(context, window, query.selection.class_name, asked.bins))
 
 
-@router.get("/breakdown", response_model=replies.Breakdown)
+@router.get("/breakdown", response_model=schema.Breakdown)
 def get_breakdown(
-    model: ModelName, query: Annotated[parameters.BreakdownQuery, Query()], reader: TheReader
+    model: ModelName, asked: Annotated[parameters.BreakdownQuery, Query()], reader: TheReader
 ) -> Response:
     """Metrics for each value of a segment, or each version, with the most excess misses first."""
-    view = view_of(reader, model)
-    return reply(comparison.breakdown(view, query.selection(), query.period(), query.options(), query.by))
+    view, query = view_of(reader, model), asked.query()
+    return reply(replies.breakdown(view, query, asked.by, results.breakdown(view, query, asked.by)))
 
 
-@router.get("/compare", response_model=replies.Comparison)
-def get_compare(model: ModelName, query: Annotated[parameters.CompareQuery, Query()], reader: TheReader) -> Response:
+@router.get("/compare", response_model=schema.Comparison)
+def get_compare(model: ModelName, asked: Annotated[parameters.CompareQuery, Query()], reader: TheReader) -> Response:
     """Two versions, or two periods, with intervals on the differences."""
-    view, candidate = view_of(reader, model), (query.selection(), query.period())
-    return reply(comparison.compare(view, candidate, query.baseline(), query.options(), query.match == "flag_rate"))
+    view, query = view_of(reader, model), asked.query()
+    return reply(
+        replies.comparison(view, query, results.compare(view, query, asked.baseline(), asked.match == "flag_rate"))
+    )
+
+
+@router.get("/check", response_model=Check)
+def get_check(model: ModelName, asked: Annotated[parameters.CheckQuery, Query()], reader: TheReader) -> Response:
+    """Whether the estimate meets some limits, for gating a deploy."""
+    view, query, limits = view_of(reader, model), asked.query(), asked.limits()
+    standard = gates.Standard(asked.min_rows, asked.trust_scores, asked.confident)
+    verdicts = []
+    if asked.min or asked.max:
+        quality = results.metrics(view, query)
+        verdicts += [gates.judge(quality, limit, standard) for limit in limits if not limit.of]
+    if asked.min_gain:
+        comparison = results.compare(view, query, query.of_version(asked.baseline_version), asked.match == "flag_rate")
+        verdicts += [gates.judge_gain(comparison, limit, standard) for limit in limits if limit.of == "gain"]
+    if asked.by:
+        groups = results.breakdown(view, query, asked.by)
+        verdicts += [gates.judge_gap(groups, asked.by, limit, standard) for limit in limits if limit.of == "gap"]
+    rows = [LimitVerdict(limit=str(limit), **one._asdict()) for limit, one in zip(limits, verdicts, strict=True)]
+    worst = min((one.result for one in verdicts), key=("fail", "unknown", "pass").index)
+    return reply(Check(model=model, result=worst, verdicts=rows))
 
 
 @router.get("/examples", response_model=Examples)
-def get_examples(model: ModelName, query: Annotated[parameters.ExamplesQuery, Query()], reader: TheReader) -> Response:
+def get_examples(model: ModelName, asked: Annotated[parameters.ExamplesQuery, Query()], reader: TheReader) -> Response:
     """Some of the misses or false alarms of a window, by id."""
+    view, query = view_of(reader, model), asked.query()
+    context = replies.selected(view, query.selection, *query.period.resolve(view))
+    found, warnings = examples.examples(view, query, asked.kind, asked.limit)
+    context["warnings"] += warnings
+    return reply(Examples(**context, kind=asked.kind, examples=found))
+
+
+@router.get("/changes", response_model=LastingChanges)
+def get_changes(model: ModelName, asked: _MetricsQuery, reader: TheReader) -> Response:
+    """When recall or precision moved to another level and stayed there. At least 90 days are searched."""
     view = view_of(reader, model)
-    return reply(examples.examples(view, query.selection(), query.period(), query.kind, query.threshold, query.limit))
+    return reply(replies.lasting_changes(view, changes.lasting_changes(view, asked.query())))
+
+
+@router.get("/changes/segments", response_model=SegmentChanges)
+def get_segment_changes(model: ModelName, asked: _MetricsQuery, reader: TheReader) -> Response:
+    """Each segment's recall against the period before. With no events then, the window is cut in two."""
+    view = view_of(reader, model)
+    return reply(replies.segment_changes(view, changes.segment_changes(view, asked.query())))
+
+
+@router.get("/report", response_class=Response, responses={200: {"content": {"text/html": {}}}})
+def get_report(model: ModelName, asked: _MetricsQuery, reader: TheReader) -> Response:
+    """The window as one HTML file that needs no server and no network."""
+    view, query, store = view_of(reader, model), asked.query(), reader.store
+    found, span = view.model, query.period.resolve(view)
+    alerts = [status_of(one.record, view.now) for one in store.alerts.of([found])[0]]
+    entries = timeline(found, store.alerts.histories(found), store.timeline.entries(found), span, _REPORT_ENTRIES)
+    return HTMLResponse(report(view, query, alerts, entries), headers=_REPORT_HEADERS)

@@ -13,11 +13,12 @@ from recallwatch.core.errors import Conflict, Invalid, NotFound, quoted
 from recallwatch.core.times import DAY, EARLIEST, HOUR, LATEST, MINUTE, format_timestamp, to_datetime
 from recallwatch.counts.windows import cover, floor_to
 from recallwatch.ingest.waiting import counted
-from recallwatch.labels.trace import trace
-from recallwatch.metrics import maturity
-from recallwatch.reading.period import parse_query_time
-from recallwatch.reading.reader import Reader
-from recallwatch.reading.vacancies import with_vacancies
+from recallwatch.quality.delays.arrival import Kind
+from recallwatch.query.delays import delay_models
+from recallwatch.query.selection import ALL_VERSIONS, Selection, parse_query_time
+from recallwatch.query.trace import trace
+from recallwatch.query.vacancies import with_vacancies
+from recallwatch.query.view import Reader, View
 from recallwatch.schema import replies
 from recallwatch.schema.catalog import Removal
 from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, reply, view_of
@@ -115,7 +116,7 @@ def get_event(model: ModelName, event_id: Annotated[str, Path(alias="id")], read
 def get_label_health(model: ModelName, reader: TheReader) -> Response:
     """How labels are arriving: their delay, and what became of each id."""
     view = view_of(reader, model)
-    delays, warnings = maturity.label_delays(view)
+    delays, warnings = _label_delays(view)
     last = view.activity.labels_arrived
     return reply(
         replies.LabelHealth(
@@ -129,6 +130,21 @@ def get_label_health(model: ModelName, reader: TheReader) -> Response:
             warnings=warnings,
         )
     )
+
+
+def _label_delays(view: View) -> tuple[dict[str, dict[str, float] | None], list[str]]:
+    """Return the quantiles of the positives' delay on each side of the threshold, and warnings about the labels."""
+    delay_model = view.get(delay_models(view, Selection(ALL_VERSIONS), None))[None]
+    delays: dict[str, dict[str, float] | None] = {}
+    warnings = [warning.detail for warning in delay_model.warnings]
+    for side, kind in (("flagged", Kind.HIT), ("unflagged", Kind.MISS)):
+        curve = delay_model.distributions[kind].curve if delay_model.distributions else None
+        delays[side] = (
+            {f"p{at}": float(f"{curve.quantile(at / 100):.3g}") for at in (10, 50, 90, 99)} if curve else None
+        )
+        if delay_model.is_unknown(kind):
+            warnings.append(delay_model.why_unknown(kind))
+    return delays, warnings
 
 
 @router.get("/set-aside")

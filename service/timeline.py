@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from recallwatch.alerts.timeline import timeline
-from recallwatch.reading.period import Period
+from recallwatch.query.selection import Period
 from recallwatch.schema.timeline import NoteRequest, Timeline, TimelineEntry
 from recallwatch.service.context import ModelName, TheStore, reply
 from recallwatch.service.parameters import Parameters

@@ -10,12 +10,12 @@ from recallwatch.core.arrays import Floats, Ints
 from recallwatch.core.times import DAY
 from recallwatch.counts import grid
 from recallwatch.counts.cohorts import UNLABELLED, Cohorts, LateLabels
-from recallwatch.labels.delay_model import DelayModel
-from recallwatch.metrics.estimation.from_scores import Outcomes, Shift, calibrate
-from recallwatch.metrics.estimation.one_class import estimate_class, with_scores
-from recallwatch.metrics.estimation.periods import reference_in
-from recallwatch.metrics.estimation.summary import Estimated
-from recallwatch.metrics.quality import Assessment, sides_of
+from recallwatch.quality.delays.arrival import DelayModel
+from recallwatch.quality.estimate.from_scores import Outcomes, Shift, calibrate, reference_in
+from recallwatch.quality.estimate.one_class import estimate_class, with_scores
+from recallwatch.quality.estimate.summary import Estimated
+from recallwatch.quality.estimate.window import sides_of
+from recallwatch.quality.observed import Assessment
 from testbed.label_ways import assessed
 
 METRICS = {"recall": recall_score, "precision": precision_score, "average_precision": average_precision_score}

@@ -16,13 +16,13 @@ from recallwatch.counts import grid, keys, measures
 from recallwatch.counts.cohort_series import between
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts, LateLabels
 from recallwatch.counts.table import summed
-from recallwatch.labels.delay_model import DelayModel, Kind
-from recallwatch.labels.delays import edges_within
-from recallwatch.labels.learning import learn_delays
-from recallwatch.labels.projection import arrivals
-from recallwatch.metrics.estimation.one_class import estimate_class
-from recallwatch.metrics.estimation.summary import Estimated
-from recallwatch.metrics.quality import Assessment, MetricOptions, WindowCounts, assess, sides_of
+from recallwatch.quality.delays.arrival import DelayModel, Kind, arrivals
+from recallwatch.quality.delays.curves import edges_within
+from recallwatch.quality.delays.learning import learn_delays
+from recallwatch.quality.estimate.one_class import estimate_class
+from recallwatch.quality.estimate.summary import Estimated
+from recallwatch.quality.estimate.window import sides_of
+from recallwatch.quality.observed import Assessment, MetricOptions, WindowCounts, assess
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import LabelSettings, ModelSettings
 from testbed.score_shapes import SHAPES

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from recallwatch.metrics.change_points import change_points
+from recallwatch.quality.change_points import change_points
 
 
 def flight_days(path):

@@ -11,8 +11,8 @@ from recallwatch.alerts.replay import Episode, replay
 from recallwatch.alerts.states import Timing
 from recallwatch.core.times import DAY
 from recallwatch.counts.cohorts import POSITIVE
-from recallwatch.labels.learning import learn_delays
-from recallwatch.labels.projection import RECALL
+from recallwatch.quality.delays.arrival import RECALL
+from recallwatch.quality.delays.learning import learn_delays
 from recallwatch.schema.alert_state import AlertState
 from testbed.projections import project
 from testbed.simulations import FRAUD_HORIZON, START, Delay, LateStream, fraud_stream

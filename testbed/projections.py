@@ -6,12 +6,12 @@ import numpy as np
 
 from recallwatch.counts.cohorts import Cohorts
 from recallwatch.counts.confusion import Confusion
-from recallwatch.labels.delay_model import DelayModel
-from recallwatch.labels.projection import RECALL, Ratio, arrivals
-from recallwatch.metrics.estimation.from_labels import Labels, from_labels
-from recallwatch.metrics.estimation.sides import Side
-from recallwatch.metrics.estimation.summary import ESTIMATED
-from recallwatch.metrics.figures import Figure
+from recallwatch.quality.delays.arrival import RECALL, DelayModel, Ratio, arrivals
+from recallwatch.quality.estimate.from_labels import Labels, from_labels
+from recallwatch.quality.estimate.sides import Side
+from recallwatch.quality.estimate.summary import ESTIMATED
+from recallwatch.quality.figures import Figure
+from recallwatch.quality.observed import threshold_figures
 
 
 class Projection(NamedTuple):
@@ -28,7 +28,7 @@ def project(cohorts: Cohorts, delay_model: DelayModel, ratio: Ratio, now: float)
     rows, weight, square = (table.sum(axis=0) * 1.0 for table in (cohorts.rows, cohorts.weight, cohorts.square))
     sides = tuple(Side(np.array([at]), np.array([True]), rows[[at]], weight[[at]], square[[at]]) for at in (0, 1))
     confusion = Confusion(weight, square, setting == "negative")
-    observed = {name: Figure(confusion.metrics().get(name), confusion.intervals().get(name)) for name in ESTIMATED}
+    observed = dict.fromkeys(ESTIMATED, Figure(None)) | threshold_figures(confusion)
     found = from_labels(Labels(sides, setting, arrivals(cohorts, delay_model, now), cohorts), observed)
     figure = found.figures[metric]
     settles = found.plausible.get(metric, (0, 1) if figure.value is None else (figure.value,) * 2)

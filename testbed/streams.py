@@ -12,8 +12,7 @@ from recallwatch.alerts.drop.verdict import DropTest
 from recallwatch.alerts.replay import replay
 from recallwatch.alerts.states import Timing
 from recallwatch.core.times import DAY, HOUR
-from recallwatch.labels.delay_model import DelayModel
-from recallwatch.labels.projection import RECALL
+from recallwatch.quality.delays.arrival import RECALL, DelayModel
 from recallwatch.schema.alert_state import AlertState
 from recallwatch.schema.rules import flagging_rule
 from testbed.simulations import START, inline_cohorts

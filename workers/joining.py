@@ -5,8 +5,8 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Floats
 from recallwatch.counts.batch import Batch
 from recallwatch.counts.pairs import Pairs, left_behind, pairs_of
-from recallwatch.labels import join
 from recallwatch.schema.catalog import Model
+from recallwatch.store import join
 from recallwatch.store.ids import IdPages, has_expired, is_removed
 from recallwatch.store.partition import Claim, Partition
 from recallwatch.store.state import PartitionState

@@ -18,7 +18,7 @@ from typing import Literal, NamedTuple
 from recallwatch.alerts.evaluation import Evaluation, evaluate
 from recallwatch.core.errors import Refusal, Unavailable
 from recallwatch.core.times import HOUR, MINUTE
-from recallwatch.reading.reader import Reader, View
+from recallwatch.query.view import Reader, View
 from recallwatch.schema.alert_records import Transitions
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import ModelSettings

@@ -9,12 +9,12 @@ from recallwatch.core.times import DAY
 from recallwatch.counts.batch import NO_LABEL, Batch, concatenated
 from recallwatch.counts.examples import mistakes, tags
 from recallwatch.counts.table import runs
-from recallwatch.labels.join import Joined
-from recallwatch.reading.examples import quotas, thinned
+from recallwatch.query.example_days import quotas, thinned
 from recallwatch.schema.catalog import Model
 from recallwatch.store import entries, examples
 from recallwatch.store.codec import Damaged
 from recallwatch.store.examples import Change
+from recallwatch.store.join import Joined
 from recallwatch.store.partition import Claim, Partition
 from recallwatch.store.state import ExampleDay, PartitionState
 

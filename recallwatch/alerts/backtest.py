@@ -9,7 +9,7 @@ from recallwatch.core.errors import Invalid
 from recallwatch.core.times import DAY, HOUR, MINUTE, format_duration, format_timestamp, parse_duration, to_datetime
 from recallwatch.counts import windows
 from recallwatch.counts.windows import Span
-from recallwatch.reading.reader import View
+from recallwatch.query.view import View
 from recallwatch.schema.alert_records import Record
 from recallwatch.schema.alerts import Backtest, BacktestRequest, Firing
 
@@ -41,8 +41,8 @@ def backtest(view: View, record: Record, request: BacktestRequest) -> Backtest:
             start=to_datetime(episode.start),
             end=moment(episode.end),
             group=episode.group,
-            value=episode.reading.value,
-            evidence=evaluator.evidence(episode.group, episode.memory, episode.reading, episode.start),
+            value=episode.judgement.value,
+            evidence=evaluator.evidence(episode.group, episode.memory, episode.judgement, episode.start),
         )
         for episode in result.episodes
     ]

@@ -6,16 +6,17 @@ from dataclasses import replace
 
 from recallwatch.alerts.drop.contributors import Loss
 from recallwatch.alerts.limit_rules import LimitEvaluator
-from recallwatch.alerts.limits import Limits, Measurement, judge_limits
+from recallwatch.alerts.limits import Limits, judge_limits
 from recallwatch.alerts.replay import Group, Outcomes
-from recallwatch.alerts.states import Reading, advance
-from recallwatch.metrics import comparison, contrasts
-from recallwatch.metrics.contrasts import Contrast
-from recallwatch.metrics.quality import MetricOptions
-from recallwatch.reading.period import Period
+from recallwatch.alerts.states import Judgement, advance
+from recallwatch.quality import gates
+from recallwatch.quality.figures import Figure
+from recallwatch.quality.observed import MetricOptions
+from recallwatch.query import results
+from recallwatch.query.selection import Period, Query
 from recallwatch.schema.alert_state import AlertState
 
-_RISK = 0.001  # of each look; a rule looks every minute, and at 5% would soon page by chance
+_RISK = 0.001  # of each evaluation; a rule is evaluated every minute, and at 5% would soon page by chance
 
 
 class ContrastEvaluator(LimitEvaluator):
@@ -24,36 +25,34 @@ class ContrastEvaluator(LimitEvaluator):
     def step(self, memories: Mapping[Group, AlertState], now: float) -> Outcomes:
         rule, memory = self.rule, memories.get(None, AlertState())
         start, end = self.view.round_out(now - self._window, self._next_minute if self.past is None else now)
-        found = self._contrast(Period(None, start, end))
+        found, detail = self._contrast(Period(None, start, end))
         limits = Limits(rule.below, rule.above if rule.gap is None else rule.gap)
         if found.value is None:
-            reading = Reading("insufficient_data", reason=found.fault or found.doubt)
+            judgement = Judgement("insufficient_data", reason=found.reason)
         else:
-            reading = judge_limits(limits, Measurement(found.value, start=start))
-            if reading.verdict == "breached":
-                reading = judge_limits(
-                    limits, Measurement(found.value, None, start, found.interval or (-math.inf, math.inf))
-                )
-            elif found.doubt and memory.state == "firing":  # the group that made it fire may be among those
-                reading = Reading("insufficient_data", found.value)
-            reading = replace(
-                reading, reason=found.detail + (f"; that leaves out {found.doubt}" if found.doubt else "")
+            judgement = judge_limits(limits, Figure(found.value), start)
+            if judgement.verdict == "breached":
+                judgement = judge_limits(limits, Figure(found.value, found.interval or (-math.inf, math.inf)), start)
+            elif found.reason and memory.state == "firing":  # the group that made it fire may be among those
+                judgement = Judgement("insufficient_data", found.value)
+            judgement = replace(
+                judgement, reason=detail + (f"; that leaves out {found.reason}" if found.reason else "")
             )
-        return {None: (advance(memory, reading, self.timing, now), reading)}
+        return {None: (advance(memory, judgement, self.timing, now), judgement)}
 
-    def contributors(self, group: Group, reading: Reading) -> list[tuple[str, Loss]]:
+    def contributors(self, group: Group, judgement: Judgement) -> list[tuple[str, Loss]]:
         return []
 
-    def _contrast(self, period: Period) -> Contrast:
-        rule, view, selection = self.rule, self.view, self.selection
-        options, terms = MetricOptions(rule.threshold), (rule.metric, rule.min_rows or 0, rule.trust_scores, _RISK)
+    def _contrast(self, period: Period) -> tuple[Figure, str]:
+        """Return the gain or the gap, and what it is over."""
+        rule, query = self.rule, Query(self.selection, period, MetricOptions(self.rule.threshold))
+        standard = gates.Standard(rule.min_rows or 0, rule.trust_scores, risk=_RISK)
         if rule.class_name and rule.class_name not in self.model.class_numbers:
-            return Contrast(doubt=f"no event has class {rule.class_name}")
+            return Figure(None, reason=f"no event has class {rule.class_name}"), ""
         if rule.by is None:
-            baseline = replace(selection, version=rule.baseline_version)
-            return contrasts.gain(
-                comparison.compare(view, (selection, period), (baseline, period), options, False), *terms
+            return gates.gain(
+                results.compare(self.view, query, query.of_version(rule.baseline_version)), rule.metric, standard
             )
         if rule.by not in self.model.segments:
-            return Contrast(doubt=f"no event has a segment {rule.by}")
-        return contrasts.gap(comparison.breakdown(view, selection, period, options, rule.by), *terms)
+            return Figure(None, reason=f"no event has a segment {rule.by}"), ""
+        return gates.gap(results.breakdown(self.view, query, rule.by), rule.by, rule.metric, standard)

@@ -1,7 +1,7 @@
 """Rules that learn what is normal, over stored counts: a drop of recall or precision, and a change of flagging."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from recallwatch.alerts.drop import flagging
 from recallwatch.alerts.drop.baseline import FEWEST_GIVEN
-from recallwatch.alerts.drop.detector import HISTORY_DAYS, Memo
+from recallwatch.alerts.drop.detector import HISTORY_DAYS, Memo, Variation
 from recallwatch.alerts.drop.outlook import baseline_of, described
 from recallwatch.alerts.drop.rule import DropRule
 from recallwatch.alerts.drop.segments import Cells
@@ -17,18 +17,20 @@ from recallwatch.alerts.drop.trials import FLAGS, PASSES, Outcomes, Trials, flag
 from recallwatch.alerts.drop.verdict import DropTest
 from recallwatch.alerts.evaluator import RuleEvaluator
 from recallwatch.alerts.replay import Group
-from recallwatch.alerts.states import Reading
+from recallwatch.alerts.states import Judgement
+from recallwatch.core.arrays import Floats
 from recallwatch.core.times import DAY, HOUR, MINUTE, parse_duration
 from recallwatch.counts.cohort_series import NO_COHORTS
 from recallwatch.counts.cohorts import UNLABELLED, Cohorts
 from recallwatch.counts.windows import Span, floor_to
-from recallwatch.labels.delay_model import DelayModel, Kind
-from recallwatch.labels.learned import delay_models
-from recallwatch.metrics.estimates import estimate_over
-from recallwatch.metrics.estimation.summary import Estimated
-from recallwatch.reading.cache import StampedCache
-from recallwatch.reading.cohort_reader import cohorts_in
-from recallwatch.reading.decision_reader import decisions_in
+from recallwatch.quality.delays.arrival import DelayModel, Kind
+from recallwatch.quality.estimate.summary import Estimated
+from recallwatch.quality.observed import MetricOptions
+from recallwatch.query import needs, results
+from recallwatch.query.cache import Inputs, Validity
+from recallwatch.query.delays import delay_models
+from recallwatch.query.selection import Query
+from recallwatch.query.sums import Need
 from recallwatch.schema.alert_records import Basis, GroupState
 from recallwatch.schema.alert_state import AlertState, Baseline
 from recallwatch.schema.catalog import OTHER_SEGMENTS, Removal
@@ -38,29 +40,30 @@ MOST_SLICED_GROUPS = 12
 # A model with many segment combinations is read by the hour for fewer days, which bounds the work.
 _MOST_CELLS, _FEWEST_HOURS = 400_000, 14 * 24
 _ESTIMATED_SPAN = 28 * DAY
-_LEARNED = StampedCache(32 << 20)
+_LEARNED_BYTES = 3000
+_SLOW_TOLERANCE = 0.05  # what a rule learns from weeks of history moves less than a window's own delays do
 
 
 class DropEvaluator(RuleEvaluator):
-    def step(self, memories: Mapping[Group, AlertState], now: float) -> dict[Group, tuple[AlertState, Reading]]:
+    def step(self, memories: Mapping[Group, AlertState], now: float) -> dict[Group, tuple[AlertState, Judgement]]:
         outcomes = {}
         for group in self._groups(self._cohorts, memories):
             state = memories.get(group) or AlertState(judged_from=self.record.learn_from)
             if group not in self._tests:
                 self._tests[group] = self._tests_of(group, state.baseline)
             test, *rising = self._tests[group]
-            reading = flagging.judge(test, rising[0], state, now) if rising else test.judge(state, now)
+            judgement = flagging.judge(test, rising[0], state, now) if rising else test.judge(state, now)
             if self.past is None:
-                state, reading = described(test, state, reading, now)
-                if reading.verdict in ("undecided", "insufficient_data") and (why := self._why_unknowable(group)):
-                    reading = Reading("insufficient_data", reason=why)
-            new = test.advanced(state, reading, self.timing, now)
+                state, judgement = described(test, state, judgement, now)
+                if judgement.verdict in ("undecided", "insufficient_data") and (why := self._why_unknowable(group)):
+                    judgement = Judgement("insufficient_data", reason=why)
+            new = test.advanced(state, judgement, self.timing, now)
             if self.past is None or new.since != state.since:
                 new = replace(new, baseline=baseline_of(test, new, now))
-            outcomes[group] = new, reading
+            outcomes[group] = new, judgement
         return outcomes
 
-    def again_at(self, outcomes: Mapping[Group, tuple[AlertState, Reading]]) -> float:
+    def again_at(self, outcomes: Mapping[Group, tuple[AlertState, Judgement]]) -> float:
         # An event ahead of the clock is not read yet; and a burst is told of once it has passed.
         if self._has_events_since(self._next_minute):
             return self._next_minute
@@ -140,26 +143,28 @@ class DropEvaluator(RuleEvaluator):
             return None
         end = min(int(cohorts.end[-1]), self._next_minute)
         start, end = view.round_out(floor_to(end - _ESTIMATED_SPAN - self.model.horizon, DAY), end)
-        labels = round(10 * math.log1p(cohorts.rows[:, :, :UNLABELLED].sum()))
-        key = (self.model.uid, self._narrowed(group), self.rule.threshold, "estimate")
-        stamp = (self.model.revision, start, end // HOUR, labels)
-        if (found := _LEARNED.get(key, stamp)) is None:
-            whole = estimate_over(view, self._narrowed(group), self.rule.threshold, start, end)
-            found = (
-                Estimated(whole.basis, whole.figures, unknown=whole.unknown, awaits_labels=whole.awaits_labels),
-                start,
-                end,
-            )
-            _LEARNED.put(key, stamp, found, 3000)
-        return found
+        query = Query(self._narrowed(group), options=MetricOptions(self.rule.threshold, "micro"))
+        key = (self.model.uid, "estimate", query)
+        inputs = Inputs((self.model.revision, start, end // HOUR), cohorts.rows[:, :, :UNLABELLED].sum(), view.now)
+        if (found := view.reader.learned.get(key, inputs)) is None:
+            whole = results.metrics(view, query.between(start, end), use_scores=False).estimated
+            found = Estimated(whole.basis, whole.figures, unknown=whole.unknown, awaits_labels=whole.awaits_labels)
+            view.reader.learned.put(key, found, Validity(inputs, tolerance=_SLOW_TOLERANCE), _LEARNED_BYTES)
+        return found, start, end
 
     def _memo(self, name: Hashable) -> Memo | None:
+        """Return where a live rule caches the variation that it has learned. A backtest learns its own."""
         if self.past is not None:
             return None
-        key, stamp = (self.model.uid, self.record.name, name), (self.model.revision, self.rule.model_dump_json())
-        if (memo := _LEARNED.get(key, stamp)) is None:
-            _LEARNED.put(key, stamp, memo := {}, 3000)
-        return memo
+        learned, key = self.view.reader.learned, (self.model.uid, "variation", self.record.name, name)
+
+        def remembered(settings: Hashable, amount: Floats, learn: Callable[[], Variation]) -> Variation:
+            inputs = Inputs((self.model.revision, settings), amount, self.view.now)
+            if (found := learned.get(key, inputs)) is None:
+                learned.put(key, found := learn(), Validity(inputs, tolerance=_SLOW_TOLERANCE), _LEARNED_BYTES)
+            return found
+
+        return remembered
 
     @cached_property
     def _drop_rule(self) -> DropRule:
@@ -190,30 +195,38 @@ class DropEvaluator(RuleEvaluator):
         return self._spans(cuts, min(max(hours, _FEWEST_HOURS), HISTORY_DAYS * 24))
 
     @cached_property
-    def _cohorts(self) -> dict[Group, Cohorts]:
-        rule = self.rule
-        return cohorts_in(
-            self.view, self.selection, rule.threshold, self._history, rule.for_each, None if rule.factor else "rows"
-        )
+    def _read(self) -> tuple[dict[Group, Cohorts], dict[Group, DelayModel]]:
+        """Read the history. A backtest too sees the labels as they are today."""
+        rule, view = self.rule, self.view
+        late: needs.Late = None if rule.factor else "rows"
+        cohorts = needs.cohorts(self.model, self.selection, rule.threshold, self._history, rule.for_each, late)
+        delays = needs.known({}) if rule.factor else delay_models(view, self.selection, rule.threshold, rule.for_each)
+        answers = view.read(cohorts, delays, anticipate=lambda: list(filter(None, [self._cells_need(None)])))
+        return answers[cohorts], answers[delays]
 
-    @cached_property
-    def _delays(self) -> dict[Group, DelayModel]:
-        """A backtest too sees the labels as they are today."""
-        rule = self.rule
-        return {} if rule.factor else delay_models(self.view, self.selection, rule.threshold, rule.for_each)
+    @property
+    def _cohorts(self) -> dict[Group, Cohorts]:
+        return self._read[0]
 
     def _delays_of(self, group: Group) -> DelayModel:
-        return self._delays.get(group) or DelayModel(self.model.horizon)
+        return self._read[1].get(group) or DelayModel(self.model.horizon)
 
-    def _cells(self, group: Group) -> Cells | None:
+    def _cells_need(self, group: Group) -> Need[needs.CombinationDecisions] | None:
         rule, model = self.rule, self.model
-        if not model.segments.keys() - {*rule.segments, rule.for_each} or len(self._cohorts) > MOST_SLICED_GROUPS:
-            return None
-        if rule.for_each and group is None:
+        if (
+            rule.factor
+            or (rule.for_each and group is None)
+            or not model.segments.keys() - {*rule.segments, rule.for_each}
+        ):
             return None
         outcomes = Outcomes.of(self.ratio)
         wanted = tuple(sorted({outcome for _, outcome in outcomes.hits + outcomes.misses}))
-        found = decisions_in(self.view, self._narrowed(group), rule.threshold, self._history, outcomes=wanted)
+        return needs.combination_decisions(model, self._narrowed(group), rule.threshold, self._history, wanted)
+
+    def _cells(self, group: Group) -> Cells | None:
+        if len(self._cohorts) > MOST_SLICED_GROUPS or (need := self._cells_need(group)) is None:
+            return None
+        model, outcomes, found = self.model, Outcomes.of(self.ratio), self.view.get(need)
         cell = found.flagged * 4 + found.outcome
         hit, miss = (
             np.isin(cell, [side * 4 + outcome for side, outcome in cells]) for cells in (outcomes.hits, outcomes.misses)

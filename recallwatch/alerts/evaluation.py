@@ -9,10 +9,10 @@ from recallwatch.alerts.drop_rules import DropEvaluator
 from recallwatch.alerts.evaluator import RuleEvaluator
 from recallwatch.alerts.limit_rules import LimitEvaluator
 from recallwatch.alerts.silence_rules import SilenceEvaluator
-from recallwatch.alerts.states import Reading, deadline
+from recallwatch.alerts.states import Judgement, deadline
 from recallwatch.alerts.status import moment
 from recallwatch.counts.windows import Span
-from recallwatch.reading.reader import View
+from recallwatch.query.view import View
 from recallwatch.schema.alert_records import GroupState, Record, Transitions
 from recallwatch.schema.alert_state import AlertState, Cause
 from recallwatch.schema.alerts import Contributor, Detectable, Evidence
@@ -44,27 +44,27 @@ def evaluate(view: View, record: Record, up_since: float = -math.inf) -> Evaluat
     outcomes = evaluator.step(evaluator.memories(), now)
     again_at = evaluator.again_at(outcomes)
     transitions, groups = Transitions(), []
-    for group, (memory, reading) in outcomes.items():
-        old, outlook = before.get(group, GroupState(group)), reading.outlook
+    for group, (memory, judgement) in outcomes.items():
+        old, outlook = before.get(group, GroupState(group)), judgement.outlook
         new = replace(
             old,
             memory=memory,
-            value=reading.value,
-            reason=reading.reason,
+            value=judgement.value,
+            reason=judgement.reason,
             detectable=outlook.smallest if outlook else None,
             within=Detectable(hour=outlook.hour, day=outlook.day, week=outlook.week) if outlook else None,
             learned=wording.learned(record.rule, memory.baseline, outlook) if outlook else None,
             threshold=evaluator.threshold(group),
             basis=evaluator.basis(group, old.basis),
         )
-        for remark in reading.remarks:
+        for remark in judgement.remarks:
             cause: Cause | None = "mix" if remark.kind == "mix" else None
             evidence = Evidence(
                 start=moment(remark.start), end=moment(remark.end), cause=cause, threshold=new.threshold
             )
             text = wording.remark(record, group, remark)
             transitions.add_finding(record, group, remark.kind, remark.start, remark.end, text, evidence)
-        groups.append(_announced(evaluator, old.memory, new, reading, transitions, now))
+        groups.append(_announced(evaluator, old.memory, new, judgement, transitions, now))
         again_at = min(again_at, deadline(memory, evaluator.timing) or again_at)
     if mute := record.mute_at(now):
         again_at = min(again_at, mute.until.timestamp())
@@ -72,7 +72,12 @@ def evaluate(view: View, record: Record, up_since: float = -math.inf) -> Evaluat
 
 
 def _announced(
-    evaluator: RuleEvaluator, old: AlertState, new: GroupState, reading: Reading, transitions: Transitions, now: float
+    evaluator: RuleEvaluator,
+    old: AlertState,
+    new: GroupState,
+    judgement: Judgement,
+    transitions: Transitions,
+    now: float,
 ) -> GroupState:
     record, was_firing, firing = evaluator.record, old.state == "firing", new.memory.state == "firing"
     unmuted = firing and not new.told and not record.is_muted(now)
@@ -81,15 +86,15 @@ def _announced(
         return new
     if unmuted:
         new = replace(new, told=True, receivers=record.rule.receivers)
-    evidence = evaluator.evidence(new.group, new.memory, reading, now)
+    evidence = evaluator.evidence(new.group, new.memory, judgement, now)
     if not firing and old.incident:
         evidence.cause, evidence.slice = old.incident.cause, old.incident.slice
-    losses = evaluator.contributors(new.group, reading) if reading.verdict == "breached" else []
+    losses = evaluator.contributors(new.group, judgement) if judgement.verdict == "breached" else []
     evidence.contributors = [
         Contributor(by=by, group=loss.group, value=loss.value, baseline=loss.baseline, share=loss.share)
         for by, loss in losses
     ]
-    text = wording.summary(record, new.group, firing, reading, evidence, losses[0] if losses else None)
+    text = wording.summary(record, new.group, firing, judgement, evidence, losses[0] if losses else None)
     started_at = (new.memory if firing else old).since or now
     transitions.add(record, new, "firing" if firing else "resolved", started_at, text, evidence, now)
     return new if firing else replace(new, told=False, receivers=None)

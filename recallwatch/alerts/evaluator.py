@@ -9,7 +9,7 @@ from recallwatch.alerts.drop.baseline import measure_baseline
 from recallwatch.alerts.drop.contributors import Loss, losses
 from recallwatch.alerts.drop.trials import Trials, trials_of
 from recallwatch.alerts.replay import Group, Outcomes
-from recallwatch.alerts.states import Reading, Timing
+from recallwatch.alerts.states import Judgement, Timing
 from recallwatch.alerts.status import moment
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.times import DAY, HOUR, MINUTE, parse_duration, to_datetime
@@ -17,12 +17,11 @@ from recallwatch.counts import windows
 from recallwatch.counts.cohort_series import finer_towards
 from recallwatch.counts.cohorts import Cohorts
 from recallwatch.counts.windows import Span
-from recallwatch.labels.delay_model import DelayModel
-from recallwatch.labels.learned import delay_models
-from recallwatch.labels.projection import Ratio
-from recallwatch.reading.cohort_reader import cohorts_in
-from recallwatch.reading.reader import View
-from recallwatch.reading.selection import Selection
+from recallwatch.quality.delays.arrival import DelayModel, Ratio
+from recallwatch.query import needs
+from recallwatch.query.delays import delay_models
+from recallwatch.query.selection import Selection
+from recallwatch.query.view import View
 from recallwatch.schema.alert_records import Basis, Record
 from recallwatch.schema.alert_state import AlertState
 from recallwatch.schema.alerts import Evidence
@@ -81,43 +80,45 @@ class RuleEvaluator(ABC):
         """How long after an outage of the service the rule does not begin to fire."""
         return 0
 
-    def evidence(self, group: Group, memory: AlertState, reading: Reading, now: float) -> Evidence:
+    def evidence(self, group: Group, memory: AlertState, judgement: Judgement, now: float) -> Evidence:
         evidence = Evidence(
-            start=moment(reading.start),
+            start=moment(judgement.start),
             end=moment(now),
-            rows=reading.rows,
+            rows=judgement.rows,
             baseline=memory.baseline.value if memory.baseline else None,
-            statistic=reading.statistic,
-            limit=reading.limit,
+            statistic=judgement.statistic,
+            limit=judgement.limit,
             threshold=None if self.rule.metric in (*SILENCES, "score_shift") else self.threshold(group),
         )
-        if finding := reading.finding:
+        if finding := judgement.finding:
             evidence.cause, evidence.slice = finding.incident.cause, finding.incident.slice
-            evidence.baseline, evidence.likely_start = round(finding.baseline, 6), moment(reading.start)
+            evidence.baseline, evidence.likely_start = round(finding.baseline, 6), moment(judgement.start)
             evidence.start_range = to_datetime(finding.start_range[0]), to_datetime(finding.start_range[1])
             evidence.slice_value, evidence.slice_baseline = finding.in_slice or (None, None)
-        elif reading.verdict == "breached" and self.rule.metric in ("flag_rate", "score_shift"):
+        elif judgement.verdict == "breached" and self.rule.metric in ("flag_rate", "score_shift"):
             evidence.cause = "scores"
         return evidence
 
-    def contributors(self, group: Group, reading: Reading) -> list[tuple[str, Loss]]:
+    def contributors(self, group: Group, judgement: Judgement) -> list[tuple[str, Loss]]:
         """Where a fall of recall or precision comes from, by key. Any that stands out is first."""
         view, rule = self.view, self.rule
-        fell = rule.drop is not None or reading.limit == rule.below
-        if rule.metric not in ("recall", "precision") or not fell or reading.start is None:
+        fell = rule.drop is not None or judgement.limit == rule.below
+        if rule.metric not in ("recall", "precision") or not fell or judgement.start is None:
             return []
         if (rule.for_each and group is None) or not (keys := self._other_keys()):
             return []
         selection = self._narrowed(group)
-        delay_model = delay_models(view, selection, rule.threshold, None)[None]
-        start, end = view.round_out(reading.start, view.now + 1)
+        delay_model = view.get(delay_models(view, selection, rule.threshold))[None]
+        start, end = view.round_out(judgement.start, view.now + 1)
         earlier = windows.floor_to(start - 7 * DAY - (delay_model.horizon if delay_model.distributions else 0), DAY)
         spans = windows.cover(earlier, start) + windows.cover(start, end)
         found: list[tuple[str, Loss]] = []
-        before = self._trials(cohorts_in(view, selection, rule.threshold, spans)[None], delay_model).until(start)
+        wanted = {by: needs.cohorts(self.model, selection, rule.threshold, spans, by) for by in (None, *keys)}
+        results = view.read(*wanted.values())
+        before = self._trials(results[wanted[None]][None], delay_model).until(start)
         usual = measure_baseline(before[before.mature])
         for by in keys:
-            groups = cohorts_in(view, selection, rule.threshold, spans, by)
+            groups = results[wanted[by]]
             trials = {name: self._trials(one, delay_model) for name, one in groups.items()}
             if len(groups) > 1:
                 found += [(by, loss) for loss in losses(trials, start, usual.value if usual else None)]

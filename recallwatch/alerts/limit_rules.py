@@ -1,25 +1,29 @@
 """`below` and `above` rules over stored counts. They judge the estimate that the metrics route gives."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from recallwatch.alerts.evaluator import RuleEvaluator
-from recallwatch.alerts.limits import Limits, Measurement, judge_limits
+from recallwatch.alerts.limits import Limits, judge_limits
 from recallwatch.alerts.replay import Group, Outcomes
 from recallwatch.alerts.shift import Scores, distance
-from recallwatch.alerts.states import advance
+from recallwatch.alerts.states import Judgement, advance
 from recallwatch.core.times import DAY, parse_duration
-from recallwatch.counts import keys, measures
+from recallwatch.counts import measures
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED
 from recallwatch.counts.confusion import Confusion
-from recallwatch.metrics.estimates import Estimator
-from recallwatch.metrics.estimation.summary import Estimated
-from recallwatch.metrics.quality import Assessment, MetricOptions, WindowCounts, assess
-from recallwatch.reading.selection import Slicer
+from recallwatch.quality.estimate.summary import Estimated
+from recallwatch.quality.figures import Figure
+from recallwatch.quality.observed import Assessment, MetricOptions, WindowCounts, assess
+from recallwatch.quality.statistics import effective_size
+from recallwatch.query import needs
+from recallwatch.query.estimates import Estimator
+from recallwatch.query.sums import Need
 from recallwatch.schema.alert_state import AlertState
 from recallwatch.schema.rules import Period
 
@@ -35,10 +39,12 @@ class LimitEvaluator(RuleEvaluator):
         outcomes = {}
         for group in self._groups([*measured, *self._quiet(memories)], memories):
             memory = memories.get(group, AlertState())
-            ever = memory.state != "insufficient_data"
-            nothing = Measurement(None, reason=f"no events in the last {rule.window}", stale=ever)
-            reading = judge_limits(self._limits, measured.get(group, nothing))
-            outcomes[group] = advance(memory, reading, self.timing, now), reading
+            if group in measured:
+                judgement = judge_limits(self._limits, measured[group], start)
+            else:
+                verdict: Any = "insufficient_data" if memory.state == "insufficient_data" else "stale"
+                judgement = Judgement(verdict, reason=f"no events in the last {rule.window}")
+            outcomes[group] = advance(memory, judgement, self.timing, now), judgement
         return outcomes
 
     def again_at(self, outcomes: Outcomes) -> float:
@@ -59,63 +65,63 @@ class LimitEvaluator(RuleEvaluator):
         assert self.rule.window
         return parse_duration(self.rule.window)
 
-    def _windows(self, start: int, end: int) -> dict[Group, tuple[WindowCounts, str | None]]:
-        """Each group that has events, with the class to judge."""
+    def _windows(
+        self, start: int, end: int, anticipate: Callable[[], Sequence[Need[Any]]] = list
+    ) -> dict[Group, tuple[WindowCounts, str | None]]:
+        """Return each group that has events, with the class to judge."""
         model, by, chosen = self.model, self.rule.for_each, self.rule.class_name
-        slicer = Slicer(model, self.selection, None if by == "class" else by)
-        table = slicer.apply(self.view.total(start, end, slicer.layers()))
-        if not len(table) or (chosen and chosen not in model.class_numbers):
+        if chosen and chosen not in model.class_numbers:
             return {}
-        if by in (None, "class"):
-            window = WindowCounts(model, table)
-            return {name: (window, name) for name in model.classes} if by else {None: (window, chosen)}
-        return {slicer.groups[at]: (WindowCounts(model, part), chosen) for at, part in table.split(keys.COMBINATION)}
+        need = needs.groups(model, self.selection, start, end, None if by == "class" else by)
+        groups = self.view.read(need, anticipate=anticipate)[need]
+        if by == "class":
+            return {name: (window, name) for window in groups.values() for name in model.classes}
+        return {group: (window, chosen) for group, window in groups.items()}
 
-    def _metrics(self, start: int, end: int) -> dict[Group, Measurement]:
+    def _metrics(self, start: int, end: int) -> dict[Group, Figure]:
         rule, measured = self.rule, {}
-        by = None if rule.for_each == "class" else rule.for_each
+        by, needs_labels = None if rule.for_each == "class" else rule.for_each, rule.metric != "flag_rate"
         estimator = Estimator(self.view, self.selection, rule.threshold, [(start, end)], by)
-        for group, (window, class_name) in self._windows(start, end).items():
+        for group, (window, class_name) in self._windows(start, end, estimator.needs if needs_labels else list).items():
             observed = assess(window, class_name, MetricOptions(rule.threshold))
-            if rule.metric == "flag_rate":
-                figure = observed.figures[rule.metric]
-                measured[group] = Measurement(figure.value, observed.rows, start, reason=figure.reason)
+            if needs_labels:
+                measured[group] = self._judged(
+                    observed, estimator.of(observed, start, end, group if by else None).estimated
+                )
             else:
-                estimated = estimator.of(observed, start, end, group if by else None)
-                measured[group] = self._measurement(observed, estimated, start)
+                measured[group] = replace(observed.figures[rule.metric], interval=None, size=observed.rows)
         return measured
 
-    def _measurement(self, observed: Assessment, estimated: Estimated, start: int) -> Measurement:
+    def _judged(self, observed: Assessment, estimated: Estimated) -> Figure:
+        """Return the figure to judge. Its interval allows for missing labels and not for chance, as a limit does."""
         metric, confusion = self.rule.metric, observed.confusion
         figure, plausible = estimated.figures[metric], estimated.plausible.get(metric)
         if estimated.from_scores and figure.value is not None:
-            return self._by_scores(observed, estimated, figure.value, start)
+            return self._by_scores(observed, estimated, Figure(figure.value, plausible, size=observed.rows))
         rows = min(observed.rows, _rows_behind(metric, confusion))
         if figure.value is None:
             # What is certain may settle the matter all the same.
             seen = estimated.projected.value if estimated.projected and metric == "recall" else None
             seen = observed.figures[metric].value if seen is None else seen
-            return Measurement(seen if plausible else None, rows, start, plausible, figure.reason)
+            return Figure(seen if plausible else None, plausible, reason=figure.reason, size=rows)
         # Where the unlabelled count as negatives, precision would be 0 until the first labels come.
         none_yet = self.view.activity.ids.waiting > 0 and not confusion.weight[:, [NEGATIVE, POSITIVE]].any()
         if none_yet and "delays" not in estimated.basis:
-            return Measurement(None, rows, start, reason="no label has come for this window yet")
-        return Measurement(figure.value, rows, start, plausible)
+            return Figure(None, reason="no label has come for this window yet", size=rows)
+        return Figure(figure.value, plausible, size=rows)
 
-    def _by_scores(self, observed: Assessment, estimated: Estimated, value: float, start: int) -> Measurement:
+    def _by_scores(self, observed: Assessment, estimated: Estimated, scored: Figure) -> Figure:
         """Scores alone may raise an alert. Unless the rule trusts them, only labels clear it."""
         assert estimated.from_labels
-        plausible = estimated.plausible.get(self.rule.metric)
-        labelled = self._measurement(observed, estimated.from_labels, start)
+        labelled = self._judged(observed, estimated.from_labels)
         if judge_limits(self._limits, labelled).verdict in ("breached", "clear"):
             return labelled
-        scored = Measurement(value, observed.rows, start, plausible)
-        if self.rule.trust_scores or (plausible and judge_limits(self._limits, scored).verdict == "breached"):
+        if self.rule.trust_scores or (scored.interval and judge_limits(self._limits, scored).verdict == "breached"):
             return scored
         lack = labelled.reason or "labels are too few"
-        return replace(scored, plausible=(-math.inf, math.inf), reason=f"{lack}. {_SCORES_ALONE}")
+        return replace(scored, interval=(-math.inf, math.inf), reason=f"{lack}. {_SCORES_ALONE}")
 
-    def _shifts(self, start: int, end: int) -> dict[Group, Measurement]:
+    def _shifts(self, start: int, end: int) -> dict[Group, Figure]:
         given = self.rule.baseline
         if isinstance(given, Period):
             reference = self._windows(*self.view.round_out(given.start.timestamp(), given.end.timestamp()))
@@ -125,10 +131,10 @@ class LimitEvaluator(RuleEvaluator):
         for group, (window, class_name) in self._windows(start, end).items():
             rows = int(window.totals[:, measures.ROWS].sum())
             if group not in reference:
-                measured[group] = Measurement(None, rows, reason="there are no earlier scores to compare with")
+                measured[group] = Figure(None, reason="there are no earlier scores to compare with", size=rows)
                 continue
             value, chance = distance(_scores(window, class_name), _scores(*reference[group]))
-            measured[group] = Measurement(value, rows, start, plausible=(value - chance, value))
+            measured[group] = Figure(value, (value - chance, value), size=rows)
         return measured
 
 
@@ -139,9 +145,8 @@ def _scores(window: WindowCounts, class_name: str | None) -> Scores:
 
 
 def _rows_behind(metric: str, confusion: Confusion) -> int:
-    """The rows in the metric's denominator. Where weights differ, as many equal rows as would tell as much."""
+    """Count the rows in the metric's denominator. Where weights differ, it is their effective sample size."""
     negatives = [NEGATIVE, UNLABELLED] if confusion.unlabelled_negative else [NEGATIVE]
     outcomes = {"recall": [POSITIVE], "specificity": negatives, "fpr": negatives}.get(metric, [POSITIVE, *negatives])
     cells = np.ix_([1] if metric == "precision" else [0, 1], outcomes)
-    square = confusion.square[cells].sum()
-    return round(confusion.weight[cells].sum() ** 2 / square) if square else 0
+    return round(effective_size(confusion.weight[cells], confusion.square[cells]))

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from recallwatch.alerts.states import Reading
+from recallwatch.alerts.states import Judgement
+from recallwatch.quality.figures import Figure
 
 
 @dataclass(frozen=True)
@@ -12,31 +13,18 @@ class Limits:
     min_rows: int = 0
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """A metric over a window. `plausible` is where it may really stand, if that is not simply its value."""
-
-    value: float | None
-    rows: int | None = None
-    start: float | None = None
-    plausible: tuple[float, float] | None = None
-    reason: str | None = None
-    stale: bool = False
-
-
-def judge_limits(limits: Limits, measured: Measurement) -> Reading:
-    value, rows = measured.value, measured.rows
-    if measured.stale:
-        return Reading("stale", value, measured.reason)
+def judge_limits(limits: Limits, figure: Figure, start: float | None = None) -> Judgement:
+    """Judge a figure of the events since `start`. If it has an interval, all of that must be on one side of a limit."""
+    value, rows = figure.value, None if figure.size is None else round(figure.size)
     if rows is not None and 0 < rows < limits.min_rows:
-        return Reading("insufficient_data", value, f"the window has {rows:,} of the {limits.min_rows:,} rows needed")
+        return Judgement("insufficient_data", value, f"the window has {rows:,} of the {limits.min_rows:,} rows needed")
     if value is None:
-        return Reading("insufficient_data", reason=measured.reason)
-    low, high = measured.plausible or (value, value)
+        return Judgement("insufficient_data", reason=figure.reason)
+    low, high = figure.interval or (value, value)
     below, above = limits.below, limits.above
     passed = below if below is not None and high < below else above if above is not None and low > above else None
     if passed is not None:
-        return Reading("breached", value, start=measured.start, rows=rows, limit=passed)
+        return Judgement("breached", value, start=start, rows=rows, limit=passed)
     if (below is None or low >= below) and (above is None or high <= above):
-        return Reading("clear", value, start=measured.start, rows=rows)
-    return Reading("insufficient_data" if measured.reason else "undecided", value, measured.reason)
+        return Judgement("clear", value, start=start, rows=rows)
+    return Judgement("insufficient_data" if figure.reason else "undecided", value, figure.reason)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from recallwatch.alerts.states import Reading
+from recallwatch.alerts.states import Judgement
 from recallwatch.schema.alert_state import AlertState
 
 Group = str | None
-Outcomes = dict[Group, tuple[AlertState, Reading]]
+Outcomes = dict[Group, tuple[AlertState, Judgement]]
 Step = Callable[[Mapping[Group, AlertState], float], Outcomes]
 
 
@@ -16,7 +16,7 @@ class Episode:
     group: Group
     start: float
     memory: AlertState
-    reading: Reading
+    judgement: Judgement
     end: float | None = None
 
 
@@ -32,12 +32,14 @@ def replay(step: Step, times: Iterable[float]) -> Replay:
     firing: dict[Group, Episode] = {}
     for now in times:
         outcomes = step(memories, now)
-        result.judged += any(reading.verdict not in ("insufficient_data", "stale") for _, reading in outcomes.values())
-        for group, (memory, reading) in outcomes.items():
+        result.judged += any(
+            judgement.verdict not in ("insufficient_data", "stale") for _, judgement in outcomes.values()
+        )
+        for group, (memory, judgement) in outcomes.items():
             memories[group] = memory
             if group in firing and (memory.state != "firing" or memory.since != firing[group].memory.since):
                 firing.pop(group).end = now
             if memory.state == "firing" and group not in firing:
-                firing[group] = Episode(group, now, memory, reading)
+                firing[group] = Episode(group, now, memory, judgement)
                 result.episodes.append(firing[group])
     return result

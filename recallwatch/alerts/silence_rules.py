@@ -7,15 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from recallwatch.alerts.evaluator import RuleEvaluator
-from recallwatch.alerts.limits import Limits, Measurement, judge_limits
+from recallwatch.alerts.limits import Limits, judge_limits
 from recallwatch.alerts.replay import Group, Outcomes
 from recallwatch.alerts.states import advance
 from recallwatch.core.arrays import Floats
 from recallwatch.core.times import MINUTE
 from recallwatch.counts import windows
 from recallwatch.counts.cohorts import DELAY_EDGES, NEGATIVE, POSITIVE, Cohorts
-from recallwatch.reading.cohort_reader import cohorts_in
-from recallwatch.reading.selection import Selection
+from recallwatch.quality.figures import Figure
+from recallwatch.query import needs
+from recallwatch.query.selection import Selection
 from recallwatch.schema.alert_state import AlertState
 
 # After an outage of the service itself, producers need a while to try again.
@@ -31,19 +32,19 @@ class SilenceEvaluator(RuleEvaluator):
             memory, times = memories.get(group, AlertState()), self._heard.get(group, np.zeros(0))
             come = times if self.past is None else times[: np.searchsorted(times, now, side="right")]
             if not len(come):
-                measured = Measurement(None, reason="none has come yet")
+                measured = Figure(None, reason="none has come yet")
             elif self._was_accepted(float(come[-1]), memory):
-                measured = Measurement(None, reason="none has come since the rule was reset")
+                measured = Figure(None, reason="none has come since the rule was reset")
             else:
                 silence = max(now - float(come[-1]), 0)
-                measured = Measurement(silence, plausible=(silence - lag, silence))
-            reading = judge_limits(Limits(None, self.rule.above), measured)
-            outcomes[group] = advance(memory, reading, self.timing, now), reading
+                measured = Figure(silence, (silence - lag, silence))
+            judgement = judge_limits(Limits(None, self.rule.above), measured)
+            outcomes[group] = advance(memory, judgement, self.timing, now), judgement
         return outcomes
 
     def again_at(self, outcomes: Outcomes) -> float:
         limit = self.rule.above or 0
-        silences = [reading.value for _, reading in outcomes.values() if reading.value is not None]
+        silences = [judgement.value for _, judgement in outcomes.values() if judgement.value is not None]
         left = [limit - silence for silence in silences if silence <= limit]
         return min([self._next_minute, *(self.view.now + seconds for seconds in left)]) if silences else math.inf
 
@@ -76,7 +77,9 @@ class SilenceEvaluator(RuleEvaluator):
         if until := self._accepted_until:
             cuts += [until, windows.round_up(until, view.floors)]
         spans = self._spans(cuts)
-        groups = cohorts_in(view, self.selection, None, spans, rule.for_each, "delays" if labels else None)
+        groups = view.get(
+            needs.cohorts(self.model, self.selection, None, spans, rule.for_each, "delays" if labels else None)
+        )
         return {group: _label_times(one) if labels else one.end.astype(np.float64) for group, one in groups.items()}
 
 

@@ -51,7 +51,7 @@ class Outlook:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Judgement:
     """What the data says now. `undecided` neither starts an alert nor ends one."""
 
     verdict: Literal["breached", "clear", "undecided", "insufficient_data", "stale"]
@@ -77,30 +77,32 @@ class Timing:
     not_before: float = -math.inf  # no alert begins sooner
 
 
-def advance(memory: AlertState, reading: Reading, timing: Timing, now: float) -> AlertState:
-    incident = reading.finding.incident if reading.finding else None
+def advance(memory: AlertState, judgement: Judgement, timing: Timing, now: float) -> AlertState:
+    incident = judgement.finding.incident if judgement.finding else None
     if memory.state == "firing":
         if incident and memory.incident and incident.start > memory.incident.start:  # a new drop, beside the last
             memory = replace(
-                memory, since=now, judged_from=reading.start, displaced=(*memory.displaced, memory.incident)
+                memory, since=now, judged_from=judgement.start, displaced=(*memory.displaced, memory.incident)
             )
-        if reading.verdict != "clear":
+        if judgement.verdict != "clear":
             latest = incident or memory.incident
             displaced = tuple(one for one in memory.displaced if latest and one.start < latest.start)
             return replace(memory, clear_since=None, incident=latest, displaced=displaced)
         clear_since = now if memory.clear_since is None else memory.clear_since
-        if now - clear_since < max(timing.keep_firing_for, reading.confirm):
+        if now - clear_since < max(timing.keep_firing_for, judgement.confirm):
             return replace(memory, clear_since=clear_since)
         return replace(
-            memory, state="ok", since=now, clear_since=None, judged_from=reading.start, incident=None, displaced=()
+            memory, state="ok", since=now, clear_since=None, judged_from=judgement.start, incident=None, displaced=()
         )
-    if reading.verdict == "breached":
-        if memory.state != "pending" or (reading.behind != memory.behind and _is_new(memory, timing, now)):
-            memory = replace(memory, state="pending", since=now, behind=reading.behind)
+    if judgement.verdict == "breached":
+        if memory.state != "pending" or (judgement.behind != memory.behind and _is_new(memory, timing, now)):
+            memory = replace(memory, state="pending", since=now, behind=judgement.behind)
         if now >= (deadline(memory, timing) or now):
-            return replace(memory, state="firing", since=now, behind=None, judged_from=reading.start, incident=incident)
+            return replace(
+                memory, state="firing", since=now, behind=None, judged_from=judgement.start, incident=incident
+            )
         return memory
-    state: State = "ok" if reading.verdict in ("clear", "undecided") else reading.verdict
+    state: State = "ok" if judgement.verdict in ("clear", "undecided") else judgement.verdict
     if state == memory.state and memory.since is not None:
         return memory
     return replace(memory, state=state, since=now, behind=None)

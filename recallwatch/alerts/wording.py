@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from recallwatch.alerts.drop.contributors import Loss
-from recallwatch.alerts.states import Outlook, Reading, Remark
+from recallwatch.alerts.states import Judgement, Outlook, Remark
 from recallwatch.core.times import DAY, MINUTE, format_duration, to_datetime
 from recallwatch.counts.windows import ceil_to
 from recallwatch.schema.alert_records import Record
@@ -18,11 +18,11 @@ def summary(
     record: Record,
     group: str | None,
     firing: bool,
-    reading: Reading,
+    judgement: Judgement,
     evidence: Evidence,
     worst: tuple[str, Loss] | None,
 ) -> str:
-    rule, value = record.rule, reading.value
+    rule, value = record.rule, judgement.value
     scope = _scope(rule, group)
     if value is None:
         return f"{record.model}: {rule.metric}{scope} is still out of bounds, as far as the data goes."
@@ -30,9 +30,9 @@ def summary(
         what = "predictions" if rule.metric == "prediction_silence" else "labels"
         news = f"no {what}{scope} for {format_duration(value)}." if firing else f"{what}{scope} are coming again."
     elif rule.compares:
-        news = _contrast(rule, scope, value, firing, reading, evidence)
+        news = _contrast(rule, scope, value, firing, judgement, evidence)
     elif rule.learns:
-        news = _drop(rule, scope, value, reading, evidence) if firing else _recovery(rule, scope, value, evidence)
+        news = _drop(rule, scope, value, judgement, evidence) if firing else _recovery(rule, scope, value, evidence)
     else:
         at = "" if rule.threshold is None else _at(evidence)
         news = f"{rule.metric}{scope}{at} is {_figure(value, evidence.limit)} over the last {rule.window}"
@@ -48,21 +48,21 @@ def summary(
     return f"{record.model}: {news}"
 
 
-def _contrast(rule: Rule, scope: str, value: float, firing: bool, reading: Reading, evidence: Evidence) -> str:
+def _contrast(rule: Rule, scope: str, value: float, firing: bool, judgement: Judgement, evidence: Evidence) -> str:
     what = f"{rule.metric}{scope}{_at(evidence)}"
     if rule.by:
         news = f"the gap in {what} between values of {rule.by} is {value:.3f}"
     else:
         news = f"{what} differs from that of version {rule.baseline_version} by {value:+.3f}"
-    news += f" over the last {rule.window} ({reading.reason})"
+    news += f" over the last {rule.window} ({judgement.reason})"
     if not firing:
         return f"{news}, back within its limits."
     side = "below" if evidence.limit == rule.below else "above"
     return f"{news}." if evidence.limit is None else f"{news}, clearly {side} {evidence.limit:g}."
 
 
-def _drop(rule: Rule, scope: str, value: float, reading: Reading, evidence: Evidence) -> str:
-    finding, baseline = reading.finding, evidence.baseline
+def _drop(rule: Rule, scope: str, value: float, judgement: Judgement, evidence: Evidence) -> str:
+    finding, baseline = judgement.finding, evidence.baseline
     if finding is None or baseline is None or evidence.start is None:
         return f"{rule.metric}{scope}{_at(evidence)} has not been seen to recover, and is {_rate(value)}."
     where = _where(evidence)

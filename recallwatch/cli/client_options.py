@@ -1,16 +1,18 @@
 """What the commands that talk to a server share: their options, and the client."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import update_wrapper
+from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from recallwatch.core.errors import Invalid, Refusal, quoted
+from recallwatch.core.errors import Refusal, quoted
+from recallwatch.schema.queries import MetricsOptions, Scope, options_of
 
 if TYPE_CHECKING:
     from recallwatch.client import Client
-    from recallwatch.client.queries import Scope
 
 INCOMPLETE = 3  # the exit status for refused rows, or too little data; 1 is any error, and 2 a wrong option
 
@@ -23,15 +25,46 @@ def option(flag: str, text: str, metavar: str | None = None, variable: str | Non
 Model = Annotated[str, typer.Argument(help="The model's name.", metavar="MODEL", envvar="RECALLWATCH_MODEL")]
 Url = Annotated[str | None, option("--url", "The server. Default: http://127.0.0.1:8000", "URL")]
 Json = Annotated[bool, option("--json", "Print the API's reply as JSON.")]
-Window = Annotated[str | None, option("--window", "How far back, such as 15m, 7d or all. Default: 24h", "SPAN")]
-Start = Annotated[str | None, option("--start", "The start of the range, in place of --window.", "TIME")]
-End = Annotated[str | None, option("--end", "The end of the range, exclusive.", "TIME")]
+_SHARED = options_of(MetricsOptions)
 # Not RECALLWATCH_VERSION, which deployments tend to use for the release of recallwatch itself.
-Version = Annotated[str | None, option("--version", "One version of the model.", "NAME", "MODEL_VERSION")]
-Segments = Annotated[list[str] | None, option("--segment", "Only this segment. May be repeated.", "KEY:VALUE")]
-Class = Annotated[str | None, option("--class", "One class against the rest.", "NAME")]
-Threshold = Annotated[float | None, option("--threshold", "The decision threshold. Default: the model's", "SCORE")]
-Average = Annotated[str | None, option("--average", "Over classes: macro, micro or weighted. Default: macro", "HOW")]
+_VARIABLES = {"version": "MODEL_VERSION"}
+SCOPE = tuple(options_of(Scope))
+QUERY = (*SCOPE, "threshold", "average")
+
+
+def with_query(*names: str, **helps: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command some of the shared query options, which it gets together as `query`, spelled for the client."""
+
+    def parameter(name: str) -> Parameter:
+        shared = _SHARED[name]
+        info = option(f"--{shared.name or name}", helps.get(name, shared.help), shared.metavar, _VARIABLES.get(name))
+        return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[shared.type | None, info])
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        def run(**given: Any) -> None:
+            query = {name: given.pop(name) for name in names}
+            if query.get("segments"):
+                query["segments"] = _by_key(query["segments"])
+            command(query=query, **given)
+
+        own = [one for one in signature(command).parameters.values() if one.name != "query"]
+        update_wrapper(run, command, assigned=("__name__", "__doc__"))
+        parameters = [*own, *map(parameter, names)]
+        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        return run
+
+    return decorate
+
+
+def _by_key(pairs: list[str]) -> dict[str, list[str]]:
+    chosen: dict[str, list[str]] = {}
+    for pair in pairs:
+        key, colon, value = pair.partition(":")
+        if not colon:
+            raise typer.BadParameter(f"{quoted(pair)}: write it like country:BR", param_hint="--segment")
+        chosen.setdefault(key, []).append(value)
+    return chosen
 
 
 @contextmanager
@@ -45,27 +78,3 @@ def connected(url: str | None, model: str | None) -> Iterator["Client"]:
     except (RecallwatchError, Refusal) as error:
         mend = " (the token is read from RECALLWATCH_TOKEN)" if isinstance(error, Unauthorized) else ""
         raise Refusal(visible(error.detail) + mend) from None
-
-
-def scope(
-    window: str | None,
-    start: str | None,
-    end: str | None,
-    version: str | None,
-    segments: list[str] | None,
-    class_name: str | None,
-) -> "Scope":
-    chosen: dict[str, list[str]] = {}
-    for pair in segments or ():
-        key, colon, value = pair.partition(":")
-        if not colon:
-            raise Invalid(f"--segment {quoted(pair)}: write it like country:BR")
-        chosen.setdefault(key, []).append(value)
-    return {
-        "window": window,
-        "start": start,
-        "end": end,
-        "version": version,
-        "segments": chosen,
-        "class_name": class_name,
-    }

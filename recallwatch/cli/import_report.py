@@ -9,13 +9,13 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedCo
 
 from recallwatch.cli import terminal
 from recallwatch.client import Client, Unauthorized
-from recallwatch.client.queries import Scope
 from recallwatch.core.errors import Unavailable, listed, quoted
 from recallwatch.core.times import to_datetime
 from recallwatch.importing.job import Outcome
 from recallwatch.importing.plan import Plan
 from recallwatch.importing.questions import Question
 from recallwatch.importing.table import Refused
+from recallwatch.schema.queries import Scope
 
 REFUSALS_ON_SCREEN = 20
 

@@ -1,6 +1,6 @@
 """The commands for the person on call."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -60,12 +60,11 @@ def note(
     terminal.console().print(terminal.line(f"Noted at {terminal.moment(entry.time)} UTC."))
 
 
+@options.with_query("window", "start", "end", start="The start of the range.")
 def timeline(
     model: options.Model,
+    query: dict[str, Any],
     url: options.Url = None,
-    window: options.Window = None,
-    start: options.Start = None,
-    end: options.End = None,
     limit: Annotated[int | None, option("--limit", "Only the latest entries. Default: 1000", "N")] = None,
     json: options.Json = False,
 ) -> None:
@@ -73,7 +72,7 @@ def timeline(
     from recallwatch.cli import terminal
 
     with connected(url, model) as client:
-        reply = client.timeline(window=window, start=start, end=end, limit=limit)
+        reply = client.timeline(**query, limit=limit)
     if json:
         terminal.print_json(reply)
         return

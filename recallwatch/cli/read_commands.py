@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from recallwatch.cli import client_options as options
-from recallwatch.cli.client_options import connected, option, scope
+from recallwatch.cli.client_options import connected, option, with_query
 from recallwatch.core.errors import Invalid, quoted
 
 if TYPE_CHECKING:
@@ -31,17 +31,11 @@ def models(url: options.Url = None, json: options.Json = False) -> None:
         terminal.console().print(terminal.models_view(found))
 
 
+@with_query(*options.QUERY)
 def metrics(
     model: options.Model,
+    query: dict[str, Any],
     url: options.Url = None,
-    window: options.Window = None,
-    start: options.Start = None,
-    end: options.End = None,
-    version: options.Version = None,
-    segments: options.Segments = None,
-    class_name: options.Class = None,
-    threshold: options.Threshold = None,
-    average: options.Average = None,
     json: options.Json = False,
     watch: Annotated[bool, option("--watch", "Keep refreshing. With --json, one line each time.")] = False,
     interval: Annotated[float, option("--interval", "How often --watch refreshes.", "SECONDS", min=0.1)] = 2,
@@ -49,11 +43,10 @@ def metrics(
     """Print a model's current metrics."""
     from recallwatch.cli import terminal
 
-    chosen = scope(window, start, end, version, segments, class_name)
     with connected(url, model) as client:
 
         def read() -> "Metrics":
-            return client.metrics(threshold=threshold, average=cast(Any, average), **chosen)
+            return client.metrics(**query)
 
         if watch:
             _watch(read, json, interval)
@@ -98,15 +91,11 @@ def _watch(read: Callable[[], "Metrics"], json: bool, interval: float) -> None:
         live.stop()
 
 
+@with_query(*options.SCOPE)
 def curve(
     model: options.Model,
+    query: dict[str, Any],
     url: options.Url = None,
-    window: options.Window = None,
-    start: options.Start = None,
-    end: options.End = None,
-    version: options.Version = None,
-    segments: options.Segments = None,
-    class_name: options.Class = None,
     max_points: Annotated[int | None, option("--max-points", "Thin the curve to this many points.", "N")] = None,
     output: Annotated[Path | None, option("--output", "Write to this file, not to standard output.", "FILE")] = None,
     json: options.Json = False,
@@ -115,7 +104,7 @@ def curve(
     from recallwatch.cli import terminal
 
     with connected(url, model) as client:
-        reply = client.curve(max_points=max_points, **scope(window, start, end, version, segments, class_name))
+        reply = client.curve(max_points=max_points, **query)
         if not reply.points and not json:
             raise Invalid(f"there is no curve: {reply.reason}")
     write = terminal.print_json if json else _print_csv

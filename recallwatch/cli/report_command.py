@@ -1,32 +1,26 @@
 """`recallwatch report`: a period of one model, as a file to hand on."""
 
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
 from recallwatch.cli import client_options as options
-from recallwatch.cli.client_options import connected, option, scope
+from recallwatch.cli.client_options import connected, option, with_query
 from recallwatch.core.errors import Invalid, quoted
 
 
+@with_query(*options.QUERY, window="How far back, such as 30d or all. Default: 7d")
 def report(
     model: options.Model,
+    query: dict[str, Any],
     output: Annotated[Path, option("--output", "The file to write.", "FILE")] = Path("report.html"),
     url: options.Url = None,
-    window: Annotated[str | None, option("--window", "How far back, such as 30d or all. Default: 7d", "SPAN")] = None,
-    start: options.Start = None,
-    end: options.End = None,
-    version: options.Version = None,
-    segments: options.Segments = None,
-    class_name: options.Class = None,
-    threshold: options.Threshold = None,
-    average: options.Average = None,
 ) -> None:
     """Write a report on a period: one HTML file that opens with no server and no network."""
-    chosen = scope(window or (None if start else "7d"), start, end, version, segments, class_name)
+    query["window"] = query["window"] or (None if query["start"] else "7d")
     with connected(url, model) as client:
-        document = client.report(threshold=threshold, average=cast(Any, average), **chosen)
+        document = client.report(**query)
     try:
         output.write_text(document, encoding="utf-8")
     except OSError as error:

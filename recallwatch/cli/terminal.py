@@ -101,7 +101,7 @@ def metrics_view(metrics: Metrics) -> RenderableType:
 
 def _estimated(part: Metrics | ClassMetrics) -> Estimate | None:
     """None where it would only repeat the observed figures."""
-    return part.estimate if part.estimate and part.estimate.basis != ["labels"] else None
+    return part.estimate if part.estimate.basis != ["labels"] else None
 
 
 def _figures(metrics: Metrics) -> Table:

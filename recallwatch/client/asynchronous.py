@@ -51,6 +51,7 @@ class AsyncClient(Producer):
     breakdown = _awaitable(Client.breakdown)
     operating_point = _awaitable(Client.operating_point)
     compare = _awaitable(Client.compare)
+    check = _awaitable(Client.check)
     examples = _awaitable(Client.examples)
     calibration = _awaitable(Client.calibration)
     changes = _awaitable(Client.changes)

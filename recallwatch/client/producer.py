@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from datetime import date
 from time import time
 from typing import Any, SupportsFloat
 
 from recallwatch.client.buffer import Buffer
 from recallwatch.client.row_queue import LogStats, RowQueue
 from recallwatch.client.transport import Transport, model_path
+from recallwatch.schema.queries import Time
 
-Time = date | str | float
 NO_MODEL = "no model is named: pass model= to the client, or set RECALLWATCH_MODEL"
 
 

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from recallwatch.client.encoding import to_json
 from recallwatch.client.errors import NotFound, Rejected, Unauthorized
-from recallwatch.client.producer import NO_MODEL, Producer, Time
-from recallwatch.client.queries import Query, Scope, Scoring, parameters
+from recallwatch.client.producer import NO_MODEL, Producer
 from recallwatch.client.transport import Kind, R, model_path, retried
 from recallwatch.schema import replies
 from recallwatch.schema.access import Access
 from recallwatch.schema.alerts import Alert, AlertDetail, Alerts, Backtest, Change, History
 from recallwatch.schema.changes import LastingChanges, SegmentChanges
 from recallwatch.schema.examples import Examples
+from recallwatch.schema.gates import Check
+from recallwatch.schema.queries import MetricsOptions, Scope, Scoring, Time, url_parameters
 from recallwatch.schema.rules import Rule
 from recallwatch.schema.sources import Sources, SourceStatus
 from recallwatch.schema.tables import Rows
@@ -124,20 +125,20 @@ class Client(Producer):
         self, *, start: Time | None = None, end: Time | None = None, version: str | None = None
     ) -> replies.Removed:
         """Removes whole UTC days, or a whole version."""
-        query = parameters({}, start=start, end=end, version=version)
+        query = url_parameters({}, start=start, end=end, version=version)
         response = self._transport.request("DELETE", self._path("events"), query, waits=True)
         return self._transport.parsed(replies.Removed, response)
 
-    def metrics(self, **query: Unpack[Query]) -> replies.Metrics:
+    def metrics(self, **query: Unpack[MetricsOptions]) -> replies.Metrics:
         return self._get(replies.Metrics, "metrics", query)
 
     def curve(self, *, max_points: int | None = None, **scope: Unpack[Scope]) -> replies.Curve:
         return self._get(replies.Curve, "curve", scope, max_points=max_points)
 
-    def series(self, step: str | None = None, **query: Unpack[Query]) -> replies.Series:
+    def series(self, step: str | None = None, **query: Unpack[MetricsOptions]) -> replies.Series:
         return self._get(replies.Series, "series", query, step=step)
 
-    def breakdown(self, by: str, **query: Unpack[Query]) -> replies.Breakdown:
+    def breakdown(self, by: str, **query: Unpack[MetricsOptions]) -> replies.Breakdown:
         """Metrics for each value of a segment key, or for each `version`."""
         return self._get(replies.Breakdown, "breakdown", query, by=by)
 
@@ -164,7 +165,7 @@ class Client(Producer):
         baseline_start: Time | None = None,
         baseline_end: Time | None = None,
         match: Literal["threshold", "flag_rate"] | None = None,
-        **query: Unpack[Query],
+        **query: Unpack[MetricsOptions],
     ) -> replies.Comparison:
         """The events of `query` against those of another version or time range."""
         baseline = {
@@ -173,6 +174,28 @@ class Client(Producer):
             "baseline_end": baseline_end,
         }
         return self._get(replies.Comparison, "compare", query, match=match, **baseline)
+
+    def check(
+        self,
+        *,
+        min: list[str] | None = None,
+        max: list[str] | None = None,
+        min_gain: list[str] | None = None,
+        baseline_version: str | None = None,
+        match: Literal["threshold", "flag_rate"] | None = None,
+        max_gap: list[str] | None = None,
+        by: str | None = None,
+        min_rows: int | None = None,
+        confident: bool | None = None,
+        trust_scores: bool | None = None,
+        **query: Unpack[MetricsOptions],
+    ) -> Check:
+        """Judges limits against the estimate, as in `check(min=["recall=0.8"])`."""
+        limits = {"min": min, "max": max, "min_gain": min_gain, "max_gap": max_gap}
+        standard = {"min_rows": min_rows, "confident": confident, "trust_scores": trust_scores}
+        return self._get(
+            Check, "check", query, baseline_version=baseline_version, match=match, by=by, **limits, **standard
+        )
 
     def examples(
         self,
@@ -188,18 +211,18 @@ class Client(Producer):
     def calibration(self, *, bins: int | None = None, **scope: Unpack[Scope]) -> replies.Calibration:
         return self._get(replies.Calibration, "calibration", scope, bins=bins)
 
-    def changes(self, **query: Unpack[Query]) -> LastingChanges:
+    def changes(self, **query: Unpack[MetricsOptions]) -> LastingChanges:
         """When recall or precision moved to another level and stayed there."""
         return self._get(LastingChanges, "changes", query)
 
-    def segment_changes(self, **query: Unpack[Query]) -> SegmentChanges:
+    def segment_changes(self, **query: Unpack[MetricsOptions]) -> SegmentChanges:
         """Each segment's recall against the period before, those that fell first."""
-        response = self._transport.request("GET", self._path("changes", "segments"), parameters(query))
+        response = self._transport.request("GET", self._path("changes", "segments"), url_parameters(query))
         return self._transport.parsed(SegmentChanges, response)
 
-    def report(self, **query: Unpack[Query]) -> str:
+    def report(self, **query: Unpack[MetricsOptions]) -> str:
         """An HTML document that needs no server and no network."""
-        return self._transport.request("GET", self._path("report"), parameters(query), waits=True).text
+        return self._transport.request("GET", self._path("report"), url_parameters(query), waits=True).text
 
     def access(self) -> Access:
         """Whether this token may change the model, and what the server's config file declares of it."""
@@ -325,7 +348,7 @@ class Client(Producer):
 
     def _get(self, reply: type[R], route: str, query: Mapping[str, Any], **more: Any) -> R:
         return self._transport.parsed(
-            reply, self._transport.request("GET", self._path(route), parameters(query, **more))
+            reply, self._transport.request("GET", self._path(route), url_parameters(query, **more))
         )
 
     def _call(self, reply: type[R], method: str, path: str, body: object = None) -> R:

@@ -18,3 +18,17 @@ def running_sums(values: ArrayLike) -> NDArray[Any]:
     """
     sums = np.cumsum(values, axis=-1)
     return np.concatenate([np.zeros((*sums.shape[:-1], 1), sums.dtype), sums], axis=-1)
+
+
+def largest(values: NDArray[Any]) -> int:
+    """Return the largest absolute value."""
+    return max(int(values.max(initial=0)), -int(values.min(initial=0)))
+
+
+def holding(size: int) -> np.dtype[Any]:
+    """Return the narrowest integer type for numbers up to this size, of either sign."""
+    return np.min_scalar_type(-min(size + 1, 1 << 63))
+
+
+def narrowed(values: NDArray[Any]) -> NDArray[Any]:
+    return values.astype(holding(largest(values)), copy=False)

@@ -7,10 +7,6 @@ from functools import cached_property
 from recallwatch.core.arrays import Floats, Ints
 from recallwatch.counts import measures
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED
-from recallwatch.counts.intervals import Interval, weighted_wilson
-from recallwatch.counts.sums import Sum, share_interval
-
-_THINNER = 2  # times the typical weight of the other side
 
 NO_POSITIVES = "no event is labelled positive"
 NO_NEGATIVES = "no event is labelled negative"
@@ -56,6 +52,11 @@ class Confusion:
         return self._cells(self.weight)
 
     @property
+    def squares(self) -> tuple[float, float, float, float]:
+        """The sums of squared weights, in the order of `counts`."""
+        return self._cells(self.square)
+
+    @property
     def support(self) -> float:
         return float(self.weight[:, POSITIVE].sum())
 
@@ -76,42 +77,12 @@ class Confusion:
             "flag_rate": ratio(float(self.weight[1].sum()), float(self.weight.sum())),
         }
 
-    def intervals(self) -> dict[str, Interval | None]:
-        (tp, fp, fn, tn), (tp2, fp2, fn2, tn2) = self.counts, self._cells(self.square)
-        (passed, flagged), (passed2, flagged2) = self.weight.sum(axis=1).tolist(), self.square.sum(axis=1).tolist()
-        # F1 rises with the share of tp among tp, fp and fn, so that share's interval carries over.
-        overlap = weighted_wilson(tp, fp + fn, tp2, fp2 + fn2)
-        recall = weighted_wilson(tp, fn, tp2, fn2)
-        accuracy = weighted_wilson(tp + tn, fp + fn, tp2 + tn2, fp2 + fn2)
-        fpr = weighted_wilson(fp, tn, fp2, tn2)
-        # Where one side was sampled more thinly, an outcome that it did not show may yet weigh much.
-        below, above = (fn2 + tn2) / (fn + tn or 1), (tp2 + fp2) / (tp + fp or 1)
-        if 0 < _THINNER * min(below, above) < max(below, above):
-            hits, misses, alarms = Sum(tp, tp2, above), Sum(fn, fn2, below), Sum(fp, fp2, above)
-            recall = _both(recall, share_interval(hits, misses))
-            overlap = _both(overlap, share_interval(hits, misses + alarms))
-            accuracy = _both(accuracy, share_interval(hits + Sum(tn, tn2, below), misses + alarms))
-            fpr = _both(fpr, share_interval(alarms, Sum(tn, tn2, below)))
-        return {
-            "precision": weighted_wilson(tp, fp, tp2, fp2),
-            "recall": recall,
-            "f1": overlap and (2 * overlap[0] / (1 + overlap[0]), 2 * overlap[1] / (1 + overlap[1])),
-            "accuracy": accuracy,
-            "specificity": fpr and (1 - fpr[1], 1 - fpr[0]),
-            "fpr": fpr,
-            "flag_rate": weighted_wilson(flagged, passed, flagged2, passed2),
-        }
-
-
-def _both(one: Interval | None, other: Interval | None) -> Interval | None:
-    return (min(one[0], other[0]), max(one[1], other[1])) if one and other else one
-
 
 def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
-def threshold_bounds(certain: Confusion, doubtful: Confusion) -> dict[str, Interval | None]:
+def threshold_bounds(certain: Confusion, doubtful: Confusion) -> dict[str, tuple[float, float] | None]:
     """The range of precision and recall, where any of the events flagged only in `doubtful` may truly be flagged."""
     (tp, fp, fn, _), (most_tp, most_fp, _, _) = certain.counts, doubtful.counts
     corners = [ratio(hits, hits + alarms) for hits in (tp, most_tp) for alarms in (fp, most_fp)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recallwatch.core.arrays import Floats
+from recallwatch.core.arrays import Floats, Ints
 from recallwatch.counts import grid, keys
 from recallwatch.counts.classes import Argmax, with_unscored
 from recallwatch.counts.cohorts import UNOBSERVABLE
@@ -41,7 +41,7 @@ def _flagged(scores: Table, thresholds: Floats, cuts: grid.Cuts) -> Table:
     cells = grid.cells_of(thresholds)
     on_edge, below = grid.edges()[cells] == thresholds, cuts.parts_below(thresholds)
     above = np.where(below == grid.INSIDE, -1, below + 1)
-    class_, cell, part = (field.of(scores.keys) for field in (keys.CLASS, keys.CELL, keys.PART))
+    class_, cell, part = _classes(scores, thresholds), keys.CELL.of(scores.keys), keys.PART.of(scores.keys)
     flagged = (cell > cells[class_]) | ((cell == cells[class_]) & (on_edge[class_] | (part == above[class_])))
     return scores.rekeyed(scores.keys & ~(keys.CELL.mask | keys.PART.mask) | flagged)
 
@@ -49,8 +49,13 @@ def _flagged(scores: Table, thresholds: Floats, cuts: grid.Cuts) -> Table:
 def delays_at(delays: Table, thresholds: Floats) -> Table:
     """Restate which late labels were flagged. In the band that a threshold splits, they keep the side that they had."""
     cells = grid.cells_of(thresholds)
-    class_ = np.minimum(keys.CLASS.of(delays.keys), thresholds.size - 1)
+    class_ = _classes(delays, thresholds)
     band, own_band = keys.CELL.of(delays.keys), grid.bands()[cells]
     starts_band = grid.edges()[own_band] == thresholds
     flagged = (band > own_band[class_]) | ((band == own_band[class_]) & (starts_band[class_] | (delays.keys & 1 == 1)))
     return delays.rekeyed(delays.keys & ~(keys.CELL.mask | 1) | flagged)
+
+
+def _classes(table: Table, thresholds: Floats) -> Ints | int:
+    """Return each row's index in `thresholds`."""
+    return np.minimum(keys.CLASS.of(table.keys), thresholds.size - 1) if thresholds.size > 1 else 0

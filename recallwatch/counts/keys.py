@@ -29,7 +29,6 @@ KIND = Field(26, 3)
 CLASS = Field(29, 12)
 COMBINATION = Field(41, 13)
 VERSION = Field(54, 9)
-FIELDS = (VERSION, COMBINATION, CLASS, KIND, CELL, PART)
 SLICE = Field(41, 22)  # version and combination together
 
 # Kinds 0 to 3 are the outcomes (NEGATIVE to UNOBSERVABLE): a class's scores, by cell and part. The others:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recallwatch.core.arrays import Bools, Ints
+from recallwatch.core.arrays import Bools, Ints, narrowed
 from recallwatch.core.times import MINUTE
 from recallwatch.counts import keys, measures
-from recallwatch.counts.stack import narrowed
 from recallwatch.counts.table import EMPTY, Table, grouped, nonzero_rows, plainest, runs, sum_runs, tidied
 from recallwatch.counts.windows import RESOLUTIONS, Bucket, Floors
 

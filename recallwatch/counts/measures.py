@@ -67,6 +67,15 @@ def is_weighted(values: Ints) -> bool:
     return values.shape[-1] > PLAIN_WIDTH
 
 
+def without_signs(values: Ints) -> Ints:
+    """Return the rows as they are where the evidence of ties is not read."""
+    if not is_weighted(values):
+        return values[:, :1]
+    values = values.copy()
+    values[:, SIGNS] = 0
+    return values
+
+
 def weights(values: Ints) -> Floats:
     """The sums of weights, along the last axis."""
     if not is_weighted(values):

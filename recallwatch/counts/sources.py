@@ -3,16 +3,17 @@
 This is linear. So the same source serves for a bucket and for a change to it, and a sum is kept up to date by changes.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from recallwatch.core.arrays import Bools, Ints
+from recallwatch.core.arrays import Bools, Ints, holding, largest
 from recallwatch.counts import keys
 from recallwatch.counts.marks import Marks, joined
-from recallwatch.counts.stack import Stack, holding, largest
-from recallwatch.counts.table import Table, merged, run_starts
+from recallwatch.counts.measures import ROWS
+from recallwatch.counts.stack import Stack
+from recallwatch.counts.table import EMPTY, Table, merged, run_starts
 
 LEFT_OUT = -1
 UNKNOWN = -2  # a combination that is newer than the model that the query was made from
@@ -36,24 +37,27 @@ class Pick:
         groups = np.where((version | combination) < 0, LEFT_OUT, version + combination)
         return groups if self.taken_from is None else np.where(groups == self.taken_from, LEFT_OUT, groups)
 
-    def _groups_of_table(self, stored: Ints) -> Ints:
-        starts = run_starts(stored >> keys.SLICE.shift)
-        return np.repeat(self._groups(stored[starts]).astype(np.int16), np.diff(starts, append=stored.size))
-
     def wants(self, stored: Ints) -> Bools:
-        return self._groups_of_table(stored) >= 0
+        """Mark the rows of a table that are worth decoding."""
+        if stored.size and LEFT_OUT not in self.combinations:
+            first, last = keys.VERSION.of(np.array([stored.min(), stored.max()]))
+            if LEFT_OUT not in self.versions[first : last + 1]:
+                return np.ones(stored.size, np.bool_)
+        starts = run_starts(stored >> keys.SLICE.shift)
+        return np.repeat(self._groups(stored[starts]) >= 0, np.diff(starts, append=stored.size))
 
-    def of_stack(self, wanted: Stack, numbers: Ints) -> list[Table]:
-        """With these numbers of its tables in VERSION. Tables of one number are added."""
-        if not wanted.keys.size:
-            return []
-        place = np.repeat(numbers << keys.VERSION.shift, wanted.sizes)
-        place |= _in_group(wanted.keys, self._groups_of_table(wanted.keys).astype(np.int64))
-        summed = Table(place, wanted.values.astype(holding(largest(wanted.values) * place.size))).rekeyed(place)
-        table = Table(summed.keys, summed.values.astype(np.int64, copy=False))
-        if self.taken_from is None:
-            return [table]
-        return [table, -table.rekeyed(table.keys & ~keys.COMBINATION.mask | self.taken_from << keys.COMBINATION.shift)]
+    def of_stack(self, stack: Stack, numbers: Ints) -> Table:
+        """Sum the wanted rows of each table, with its number in VERSION. Tables of one number are added."""
+        if not stack.keys.size:
+            return EMPTY
+        starts = run_starts(stack.keys >> keys.SLICE.shift)
+        groups = np.repeat(self._groups(stack.keys[starts]), np.diff(starts, append=stack.keys.size))
+        place = np.repeat(numbers << keys.VERSION.shift, stack.sizes) | _in_group(stack.keys, groups)
+        wanted = Table(place, stack.values).where(groups >= 0)
+        # A slice of a table gives at most one row to each sum, which bounds the integers that the sums need.
+        narrow = wanted.values.astype(holding(largest(wanted.values) * (starts.size + numbers.size)))
+        summed = Table(wanted.keys, narrow).rekeyed(wanted.keys)
+        return Table(summed.keys, summed.values.astype(np.int64, copy=False))
 
     def of_marks(self, marks: Marks) -> Marks:
         """Those without segments may be among them, since no pick of a sliced layer wants those."""
@@ -65,6 +69,10 @@ class Pick:
         return joined([marks, Marks(marks.columns | {"key": _in_group(marks.keys, self.taken_from), "sign": sign})])
 
 
+def _rows(table: Table) -> int:
+    return int(table.values[:, ROWS].sum())
+
+
 def _in_group(stored: Ints, group: Ints | int) -> Ints:
     return stored & ~keys.SLICE.mask | group << keys.COMBINATION.shift
 
@@ -73,7 +81,7 @@ def _in_group(stored: Ints, group: Ints | int) -> Ints:
 class Source:
     """The sum of its picks."""
 
-    name: Hashable  # tells it from every other source of the model
+    name: Hashable  # tells its picks from those of every other source of the model
     picks: Sequence[Pick]
     signs: bool = True  # whether the evidence of ties is wanted
 
@@ -82,7 +90,14 @@ class Source:
         """Whether all that was read through it so far may be kept under its name."""
         return not any(pick.met_unknown for pick in self.picks)
 
-    def of_stacks(self, stacks: Sequence[Stack], numbers: Ints) -> Table:
-        """`stacks` are the rows that each pick wants."""
-        pairs = zip(self.picks, stacks, strict=True)
-        return merged([part for pick, stack in pairs for part in pick.of_stack(stack, numbers)])
+    def of_stacks(self, layers: Mapping[int, Stack], numbers: Ints) -> Table:
+        """Sum the picks over decoded layers, with each table's number in VERSION."""
+        parts = [pick.of_stack(layers[pick.layer], numbers) for pick in self.picks]
+        if [pick.taken_from for pick in self.picks] == [None, 0] and _rows(parts[0]) == _rows(parts[1]):
+            return parts[1]  # Every event is in some other group, so nothing would be left of the totals.
+        taken = [
+            -part.rekeyed(part.keys & ~keys.COMBINATION.mask | pick.taken_from << keys.COMBINATION.shift)
+            for pick, part in zip(self.picks, parts, strict=True)
+            if pick.taken_from is not None
+        ]
+        return merged(parts + taken)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from recallwatch.core.arrays import Bools, Ints
+from recallwatch.core.arrays import Bools, Ints, holding, largest, narrowed
 from recallwatch.counts.keys import VERSION
 from recallwatch.counts.table import Table, grouped, nonzero_rows, sum_runs, widened
 
@@ -74,17 +74,3 @@ def in_groups(items: Iterable[T], rows_of: Callable[[T], int]) -> Iterator[list[
         rows += size
     if group:
         yield group
-
-
-def largest(values: NDArray[Any]) -> int:
-    """In size, whatever its sign."""
-    return max(int(values.max(initial=0)), -int(values.min(initial=0)))
-
-
-def holding(size: int) -> np.dtype[Any]:
-    """The narrowest integers for numbers up to this size, of either sign."""
-    return np.min_scalar_type(-min(size + 1, 1 << 63))
-
-
-def narrowed(values: NDArray[Any]) -> NDArray[Any]:
-    return values.astype(holding(largest(values)), copy=False)

@@ -1,14 +1,16 @@
 """A sparse table of counts. Tables add and subtract exactly, in any order."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from recallwatch.core.arrays import Bools, Ints
-from recallwatch.counts.keys import FIELDS, Field
+from recallwatch.core.arrays import Bools, Ints, holding, largest
+from recallwatch.counts.keys import Field
 from recallwatch.counts.measures import PLAIN_WIDTH, is_weighted
 
+_MANY_ROWS = 20_000  # from here on, a table outgrows the processor's cache
 _FEW_ROWS, _FEW_RUNS, _LONG_RUN = 2000, 8, 8
 
 
@@ -91,15 +93,26 @@ def grouped(keys: Ints, period: Ints | None = None) -> tuple[Ints, Ints]:
 
 
 def _grouped_by_packing(keys: Ints, period: Ints | None) -> tuple[Ints, Ints] | None:
-    """Sorting plain integers is several times quicker than an argsort. None if the bits in use leave no room."""
+    """Sort each key with its row number in the low bits, which is several times quicker than an argsort.
+
+    Return None if the bits that the keys use leave no room.
+    """
     place_bits, used = keys.size.bit_length(), int(np.bitwise_or.reduce(keys))
-    packed = np.zeros_like(keys) if period is None else period - period.min()
-    widths = [(field, ((used & field.mask) >> field.shift).bit_length()) for field in FIELDS if used & field.mask]
-    if int(packed.max()).bit_length() + sum(bits for _, bits in widths) + place_bits >= 64:
+    period = None if period is None else period - period.min()
+    room = 63 - place_bits - (0 if period is None else int(period.max()).bit_length())
+    if used.bit_count() > room:
         return None
-    for field, bits in widths:
-        packed <<= bits
-        packed |= field.of(keys)
+    packed = keys.copy()
+    while used.bit_length() > room:  # Close the longest run of bits that no key uses.
+        gap = max(re.finditer("0+", f"{used:b}"[::-1]), key=lambda match: len(match[0]))
+        width, below = len(gap[0]), (1 << gap.start()) - 1
+        low = packed & below
+        packed >>= width
+        packed &= ~below
+        packed |= low
+        used = used >> width & ~below | used & below
+    if period is not None:
+        packed |= period << used.bit_length()
     packed <<= place_bits
     packed |= np.arange(keys.size)
     packed.sort()
@@ -144,10 +157,12 @@ def merged(tables: Sequence[Table]) -> Table:
     large, *others = sorted(tables, key=len, reverse=True)
     if len(large) > max(_FEW_ROWS, sum(map(len, others))):
         return _patched(large, merged(others), width)
-    return summed(
-        np.concatenate([table.keys for table in tables]),
-        np.concatenate([widened(table.values, width) for table in tables]),
-    )
+    keys, values = np.concatenate([table.keys for table in tables]), [widened(table.values, width) for table in tables]
+    if keys.size < _MANY_ROWS:
+        return summed(keys, np.concatenate(values))
+    # Moving the values is most of the cost of a large sum, so it is done in the narrowest integers that can hold it.
+    total = summed(keys, np.concatenate(values, dtype=holding(sum(map(largest, values))), casting="unsafe"))
+    return Table(total.keys, total.values.astype(np.int64))
 
 
 def _patched(large: Table, small: Table, width: int) -> Table:

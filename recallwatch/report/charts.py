@@ -5,15 +5,31 @@ import statistics
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import groupby
+from typing import NamedTuple
 
-from recallwatch.metrics.readout import Readout, day_text, estimated
-from recallwatch.schema.changes import LastingChange
-from recallwatch.schema.replies import Metrics, Series
+from recallwatch.core.times import to_datetime
+from recallwatch.core.wording import day_text
+from recallwatch.quality.estimate.window import WindowQuality
+from recallwatch.quality.figures import Figure, Figures
+from recallwatch.query.changes import LevelChange
 
 LEFT, RIGHT, TOP, BOTTOM = 40, 750, 22, 180
 _LEAST_SPAN = 0.1
 
 Point = tuple[float, float]
+
+
+class Step(NamedTuple):
+    """What a chart needs of one point of a series."""
+
+    start: int
+    end: int
+    rows: int
+    figures: Figures
+
+    @classmethod
+    def of(cls, quality: WindowQuality) -> "Step":
+        return cls(quality.start, quality.end, quality.observed.rows, quality.estimated.figures)
 
 
 @dataclass(frozen=True)
@@ -27,59 +43,56 @@ class Chart:
     y_ticks: list[tuple[float, str]]
 
 
-def chart(
-    series: Series, metric: str, changes: list[LastingChange], times: list[datetime], now: datetime
-) -> Chart | None:
-    """`times` are those of the timeline's entries. None if no point has a figure."""
-    figures = [(point, estimated(point, metric)) for point in series.points]
-    partial = _partial(series.points, now)
-    shown = [one for one in changes if one.metric == metric and series.start < one.time < series.end]
+def chart(points: list[Step], metric: str, changes: list[LevelChange], times: list[float], now: float) -> Chart | None:
+    """Lay out one metric, or return None if no point has it. `times` are those of the timeline's entries."""
+    figures = [(point, point.figures[metric] if point.figures[metric].interval else None) for point in points]
+    partial, start, end = _partial(points, now), points[0].start, points[-1].end
+    shown = [one for one in changes if one.metric == metric and start < one.time < end]
     values = [
         value
         for point, figure in figures
         if figure
-        for value in ([figure.value] if point.start in partial else figure.interval)
+        for value in (figure.known[:1] if point.start in partial else figure.known[1])
     ]
     if not values:
         return None
     ticks = _ticks([*values, *(level for one in shown for level in (one.before, one.after))])
 
-    def x(time: datetime) -> float:
-        share = (time - series.start) / (series.end - series.start)
-        return round(LEFT + (RIGHT - LEFT) * min(max(share, 0), 1), 1)
+    def x(time: float) -> float:
+        return round(LEFT + (RIGHT - LEFT) * min(max((time - start) / (end - start), 0), 1), 1)
 
     def y(value: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
 
-    def middle(point: Metrics) -> float:
+    def middle(point: Step) -> float:
         return x(point.start + (max(min(point.end, now), point.start) - point.start) / 2)
 
-    runs: list[list[tuple[float, Readout]]] = [
+    runs: list[list[tuple[float, Figure]]] = [
         [(middle(point), figure) for point, figure in run if figure]
         for whole, run in groupby(figures, lambda item: bool(item[1]) and item[0].start not in partial)
         if whole
     ]
     return Chart(
         # A point that stands alone is drawn twice, so that its line has two ends.
-        lines=[[(at, y(figure.value)) for at, figure in [run[0], *run]] for run in runs],
+        lines=[[(at, y(figure.known[0])) for at, figure in [run[0], *run]] for run in runs],
         bands=[
-            [(at, y(figure.interval[side])) for side, way in ((1, run), (0, run[::-1])) for at, figure in way]
+            [(at, y(figure.known[1][side])) for side, way in ((1, run), (0, run[::-1])) for at, figure in way]
             for run in runs
         ],
-        partial=[(middle(point), y(figure.value)) for point, figure in figures if figure and point.start in partial],
+        partial=[(middle(point), y(figure.known[0])) for point, figure in figures if figure and point.start in partial],
         levels=[
             [(x(at), y(one.before)) for at in (one.start, one.time)]
             + [(x(at), y(one.after)) for at in (one.time, one.end)]
             for one in shown
         ],
         marks=[(x(time), number) for number, time in enumerate(times, 1)],
-        x_ticks=[(x(time), text) for time, text in _times(series.start, series.end)],
+        x_ticks=[(x(time.timestamp()), text) for time, text in _times(to_datetime(start), to_datetime(end))],
         y_ticks=[(y(tick), f"{tick:.2f}") for tick in ticks],
     )
 
 
-def _partial(points: list[Metrics], now: datetime) -> set[datetime]:
-    """The starts of the point that is still running, and of a thin one at either end of the data."""
+def _partial(points: list[Step], now: float) -> set[int]:
+    """Return the starts of the point that is still running, and of a thin one at either end of the data."""
     filled = [point for point in points if point.rows]
     usual = statistics.median(point.rows for point in filled) if filled else 0
     thin = [point for point in filled[:1] + filled[-1:] if point.rows < usual / 2]
@@ -87,7 +100,7 @@ def _partial(points: list[Metrics], now: datetime) -> set[datetime]:
 
 
 def _times(start: datetime, end: datetime) -> list[tuple[datetime, str]]:
-    """A few round times, each with room for its label before the end."""
+    """Choose a few round times, each with room for its label before the end."""
     length = end - start
     unit = next((one for one in (timedelta(days=1), timedelta(hours=1)) if length >= 3 * one), timedelta(minutes=1))
     midnight = start.replace(hour=0, minute=0)
@@ -97,7 +110,7 @@ def _times(start: datetime, end: datetime) -> list[tuple[datetime, str]]:
 
 
 def _ticks(values: list[float]) -> list[float]:
-    """Never over so narrow a range that noise looks like a collapse.
+    """Choose the ticks of the y axis, never over so narrow a range that noise looks like a collapse.
 
     >>> _ticks([0.93, 0.96])
     [0.85, 0.9, 0.95, 1.0]

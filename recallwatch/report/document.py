@@ -7,18 +7,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from recallwatch.core.errors import Invalid
 from recallwatch.core.times import DAY, HOUR, MINUTE, to_datetime
-from recallwatch.metrics import polls
-from recallwatch.metrics.comparison import breakdown
-from recallwatch.metrics.lasting_changes import lasting_changes
-from recallwatch.metrics.quality import MetricOptions
-from recallwatch.metrics.readout import Readout, estimated, moment_text, period_text, ratio_text
-from recallwatch.metrics.segment_changes import period_before, segment_changes
-from recallwatch.reading.period import Period
-from recallwatch.reading.reader import View
-from recallwatch.reading.selection import Selection
+from recallwatch.core.wording import moment_text, period_text, ratio_text
+from recallwatch.quality.estimate.window import WindowQuality
+from recallwatch.quality.figures import Figure
+from recallwatch.query import results
+from recallwatch.query.changes import lasting_changes, period_before, segment_changes
+from recallwatch.query.selection import Query
+from recallwatch.query.view import View
 from recallwatch.report import charts
 from recallwatch.schema.alerts import Alert
-from recallwatch.schema.replies import ClassMetrics, Group, Metrics
 from recallwatch.schema.timeline import Timeline
 
 _METRICS = {
@@ -38,48 +35,52 @@ class _Line:
     """One metric, in the period and in the one before."""
 
     name: str
-    now: Readout | None
-    why_unknown: str | None
-    before: Readout | None
+    now: Figure
+    before: Figure
 
     @property
-    def moved(self) -> Readout | None:
-        return self.now.less(self.before) if self.now and self.before else None
+    def moved(self) -> Figure:
+        return self.now.minus(self.before)
 
 
-def report(
-    view: View, selection: Selection, period: Period, options: MetricOptions, alerts: list[Alert], timeline: Timeline
-) -> str:
-    model, (start, end) = view.model, period.resolve(view)
-    metrics = polls.metrics(view, selection, period, options)
-    if not metrics.rows:
-        last = f"the latest is from {moment_text(metrics.last_event_at)}" if metrics.last_event_at else "it has none"
+def report(view: View, query: Query, alerts: list[Alert], timeline: Timeline) -> str:
+    """Write the report on a query's window as an HTML document."""
+    model, quality = view.model, results.metrics(view, query)
+    observed, start, end = quality.observed, quality.start, quality.end
+    if not observed.rows:
+        latest = view.activity.last_event_at(
+            None if quality.version is None else model.version_numbers.get(quality.version, -1)
+        )
+        last = "it has none" if latest is None else f"the latest is from {moment_text(to_datetime(latest))}"
         raise Invalid(f"no event is in this period, and {last}; choose another, or the window `all`", "window")
     earlier = period_before(view, start, end)
-    before = polls.metrics(view, selection, Period(None, *earlier), options) if earlier else None
-    before = before if before and before.rows else None
-    changes = lasting_changes(view, selection, period, options)
-    step = _step(view, start, end, metrics.counts.tp + metrics.counts.fn)
-    series = polls.series(view, selection, Period(None, start, end), options, step, 1_000_000)
-    times, now = [entry.time for entry in timeline.timeline], to_datetime(view.now)
-    reasons = metrics.undefined | (metrics.estimate.undefined if metrics.estimate else {})
+    before = results.metrics(view, query.between(*earlier)) if earlier else None
+    before = before if before and before.observed.rows else None
+    changes = lasting_changes(view, query)
+    step = _step(view, start, end, observed.confusion.support)
+    points = [charts.Step.of(point) for point in results.series(view, query.between(start, end), step, 1_000_000)]
+    times = [entry.time.timestamp() for entry in timeline.timeline]
     keys = [*model.segments, *(["version"] if len(model.versions) > 1 else [])]
+    warnings = [*results.warnings(view, query.selection), *observed.warnings, *quality.estimated.warnings]
+    warnings += [*results.misread_signs(view, query.selection, observed.window), *quality.estimated.label_warnings]
     return _template().render(
-        now=now,
-        selection=selection,
-        metrics=metrics,
+        now=to_datetime(view.now),
+        model=model.name,
+        selection=query.selection,
+        shown=quality,
+        warnings=warnings,
         before=before,
         lines=[
-            _Line(text, estimated(metrics, name), reasons.get(name), estimated(before, name) if before else None)
+            _Line(text, quality.figure(name), before.figure(name) if before else Figure(None))
             for name, text in _METRICS.items()
         ],
         changes=changes,
-        charts={name: charts.chart(series, name, changes.changes, times, now) for name in ("recall", "precision")},
+        charts={name: charts.chart(points, name, changes.changes, times, view.now) for name in ("recall", "precision")},
         frame=charts,
-        segment_changes=segment_changes(view, selection, period, options) if model.segments else None,
-        breakdowns={key: _groups(view, selection, period, options, key) for key in keys},
-        classes=_weakest_classes(metrics),
-        pairs=_confused_pairs(metrics),
+        segment_changes=segment_changes(view, query) if model.segments else None,
+        breakdowns={key: [group[:2] for group in results.breakdown(view, query, key)] for key in keys},
+        classes=_weakest_classes(quality),
+        pairs=_confused_pairs(quality),
         alerts=alerts,
         timeline=timeline,
         most_rows=_MOST_ROWS,
@@ -91,7 +92,7 @@ def _template() -> Template:
     loader = PackageLoader("recallwatch.report", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters |= {"ratio": ratio_text, "moment": moment_text, "count": lambda number: f"{number:,.0f}"}
-    environment.globals |= {"period": period_text, "estimated": estimated}
+    environment.globals |= {"period": lambda start, end: period_text(to_datetime(start), to_datetime(end))}
     return environment.get_template("report.html")
 
 
@@ -102,24 +103,20 @@ def _step(view: View, start: int, end: int, positives: float) -> int:
     return next((step for step in _STEPS if step >= least), DAY * int(least // DAY + 1))
 
 
-def _groups(
-    view: View, selection: Selection, period: Period, options: MetricOptions, by: str
-) -> list[tuple[str | None, Group]]:
-    return [(group.value, group) for group in breakdown(view, selection, period, options, by).groups]
+def _weakest_classes(quality: WindowQuality) -> list[tuple[str, WindowQuality]]:
+    recalls = {name: one.figures["recall"].value for name, one in quality.observed.classes.items()}
+    order = sorted(recalls, key=lambda name: (recalls[name] is None, recalls[name] or 0))
+    return [(name, quality.of_class(name)) for name in order]
 
 
-def _weakest_classes(metrics: Metrics) -> list[tuple[str, ClassMetrics]]:
-    return sorted((metrics.classes or {}).items(), key=lambda item: 2 if item[1].recall is None else item[1].recall)
-
-
-def _confused_pairs(metrics: Metrics) -> list[tuple[str, str, float, float]]:
-    """The actual class, the predicted one, the events, and their share of the actual class. The most come first."""
-    if not metrics.confusion:
+def _confused_pairs(quality: WindowQuality) -> list[tuple[str, str, float, float]]:
+    """List the actual class, the predicted one, the events, and their share of the actual class, the most first."""
+    if (matrix := quality.observed.matrix) is None:
         return []
-    labels = metrics.confusion.labels
+    labels = quality.observed.window.model.classes
     pairs = [
         (actual, predicted, events, events / sum(row))
-        for actual, row in zip(labels, metrics.confusion.matrix, strict=True)
+        for actual, row in zip(labels, matrix.tolist(), strict=True)
         for predicted, events in zip(labels, row, strict=True)
         if events and actual != predicted
     ]

@@ -125,7 +125,7 @@ class Quality(BaseModel):
 
 class ClassMetrics(Quality):
     support: Number = Field(description="The weight of the events that truly have this class.")
-    estimate: Estimate | None = Field(None, description="Of this class against the rest.")
+    estimate: Estimate = Field(description="Of this class against the rest.")
 
 
 class ConfusionMatrix(BaseModel):
@@ -145,7 +145,7 @@ class Metrics(Reply, Quality, Tabular):
     average: Literal["macro", "micro", "weighted"] | None = Field(description="How classes were averaged, if so.")
     label_status: LabelStatus
     maturity: Maturity
-    estimate: Estimate | None = Field(None, description="The other figures are over the labelled events alone.")
+    estimate: Estimate = Field(description="The other figures are over the labelled events alone.")
     classes: dict[str, ClassMetrics] | None = None
     confusion: ConfusionMatrix | None = None
     warnings: list[str] = []
@@ -237,7 +237,6 @@ class Comparison(Reply, Tabular):
     candidate: Metrics
     baseline: Metrics
     differences: dict[str, Difference]
-    paired: bool = Field(description="Of `differences`, which never are. The paired ones are in `matched`.")
     note: str = Field(description="What the intervals assume, and how far the two sides' ids overlap.")
     matched: Matched | None = Field(None, description="Null unless two versions scored the same labelled ids.")
 

@@ -15,11 +15,11 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from recallwatch.core.arrays import Bools, Ints
+from recallwatch.core.arrays import Bools, Ints, holding, largest, narrowed
 from recallwatch.counts.grid import ON_EDGE
 from recallwatch.counts.keys import EVENT, KIND, PART
 from recallwatch.counts.measures import PLAIN_WIDTH, ROWS, SIGNS, WEIGHTED_WIDTH, is_weighted
-from recallwatch.counts.stack import Stack, holding, largest, narrowed
+from recallwatch.counts.stack import Stack
 from recallwatch.counts.table import Table, widened
 
 _HEADER = struct.Struct("<IB")

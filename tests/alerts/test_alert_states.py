@@ -1,8 +1,9 @@
 import pytest
 from pydantic import ValidationError
 
-from recallwatch.alerts.limits import Limits, Measurement, judge_limits
-from recallwatch.alerts.states import Reading, Timing, advance
+from recallwatch.alerts.limits import Limits, judge_limits
+from recallwatch.alerts.states import Judgement, Timing, advance
+from recallwatch.quality.figures import Figure
 from recallwatch.schema.alert_state import AlertState
 from recallwatch.schema.rules import Rule
 
@@ -23,7 +24,7 @@ VERDICTS = {"B": "breached", "c": "clear", "u": "undecided", "i": "insufficient_
 def test_states_follow_the_verdicts_minute_by_minute(timing, verdicts, states):
     memory, seen = AlertState(), ""
     for minute, verdict in enumerate(verdicts):
-        memory = advance(memory, Reading(VERDICTS[verdict]), timing, 60 * minute)
+        memory = advance(memory, Judgement(VERDICTS[verdict]), timing, 60 * minute)
         seen += memory.state[0]
     assert seen == states
 
@@ -31,13 +32,13 @@ def test_states_follow_the_verdicts_minute_by_minute(timing, verdicts, states):
 @pytest.mark.parametrize(
     ("measured", "verdict"),
     [
-        (Measurement(0.49, 10), "breached"),
-        (Measurement(0.5, 10), "clear"),
-        (Measurement(0.91, 10), "breached"),
-        (Measurement(0.1, 9), "insufficient_data"),
-        (Measurement(None, 10), "insufficient_data"),
-        (Measurement(0.4, 10, plausible=(0.3, 0.6)), "undecided"),
-        (Measurement(0.4, 10, plausible=(0.3, 0.45)), "breached"),
+        (Figure(0.49, size=10), "breached"),
+        (Figure(0.5, size=10), "clear"),
+        (Figure(0.91, size=10), "breached"),
+        (Figure(0.1, size=9), "insufficient_data"),
+        (Figure(None, size=10), "insufficient_data"),
+        (Figure(0.4, (0.3, 0.6), size=10), "undecided"),
+        (Figure(0.4, (0.3, 0.45), size=10), "breached"),
     ],
 )
 def test_a_limit_is_passed_only_when_every_plausible_value_passes_it(measured, verdict):

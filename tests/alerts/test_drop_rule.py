@@ -13,7 +13,7 @@ from recallwatch.alerts.replay import replay
 from recallwatch.alerts.states import Timing
 from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.counts.cohorts import POSITIVE
-from recallwatch.labels.projection import RECALL
+from recallwatch.quality.delays.arrival import RECALL
 from recallwatch.schema.alert_state import AlertState, Baseline
 from testbed.drop_detection import A_DAY, WARM_UP, drop_rule, false_alarms, median_delay
 from testbed.late_labels import firings
@@ -85,7 +85,7 @@ def test_late_labels_keep_the_budget_and_the_attack_fires():
     for seed in range(3):
         (episode,) = firings(fraud_stream(seed, 180, attack_day=150), range(150, 180, 4))
         assert episode.start > START + 150 * DAY
-        assert episode.reading.value < 0.6
+        assert episode.judgement.value < 0.6
 
 
 def test_an_outage_of_labels_does_not_resolve_an_attack():
@@ -131,7 +131,7 @@ def test_an_uneven_flow_of_labels_neither_causes_nor_hides_an_alert(labelled_at)
 
 def test_a_slow_decline_never_becomes_normal():
     (episode,) = episodes(DEFAULT_RULE, trials(np.linspace(0.9, 0.8, 400), 2000))
-    assert episode.reading.finding.baseline == pytest.approx(0.9, abs=0.015)
+    assert episode.judgement.finding.baseline == pytest.approx(0.9, abs=0.015)
     assert episode.end is None
 
 
@@ -148,7 +148,7 @@ def test_the_order_of_a_backfill_does_not_spoil_the_baseline(at_first):
 def test_a_long_drop_resolves_soon_after_it_ends_and_stays_resolved():
     (episode,) = episodes(GIVEN, trials([0.8] * 20 + [0.5] * 200 + [0.8] * 30, 1000))
     assert episode.start == START + 21 * DAY
-    assert episode.reading.start == START + 20 * DAY
+    assert episode.judgement.start == START + 20 * DAY
     assert START + 220 * DAY < episode.end <= START + 224 * DAY
 
 

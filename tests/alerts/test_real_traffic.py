@@ -64,7 +64,7 @@ def test_a_fall_to_zero_pages_within_minutes_at_3000_a_day(rng):
 def test_a_collapse_in_a_pair_is_named_dated_and_resolved(rng):
     stream = segmented(rng, 62).dropped(rng, AT, 0.75, AT + 7, PAIR)
     (page,) = stream.pages(first_step=AT - 24)
-    finding = page.reading.finding
+    finding = page.judgement.finding
     assert (finding.incident.cause, finding.incident.slice) == ("slice", PAIR)
     assert finding.in_slice.value < 0.3 and finding.in_slice.baseline == pytest.approx(0.85, abs=0.02)
     assert hours(finding.start_range[0]) <= AT <= hours(finding.start_range[1])
@@ -76,7 +76,7 @@ def test_a_collapse_in_a_pair_is_named_dated_and_resolved(rng):
 def test_an_alert_on_a_slice_does_not_hide_a_later_drop_elsewhere(rng, where):
     stream = segmented(rng, 62).dropped(rng, AT, 0.75, where=PAIR).dropped(rng, AT + 12, 0.4, where=where)
     first, second = stream.pages(first_step=AT)
-    assert (first.reading.finding.incident.slice, second.reading.finding.incident.slice) == (PAIR, where)
+    assert (first.judgement.finding.incident.slice, second.judgement.finding.incident.slice) == (PAIR, where)
     assert hours(second.start) <= AT + 14 and second.end is None
 
 
@@ -85,7 +85,7 @@ def test_a_burst_of_two_hours_pages_only_a_rule_that_asks_to_be_told(rng, extra)
     stream = with_extra_misses(simulated(rng, 62, 300), AT, extra)
     assert not stream.pages(first_step=AT)
     (page,) = stream.pages(replace(DEFAULT_RULE, tell_bursts=True), first_step=AT)
-    assert page.reading.finding.burst and page.end
+    assert page.judgement.finding.burst and page.end
 
 
 def test_a_burst_is_not_paged_in_its_first_minutes(rng):
@@ -96,7 +96,7 @@ def test_a_burst_is_not_paged_in_its_first_minutes(rng):
 def test_extra_misses_that_go_on_page_in_their_third_hour(rng):
     (page,) = with_extra_misses(simulated(rng, 62, 300), AT, [100] * 20).pages(first_step=AT)
     assert hours(page.start) == AT + 3
-    assert hours(page.reading.start) == AT
+    assert hours(page.judgement.start) == AT
 
 
 def test_a_change_of_mix_pages_when_it_has_lasted_a_week_and_says_so(rng):
@@ -104,7 +104,7 @@ def test_a_change_of_mix_pages_when_it_has_lasted_a_week_and_says_so(rng):
     count = rng.poisson(40 * np.column_stack([1 - weak, weak]))
     hits = rng.binomial(count, [0.85, 0.6])
     (page,) = Stream(hits, count - hits, ({"kind": "usual"}, {"kind": "weak"})).pages(first_step=AT)
-    assert page.reading.finding.incident.cause == "mix"
+    assert page.judgement.finding.incident.cause == "mix"
     assert 7 * 24 <= hours(page.start) - AT <= 8 * 24
     assert 15 * 24 < hours(page.end) - AT <= 18 * 24
 
@@ -113,7 +113,7 @@ def test_past_collapses_do_not_blind_the_rule(rng):
     healthy = simulated(rng, 64, 3000)
     scarred = healthy.dropped(rng, 20 * 24, 0.7, 20 * 24 + 9).dropped(rng, 40 * 24, 0.5, 42 * 24)
     pages = scarred.dropped(rng, AT, 0.1).pages(first_step=19 * 24)
-    assert [round(hours(page.reading.start) / 24) for page in pages] == [20, 40, 60]
+    assert [round(hours(page.judgement.start) / 24) for page in pages] == [20, 40, 60]
     assert hours(pages[-1].start) <= AT + 12
 
 
@@ -123,13 +123,13 @@ def test_flagging_that_collapses_or_explodes_pages_and_its_usual_swings_do_not(r
     usual = 0.02 * (1 + 0.5 * np.sin(2 * np.pi * hour / 24)) * rng.lognormal(0, 0.1, 24)[hour // 24]
     flagged = rng.binomial(2000, usual * np.where((hour >= 500) & (hour < 530), factor, 1))[:, None]
     (page,) = Stream(flagged, 2000 - flagged).flagging_pages()
-    assert (page.reading.finding.incident.cause, page.reading.finding.incident.rising) == ("scores", rising)
+    assert (page.judgement.finding.incident.cause, page.judgement.finding.incident.rising) == ("scores", rising)
     assert 500 < hours(page.start) <= 506
     assert page.end < START + 530 * HOUR + DAY
 
 
 def slices_paged(stream, first_step):
-    return [(page.reading.finding.incident.slice, page.end is None) for page in stream.pages(first_step=first_step)]
+    return [(page.judgement.finding.incident.slice, page.end is None) for page in stream.pages(first_step=first_step)]
 
 
 def test_a_broken_slice_that_sleeps_at_night_stays_firing(rng):
@@ -147,7 +147,7 @@ def test_an_alert_outlasts_a_second_drop_while_the_first_goes_on(rng):
 def test_a_collapse_on_top_of_a_small_drop_pages_again(rng):
     stream = simulated(rng, 44, 3000).dropped(rng, 40 * 24, 0.1).dropped(rng, 43 * 24, 1)
     _, second = stream.pages(first_step=40 * 24)
-    assert (hours(second.start), second.reading.value) == (43 * 24 + 1, 0)
+    assert (hours(second.start), second.judgement.value) == (43 * 24 + 1, 0)
 
 
 def test_a_ring_in_the_first_hours_may_page_but_then_resolves(rng):
@@ -158,7 +158,7 @@ def test_a_ring_in_the_first_hours_may_page_but_then_resolves(rng):
 def test_flagging_that_goes_from_nothing_to_everything_has_not_recovered(rng):
     flagged = rng.binomial(2000, np.repeat([0.02, 0, 0.9], [200, 10, 10]))[:, None]
     fall, rise = Stream(flagged, 2000 - flagged).flagging_pages(first_step=190)
-    assert (fall.end, rise.reading.finding.incident.rising, rise.end) == (rise.start, True, None)
+    assert (fall.end, rise.judgement.finding.incident.rising, rise.end) == (rise.start, True, None)
 
 
 @pytest.mark.parametrize("minute", [45, 55])

@@ -10,7 +10,8 @@ from recallwatch.counts import measures
 from recallwatch.counts.confusion import threshold_bounds
 from recallwatch.counts.histogram import Histogram
 from recallwatch.counts.table import merged
-from recallwatch.metrics import ranking
+from recallwatch.quality import ranking
+from recallwatch.quality.observed import threshold_figures
 from recallwatch.store import codec
 from testbed.score_shapes import SHAPES, draw, logistic
 from tests.support import oracle
@@ -148,7 +149,7 @@ def test_the_intervals_cover_about_95_percent(size, share, sampled):
         weight = np.where((score < 0.5) & sampled, 10.0, 1.0)
         kept = random.random(size) < 1 / weight
         histogram = oracle.histogram_of(score[kept], label[kept], weight=weight[kept])
-        intervals = histogram.split(0.5).confusion.intervals()
+        intervals = {name: one.interval for name, one in threshold_figures(histogram.split(0.5).confusion).items()}
         intervals["average_precision"] = ranking.average_precision(histogram).interval
         intervals["roc_auc"] = ranking.roc_auc(histogram).interval
         for name, hits in covered.items():

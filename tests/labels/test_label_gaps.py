@@ -3,8 +3,8 @@ import pytest
 
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE
-from recallwatch.labels.learning import learn_delays
-from recallwatch.labels.projection import RECALL
+from recallwatch.quality.delays.arrival import RECALL
+from recallwatch.quality.delays.learning import learn_delays
 from testbed.late_labels import firings
 from testbed.projections import project
 from testbed.simulations import START, LateStream

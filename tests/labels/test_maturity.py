@@ -5,9 +5,8 @@ import pytest
 
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.counts.cohorts import POSITIVE
-from recallwatch.labels.delay_model import Kind
-from recallwatch.labels.learning import learn_delays
-from recallwatch.labels.projection import RECALL, Ratio
+from recallwatch.quality.delays.arrival import RECALL, Kind, Ratio
+from recallwatch.quality.delays.learning import learn_delays
 from testbed.late_labels import projection_accuracy
 from testbed.projections import project
 from testbed.simulations import (

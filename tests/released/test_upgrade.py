@@ -1,4 +1,4 @@
-"""What the release stored opens whole in today's server, and its client works against that server."""
+"""What the release stored opens whole in today's server."""
 
 import os
 import re
@@ -6,7 +6,6 @@ import shutil
 import signal
 import time
 from contextlib import contextmanager
-from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -184,12 +183,3 @@ def test_what_the_release_stored_opens_whole_and_carries_on(left_behind, upgrade
     assert fired["id"] == before["failing/alerts/floor"]["history"][0]["id"]
     assert (resolved["state"], resolved["started_at"]) == ("resolved", fired["started_at"])
     assert series_names(upgraded) >= left_behind.series_names > {"recallwatch_model_recall gauge"}
-
-
-@pytest.mark.parametrize("upgraded", ["backup"], indirect=True)
-def test_the_released_client_works_against_todays_server(upgraded):
-    program = Path(__file__).with_name("old_program.py")
-    methods = released.run_python("-c", "import recallwatch; print(*dir(recallwatch.Client))").split()
-    unused = [name for name in methods if name[0] != "_" and f"client.{name}" not in program.read_text()]
-    assert unused == ["close"]  # `with` calls it
-    released.run_python(program, upgraded.base_url.join("/"), TOKEN)

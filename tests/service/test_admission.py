@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 from recallwatch.core.errors import Busy
 from recallwatch.ingest import allowance, bodies
 from recallwatch.ingest.allowance import Allowance
-from recallwatch.metrics import polls
+from recallwatch.query import results
 from recallwatch.service import admission
 from recallwatch.settings import MIB
 from testbed.servers import eventually
@@ -24,7 +24,7 @@ ROW = {"score": 0.9, "label": 1}
 @contextmanager
 def stalled_reads(api, monkeypatch, readers):
     """That many reads of the model `m`, which do not finish within the block."""
-    running, go, metrics = [], threading.Event(), polls.metrics
+    running, go, metrics = [], threading.Event(), results.metrics
 
     def stalled(view, *arguments, **options):
         if view.model.name == "m":
@@ -33,7 +33,7 @@ def stalled_reads(api, monkeypatch, readers):
         return metrics(view, *arguments, **options)
 
     api.feed([ROW])
-    monkeypatch.setattr(polls, "metrics", stalled)
+    monkeypatch.setattr(results, "metrics", stalled)
     with ThreadPoolExecutor(readers) as pool:
         replies = [pool.submit(api.get, "/v1/models/m/metrics") for _ in range(readers)]
         try:
@@ -119,7 +119,7 @@ def test_bodies_past_what_a_process_may_hold_are_refused_and_give_their_room_bac
 )
 def test_a_request_that_runs_out_of_memory_is_told_to_retry(api, monkeypatch, error, told):
     api.feed([ROW])
-    for module, name in (polls, "metrics"), (bodies, "read"):
+    for module, name in (results, "metrics"), (bodies, "read"):
         monkeypatch.setattr(module, name, Mock(side_effect=error))
     client = TestClient(api.app, base_url="http://127.0.0.1", raise_server_exceptions=type(error) is MemoryError)
     client.portal = api.portal

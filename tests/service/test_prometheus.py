@@ -13,8 +13,8 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from sklearn.metrics import precision_score, recall_score
 
-from recallwatch.metrics import snapshots as snapshot_module
-from recallwatch.metrics.snapshots import Snapshots
+from recallwatch.query import snapshots as snapshot_module
+from recallwatch.query.snapshots import Snapshots
 from recallwatch.workers.delivery import courier
 from testbed.servers import HOST, Process, Recallwatch, eventually, free_port, program
 from tests.support.in_process import running_api
@@ -88,7 +88,8 @@ def test_backlog_lag_and_rejections_show_while_no_worker_runs():
         api.post("/v1/models/m/events", json=[{"score": 0.9}, {"score": "high"}])
         api.post("/v1/models/m/events", content=b"{")
         found = eventually(lambda: (found := samples(api))["lag_seconds", "m"] > 0 and found)
-    assert (found["backlog_entries", "m"], found["rejected_rows_total", "m"], found["workers",]) == (1, 1, 0)
+    # One entry holds the good row, and another records the rejected one.
+    assert (found["backlog_entries", "m"], found["rejected_rows_total", "m"], found["workers",]) == (2, 1, 0)
     assert found["refused_requests_total", "400"] == 1
 
 
@@ -101,8 +102,8 @@ def test_the_ids_that_a_model_holds_show_beside_their_cap():
 def test_an_idle_model_is_read_again_only_when_events_enter_or_leave_the_window(api, monkeypatch):
     now = time.time()
     api.feed([{"score": 0.9, "label": 1, "timestamp": now - 600}, {"score": 0.1, "label": 1, "timestamp": now + 600}])
-    reads, read = [], snapshot_module.read_counts
-    monkeypatch.setattr(snapshot_module, "read_counts", lambda *arguments: reads.append(1) or read(*arguments))
+    reads, read = [], snapshot_module.results.counts
+    monkeypatch.setattr(snapshot_module.results, "counts", lambda *arguments: reads.append(1) or read(*arguments))
     snapshots = Snapshots(1800)
 
     def recall(minutes):

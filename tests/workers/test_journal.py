@@ -8,9 +8,10 @@ import pytest
 from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.counts import keys, measures, windows
 from recallwatch.counts.cohorts import UNLABELLED
-from recallwatch.reading.cohort_reader import cohorts_in
-from recallwatch.reading.decision_reader import Decider, decisions_in
-from recallwatch.reading.selection import Selection, Slicer
+from recallwatch.query import needs
+from recallwatch.query.needs import Decider
+from recallwatch.query.selection import Selection, Slicer
+from recallwatch.query.sums import TOTAL, Need
 from recallwatch.store import journal
 from recallwatch.store.activity import read_partitions
 from recallwatch.store.partition import Overtaken
@@ -87,7 +88,7 @@ class Traffic:
 
 def totals(view, start, end, selection, by=None):
     slicer = Slicer(view.model, selection, by)
-    table = slicer.apply(view.total(start, end, slicer.layers()))
+    table = view.get(Need(windows.cover(start, end), [slicer.source()], TOTAL, slicer.known_groups))
     table = Decider(view.model, None, None).counts(table)
     cells = zip(*(field.of(table.keys).tolist() for field in (keys.COMBINATION, keys.PART, keys.KIND)), strict=True)
     weights = zip(cells, measures.weights(table.values).tolist(), strict=True)
@@ -117,11 +118,14 @@ def assert_answers(traffic):
     expected = traffic.counted(start, end, lambda row: (bucket(row), value(row)))
     assert expected == {
         ((int(one.start[at]), group), flagged, outcome): one.weight[at, flagged, outcome]
-        for group, one in cohorts_in(view, Selection(), None, spans, "k", "delays").items()
+        for group, one in view.get(needs.cohorts(view.model, Selection(), None, spans, "k", "delays")).items()
         for at, flagged, outcome in zip(*one.weight.nonzero(), strict=True)
     }
     if not view.model.segments_overflowed:
-        found, rows = Counter(), decisions_in(view, Selection(), None, spans)
+        found, rows = (
+            Counter(),
+            view.get(needs.combination_decisions(view.model, Selection(), None, spans, (0, 1, 2, 3))),
+        )
         for at, number in enumerate(rows.combination):
             found[(rows.start[at], view.model.combinations[number].get("k")), rows.flagged[at], rows.outcome[at]] += (
                 rows.weight[at]

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recallwatch.alerts.drop.deviance import shortfall, surplus
 from recallwatch.alerts.drop.trials import Trials
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.counts.table import run_starts
+from recallwatch.quality.statistics import TINY, shortfall, surplus
 
 LONGEST = 2 * HOUR
 
@@ -89,7 +89,7 @@ class Bursts:
         tables[1, 0, : hour[0]] = 0
         sums = tables[:, np.maximum(self._before, 0)].sum(axis=2)
         sums = 2 * sums + np.roll(sums, 1, -1) + np.roll(sums, -1, -1) + 0.05 * sums.mean(axis=-1, keepdims=True)
-        usual = sums[0] / np.maximum(sums[1], 1e-300)
+        usual = sums[0] / np.maximum(sums[1], TINY)
         # The hours just before show how busy this day is. The last two may belong to the burst.
         tables[0, day[~whole_day], hour[~whole_day]] = (unbroken * trust)[~whole_day]
         come, due = (np.cumsum(np.pad(one.ravel(), (9, 0))) for one in (tables[0], usual * tables[1]))

@@ -12,11 +12,11 @@ from recallwatch.alerts.drop.detector import Detector, Scans
 from recallwatch.alerts.drop.incidents import Breach
 from recallwatch.alerts.drop.mix import MixShifts, mix_shifts
 from recallwatch.alerts.drop.segments import Slice
-from recallwatch.alerts.states import Fall, Finding, Reading
+from recallwatch.alerts.states import Fall, Finding, Judgement
 from recallwatch.core.times import DAY
 from recallwatch.schema.alert_state import Incident
 
-QUIET = Reading("undecided")
+QUIET = Judgement("undecided")
 
 
 class Figures(NamedTuple):
@@ -30,20 +30,20 @@ class Causes:
         self.whole, self.collapses = whole, collapses
         self._mix: tuple[Scans, MixShifts] | None = None
 
-    def search(self, scans: Scans, now: float, judged_from: float) -> Reading:
+    def search(self, scans: Scans, now: float, judged_from: float) -> Judgement:
         if found := incidents.breach(self.whole, scans, now, judged_from):
             return self.breached(found, scans, now, self.culprit(scans, now, found.start), whole=True)
         if not self.collapses:
             return QUIET
         for suspect in self.collapses.suspects(scans, now):
-            if reading := self.collapse(suspect, scans, now, judged_from):
-                return reading
+            if judgement := self.collapse(suspect, scans, now, judged_from):
+                return judgement
         mix, row = self.mix(scans), scans.rows[now]
         if not mix.lasted[row] or (start := float(self.whole.trials.start[mix.first[row, -1]])) < judged_from:
             return QUIET
-        return self.reading("breached", scans, now, Incident("mix", start), (start - DAY, start + DAY))
+        return self.judgement("breached", scans, now, Incident("mix", start), (start - DAY, start + DAY))
 
-    def collapse(self, suspect: Slice, scans: Scans, now: float, judged_from: float = -math.inf) -> Reading | None:
+    def collapse(self, suspect: Slice, scans: Scans, now: float, judged_from: float = -math.inf) -> Judgement | None:
         assert self.collapses
         detector = self.collapses.detector(suspect)
         own = detector.scans(now, scans.skipped)
@@ -65,14 +65,14 @@ class Causes:
             self._mix = scans, mix_shifts(self.whole, scans)
         return self._mix[1]
 
-    def breached(self, found: Breach, scans: Scans, now: float, culprit: Slice | None, whole: bool) -> Reading:
+    def breached(self, found: Breach, scans: Scans, now: float, culprit: Slice | None, whole: bool) -> Judgement:
         incident = Incident("scores" if self.whole.rule.factor else "overall", found.start)
         if culprit:
             incident = Incident("slice", found.start, dict(culprit), whole)
-        reading = self.reading("breached", scans, now, incident, found.start_range, found.burst)
-        return replace(reading, statistic=found.score**2 / 2, limit=found.limit**2 / 2)
+        judgement = self.judgement("breached", scans, now, incident, found.start_range, found.burst)
+        return replace(judgement, statistic=found.score**2 / 2, limit=found.limit**2 / 2)
 
-    def reading(
+    def judgement(
         self,
         verdict: Literal["breached", "clear"],
         scans: Scans,
@@ -80,18 +80,18 @@ class Causes:
         incident: Incident,
         start_range: tuple[float, float] | None = None,
         burst: bool = False,
-    ) -> Reading:
+    ) -> Judgement:
         """With the figures of the events since the incident's start."""
         value, baseline, rows = figures(self.whole, scans, now, incident.start)
         if verdict == "clear":
-            return Reading(verdict, value, start=incident.start, rows=rows)
+            return Judgement(verdict, value, start=incident.start, rows=rows)
         baseline, in_slice = scans.normal.level if baseline is None else baseline, None
         if incident.slice and self.collapses:
             detector = self.collapses.detector(tuple(incident.slice.items()))
             own, usual, _ = figures(detector, detector.scans(now, scans.skipped), now, incident.start)
             in_slice = None if own is None else Fall(own, baseline if usual is None else usual)
         finding = Finding(incident, baseline, start_range or (incident.start, incident.start), in_slice, burst)
-        return Reading(verdict, value, start=incident.start, rows=rows, finding=finding)
+        return Judgement(verdict, value, start=incident.start, rows=rows, finding=finding)
 
 
 def figures(detector: Detector, scans: Scans | None, now: float, start: float) -> Figures:

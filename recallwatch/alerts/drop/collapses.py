@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from recallwatch.alerts.drop.detector import WEEK, Detector, Scans
-from recallwatch.alerts.drop.deviance import shortfall
 from recallwatch.alerts.drop.segments import FEWEST_ROWS, Segments, Slice
 from recallwatch.alerts.drop.spread import LENGTHS
 from recallwatch.core.arrays import Bools, Floats, running_sums
 from recallwatch.core.times import HOUR, MINUTE
+from recallwatch.quality.statistics import TINY, shortfall
 
 _LENGTHS = np.array([2 * MINUTE, 10 * MINUTE, 30 * MINUTE, *(np.array([1, 2, 3, 6, 12, 24, 48, 96, 168]) * HOUR)])
 _SCREEN = 4.3  # standard errors
@@ -77,14 +77,14 @@ class Collapses:
             base[:, None, None] + running_sums(own * calm / share)[:, first - since]
             for base, own, share in zip(earlier, (hits, misses), (part.hit_share, part.miss_share), strict=True)
         )
-        rate = np.clip(found / np.maximum(found + lost, 1e-300), 1e-3, 1 - 1e-3)
+        rate = np.clip(found / np.maximum(found + lost, TINY), 1e-3, 1 - 1e-3)
         hit_share, miss_share, passing = (
             within(part.count * one) for one in (part.hit_share, part.miss_share, part.passing)
         )
         seen, count = within(hits), within(hits + misses)
 
         def expected(rate: Floats) -> Floats:
-            return count * rate * hit_share / np.maximum(rate * (hit_share + passing) + (1 - rate) * miss_share, 1e-300)
+            return count * rate * hit_share / np.maximum(rate * (hit_share + passing) + (1 - rate) * miss_share, TINY)
 
         fell = (seen < expected(rate - 0.8 * self._rule.least_fall(rate))) & (count > 2)
         score = np.zeros(fell.shape)
@@ -96,7 +96,7 @@ class Collapses:
             + count[fell]
             * spread
             / (level * (1 - level))
-            * np.broadcast_to(np.minimum(miss_share / np.maximum(hit_share, 1e-300), 1), fell.shape)[fell]
+            * np.broadcast_to(np.minimum(miss_share / np.maximum(hit_share, TINY), 1), fell.shape)[fell]
         )
         score[fell] = shortfall(seen[fell], expected(rate)[fell], count[fell]) / np.sqrt(widened)
         worst = score.max(axis=2, initial=0).T

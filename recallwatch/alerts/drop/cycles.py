@@ -6,6 +6,7 @@ import numpy as np
 
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import DAY, HOUR
+from recallwatch.quality.statistics import TINY
 
 _FEWEST_DAYS = 2
 _FEWEST_WEEKS = 2
@@ -31,7 +32,7 @@ def learn_cycles(first_day: int, excess: Floats, gain: Floats, hourly: Bools) ->
     by_hour, fitted = np.zeros(24), np.zeros_like(excess)
     weight = gain * hourly[:, None]
     if np.count_nonzero(weight.any(axis=1)) >= _FEWEST_DAYS:
-        own_day = excess.sum(axis=1, keepdims=True) / np.maximum(gain.sum(axis=1, keepdims=True), 1e-300)
+        own_day = excess.sum(axis=1, keepdims=True) / np.maximum(gain.sum(axis=1, keepdims=True), TINY)
         by_hour, fitted = _effects(excess * hourly[:, None] - own_day * weight, weight, smooth=True)
         fitted *= hourly[:, None]
     lead, days = first_day % 7, len(excess)
@@ -48,11 +49,11 @@ def _effects(excess: Floats, gain: Floats, smooth: bool) -> tuple[Floats, Floats
     """Each column's rate, shrunk by how much of the columns' spread is chance; and the same without each row."""
     total, weight = excess.sum(axis=0), gain.sum(axis=0)
     total = total - weight * total.sum() / weight.sum()
-    mean = total / np.maximum(weight, 1e-300)
+    mean = total / np.maximum(weight, TINY)
     cells, columns = np.count_nonzero(gain), np.count_nonzero(weight)
     if cells <= columns + 1 or columns < 2:
         return np.zeros_like(mean), np.zeros_like(excess)
-    within = ((excess - gain * mean) ** 2 / np.maximum(gain, 1e-300)).sum() / (cells - columns)
+    within = ((excess - gain * mean) ** 2 / np.maximum(gain, TINY)).sum() / (cells - columns)
     between = (total * mean).sum() / (columns - 1)
     # A cycle must stand out from chance by a standard error before any of it is believed.
     signal = between - within * (1 + np.sqrt(2 / (columns - 1)))

@@ -1,8 +1,8 @@
 """One rate over time: what is normal for it, learned from its own past, and the windows that are not."""
 
-from collections.abc import Callable, Hashable, MutableMapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -22,7 +22,8 @@ Periods = tuple[tuple[float, float], ...]
 Mix = Callable[[Bools], Floats]  # what each cohort's segments add to its rate, as learned from the cohorts given
 
 Variation = tuple[Cycles, Spread, float]
-Memo = MutableMapping[Hashable, Variation]  # lets a live rule keep what it learned from one evaluation to the next
+# Gives the variation for these settings and these amounts of hits and misses, learning it only if it must.
+Memo = Callable[[Hashable, Floats, Callable[[], Variation]], Variation]
 
 HISTORY_DAYS = 90
 WEEK = 7 * DAY
@@ -82,7 +83,7 @@ class Detector:
         excused: Bools | None = None,
     ) -> None:
         self.trials, self.rule, self.times, self.after, self._mix = trials, rule, times, after, mix
-        self._memo = {} if memo is None else memo
+        self._memo = memo or (lambda settings, amounts, learn: learn())
         self._scans: Scans | None = None
         self._excused = excused
 
@@ -157,15 +158,11 @@ class Detector:
             return None
         level = float(np.clip(level, 1e-6, 1 - (1e-6 if rule.factor else rule.drop / 50)))
         mix = self._mix(known)[:after] if self._mix else np.zeros(after)
-        # Labels that come late change the history all the time, but seldom by enough to matter.
-        sizes = tuple(np.rint(20 * np.log1p([np.dot(trials.hits, teaches), np.dot(trials.misses, teaches)])).tolist())
-        key = (rule, int(trials.end[cutoff - 1]), skipped, sizes)
-        if key not in self._memo:
-            self._memo.clear()
-            self._memo[key] = self._variation(
-                trials[teaches], level, mix[teaches], float(trials.start[min(cutoff, after - 1)])
-            )
-        cycles, spread, days = self._memo[key]
+        amounts = np.array([np.dot(trials.hits, teaches), np.dot(trials.misses, teaches)])
+        learn = partial(
+            self._variation, trials[teaches], level, mix[teaches], float(trials.start[min(cutoff, after - 1)])
+        )
+        cycles, spread, days = self._memo((rule, int(trials.end[cutoff - 1]), skipped), amounts, learn)
         rates = _bounded(level, mix + cycles.at(trials.start, trials.end))
         judged = self._trust(trials, level) * (rule.tell_bursts | ~self.in_burst[:after])
         error = np.sqrt(given.error**2 + (spread.over(np.array(given.days * DAY)) if given.days else 0)) if given else 0

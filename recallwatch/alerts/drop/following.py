@@ -8,7 +8,7 @@ import numpy as np
 from recallwatch.alerts.drop import incidents
 from recallwatch.alerts.drop.causes import Causes, figures
 from recallwatch.alerts.drop.detector import Detector, Scans
-from recallwatch.alerts.states import Reading
+from recallwatch.alerts.states import Judgement
 from recallwatch.core.times import DAY
 from recallwatch.schema.alert_state import Incident
 
@@ -17,19 +17,19 @@ _MISSING = 10  # events of a slice that must be lacking before its traffic count
 _FURTHER = 1.3  # a rate that has fallen varies more than the baseline's standard error says
 
 
-def follow(causes: Causes, scans: Scans, now: float, since: float, ongoing: tuple[Incident, ...]) -> Reading:
+def follow(causes: Causes, scans: Scans, now: float, since: float, ongoing: tuple[Incident, ...]) -> Judgement:
     """`ongoing` are the alert's incidents, the latest last. It last paged at `since`."""
     if new := _another(causes, scans, now, since, ongoing):
         return new
     ends = []
     for incident in reversed(ongoing):
         if (over := _over_since(causes, scans, now, incident)) is None:
-            return causes.reading("breached", scans, now, incident)
+            return causes.judgement("breached", scans, now, incident)
         ends.append(over)
     # Misses that have stopped being reported look like a recovery, until the outage shows.
     lacking = 1 - causes.whole.trials[: causes.whole.seen(now)].since(over := max(ends)).arrived
     confirm = _CONFIRM * (now - over) * float(lacking.mean()) if lacking.size else 0
-    return replace(causes.reading("clear", scans, now, replace(ongoing[-1], start=over)), confirm=confirm)
+    return replace(causes.judgement("clear", scans, now, replace(ongoing[-1], start=over)), confirm=confirm)
 
 
 def _over_since(causes: Causes, scans: Scans, now: float, incident: Incident) -> float | None:
@@ -63,12 +63,12 @@ def _has_stopped(part: Detector, whole: Detector, since: float, now: float) -> b
     return bool(own * whole.trials[: whole.seen(now)].since(since).count.sum() > _MISSING * every)
 
 
-def _another(causes: Causes, scans: Scans, now: float, since: float, ongoing: tuple[Incident, ...]) -> Reading | None:
+def _another(causes: Causes, scans: Scans, now: float, since: float, ongoing: tuple[Incident, ...]) -> Judgement | None:
     incident, known = ongoing[-1], tuple(tuple(one.slice.items()) for one in ongoing if one.slice)
     if incident.cause == "mix":
-        reading = causes.search(scans, now, incident.start)
-        found = reading.finding.incident if reading.finding else incident
-        return reading if found.cause != "mix" and found.start > incident.start else None
+        judgement = causes.search(scans, now, incident.start)
+        found = judgement.finding.incident if judgement.finding else incident
+        return judgement if found.cause != "mix" and found.start > incident.start else None
     if incident.slice is None or not causes.collapses:
         return _deeper(causes, scans, now, since, incident)
     rest = causes.collapses.detector((), without=known)
@@ -84,7 +84,7 @@ def _another(causes: Causes, scans: Scans, now: float, since: float, ongoing: tu
     return None
 
 
-def _deeper(causes: Causes, scans: Scans, now: float, since: float, incident: Incident) -> Reading | None:
+def _deeper(causes: Causes, scans: Scans, now: float, since: float, incident: Incident) -> Judgement | None:
     """A collapse on top of a smaller drop."""
     whole, row = causes.whole, scans.rows[now]
     found, begun = scans.windows[row], int(np.searchsorted(whole.trials.end, incident.start, side="right"))

@@ -7,6 +7,7 @@ import numpy as np
 from recallwatch.alerts.drop.detector import Detector, Scans
 from recallwatch.core.arrays import Bools, Floats, Ints, running_sums
 from recallwatch.core.times import DAY
+from recallwatch.quality.statistics import TINY
 
 _DAYS = 8  # the oldest may have been caught only in part
 _FEWEST_DAYS = 5  # of baseline
@@ -37,9 +38,9 @@ def mix_shifts(detector: Detector, scans: Scans) -> MixShifts:
     columns = [gain, gain * normal.mix, trials.hits * calm - trials.count * trials.shown(normal.level) * calm]
     sums = running_sums([*columns, *(column * normal.reference for column in columns[:2])])
     weight, added, excess = sums[:3, edges[:, :-1]] - sums[:3, edges[:, 1:]]
-    usual = sums[4, edges[:, -1:]] / np.maximum(sums[3, edges[:, -1:]], 1e-300)
-    fall = np.where(weight > 0, usual - added / np.maximum(weight, 1e-300), np.nan)
-    week = np.nansum(fall * weight, axis=1) / np.maximum(weight.sum(axis=1), 1e-300)
+    usual = sums[4, edges[:, -1:]] / np.maximum(sums[3, edges[:, -1:]], TINY)
+    fall = np.where(weight > 0, usual - added / np.maximum(weight, TINY), np.nan)
+    week = np.nansum(fall * weight, axis=1) / np.maximum(weight.sum(axis=1), TINY)
     spread = _daily_spread(trials.start, gain * normal.reference * (np.arange(size) < edges[0, -1]), normal.mix)
     least = float(detector.rule.least_fall(np.array(normal.level)))
     # Most days must show it, or a few odd ones in a row would pass for a week.

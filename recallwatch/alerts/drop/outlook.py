@@ -6,13 +6,13 @@ import numpy as np
 
 from recallwatch.alerts.drop.baseline import measure_baseline
 from recallwatch.alerts.drop.detector import WEEK, Detector, Scans
-from recallwatch.alerts.drop.deviance import shortfall
 from recallwatch.alerts.drop.spread import A_DAY
 from recallwatch.alerts.drop.verdict import DropTest
 from recallwatch.alerts.drop.windows import LENGTHS
-from recallwatch.alerts.states import Outlook, Reading, Remark
+from recallwatch.alerts.states import Judgement, Outlook, Remark
 from recallwatch.core.arrays import Floats
 from recallwatch.core.times import DAY, HOUR
+from recallwatch.quality.statistics import shortfall
 from recallwatch.schema.alert_state import AlertState, Baseline
 
 _NOTABLE = 4.5  # standard errors, with the model's own spread
@@ -28,28 +28,28 @@ def baseline_of(test: DropTest, state: AlertState, now: float) -> Baseline | Non
     return measure_baseline(test.whole.trials[:cutoff][scans.normal.reference[:cutoff]])
 
 
-def described(test: DropTest, state: AlertState, reading: Reading, now: float) -> tuple[AlertState, Reading]:
-    """The reading with its outlook and remarks, and the state that remembers those."""
+def described(test: DropTest, state: AlertState, judgement: Judgement, now: float) -> tuple[AlertState, Judgement]:
+    """The judgement with its outlook and remarks, and the state that remembers those."""
     scans = test.scans(state, now)
-    if scans is None or reading.verdict in ("insufficient_data", "stale"):
-        return state, reading
+    if scans is None or judgement.verdict in ("insufficient_data", "stale"):
+        return state, judgement
     whole, normal, span = test.whole, scans.normal, max(WEEK, test.lag)
     hour, day, week, smallest = _detectable(whole, scans, np.array([HOUR, DAY, WEEK, span], np.float64), now)
     hourly, daily = np.sqrt(normal.spread.measured[[0, A_DAY]]).tolist()
     by_hour, by_weekday = (float(np.ptp(cycle)) / 2 for cycle in (normal.cycles.by_hour, normal.cycles.by_weekday))
     slices = len(test.segments.slices) if test.segments else 0
     outlook = Outlook(normal.days, hourly, daily, by_hour, by_weekday, slices, hour, day, week, smallest)
-    if reading.value is None:
+    if judgement.value is None:
         seen = whole.trials[: scans.after[0]]
         since = max(min(now - span, float(seen.start[-1])), min(state.judged_from or 0, float(seen.start[-1])))
         lately = seen.since(since)
-        reading = replace(reading, value=lately.rate(), rows=int(lately.rows.sum()))
-    if reading.verdict == "undecided" and smallest is None and not test.rule.factor:
-        reading = replace(
-            reading, verdict="insufficient_data", reason="too few labelled events of late to show any drop"
+        judgement = replace(judgement, value=lately.rate(), rows=int(lately.rows.sum()))
+    if judgement.verdict == "undecided" and smallest is None and not test.rule.factor:
+        judgement = replace(
+            judgement, verdict="insufficient_data", reason="too few labelled events of late to show any drop"
         )
     state, remarks = _remarks(test, scans, state, now)
-    return state, replace(reading, outlook=outlook, remarks=remarks)
+    return state, replace(judgement, outlook=outlook, remarks=remarks)
 
 
 def _detectable(whole: Detector, scans: Scans, seconds: Floats, now: float) -> list[float | None]:

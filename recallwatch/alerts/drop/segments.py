@@ -10,6 +10,7 @@ from scipy import sparse
 
 from recallwatch.alerts.drop.trials import Trials
 from recallwatch.core.arrays import Bools, Floats, Ints
+from recallwatch.quality.statistics import TINY
 
 Slice = tuple[tuple[str, str], ...]  # one value of a segment key, or of each of two
 
@@ -124,7 +125,7 @@ class Segments:
         if member is None:
             return (self._mix[1] @ self._count) / self._trials.count
         added, count = (self._mix[1] * member) @ self._count, (1.0 * member) @ self._count
-        return added / np.maximum(count, 1e-300) - added[: len(reference)][reference].sum() / (
+        return added / np.maximum(count, TINY) - added[: len(reference)][reference].sum() / (
             count[: len(reference)][reference].sum() or 1
         )
 
@@ -140,8 +141,8 @@ class Segments:
         shown = trials.shown(level)
         pull = _PULL * np.dot(trials.count * reference, shown * (1 - shown)) / (level * (1 - level) * gain.sum() or 1)
         for value in [*self._values, np.arange(added.size)]:
-            added += (np.bincount(value, excess - gain * added) / (np.bincount(value, gain) + pull + 1e-300))[value]
-        return added - np.dot(added, gain) / max(trials.gain(level)[reference].sum(), 1e-300)
+            added += (np.bincount(value, excess - gain * added) / (np.bincount(value, gain) + pull + TINY))[value]
+        return added - np.dot(added, gain) / max(trials.gain(level)[reference].sum(), TINY)
 
     @cached_property
     def _values(self) -> list[Ints]:

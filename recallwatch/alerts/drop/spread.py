@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from recallwatch.alerts.drop.deviance import shortfall
 from recallwatch.core.arrays import Bools, Floats, Ints, running_sums
 from recallwatch.core.times import DAY, HOUR
+from recallwatch.quality.statistics import TINY, shortfall
 
 LENGTHS = np.array([1, 3, 8, 24, 72])  # in hours
 _STRIDES = (1, 1, 2, 6, 12)
@@ -95,7 +95,7 @@ def _step(hours: Hours) -> Floats:
         gain, excess = hours.gain.flat[used], hours.excess.flat[used]
         excess = excess - gain * excess.sum() / gain.sum()
         before, gained = np.cumsum(gain)[:-1], np.cumsum(excess)[:-1]
-        falls = gained * (1 / before + 1 / np.maximum(gain.sum() - before, 1e-300))
+        falls = gained * (1 / before + 1 / np.maximum(gain.sum() - before, TINY))
         at = int(np.argmax(falls * np.maximum(gained, 0)))
         noise = hours.chance.flat[used] / gain
         beyond_chance = (excess**2 / gain - noise).sum()
@@ -131,7 +131,7 @@ class _Windows:
         for part in without:
             table[:, part] = 0
         # About the pooled rate, as the baseline is.
-        table[2] -= table[3] * table[2].sum() / max(table[3].sum(), 1e-300)
+        table[2] -= table[3] * table[2].sum() / max(table[3].sum(), TINY)
         used = np.flatnonzero(table[3])
         self._span = (int(used[0]), int(used[-1]) + 1) if used.size else (0, 0)
         self._sums = running_sums(table)

@@ -8,8 +8,7 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Floats, Ints, running_sums
 from recallwatch.core.times import DAY
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
-from recallwatch.labels.delay_model import NEGLIGIBLE, DelayModel, Kind
-from recallwatch.labels.projection import MOST_ERROR, Ratio
+from recallwatch.quality.delays.arrival import MOST_ERROR, NEGLIGIBLE, DelayModel, Kind, Ratio
 
 Cells = tuple[tuple[int, int], ...]  # of the confusion matrix, as (flagged, outcome)
 

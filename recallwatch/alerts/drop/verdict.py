@@ -14,10 +14,10 @@ from recallwatch.alerts.drop.following import follow
 from recallwatch.alerts.drop.rule import DropRule
 from recallwatch.alerts.drop.segments import Cells, Segments
 from recallwatch.alerts.drop.trials import Trials
-from recallwatch.alerts.states import Reading, Timing, advance
+from recallwatch.alerts.states import Judgement, Timing, advance
 from recallwatch.core.arrays import Floats, running_sums
 from recallwatch.core.times import DAY, HOUR, format_timestamp
-from recallwatch.labels.delay_model import DelayModel, Kind
+from recallwatch.quality.delays.arrival import DelayModel, Kind
 from recallwatch.schema.alert_state import AlertState, Incident
 
 # Data that ends longer ago than this may be a backfill that is still running.
@@ -57,15 +57,15 @@ class DropTest:
         collapses = Collapses(self.whole, self.segments, rule.budget * _SLICES_SHARE) if self.segments else None
         self.causes = Causes(self.whole, collapses)
 
-    def step(self, state: AlertState, timing: Timing, now: float) -> tuple[AlertState, Reading]:
-        reading = self.judge(state, now)
-        return self.advanced(state, reading, timing, now), reading
+    def step(self, state: AlertState, timing: Timing, now: float) -> tuple[AlertState, Judgement]:
+        judgement = self.judge(state, now)
+        return self.advanced(state, judgement, timing, now), judgement
 
-    def advanced(self, state: AlertState, reading: Reading, timing: Timing, now: float) -> AlertState:
-        new = advance(state, reading, timing, now)
+    def advanced(self, state: AlertState, judgement: Judgement, timing: Timing, now: float) -> AlertState:
+        new = advance(state, judgement, timing, now)
         starts = [incident.start for incident in incidents_of(state) if incident.cause != "mix"]
         if starts and new.state != "firing" and starts[0] < self.whole.period[1]:
-            return replace(new, skipped=(*new.skipped, (starts[0], reading.start or now))[:_MOST_SKIPPED])
+            return replace(new, skipped=(*new.skipped, (starts[0], judgement.start or now))[:_MOST_SKIPPED])
         return new
 
     def scans(self, state: AlertState, now: float) -> Scans | None:
@@ -81,35 +81,35 @@ class DropTest:
             return True
         return self.rule.baseline is None and bool(self._all.rows.sum() < FEWEST_GIVEN)
 
-    def judge(self, state: AlertState, now: float) -> Reading:
+    def judge(self, state: AlertState, now: float) -> Judgement:
         """Only a verdict that changes the state, or keeps it firing, comes with figures."""
         ongoing, newest = incidents_of(state), self._newest[now]
         scans = self.scans(state, now) if newest else None
         if scans is None:
             gone = "the events before this alert are gone, so no recovery can be seen; reset the rule"
-            return Reading("insufficient_data", reason=gone if ongoing and newest else self._why_not_judged(now))
+            return Judgement("insufficient_data", reason=gone if ongoing and newest else self._why_not_judged(now))
         if newest < now - self.rule.stale_after - self.lag:
-            return Reading(
+            return Judgement(
                 "stale", reason=self.why_unknown or f"the last labelled event is from before {format_timestamp(newest)}"
             )
         if not ongoing and not scans.usable[scans.rows[now]].any() and not self._is_ready(scans, now):
-            return Reading("insufficient_data", reason=self._why_not_judged(now))
+            return Judgement("insufficient_data", reason=self._why_not_judged(now))
         if self.rule.factor and self._hours[scans.normal.cutoff] < _FEWEST_FLAG_HOURS:
-            return Reading("insufficient_data", reason=_LEARNING_FLAGS)
+            return Judgement("insufficient_data", reason=_LEARNING_FLAGS)
         if self.rule.factor is None and scans.normal.level <= self.rule.drop:
             reason = f"the baseline of {scans.normal.level:.3g} leaves no room for a drop of {self.rule.drop:g}"
-            return Reading("insufficient_data", reason=reason)
+            return Judgement("insufficient_data", reason=reason)
         if ongoing:
-            reading = follow(self.causes, scans, now, state.since or now, ongoing)
+            judgement = follow(self.causes, scans, now, state.since or now, ongoing)
         else:
-            reading = self.causes.search(scans, now, state.judged_from or -math.inf)
-        if reading.verdict == "breached":
-            return replace(reading, behind=newest) if newest < now - BEHIND else reading
+            judgement = self.causes.search(scans, now, state.judged_from or -math.inf)
+        if judgement.verdict == "breached":
+            return replace(judgement, behind=newest) if newest < now - BEHIND else judgement
         if (stopped_at := self.delays.outage_since or now) < now - self.rule.stale_after:
-            return Reading("stale", reading.value, f"labels stopped at about {format_timestamp(stopped_at)}")
+            return Judgement("stale", judgement.value, f"labels stopped at about {format_timestamp(stopped_at)}")
         if self.why_unknown and not self._all.mature[-1]:
-            return replace(reading, reason=f"recent events are not judged: {self.why_unknown}")
-        return reading
+            return replace(judgement, reason=f"recent events are not judged: {self.why_unknown}")
+        return judgement
 
     @cached_property
     def why_unknown(self) -> str | None:

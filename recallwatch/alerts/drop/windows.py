@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
-from recallwatch.alerts.drop.deviance import shortfall
 from recallwatch.alerts.drop.spread import Spread
 from recallwatch.alerts.drop.trials import Trials
 from recallwatch.core.arrays import Bools, Floats, Ints, running_sums
 from recallwatch.core.times import DAY, HOUR, MINUTE
+from recallwatch.quality.statistics import TINY, shortfall
 
 YEAR = 365.25 * DAY
 LONGEST_WINDOW = 365 * DAY
@@ -69,7 +69,7 @@ class Windows:
 
     @cached_property
     def fall(self) -> Floats:
-        return (self.expected - self.hits) / np.maximum(self.gain, 1e-300)
+        return (self.expected - self.hits) / np.maximum(self.gain, TINY)
 
     @cached_property
     def shortfall(self) -> Floats:
@@ -84,7 +84,7 @@ class Windows:
     def error(self) -> Floats:
         """Of the fall."""
         return np.sqrt(self.count * self._rate * (1 - self._rate) * (self.passing + self.lasting)) / np.maximum(
-            self.gain, 1e-300
+            self.gain, TINY
         )
 
     @property
@@ -103,7 +103,7 @@ class Windows:
 
     @cached_property
     def _rate(self) -> Floats:
-        return np.clip(self.expected / np.maximum(self.count, 1e-300), 1e-9, 1 - 1e-9)
+        return np.clip(self.expected / np.maximum(self.count, TINY), 1e-9, 1 - 1e-9)
 
 
 class Sums:
@@ -163,8 +163,8 @@ class Sums:
             gain * np.minimum(np.sqrt(variance), 0.01), (count - expected) if not self._learned else count / 2
         )
         expected = np.clip(expected + gain * shift, 1e-6 * count, count - np.maximum(least, 1e-6 * count))
-        rate = expected / np.maximum(count, 1e-300)
-        binomial = np.maximum(expected * (1 - rate), 1e-300)
+        rate = expected / np.maximum(count, TINY)
+        binomial = np.maximum(expected * (1 - rate), TINY)
         # A short window may not have met the heavy events yet.
         chance = (1 - rate) * _weight(hit_square, hits) + rate * _weight(miss_square, count - hits)
         passing = chance + (gain**2 * self._spread.over(seconds) + by_share**2) / binomial

@@ -1,1 +1,0 @@
-"""From counts to the figures of a reply: polls, curves and comparisons."""

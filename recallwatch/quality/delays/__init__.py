@@ -1,0 +1,1 @@
+"""How long labels take to arrive, and which of them are overdue."""

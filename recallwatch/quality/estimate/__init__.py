@@ -1,0 +1,1 @@
+"""Estimates of a model's true quality where some events have no label."""

@@ -1,0 +1,277 @@
+"""One class's true quality from the labels that have come, scaled up for those that have not."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from recallwatch.core.arrays import Floats
+from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
+from recallwatch.quality.delays.arrival import ARRIVED, SIDES, Arrival, Kind
+from recallwatch.quality.estimate import selection_bias, summary
+from recallwatch.quality.estimate.selection_bias import carries_audit_weights, imbalance
+from recallwatch.quality.estimate.sides import Amount, Filled, Side, Sides
+from recallwatch.quality.estimate.summary import ESTIMATED, Basis, Estimated
+from recallwatch.quality.figures import Figure, Figures
+from recallwatch.quality.statistics import Interval
+
+SAME_DELAYS = "Labels take as long as they did before, and none takes longer than the horizon."
+EQUAL_DELAYS = "Positive and negative labels take equally long; too few have come to check that."
+ALL_REPORTED = "Every positive that can be observed is reported in the end."
+RANDOM_LABELS = "The labelled events are a random sample of those that can be observed."
+RANDOM_REVIEWS = "Reviews are random among events of like score."
+RANDOM_HOLDOUT = "The events that can be observed are a random sample of those of like score."
+AUDIT_WEIGHTS = "The weights of the labelled events already make them stand for the unlabelled ones."
+
+_LET_THROUGH = "let a random share of them through, and send those as observable"
+_AUDIT = "label a random share of them"
+# The lowest scores need no label of their own, if this many labels just above them are all negative.
+_CLEAN_LABELS = 100
+_NEGLIGIBLE_PART = 0.01
+# With this many labels on a side and no negative among them, only positives are being reported.
+_ONLY_POSITIVES = 10
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One class's counts in a window, and what is known of the labels that they lack."""
+
+    sides: Sides
+    unlabelled: str  # the model's setting
+    arrivals: Mapping[Kind, Arrival]  # a kind that is left out has arrived
+    cohorts: Cohorts | None = None  # the same events by period; None takes the window as one period
+
+
+@dataclass(frozen=True)
+class _Unknown:
+    reason: str
+    awaits_labels: bool = False
+
+
+def from_labels(labels: Labels, observed: Figures) -> Estimated:
+    """The metrics at the threshold. Those of the ranking are left to be read from the result's `sides`."""
+    mode, assumes = labels.unlabelled, [ALL_REPORTED] * (labels.unlabelled == "negative")
+    sides, arrivals, weighted = list(labels.sides), [], False
+    for flagged in (0, 1):
+        negatives, positives = (labels.arrivals.get(Kind((flagged, label)), ARRIVED) for label in (NEGATIVE, POSITIVE))
+        if mode == "sampled" and (negatives.unlearned or positives.unlearned):
+            negatives = positives = ARRIVED
+            assumes.append(EQUAL_DELAYS)
+        arrivals.append((ARRIVED if mode == "negative" else negatives, positives))
+        if mode != "negative" and carries_audit_weights(sides[flagged], _scales(arrivals[flagged])):
+            sides[flagged], weighted = sides[flagged].only([NEGATIVE, POSITIVE, UNOBSERVABLE]), True
+    late = any(one is not ARRIVED for pair in arrivals for one in pair)
+    lacking = (sides[0].weight.sum(axis=0) + sides[1].weight.sum(axis=0)).tolist()
+    sampled, blocked = mode == "sampled" and lacking[UNLABELLED] > 0, lacking[UNOBSERVABLE] > 0
+    shares = [_eventual_share(side, pair) for side, pair in zip(sides, arrivals, strict=True)]
+    partial = mode == "ignore" and lacking[UNLABELLED] > 0 and (not late or min(shares) < 0.9)
+    assumes += [SAME_DELAYS] * late + [RANDOM_REVIEWS] * sampled + [RANDOM_LABELS] * partial
+    assumes += [RANDOM_HOLDOUT] * blocked + [AUDIT_WEIGHTS] * weighted
+    applies: dict[Basis, bool] = {"delays": late, "sampling": sampled or blocked or partial or weighted}
+    basis = tuple(name for name in applies if applies[name]) or ("labels",)
+    found = Estimated(
+        basis, {name: observed[name] for name in ESTIMATED}, tuple(dict.fromkeys(assumes)), adjusted=False
+    )
+
+    ratio = None
+    if mode == "ignore" and lacking[UNLABELLED] > 0:
+        ratio = _imbalance(sides, arrivals, None if weighted else labels.cohorts)
+    if not (late or sampled or blocked or ratio is not None):
+        below, above = (_as_counted(side, mode) for side in sides)
+        return replace(found, sides=(below, above), positives=(above.positives.total, below.positives.total))
+    found = _summarised(found, *(_filled(sides[flagged], flagged, mode, *arrivals[flagged]) for flagged in (0, 1)))
+    for spared, (negatives, _) in zip((("recall", "precision", "f1"), ("recall",)), arrivals, strict=True):
+        if negatives.unknown:
+            found = _without_negatives(found, spared, negatives.unknown)
+    if not blocked and mode != "sampled":
+        found = replace(found, plausible={**_certain(sides), **found.plausible})
+    return found if ratio is None else _undeclared(found, sides, arrivals, shares, ratio)
+
+
+def _summarised(found: Estimated, below: Filled | _Unknown, above: Filled | _Unknown) -> Estimated:
+    known = [side for side in (below, above) if isinstance(side, Filled)] if isinstance(above, Filled) else []
+    missing = [side for side in (below, above) if isinstance(side, _Unknown)]
+    figures = {**found.figures, **summary.decided(known[:-1], known[-1:])}
+    if missing:
+        # What no wait will mend is named first.
+        first = min(missing, key=lambda one: one.awaits_labels)
+        precision = Figure(None, reason=above.reason) if isinstance(above, _Unknown) else figures["precision"]
+        figures = summary.unknown(first.reason) | {"precision": precision}
+        found = replace(found, unknown=first.reason, awaits_labels=first.awaits_labels)
+    else:
+        found = replace(found, positives=(known[1].positives.total, known[0].positives.total))
+    decided = {name: figures[name] for name in summary.DECIDED}
+    return replace(
+        found,
+        figures=figures,
+        plausible=summary.plausible(decided, known, known[-1:]),
+        sides=() if missing else tuple(known),
+        adjusted=True,
+    )
+
+
+def _without_negatives(found: Estimated, spared: tuple[str, ...], reason: str) -> Estimated:
+    """Where the negatives of a side cannot be projected, only what does not count them is known."""
+    lost = {name: figure for name, figure in summary.unknown(reason).items() if name not in spared}
+    plausible = {name: ends for name, ends in found.plausible.items() if name in spared}
+    return replace(found, figures={**found.figures, **lost}, plausible=plausible, sides=())
+
+
+def _scales(arrivals: tuple[Arrival, Arrival]) -> Floats:
+    return np.array([one.scale for one in arrivals])
+
+
+def _eventual_share(side: Side, arrivals: tuple[Arrival, Arrival]) -> float:
+    """Of a side's observable rows, the share that will have a label."""
+    rows = side.rows[:, :UNOBSERVABLE].sum(axis=0)
+    if not rows[UNLABELLED] or all(one.unknown for one in arrivals):
+        return 1.0
+    return min(float(rows[:UNLABELLED] @ _scales(arrivals) / rows.sum()), 1.0)
+
+
+def _filled(side: Side, flagged: int, mode: str, negatives: Arrival, positives: Arrival) -> Filled | _Unknown:
+    rows, weight = side.rows, side.weight
+    # Which rows tell the outcomes of the rest, and which must have theirs told.
+    telling = slice(UNOBSERVABLE if mode == "negative" else UNLABELLED)
+    untold = weight[:, UNLABELLED if mode == "sampled" else UNOBSERVABLE :].any()
+    standing, scale = rows[:, telling].sum(axis=1), np.ones(len(rows))
+    if untold and (gap := _gap(side, flagged, mode, standing)):
+        return gap
+    if reason := positives.unknown or (negatives.unknown if mode == "sampled" else None):
+        return _Unknown(reason, awaits_labels=True)
+
+    positive, observable = weight[:, POSITIVE] * positives.scale, weight[:, :UNOBSERVABLE].sum(axis=1)
+    negative = weight[:, NEGATIVE] * negatives.scale
+    if untold:
+        starts = selection_bias.bands(standing, rows.sum(axis=1))
+        scale = selection_bias.scales(
+            starts, positive + negative if mode == "sampled" else observable, weight.sum(axis=1)
+        )
+    # An unseen event may be anywhere, so its weight is that which a row picked at random would be given.
+    told, squares = weight[:, telling].sum(axis=1), side.square[:, telling].sum(axis=1)
+    unit = float((squares * scale**2).sum() / ((told * scale).sum() or 1)) or float(rows.any())
+    typical = float(squares.sum() / (told.sum() or 1))
+
+    def amount(weight: Floats, square: Floats, arrival: Arrival, doubt: float) -> Amount:
+        found = Amount(weight, square * arrival.square_scale * scale**2, unit * arrival.unit_scale, doubt)
+        settled = float((square * scale).sum()) * arrival.scale + typical**2 / 2
+        variance = found.total.variance + found.unit**2 / 2
+        return replace(found, unsettled=max(1 - settled / variance, 0) if variance else 0)
+
+    doubts = (
+        (0.0, math.hypot(negatives.doubt, positives.doubt)) if mode == "sampled" else (negatives.doubt, positives.doubt)
+    )
+    found = amount(positive * scale, side.square[:, POSITIVE], positives, doubts[1])
+    if mode != "negative":
+        return Filled(
+            side.floor, side.tied, found, amount(negative * scale, side.square[:, NEGATIVE], negatives, doubts[0])
+        )
+    # A bin may hold more projected positives than events. The bins below it make up for that.
+    so_far = np.cumsum((observable - positive) * scale)
+    rest = np.diff(np.minimum(np.maximum.accumulate(so_far), so_far[-1:]).clip(0), prepend=0)
+    others = amount(rest, side.square[:, NEGATIVE] + side.square[:, UNLABELLED], ARRIVED, 0)
+    return Filled(side.floor, side.tied, found, others, remainder=positives is not ARRIVED)
+
+
+def _as_counted(side: Side, mode: str) -> Filled:
+    found = _filled(side, 0, mode, ARRIVED, ARRIVED)
+    assert isinstance(found, Filled)
+    return found
+
+
+def _gap(side: Side, flagged: int, mode: str, standing: Floats) -> _Unknown | None:
+    """Whether some stretch of scores has nothing to stand in for it."""
+    every = side.rows.sum(axis=1)
+
+    def lack(bins: slice, where: str) -> _Unknown:
+        if side.rows[bins, UNOBSERVABLE].any() and not side.rows[bins, UNLABELLED].any():
+            return _Unknown(f"the outcome of no event {where} can be observed; {_LET_THROUGH}")
+        return _Unknown(f"no event {where} has a label; {_AUDIT}, or wait for their labels", not standing.any())
+
+    if not standing.any():
+        return lack(slice(None), SIDES[flagged])
+    if mode == "ignore":  # the labels stand in for observable events, and those for the others
+        standing = side.rows[:, :UNOBSERVABLE].sum(axis=1)
+    least = _NEGLIGIBLE_PART * every.sum() if flagged else 0
+    top, bottom = selection_bias.bare_start(standing, every), selection_bias.bare_start(standing[::-1], every[::-1])
+    if top and every[:top].sum() > least:
+        return lack(slice(top), f"{SIDES[flagged]} with a score of {side.floor[top - 1]:g} or more")
+    if not bottom or every[-bottom:].sum() <= least:
+        return None
+    if np.isnan(side.floor[-1]):
+        return lack(slice(-bottom, None), "of some predicted classes")
+    lowest = np.cumsum(standing[::-1]) - standing[::-1] < _CLEAN_LABELS
+    if flagged or standing.sum() < _CLEAN_LABELS or side.rows[::-1][lowest, POSITIVE].any():
+        return lack(slice(-bottom, None), f"{SIDES[flagged]} with a score under {side.floor[-bottom - 1]:g}")
+    return None
+
+
+def _certain(sides: list[Side]) -> dict[str, Interval]:
+    """Whatever the missing labels are."""
+    (_, misses, waiting, _), (alarms, hits, unreviewed, _) = (side.weight.sum(axis=0).tolist() for side in sides)
+    found = {}
+    if hits + misses:
+        found["recall"] = hits / (hits + misses + waiting), (hits + unreviewed) / (hits + unreviewed + misses)
+    if flagged := hits + alarms + unreviewed:
+        found["precision"] = hits / flagged, (hits + unreviewed) / flagged
+    return found
+
+
+def _imbalance(sides: list[Side], arrivals: list[tuple[Arrival, Arrival]], cohorts: Cohorts | None) -> float | None:
+    """How many times as often flagged events will have a label, if delay does not explain the difference."""
+    if cohorts is not None:
+        sums = cohorts.rows.astype(np.float64)
+    else:  # audit weights are judged by what they stand for
+        sums = np.array([[side.rows.sum(axis=0) for side in sides]])
+    due, doubts = sums[..., :UNOBSERVABLE].sum(axis=2), []
+    for flagged, pair in enumerate(arrivals):
+        known = [one for one in pair if not one.unlearned]
+        if not known:
+            return None
+        mix = sums[:, flagged, :UNLABELLED].sum(axis=0) * _scales(pair) + [1e-9, 0]
+        kinds = [known[0] if one.unlearned else one for one in pair]
+        shares = [one.shares if cohorts is not None else 1 / one.scale for one in kinds]
+        due[:, flagged] *= (mix[0] * shares[0] + mix[1] * shares[1]) / mix.sum()
+        doubts.append(float(mix @ [one.doubt for one in kinds] / mix.sum()))
+    return imbalance(sums[..., :UNLABELLED].sum(axis=2), due, math.hypot(*doubts))
+
+
+def _undeclared(
+    found: Estimated, sides: list[Side], arrivals: list[tuple[Arrival, Arrival]], shares: list[float], ratio: float
+) -> Estimated:
+    """Labels depend on the score, in a way that only the model's owner can know."""
+    below, above = (side.rows.sum(axis=0) for side in sides)
+    only_positives = below[POSITIVE] >= _ONLY_POSITIVES and not below[NEGATIVE]
+    mends = [
+        "to `sampled` if events are picked for review at random, given their score",
+        "to `negative` if every positive is reported",
+    ]
+    reason = (
+        f"labels come for {_percent(shares[1])} of the events above the threshold and {_percent(shares[0])} of those "
+        f"below, so the figures over labelled events are biased; set `labels.unlabelled` "
+        + ", or ".join(mends[::-1] if only_positives else mends)
+    )
+    warning, reason = reason, reason + (f". Besides, {found.unknown}" if found.unknown else "")
+    figures = summary.unknown(reason)
+    flagged = sides[1].rows
+    uneven = selection_bias.is_uneven(
+        flagged[:, :UNLABELLED] @ _scales(arrivals[1]), flagged[:, :UNOBSERVABLE].sum(axis=1)
+    )
+    plausible = _certain(sides) if not (below + above)[UNOBSERVABLE] else {}
+    if shares[1] >= 0.9 or (above[NEGATIVE] and above[POSITIVE] and not uneven):
+        figures["precision"] = found.figures["precision"]  # it rests on the flagged events alone
+        plausible.pop("precision", None)
+        plausible |= {name: ends for name, ends in found.plausible.items() if name == "precision"}
+    if found.figures["recall"].value is not None:
+        # The labelled events err in a known direction, so their recall is still a limit on one side.
+        low, high = found.plausible["recall"]
+        plausible["recall"] = (0.0, high) if ratio > 1 else (low, 1.0)
+    # If all of those positives are reported, this is where recall will settle.
+    projected = found.figures["recall"] if only_positives else None
+    assumes = (SAME_DELAYS,) * ("delays" in found.basis) + ("Flagged events get labels at random.",)
+    return Estimated(found.basis, figures, assumes, (warning,), reason, plausible, projected=projected)
+
+
+def _percent(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"

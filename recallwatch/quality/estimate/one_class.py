@@ -1,0 +1,113 @@
+"""The whole estimate of one class against the rest, which is all that a binary model has."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from recallwatch.core.arrays import Floats
+from recallwatch.counts.cohorts import UNLABELLED, UNOBSERVABLE, Cohorts
+from recallwatch.quality.delays.arrival import Arrival, Kind
+from recallwatch.quality.estimate import summary
+from recallwatch.quality.estimate.from_labels import RANDOM_HOLDOUT, RANDOM_REVIEWS, Labels, from_labels
+from recallwatch.quality.estimate.from_scores import Calibration, Shift
+from recallwatch.quality.estimate.selection_bias import is_uneven
+from recallwatch.quality.estimate.sides import Filled, Side, Sides
+from recallwatch.quality.estimate.summary import Estimated
+from recallwatch.quality.figures import NO_SCORES, RANKING, Figure, Figures
+
+SAME_MEANING = (
+    "A score means what it meant in the latest labelled events. Without labels, a new kind of positive cannot be seen."
+)
+_BY_CLASS = {
+    RANDOM_REVIEWS: "Reviews are random among events with the same predicted class.",
+    RANDOM_HOLDOUT: "The events that can be observed are a random sample of those with the same predicted class.",
+}
+# Scores are stored class by class, so a choice that went by several of them at once cannot be undone.
+_BY_SEVERAL = {
+    "multiclass": "which events have a label depends on the top score, and a multiclass model can be corrected only "
+    "for its predicted class; send the reviewed events with weights",
+    "multilabel": "which events have a label depends on the scores, and a multilabel model cannot be corrected for "
+    "that; send the reviewed events with weights, or each class as a binary model",
+}
+_NO_RANKING = "labels depend on the predicted class, so one class's scores cannot be ranked from them"
+
+
+def estimate_class(
+    sides: Sides,
+    by_score: Sides,
+    unlabelled: str,
+    arrivals: Mapping[Kind, Arrival],
+    cohorts: Cohorts | None,
+    observed: Figures,
+    task: str = "binary",
+) -> Estimated:
+    """`by_score` is `sides` itself, unless the decision is argmax."""
+    found = from_labels(Labels(sides, unlabelled, arrivals, cohorts), observed)
+    stands_in = any(text in found.assumes for text in _BY_CLASS)
+    uneven = (
+        stands_in
+        and task != "binary"
+        and _is_uneven(np.concatenate([side.rows for side in by_score[::-1]]), unlabelled)
+    )
+    if uneven and (
+        task == "multilabel" or sides is by_score or _is_uneven(_by_confidence(sides[1], by_score), unlabelled)
+    ):
+        return Estimated(found.basis, summary.unknown(_BY_SEVERAL[task]), unknown=_BY_SEVERAL[task])
+    ranks = found
+    if sides is not by_score:
+        found = replace(found, assumes=tuple(_BY_CLASS.get(text, text) for text in found.assumes))
+        if found.sides and uneven:
+            return replace(found, figures={**found.figures, **dict.fromkeys(RANKING, Figure(None, reason=_NO_RANKING))})
+        ranks = from_labels(Labels(by_score, unlabelled, arrivals, cohorts), observed) if found.sides else found
+    if not ranks.sides:
+        return replace(found, figures={**found.figures, **{name: ranks.figures[name] for name in RANKING}})
+    return _ranked(found, ranks.sides, observed) if found.adjusted else replace(found, by_score=ranks.sides)
+
+
+def with_scores(
+    found: Estimated,
+    sides: Sides,
+    calibration: Calibration,
+    shift: tuple[Shift, Shift],
+    start: int,
+    end: int,
+    observed: Figures,
+) -> Estimated:
+    """In place of an estimate that lacks labels, if the calibration reaches these scores."""
+    if not calibration.reaches(sides):
+        return found
+    below, above = (calibration.filled(sides[flagged], flagged, start, end, shift[flagged]) for flagged in (0, 1))
+    figures = summary.decided([below], [above])
+    reason = found.figures["recall"].reason or "too few events have a label"
+    scored = Estimated(
+        ("scores",),
+        figures,
+        (SAME_MEANING,),
+        plausible=summary.plausible(figures, (below, above), (above,)),
+        sides=(below, above),
+        positives=(above.positives.total, below.positives.total),
+        projected=Figure(None, reason=reason),
+        label_warnings=found.label_warnings,
+        from_labels=found,
+    )
+    return _ranked(scored, (below, above), observed)
+
+
+def _ranked(found: Estimated, sides: tuple[Filled, ...], observed: Figures) -> Estimated:
+    if observed["roc_auc"].reason == NO_SCORES:
+        return replace(found, figures={**found.figures, **{name: observed[name] for name in RANKING}})
+    figures = summary.ranked(*sides)
+    plausible = {**found.plausible, **summary.plausible(figures, sides, sides[1:])}
+    return replace(found, figures={**found.figures, **figures}, plausible=plausible, by_score=sides)
+
+
+def _by_confidence(predicted: Side, by_score: Sides) -> Floats:
+    """The rows predicted as a class: those with a score over a half, which is surely the top one, then the rest."""
+    sure = np.concatenate([side.rows[side.floor > 0.5] for side in by_score[::-1]])
+    return np.vstack([sure, (predicted.rows.sum(axis=0) - sure.sum(axis=0)).round().clip(0)])
+
+
+def _is_uneven(rows: Floats, unlabelled: str) -> bool:
+    """Whether the share of stand-ins changes anywhere along these bins."""
+    return is_uneven(rows[:, : UNLABELLED if unlabelled == "sampled" else UNOBSERVABLE].sum(axis=1), rows.sum(axis=1))

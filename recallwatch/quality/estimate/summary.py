@@ -1,0 +1,122 @@
+"""The metrics of two filled sides, with their intervals."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from recallwatch.counts.confusion import NO_POSITIVES, REASONS, Confusion
+from recallwatch.quality import ranking
+from recallwatch.quality.estimate.sides import Filled
+from recallwatch.quality.figures import RANKING, Figure, Figures
+from recallwatch.quality.statistics import Interval, Sum, Z
+
+Basis = Literal["labels", "delays", "sampling", "scores"]
+
+DECIDED = ("recall", "precision", "f1", "accuracy", "specificity", "fpr", "balanced_accuracy", "mcc")
+ESTIMATED = (*DECIDED, *RANKING)
+_UNSEEN = 2.5  # the upper end of half an unseen event, in events
+
+
+@dataclass(frozen=True)
+class Estimated:
+    """The model's true quality over a window. `figures` has every metric of ESTIMATED."""
+
+    basis: tuple[Basis, ...]
+    figures: Figures
+    assumes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    unknown: str | None = None  # why recall cannot be known; not set where it is merely 0/0
+    # Where this window's own figure may stand, if that is not simply its value. It may be known of a null figure too.
+    plausible: Mapping[str, Interval] = field(default_factory=dict)
+    sides: tuple[Filled, ...] = ()  # unflagged and flagged, of each class; none unless all is known
+    by_score: tuple[Filled, ...] = ()  # the same in bins of scores, which the sides of an argmax are not
+    positives: tuple[Sum, Sum] | None = None  # the hits and the misses, where they are known
+    adjusted: bool = True  # False where the figures are the observed ones
+    awaits_labels: bool = False  # whether it is unknown only because too few labels have come
+    projected: Figure | None = None  # what `maturity` says of recall, where that is not the figure above
+    from_labels: "Estimated | None" = None  # the little that labels say, beside an estimate from scores
+    label_warnings: tuple[str, ...] = ()  # about the feed of labels
+    classes: Mapping[str, "Estimated"] = field(default_factory=dict)
+
+    @property
+    def from_scores(self) -> bool:
+        return "scores" in self.basis
+
+
+def unknown(reason: str) -> dict[str, Figure]:
+    return dict.fromkeys(ESTIMATED, Figure(None, reason=reason))
+
+
+def decided(below: Sequence[Filled], above: Sequence[Filled]) -> dict[str, Figure]:
+    """Return the metrics at the threshold, pooled over as many classes as there are sides."""
+    nothing = Sum(0, 0, 0)
+    tp, fn = (sum((side.positives.total for side in sides), nothing) for sides in (above, below))
+    fp, tn = (sum((side.negatives.total for side in sides), nothing) for sides in (above, below))
+    weight = np.array([[tn.value, fn.value, 0, 0], [fp.value, tp.value, 0, 0]])
+    values = Confusion(weight, weight, False).metrics()
+    recall, precision = Figure.estimated(tp, fn), Figure.estimated(tp, fp)
+    accuracy, fpr = Figure.estimated(tp + tn, fp + fn), Figure.estimated(fp, tn)
+    if any(side.remainder for side in above) and tp.value + fp.value:
+        # The ratio above lets more hits add to the flagged, where in truth they take the place of false alarms.
+        error = Z * math.sqrt(max(side.positives.unsettled for side in above) * tp.with_unseen_half().variance)
+        flagged, everything = tp.value + fp.value, float(weight.sum())
+        precision = precision.widened(error * math.sqrt(1 - (fp.value / flagged) ** 2) / flagged)
+        accuracy, fpr = accuracy.widened(error / everything), fpr.widened(error / (fp.value + tn.value or 1))
+    # Recall and precision rise and fall together, so their ends are taken together.
+    (least_recall, most_recall), (least, most) = recall.interval or (0, 1), precision.interval or (0, 1)
+    f1 = Figure(None, (_harmonic(least_recall, least), _harmonic(most_recall, most)))
+    errors = {"recall": recall, "precision": precision, "f1": f1, "accuracy": accuracy}
+    errors |= {"fpr": fpr, "specificity": fpr.mapped(lambda rate: 1 - rate)}
+    figures = {}
+    for name in DECIDED:
+        value, error_of = values[name], errors.get(name, Figure(None))
+        figures[name] = (
+            Figure(None, reason=REASONS[name])
+            if value is None
+            else Figure(value, error_of.interval, size=error_of.size)
+        )
+    return figures
+
+
+def recall_of(hits: Sum, misses: Sum) -> Figure:
+    recall = Figure.estimated(hits, misses)
+    return Figure(None, reason=NO_POSITIVES) if recall.value is None else recall
+
+
+def ranked(below: Filled, above: Filled) -> dict[str, Figure]:
+    positives, negatives = (above.positives, below.positives), (above.negatives, below.negatives)
+    positive, negative = (np.concatenate([one.weight for one in amounts]) for amounts in (positives, negatives))
+    variances = (np.concatenate([one.variance for one in amounts]) for amounts in (positives, negatives))
+    if not (total := float(positive.sum())):
+        return dict.fromkeys(RANKING, Figure(None, reason=NO_POSITIVES))
+    ap, auc = ranking.of_weights(positive, negative, np.append(above.tied, below.tied), *variances)
+    # The delta method sees neither an error that all bins share, nor positives that no label happened to find.
+    shared = Z * math.hypot(*(one.doubt * float(one.weight.sum()) for one in positives)) / total
+    if above.remainder:
+        shared = math.hypot(shared, Z * math.sqrt(above.positives.unsettled * above.positives.total.variance) / total)
+    unseen = [_UNSEEN * one.unit * one.unsettled for one in positives]
+    up, down = (math.hypot(shared, more / (total + more)) for more in unseen)
+    assert ap.value is not None
+    found = {"average_precision": ap.widened(down * ap.value, up)}
+    if auc.value is None:
+        return found | {"roc_auc": Figure(None, reason=REASONS["balanced_accuracy"])}
+    return found | {"roc_auc": auc.widened(down / 2, up * (1 - auc.value))}
+
+
+def plausible(figures: Figures, sides: Sequence[Filled], flagged: Sequence[Filled]) -> dict[str, Interval]:
+    """Return each interval, less the chance variation that would remain with every label in."""
+    found = {}
+    for name, figure in figures.items():
+        if figure.value is not None and figure.interval:
+            behind = flagged if name == "precision" else sides
+            amounts = [side.positives for side in behind] + [side.negatives for side in behind if name != "recall"]
+            part, (low, high) = math.sqrt(max(one.unsettled for one in amounts)), figure.interval
+            found[name] = figure.value - part * (figure.value - low), figure.value + part * (high - figure.value)
+    return found
+
+
+def _harmonic(one: float, other: float) -> float:
+    return 2 * one * other / (one + other) if one + other else 0.0

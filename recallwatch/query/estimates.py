@@ -1,0 +1,125 @@
+"""Reads what the estimates of a request's windows need, once for all its points or groups."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from recallwatch.counts.cohort_series import NO_COHORTS, between
+from recallwatch.counts.cohorts import Cohorts
+from recallwatch.quality.delays.arrival import DelayModel
+from recallwatch.quality.estimate.averages import averaged_over
+from recallwatch.quality.estimate.one_class import with_scores
+from recallwatch.quality.estimate.summary import Estimated
+from recallwatch.quality.estimate.window import (
+    MOST_CLASSES_BY_GROUP,
+    LabelHistory,
+    WindowQuality,
+    as_observed,
+    estimate_window,
+    lacks_labels,
+    sides_of,
+)
+from recallwatch.quality.observed import Assessment
+from recallwatch.query import needs
+from recallwatch.query.delays import ByGroup, delay_models
+from recallwatch.query.references import References
+from recallwatch.query.selection import Selection
+from recallwatch.query.sums import Need
+from recallwatch.query.view import View
+
+
+class _Needs(NamedTuple):
+    """What is read for one class, or for a model's classes together."""
+
+    cohorts: Need[dict[str | None, Cohorts]]
+    delays: Need[ByGroup]
+    pooled_delays: Need[ByGroup]
+
+
+class Estimator:
+    """Estimates the windows of `ranges`, which ascend. With `by`, a segment key or "version", each has groups.
+
+    Nothing is read unless some event lacks a label. Pass `needs` to the read of the windows, as what it anticipates.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        selection: Selection,
+        threshold: float | None,
+        ranges: Sequence[tuple[int, int]],
+        by: str | None = None,
+        use_scores: bool = True,
+    ) -> None:
+        self._view, self._model, self._selection, self._ranges, self._by = view, view.model, selection, ranges, by
+        self._threshold = None if view.model.task == "multiclass" and not selection.class_name else threshold
+        self._references = References(view, selection, self._threshold, ranges, by) if use_scores else None
+        self._each_class = view.model.has_classes and selection.class_name is None
+        self._has_too_many = self._each_class and by is not None and len(view.model.classes) > MOST_CLASSES_BY_GROUP
+
+    def needs(self) -> list[Need[Any]]:
+        return [need for own in self._needs.values() for need in own]
+
+    def of(self, observed: Assessment, start: int, end: int, group: str | None = None) -> WindowQuality:
+        if not observed.incomplete:
+            estimated = as_observed(observed)
+        elif not observed.average:
+            estimated = self._of_class(observed, start, end, group, pool_classes=False)
+        else:
+            pool = observed.average != "macro"
+            classes = {name: self._of_class(one, start, end, group, pool) for name, one in observed.classes.items()}
+            estimated = averaged_over(classes, observed.average, self._model.task == "multiclass", observed.figures)
+        version = group if self._by == "version" else self._selection.version_in(self._model)
+        return WindowQuality(version, start, end, end <= self._view.now - self._model.horizon, observed, estimated)
+
+    @cached_property
+    def _needs(self) -> dict[str | None, _Needs]:
+        """Each class of each group has cohorts of its own. Only with no other grouping are classes read together."""
+        selection, by = self._selection, self._by
+        if self._has_too_many:
+            return {None: _Needs(needs.known({}), needs.known({}), self._delays(selection, None))}
+        if self._each_class and by:
+            return {name: self._needs_of(replace(selection, class_name=name), by) for name in self._model.classes}
+        return {None: self._needs_of(selection, "class" if self._each_class else by)}
+
+    def _needs_of(self, selection: Selection, by: str | None) -> _Needs:
+        cohorts: Need[dict[str | None, Cohorts]] = needs.known({})
+        if self._awaits_late_labels or self._model.settings.labels.unlabelled == "ignore":
+            cohorts = needs.cohorts(self._model, selection, self._threshold, needs.covering(self._ranges), by)
+        return _Needs(cohorts, self._delays(selection, by), self._delays(selection, None) if by else needs.known({}))
+
+    def _delays(self, selection: Selection, by: str | None) -> Need[ByGroup]:
+        return delay_models(self._view, selection, self._threshold, by) if self._awaits_late_labels else needs.known({})
+
+    @cached_property
+    def _awaits_late_labels(self) -> bool:
+        return self._view.activity.ids.joined > 0 and self._ranges[-1][1] > self._view.now - self._model.horizon
+
+    @cached_property
+    def _history(self) -> dict[str | None, tuple[dict[str | None, Cohorts], ByGroup, ByGroup]]:
+        results = self._view.read(*self.needs())
+        return {
+            name: (results[own.cohorts], results[own.delays], results[own.pooled_delays])
+            for name, own in self._needs.items()
+        }
+
+    def _of_class(self, observed: Assessment, start: int, end: int, group: str | None, pool_classes: bool) -> Estimated:
+        by_class, name = self._each_class and not self._by, observed.class_name
+        cohorts, delays, pooled = self._history[name if name in self._history else None]
+        key, no_delays = name if by_class else group, DelayModel(self._model.horizon)
+        own = cohorts.get(key, NO_COHORTS)
+        history = LabelHistory(
+            None if self._has_too_many else between(own, start, end) if len(self._ranges) > 1 else own,
+            delays.get(key, no_delays),
+            pooled.get(None) if pool_classes or not by_class else None,
+        )
+        found = estimate_window(observed, history, end, self._view.now)
+        if not (self._references and lacks_labels(observed, found)):
+            return found
+        calibrated = self._references.before(start, name, group)
+        return (
+            with_scores(found, sides_of(observed)[0], *calibrated, start, end, observed.figures)
+            if calibrated
+            else found
+        )

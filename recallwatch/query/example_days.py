@@ -1,0 +1,71 @@
+"""A day's sample of examples, as workers keep it and as queries see it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from recallwatch.core.arrays import Ints
+from recallwatch.core.times import DAY, HOUR
+from recallwatch.counts.batch import Batch, concatenated
+from recallwatch.counts.examples import MISS, chosen, tags
+from recallwatch.query.view import View
+from recallwatch.schema.catalog import Model
+from recallwatch.store import examples
+from recallwatch.store.state import PartitionState
+
+MOST_DAYS = 90
+# A page asks about a few hours of one slice, so the latest days need many. Older ones are asked about whole.
+_FULL_DAYS, _OLDER_KEEP_ONE_IN = 2, 10
+
+
+def quotas(model: Model, state: PartitionState) -> dict[int, int]:
+    """For each day that keeps its examples: the most of each kind in this partition."""
+    full = -(-model.examples // model.settings.partitions)
+    days = sorted(state.examples, reverse=True)[:MOST_DAYS] if full else []
+    return {day: full if age < _FULL_DAYS else -(-full // _OLDER_KEEP_ONE_IN) for age, day in enumerate(days)}
+
+
+def thinned(model: Model, rows: Batch, most: int) -> Batch:
+    """At most so many of each kind, spread over the hours, versions, classes and segment values."""
+    is_miss = rows["label"] == MISS
+    if max(misses := np.count_nonzero(is_miss), rows.size - misses) <= most:
+        return rows
+    hour = rows["time"].astype(np.int64) % DAY // HOUR
+    groupings = [hour, rows["version"], rows["class"], *_segment_values(model, rows)]
+    tag, kept = tags(rows), np.zeros(rows.size, dtype=np.bool_)
+    for kind in map(np.flatnonzero, (is_miss, ~is_miss)):
+        kept[kind] = chosen(tag[kind], [groups[kind] for groups in groupings], rows["combination"][kind], most)
+    return rows.where(kept)
+
+
+def _segment_values(model: Model, rows: Batch) -> Iterator[Ints]:
+    """For each segment key, a number for each row's value."""
+    used, index = np.unique(rows["combination"], return_inverse=True)
+    combinations = [model.combinations[number] for number in used.tolist()]
+    owners = rows.owners("values")
+    for key, values in model.segments.items():
+        numbers = {value: number for number, value in enumerate(values, 1)}
+        found = np.array([numbers.get(pairs.get(key, ""), 0) for pairs in combinations])[index]
+        if owners.size:
+            lone = np.array([numbers.get(value, 0) * (own == key) for own, value in model.lone_values])[rows["values"]]
+            found[owners[lone > 0]] = lone[lone > 0]
+        yield found
+
+
+def by_day(view: View, start: int, end: int) -> Iterator[Batch]:
+    """The examples of a range of time, a day at a time and the latest day first."""
+    model = view.model
+    states = [activity.state for activity in view.activity.partitions]
+    sources = list(
+        zip(view.reader.store.partitions(model), states, (quotas(model, one) for one in states), strict=True)
+    )
+    for day in sorted({day for *_, most in sources for day in most if start - DAY < day < end}, reverse=True):
+        parts = [
+            examples.outcome(day, examples.read(partition, day, state.examples[day].changes))
+            for partition, state, most in sources
+            if day in most
+        ]
+        quota = max(most.get(day, 0) for *_, most in sources)
+        rows = concatenated([thinned(model, part, quota) for part in parts if part.size])
+        if rows.size:
+            yield rows.where((rows["time"] >= start) & (rows["time"] < end))

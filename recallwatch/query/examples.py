@@ -1,0 +1,114 @@
+"""Answering a query for examples of misses or false alarms."""
+
+from urllib.parse import quote
+
+import numpy as np
+
+from recallwatch.core.arrays import Bools
+from recallwatch.core.errors import Conflict
+from recallwatch.core.names import OTHER
+from recallwatch.core.times import format_timestamp, to_datetime
+from recallwatch.counts.batch import NO_LABEL, Batch
+from recallwatch.counts.examples import MISS
+from recallwatch.quality.observed import class_number
+from recallwatch.query.example_days import MOST_DAYS, by_day
+from recallwatch.query.selection import Query, Selection
+from recallwatch.query.view import View
+from recallwatch.schema.catalog import OTHER_SEGMENTS, Model
+from recallwatch.schema.examples import Example, Kind
+from recallwatch.store.codec import Damaged
+
+_NONE_KEPT = "this model keeps no examples; set `examples` in its settings, and those counted from then on are kept"
+_NO_IDS = "there are no examples at all: only a mistake that was sent with an `id` can be one"
+_DAMAGED = "some stored examples are damaged; set `examples` to 0, and then back, to start again"
+
+
+def examples(view: View, query: Query, kind: Kind, limit: int) -> tuple[list[Example], list[str]]:
+    """Return the newest examples of a kind, and warnings that say why there may be fewer than expected."""
+    model, selection, threshold = view.model, query.selection, query.options.threshold
+    start, end = query.period.resolve(view)
+    if selection.class_name is not None:
+        class_number(model, selection.class_name)
+    if model.task == "multiclass" and selection.class_name is None:
+        threshold = None  # the decision is argmax
+    found: list[Example] = []
+    try:
+        for rows in by_day(view, start, end):
+            rows = rows.where(_are_of_kind(model, rows, kind, threshold) & _are_selected(model, rows, selection))
+            newest = np.lexsort((rows["class"], rows["version"], rows["id"], -rows["time"]))[: limit - len(found)]
+            found += [_example(model, row) for row in rows.in_order(newest).pieces(1)]
+            if len(found) == limit:
+                break
+    except Damaged:
+        raise Conflict(_DAMAGED) from None
+    return found, _lacking(view, selection, kind, threshold, start if len(found) < limit else None)
+
+
+def _are_of_kind(model: Model, rows: Batch, kind: Kind, threshold: float | None) -> Bools:
+    label = rows["label"]
+    wanted = label == MISS if kind == "fn" else (label == 0) | ((label == NO_LABEL) & model.unlabelled_negative)
+    if model.task == "multiclass" and threshold is None:
+        return wanted
+    own = np.array([model.threshold_of(name) for name in model.seen_classes or [None]])  # type: ignore[list-item]
+    flagged = rows["score"] >= (own.take(rows["class"], mode="clip") if threshold is None else threshold)
+    return wanted & (flagged == (kind == "fp"))
+
+
+def _are_selected(model: Model, rows: Batch, selection: Selection) -> Bools:
+    chosen = np.ones(rows.size, dtype=np.bool_)
+    if (version := selection.version_in(model)) is not None:
+        chosen &= rows["version"] == model.version_numbers.get(version, -1)
+    if selection.class_name is not None:
+        chosen &= rows["class"] == class_number(model, selection.class_name)
+    for key in dict(selection.segments):
+        values = {value for own, value in selection.segments if own == key}
+        fits = np.array([pairs.get(key) in values for pairs in model.combinations])
+        fits[OTHER_SEGMENTS] = OTHER in values
+        matches = np.isin(rows["combination"], np.flatnonzero(fits))
+        # An event whose combination found no place may still have its own value of this key.
+        lone = [(at, value in values) for at, (own, value) in enumerate(model.lone_values) if own == key]
+        for verdict in (False, True):
+            numbers = [at for at, wanted in lone if wanted == verdict]
+            matches[rows.owners("values")[np.isin(rows["values"], numbers)]] = verdict
+        chosen &= matches
+    return chosen
+
+
+def _example(model: Model, row: Batch) -> Example:
+    name, score, label = row["name"].item(), row["score"].item(), row["label"].item()
+    versions = {number: version for version, number in model.version_numbers.items()}
+    template = model.settings.example_url
+    example = Example(
+        id=name,
+        score=score if np.isfinite(score) else None,
+        label=None if label == NO_LABEL else label,
+        timestamp=to_datetime(row["time"].item()),
+        version=versions.get(row["version"].item()),
+        segments=dict(model.lone_values[at] for at in row["values"]) or model.combinations[row["combination"].item()],
+        class_name=model.seen_classes[row["class"].item()] if model.has_classes else None,
+        url=template and template.replace("{id}", quote(name, safe="")),
+    )
+    if model.task == "multiclass":
+        both = example.class_name, model.seen_classes[row["other"].item()]
+        example.label, example.prediction = both if label == MISS else both[::-1]
+    return example
+
+
+def _lacking(view: View, selection: Selection, kind: Kind, threshold: float | None, start: int | None) -> list[str]:
+    """Why mistakes that were asked for may be missing. `start` is None if the reply is full."""
+    model = view.model
+    days = {day for activity in view.activity.partitions for day in activity.state.examples}
+    if not model.examples or not days:
+        return [_NO_IDS if model.examples else _NONE_KEPT]
+    found = []
+    if threshold is not None:
+        own = model.threshold_of(selection.class_name)
+        if model.task == "multiclass" or (threshold > own if kind == "fn" else threshold < own):
+            found.append(
+                "only mistakes of the model's own decision are kept, so none is shown that only this threshold makes"
+            )
+    if start is not None and len(days) >= MOST_DAYS and start < min(days):
+        found.append(
+            f"examples are kept for {MOST_DAYS} days, so there are none before {format_timestamp(min(days))[:10]}"
+        )
+    return found

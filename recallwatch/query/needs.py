@@ -1,0 +1,237 @@
+"""The needs that a request can state: a window's counts, a series of them, cohorts, decisions, and shared ids."""
+
+import bisect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from recallwatch.core.arrays import Floats, Ints
+from recallwatch.counts import decisions, keys, measures, windows
+from recallwatch.counts.cohorts import Cohorts, LateLabels
+from recallwatch.counts.pair_keys import OTHER_VERSION
+from recallwatch.counts.table import EMPTY, Table, run_starts, runs
+from recallwatch.counts.windows import Span
+from recallwatch.quality.observed import WindowCounts
+from recallwatch.query.selection import DISCARDED, EVERY_COMBINATION, Selection, Slicer
+from recallwatch.query.sums import BY_BUCKET, TOTAL, Need, Reduced, Result, Tables, starts_of
+from recallwatch.schema.catalog import Model
+
+# The cells of reduced buckets: for cohorts above their PART, and for decisions.
+_COHORT_OUTCOME, _GROUP = keys.Field(8, 2), keys.Field(10, 13)
+_FLAGGED, _OUTCOME, _COMBINATION = keys.Field(0, 1), keys.Field(1, 2), keys.Field(3, 13)
+
+Known = TypeVar("Known")
+Late = Literal["delays", "rows", None]
+
+
+def known(result: Known) -> Need[Known]:
+    """Return a need that reads nothing, for a result that is at hand."""
+    return Need([], [], TOTAL, lambda _: result)
+
+
+def then(need: Need[object], finish: Callable[..., Result]) -> Need[Result]:
+    """Return a need for a function of another's result."""
+    return Need(need.spans, need.sources, need.fold, lambda state: finish(need.finish(state)))
+
+
+def window(model: Model, selection: Selection, start: int, end: int) -> Need[WindowCounts]:
+    """Need the selected events of a range that is rounded out."""
+    slicer = Slicer(model, selection)
+    spans = windows.cover(start, end)
+    return Need(spans, [slicer.source()], TOTAL, lambda table: WindowCounts(model, slicer.known_groups(table)))
+
+
+def groups(
+    model: Model, selection: Selection, start: int, end: int, by: str | None
+) -> Need[dict[str | None, WindowCounts]]:
+    """Need the same for each value of a segment key, or each version, that has events."""
+    slicer = Slicer(model, selection, by)
+
+    def finish(table: Table) -> dict[str | None, WindowCounts]:
+        parts = slicer.known_groups(table).split(keys.COMBINATION)
+        return {slicer.groups[at]: WindowCounts(model, part) for at, part in parts}
+
+    return Need(windows.cover(start, end), [slicer.source()], TOTAL, finish)
+
+
+def shared_ids(model: Model, selection: Selection, other_version: str, start: int, end: int) -> Need[Table]:
+    """Need the selected version's counts on the ids that it shares with another."""
+    slicer, other = Slicer(model, selection), model.version_numbers[other_version]
+
+    def finish(table: Table) -> Table:
+        table = slicer.known_groups(table)
+        return table.where(OTHER_VERSION.of(table.keys) == other).without(keys.CLASS)
+
+    return Need(windows.cover(start, end), [slicer.source(keys.PAIRS, keys.SLICED_PAIRS)], TOTAL, finish)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The counts between each boundary and the next. They are summed one step at a time, which bounds the memory."""
+
+    model: Model
+    boundaries: list[int]
+    by_bucket: dict[int, Table]
+
+    def __iter__(self) -> Iterator[tuple[int, WindowCounts]]:
+        """Yield the number and the counts of each step that has events."""
+        for step, starts in groupby(sorted(self.by_bucket), lambda start: bisect.bisect(self.boundaries, start) - 1):
+            yield step, WindowCounts(self.model, BY_BUCKET.sum([self.by_bucket[start] for start in starts]))
+
+
+def steps(model: Model, selection: Selection, boundaries: list[int]) -> Need[Steps]:
+    slicer = Slicer(model, selection)
+
+    def finish(tables: dict[int, Table]) -> Steps:
+        return Steps(model, boundaries, {start: slicer.known_groups(table) for start, table in tables.items()})
+
+    return Need(covering(pairwise(boundaries)), [slicer.source()], BY_BUCKET, finish)
+
+
+def covering(ranges: Iterable[tuple[int, int]]) -> list[Span]:
+    """Cover successive ranges with buckets, in as few spans as may be."""
+    spans: list[Span] = []
+    for span in (span for start, end in ranges for span in windows.cover(start, end)):
+        if spans and (spans[-1].resolution, spans[-1].end) == (span.resolution, span.start):
+            span = span._replace(start=spans.pop().start)
+        spans.append(span)
+    return spans
+
+
+class Decider:
+    """How a query decides, and which classes it is about.
+
+    A `threshold` of None is the model's own decision: for a multiclass model argmax, which a threshold replaces only
+    for one selected class.
+    """
+
+    def __init__(self, model: Model, class_name: str | None, threshold: float | None) -> None:
+        names = list(model.class_numbers)
+        self._classes = max(len(names), 1)
+        self._chosen = None if class_name is None else model.class_numbers.get(class_name, len(names))
+        own = np.array([model.threshold_of(name) for name in names] or [model.threshold_of()])
+        self._thresholds = own if threshold is None else np.full(own.size, threshold)
+        self._multiclass = model.task == "multiclass"
+        argmax = self._multiclass and (threshold is None or self._chosen is None)
+        classes = len(names) if model.has_classes else 0
+        self._rule = decisions.Rule(classes, None if argmax else self._thresholds, model.scheme.cuts)
+        self.name = (model.task, classes, self._chosen, argmax, self._thresholds.tobytes(), len(model.epochs))
+
+    def counts(self, table: Table) -> Table:
+        """Reduce counts to decisions, in which KIND is the outcome and PART is 1 for flagged."""
+        return self._of_classes(decisions.decided(table, self._rule))
+
+    def delays(self, table: Table) -> Table:
+        return self._of_classes(table if self._multiclass else decisions.delays_at(table, self._thresholds))
+
+    def _of_classes(self, table: Table) -> Table:
+        class_ = keys.CLASS.of(table.keys)
+        return table.where(class_ < self._classes if self._chosen is None else class_ == self._chosen)
+
+
+def cohorts(
+    model: Model,
+    selection: Selection,
+    threshold: float | None,
+    spans: list[Span],
+    by: str | None = None,
+    late: Late = "rows",
+) -> Need[dict[str | None, Cohorts]]:
+    """Need a cohort for each bucket of `spans`, by group. Without `by`, the one key is None, and is always there.
+
+    `by` is a segment key, "version" or "class"; None then holds the events with no such value, if there are any.
+    Classes are pooled unless one is selected. `late` says what is wanted of the late labels: their delays, only their
+    rows (all in the first bin), or nothing.
+    """
+    by_class = by == "class" and model.has_classes
+    slicer = Slicer(model, selection, None if by_class else by)
+    decider = Decider(model, selection.class_name, threshold)
+
+    def regrouped(table: Table, part: int = 1) -> Table:
+        group = (keys.CLASS if by_class else keys.COMBINATION).of(table.keys)
+        cells = group << _GROUP.shift | keys.KIND.of(table.keys) << _COHORT_OUTCOME.shift
+        return table.rekeyed(table.keys & (keys.VERSION.mask | part) | cells)
+
+    def reduce(tables: Tables) -> Tables:
+        counts, *delays = (table.where(keys.COMBINATION.of(table.keys) != DISCARDED) for table in tables)
+        part = keys.PART.mask if late == "delays" else 1
+        return regrouped(decider.counts(counts)), *(regrouped(decider.delays(table), part) for table in delays)
+
+    def finish(tables: Tables) -> dict[str | None, Cohorts]:
+        counts, delays = _by_group(tables[0]), _by_group(tables[1]) if late else {}
+        lengths = np.array(sorted((span.start, span.resolution) for span in spans if span.start < span.end), np.int64)
+        names: list[str | None] = list(model.class_numbers) if by_class else slicer.groups
+        return {
+            names[group]: _cohorts(lengths.reshape(-1, 2), counts.get(group, EMPTY), delays.get(group, EMPTY))
+            for group in (counts if by else [0])
+            if group < len(names) and (not by_class or names[group] in model.classes)
+        }
+
+    sources = [slicer.source(signs=False)]
+    if late:
+        sources.append(slicer.source(keys.DELAYS, keys.SLICED_DELAYS, signs=False))
+    return Need(spans, sources, Reduced(("cohorts", decider.name, by_class, late), reduce, len(sources)), finish)
+
+
+def _by_group(table: Table) -> dict[int, Table]:
+    group = _GROUP.of(table.keys).astype(np.uint16)  # which numpy sorts by radix
+    if not group.any():
+        return {0: table} if len(table) else {}
+    order = np.argsort(group, kind="stable")
+    key, values = table.keys[order], table.values.take(order, axis=0)
+    return {number: Table(key[span], values[span]) for number, span in runs(group[order].astype(np.int64))}
+
+
+def _cohorts(lengths: Ints, counts: Table, delays: Table) -> Cohorts:
+    """Build one group's cohorts. `lengths` has the start and resolution of each span."""
+    start = starts_of(counts)
+    starts = start[run_starts(start)]
+    sums = np.zeros((starts.size, 2, 4, counts.values.shape[1]), dtype=np.int64, order="F")
+    sums[np.searchsorted(starts, start), keys.PART.of(counts.keys), _COHORT_OUTCOME.of(counts.keys)] = counts.values
+    part, cohort = keys.PART.of(delays.keys), np.searchsorted(starts, starts_of(delays))
+    return Cohorts(
+        start=starts,
+        end=starts + lengths[np.searchsorted(lengths[:, 0], starts, side="right") - 1, 1],
+        rows=sums[..., measures.ROWS],
+        weight=measures.weights(sums),
+        square=measures.squares(sums),
+        late=LateLabels(cohort, part & 1, _COHORT_OUTCOME.of(delays.keys), part >> 1, delays.values[:, measures.ROWS]),
+    )
+
+
+@dataclass(frozen=True)
+class CombinationDecisions:
+    """A sparse table of equally long columns, by `start`. It has each cell once."""
+
+    start: Ints  # of the bucket
+    combination: Ints  # a place in the model's `combinations`; 0 is no segments
+    flagged: Ints
+    outcome: Ints  # NEGATIVE to UNOBSERVABLE
+    rows: Ints
+    weight: Floats
+    square: Floats  # the sum of squared weights
+
+
+def combination_decisions(
+    model: Model, selection: Selection, threshold: float | None, spans: list[Span], outcomes: tuple[int, ...]
+) -> Need[CombinationDecisions]:
+    """Need the decisions with these outcomes, for each bucket of `spans` and each segment combination."""
+    decider = Decider(model, selection.class_name, threshold)
+
+    def reduce(tables: Tables) -> Tables:
+        table = decider.counts(tables[0])
+        table = table.where(np.isin(np.arange(keys.KIND.size), outcomes)[keys.KIND.of(table.keys)])
+        cells = table.keys & keys.VERSION.mask | keys.COMBINATION.of(table.keys) << _COMBINATION.shift
+        return (table.rekeyed(cells | keys.KIND.of(table.keys) << _OUTCOME.shift | keys.PART.of(table.keys)),)
+
+    def finish(tables: Tables) -> CombinationDecisions:
+        table = tables[0].where(_COMBINATION.of(tables[0].keys) < len(model.combinations))
+        combination, flagged, outcome = (field.of(table.keys) for field in (_COMBINATION, _FLAGGED, _OUTCOME))
+        sums = table.values[:, measures.ROWS], measures.weights(table.values), measures.squares(table.values)
+        return CombinationDecisions(starts_of(table), combination, flagged, outcome, *sums)
+
+    source = Slicer(model, selection, EVERY_COMBINATION).source(signs=False)
+    return Need(spans, [source], Reduced(("decisions", decider.name, outcomes), reduce, 1), finish)

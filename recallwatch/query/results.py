@@ -1,0 +1,160 @@
+"""Answers the queries about a model's quality. Each states its needs, reads once, and hands the counts to `quality`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+from recallwatch.core.errors import Invalid, quoted
+from recallwatch.core.times import DAY, HOUR, MINUTE
+from recallwatch.counts import windows
+from recallwatch.counts.table import EMPTY
+from recallwatch.quality import plausibility
+from recallwatch.quality.comparison import Comparison, Group, differences, ranked_groups
+from recallwatch.quality.estimate.window import WindowQuality
+from recallwatch.quality.matched import matched, threshold_for_flag_rate
+from recallwatch.quality.observed import WindowCounts, assess
+from recallwatch.quality.shared_ids import SharedIds
+from recallwatch.quality.thresholds import Choice, Goal, check_tunable, choose_threshold
+from recallwatch.query import needs
+from recallwatch.query.estimates import Estimator
+from recallwatch.query.selection import Period, Query, Selection
+from recallwatch.query.view import View
+
+_CLASSES_PER_POINT = 10  # a series of a model with more classes may have fewer points, in proportion
+
+
+def counts(view: View, selection: Selection, start: int, end: int) -> WindowCounts:
+    return view.get(needs.window(view.model, selection, start, end))
+
+
+def metrics(view: View, query: Query, use_scores: bool = True) -> WindowQuality:
+    """Return the quality over the query's window. Without `use_scores`, it is never estimated from scores alone."""
+    start, end = query.period.resolve(view)
+    estimator = Estimator(view, query.selection, query.options.threshold, [(start, end)], use_scores=use_scores)
+    need = needs.window(view.model, query.selection, start, end)
+    window = view.read(need, anticipate=estimator.needs)[need]
+    return estimator.of(assess(window, query.selection.class_name, query.options), start, end)
+
+
+def warnings(view: View, selection: Selection) -> list[str]:
+    """List the reasons why an answer about these events may be emptier than it should be."""
+    return [*selection.warnings(view.model), *view.warnings]
+
+
+def misread_signs(view: View, selection: Selection, window: WindowCounts) -> list[str]:
+    return plausibility.warnings(view.model, view.activity.ids, None if selection.segments else window)
+
+
+def latest_misread_signs(view: View) -> list[str]:
+    """Look at the day up to the model's last event, since an imported history may end long ago."""
+    window = None
+    if (last := view.activity.last_event_at()) is not None:
+        day = view.round_out(windows.floor_to(last - DAY, HOUR), windows.floor_to(last, HOUR) + HOUR)
+        window = counts(view, Selection(), *day)
+    return plausibility.warnings(view.model, view.activity.ids, window)
+
+
+def series(view: View, query: Query, step: int, max_points: int) -> Iterator[WindowQuality]:
+    """Yield the quality over each step. A point holds its counts, so take what you need of it and let it go."""
+    model, name = view.model, query.selection.class_name
+    if name is None and len(model.classes) > _CLASSES_PER_POINT:
+        max_points = max(max_points * _CLASSES_PER_POINT // len(model.classes), 1)
+    boundaries = _step_boundaries(view, query.period, step, max_points)
+    ranges = list(pairwise(boundaries))
+    estimator = Estimator(view, query.selection, query.options.threshold, ranges)
+    need = needs.steps(model, query.selection, boundaries)
+    steps, empty = (
+        view.read(need, anticipate=estimator.needs)[need],
+        assess(WindowCounts(model, EMPTY), name, query.options),
+    )
+    done = 0
+    for at, window in steps:
+        yield from (estimator.of(empty, *span) for span in ranges[done:at])
+        yield estimator.of(assess(window, name, query.options), *ranges[at])
+        done = at + 1
+    yield from (estimator.of(empty, *span) for span in ranges[done:])
+
+
+def _step_boundaries(view: View, period: Period, step: int, max_points: int) -> list[int]:
+    """Count steps from `start` if it is given, or else from the epoch. They widen where fine buckets have expired."""
+    if step <= 0 or step % MINUTE:
+        raise Invalid("a step is a whole number of minutes, such as 5m, 1h or 1d", "step")
+    start, end = period.resolve(view)
+    grain = next(resolution for resolution in (DAY, HOUR, MINUTE) if step % resolution == 0)
+    origin = windows.floor_to(start, step if period.start is None else grain)
+    if period.end is None:
+        end = origin + windows.ceil_to(end - origin, step)
+    start, end = view.round_out(origin, windows.ceil_to(end, grain))
+    boundaries = [start]
+    while boundaries[-1] < end:
+        if len(boundaries) > max_points:
+            raise Invalid(f"that is more than {max_points} points; use a longer step or a shorter window", "step")
+        following = origin + windows.ceil_to(boundaries[-1] + 1 - origin, step)
+        boundaries.append(view.round_out(boundaries[-1], min(following, end))[1])
+    return boundaries
+
+
+def breakdown(view: View, query: Query, by: str) -> list[Group]:
+    """Return the quality for each value of a segment key, or each version, with the most excess misses first."""
+    model, selection = view.model, query.selection
+    if by != "version" and by not in model.segments:
+        raise Invalid(f"no event has a segment {quoted(by)}; use one of {['version', *model.segments]}", "by")
+    start, end = query.period.resolve(view)
+    estimator = Estimator(view, selection, query.options.threshold, [(start, end)], by)
+    need = needs.groups(model, selection, start, end, by)
+    groups = view.read(need, anticipate=estimator.needs)[need]
+    observed = {value: assess(window, selection.class_name, query.options) for value, window in groups.items()}
+    return ranked_groups({value: estimator.of(one, start, end, value) for value, one in observed.items()})
+
+
+def operating_point(view: View, query: Query, goal: Goal) -> Choice:
+    # The curve of several classes pools them, so only their micro average meets the goal.
+    options = replace(query.options, threshold=None, average="micro")
+    own = metrics(view, replace(query, options=options))
+    check_tunable(own.observed.window, query.selection.class_name)
+    return choose_threshold(own, goal, options)
+
+
+def compare(view: View, query: Query, base_query: Query, equal_flag_rate: bool = False) -> Comparison:
+    """Compare a candidate with a baseline. With `equal_flag_rate`, the candidate's threshold moves to match."""
+    span, base_span = query.period.resolve(view), base_query.period.resolve(view)
+    versions = {one.selection.version_in(view.model) for one in (query, base_query)}
+    share_events = (len(versions) == 1 or None in versions) and span[0] < base_span[1] and base_span[0] < span[1]
+    if share_events and span == base_span:
+        fix = "name both `version` and `baseline_version`, or give `baseline_start` and `baseline_end`"
+        raise Invalid(f"one side would hold the other's events; {fix}", "baseline_version")
+    baseline, own = metrics(view, base_query), query
+    if equal_flag_rate:
+        window, flag_rate = counts(view, query.selection, *span), baseline.figure("flag_rate").value
+        threshold = threshold_for_flag_rate(window, query.selection.class_name, flag_rate)
+        own = replace(query, options=replace(query.options, threshold=threshold))
+    candidate = metrics(view, own)
+    unpaired, paired = differences(candidate, baseline), None
+    if span == base_span and versions <= view.model.version_numbers.keys():
+        selections = query.selection, base_query.selection
+        shared = _shared_ids(view, *selections, span)
+        while_running = _while_running(view, *selections, span, shared) or baseline.observed.window
+        paired = matched(shared, candidate, baseline, while_running, query.options, equal_flag_rate, unpaired)
+    unpaired["projected_recall"] = candidate.projected_recall.minus(baseline.projected_recall)
+    return Comparison(candidate, baseline, unpaired, paired, share_events)
+
+
+def _shared_ids(view: View, candidate: Selection, baseline: Selection, span: tuple[int, int]) -> SharedIds:
+    model = view.model
+    new, old = str(candidate.version_in(model)), str(baseline.version_in(model))
+    ours, theirs = needs.shared_ids(model, candidate, old, *span), needs.shared_ids(model, baseline, new, *span)
+    results, numbers = view.read(ours, theirs), model.version_numbers
+    return SharedIds.of(model, results[ours], results[theirs], candidate_is_low=numbers[new] < numbers[old])
+
+
+def _while_running(
+    view: View, candidate: Selection, baseline: Selection, span: tuple[int, int], shared: SharedIds
+) -> WindowCounts | None:
+    """Return the baseline's events from the time in which the candidate ran, if that is only part of the range."""
+    model, version = view.model, str(candidate.version_in(view.model))
+    last = view.activity.last_event_at(model.version_numbers[version])
+    start, end = max(span[0], model.versions_since.get(version, span[0])), min(span[1], (last or span[1]) + 1)
+    running = view.round_out(start, end) if start < end else span
+    if running == span or not shared.size or _shared_ids(view, candidate, baseline, running).size != shared.size:
+        return None
+    return counts(view, baseline, *running)

@@ -1,0 +1,72 @@
+"""Where one id was counted."""
+
+from typing import Any
+
+import numpy as np
+
+from recallwatch.core.errors import Invalid, NotFound, quoted
+from recallwatch.core.names import check_name
+from recallwatch.core.times import to_datetime
+from recallwatch.counts.batch import NEVER_LABELLED, NO_LABEL, Batch
+from recallwatch.query.view import View
+from recallwatch.schema.catalog import Model
+from recallwatch.schema.replies import Trace, TracedPrediction
+from recallwatch.store import ids
+
+
+def trace(view: View, event_id: str) -> Trace:
+    model = view.model
+    try:
+        id_hash = ids.hash_id(check_name(event_id))
+    except Invalid as error:
+        raise Invalid(f"an id {error.detail}", "id") from None
+    rows = ids.look_up(view.reader.store.partitions(model), id_hash)
+    if not rows.size or ids.has_expired(rows, model.horizon, view.now).any():
+        raise NotFound(
+            f"id {quoted(event_id)} is not remembered: it was never sent, is not counted yet, "
+            f"or is past the horizon of {model.settings.labels.horizon}",
+            "id",
+        )
+    predictions = [_prediction(model, row) for row in rows.where(~rows["orphan"]).pieces(1)]
+    first = rows.pieces(1)[0]
+    label, label_time = _label(model, first), first["label_time"].item()
+    unlabelled = "waiting" if any(prediction.observable for prediction in predictions) else "unobservable"
+    return Trace(
+        model=model.name,
+        id=event_id,
+        status="orphaned" if not predictions else unlabelled if label is None else "labelled",
+        predictions=predictions,
+        label=label,
+        label_timestamp=None if label_time == NEVER_LABELLED else to_datetime(label_time / 1e6),
+        expires_at=to_datetime(first["since"].item() + model.horizon),
+    )
+
+
+def _label(model: Model, row: Batch) -> Any:
+    if (label := row["label"].item()) == NO_LABEL:
+        return None
+    if model.task == "multilabel":
+        return [model.seen_classes[number] for number in row["truths"]]
+    return model.seen_classes[label] if model.has_classes else label
+
+
+def _prediction(model: Model, row: Batch) -> TracedPrediction:
+    versions = {number: name for name, number in model.version_numbers.items()}
+    return TracedPrediction(
+        version=versions.get(row["version"].item()),
+        timestamp=to_datetime(row["time"].item()),
+        segments=dict(model.lone_values[at] for at in row["values"]) or model.combinations[row["combination"].item()],
+        weight=row["weight"].item(),
+        observable=row["observable"].item(),
+        **_output(model, row),
+    )
+
+
+def _output(model: Model, row: Batch) -> dict[str, Any]:
+    if not model.has_classes:
+        score = row["score"].item()
+        return {"score": score} if np.isfinite(score) else {"prediction": int(score > 0)}
+    scores = {model.seen_classes[number]: score for number, score in row["scores"].tolist()}
+    if scores and np.inf not in scores.values():
+        return {"scores": scores}
+    return {"prediction": list(scores) if model.task == "multilabel" else next(iter(scores))}

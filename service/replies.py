@@ -1,0 +1,242 @@
+"""Builds the replies of the read routes from results. Nothing computes from a reply."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
+from datetime import datetime
+from typing import Any, TypedDict
+
+import numpy as np
+
+from recallwatch.core.times import format_duration, to_datetime
+from recallwatch.counts.confusion import NO_LABELS, REASONS, ratio
+from recallwatch.quality import calibration
+from recallwatch.quality.comparison import Comparison, Group
+from recallwatch.quality.estimate.summary import Estimated
+from recallwatch.quality.estimate.window import WindowQuality
+from recallwatch.quality.figures import NO_SCORES, RANKING, Figure, Figures
+from recallwatch.quality.observed import Assessment, WindowCounts
+from recallwatch.quality.thresholds import Choice
+from recallwatch.query import results
+from recallwatch.query.changes import LevelChanges, SegmentMoves
+from recallwatch.query.selection import ALL_VERSIONS, Query, Selection
+from recallwatch.query.view import View
+from recallwatch.schema import changes, replies
+
+_WITH_INTERVAL = ("precision", "recall", "f1", "accuracy", "specificity", "fpr", "flag_rate", *RANKING)
+
+
+class _Windowed(TypedDict):
+    model: str
+    start: datetime
+    end: datetime
+
+
+class _Selected(_Windowed):
+    version: str | None
+    warnings: list[str]
+
+
+def _windowed(view: View, start: int, end: int) -> _Windowed:
+    return {"model": view.model.name, "start": to_datetime(start), "end": to_datetime(end)}
+
+
+def selected(view: View, selection: Selection, start: int, end: int) -> _Selected:
+    """Return the fields that say which events a reply is about."""
+    version = selection.version_in(view.model)
+    return {**_windowed(view, start, end), "version": version, "warnings": results.warnings(view, selection)}
+
+
+def _number(value: float) -> int | float:
+    """Write a whole count without a point."""
+    return int(value) if value == int(value) else float(value)
+
+
+def metrics(view: View, query: Query, quality: WindowQuality) -> replies.Metrics:
+    return replies.Metrics(**_metrics_fields(view, query, quality))
+
+
+def _metrics_fields(view: View, query: Query, quality: WindowQuality) -> dict[str, Any]:
+    model, observed, estimated = view.model, quality.observed, quality.estimated
+    context = selected(
+        view, replace(query.selection, version=quality.version or ALL_VERSIONS), quality.start, quality.end
+    )
+    context["warnings"] += observed.warnings + estimated.warnings
+    last = view.activity.last_event_at(
+        None if quality.version is None else model.version_numbers.get(quality.version, -1)
+    )
+    classes = {
+        name: replies.ClassMetrics(
+            **_observed_fields(one), support=_number(one.confusion.support), estimate=_estimate(estimated.classes[name])
+        )
+        for name, one in observed.classes.items()
+    }
+    recall, matrix = quality.projected_recall, observed.matrix
+    return _observed_fields(observed) | {
+        **context,
+        "task": model.task,
+        "last_event_at": None if last is None else to_datetime(last),
+        "rows": observed.rows,
+        "beta": query.options.beta,
+        "average": observed.average,
+        "label_status": {name: _number(value) for name, value in observed.window.label_status()._asdict().items()},
+        "maturity": replies.Maturity(
+            final=quality.is_final,
+            projected_recall=recall.value,
+            projected_interval=recall.interval,
+            reason=None if recall.interval else recall.reason,
+            warnings=list(estimated.label_warnings),
+        ),
+        "estimate": _estimate(estimated),
+        "classes": classes if observed.average else None,
+        "confusion": None
+        if matrix is None
+        else {"labels": model.classes, "matrix": [list(map(_number, row)) for row in matrix.tolist()]},
+    }
+
+
+def _figure_fields(figures: Figures) -> dict[str, Any]:
+    return {name: figure.value for name, figure in figures.items()} | {
+        "intervals": {name: figures[name].interval for name in _WITH_INTERVAL if name in figures},
+        "undefined": {name: figure.reason for name, figure in figures.items() if figure.reason},
+    }
+
+
+def _estimate(estimated: Estimated) -> replies.Estimate:
+    fields = _figure_fields(estimated.figures) | {"basis": estimated.basis, "assumes": estimated.assumes}
+    return replies.Estimate.model_validate(fields)
+
+
+def _observed_fields(observed: Assessment) -> dict[str, Any]:
+    tp, fp, fn, tn = map(_number, observed.confusion.counts)
+    binned = RANKING if observed.threshold_exact else ("precision", "recall", *RANKING)
+    return _figure_fields(observed.figures) | {
+        "threshold": observed.threshold,
+        "threshold_used": observed.threshold_used,
+        "threshold_exact": observed.threshold_exact,
+        "counts": replies.Counts(tp=tp, fp=fp, fn=fn, tn=tn, unlabelled=_number(observed.unlabelled)),
+        "bounds": {name: observed.figures[name].bounds for name in binned},
+    }
+
+
+def series(view: View, query: Query, step: int, qualities: Iterable[WindowQuality]) -> replies.Series:
+    points = [metrics(view, query, quality) for quality in qualities]
+    start, end = (points[0].start, points[-1].end) if points else map(to_datetime, query.period.resolve(view))
+    return replies.Series(model=view.model.name, start=start, end=end, step=format_duration(step), points=points)
+
+
+def breakdown(view: View, query: Query, by: str, groups: list[Group]) -> replies.Breakdown:
+    rows = [
+        replies.Group(
+            **_metrics_fields(view, query, quality),
+            value=value,
+            excess_misses=excess.value,
+            excess_misses_interval=excess.interval,
+        )
+        for value, quality, excess in groups
+    ]
+    return replies.Breakdown(**_windowed(view, *query.period.resolve(view)), by=by, groups=rows)
+
+
+def operating_point(view: View, query: Query, choice: Choice) -> replies.OperatingPoint:
+    fields = _metrics_fields(view, query, choice.quality)
+    if reason := choice.reason:
+        fields |= dict.fromkeys(("threshold", "threshold_used", "classes", *REASONS)) | {
+            "counts": replies.Counts(tp=0, fp=0, fn=0, tn=0, unlabelled=0),
+            "intervals": {name: None if name in REASONS else ends for name, ends in fields["intervals"].items()},
+            "undefined": fields["undefined"] | dict.fromkeys(REASONS, reason),
+            "maturity": replies.Maturity(final=choice.quality.is_final, reason=reason),
+        }
+    return replies.OperatingPoint(**fields, found=not reason, reason=reason, cost=choice.cost)
+
+
+def comparison(view: View, query: Query, found: Comparison) -> replies.Comparison:
+    def differences(figures: Mapping[str, Figure]) -> dict[str, replies.Difference]:
+        return {name: replies.Difference(value=one.value, interval=one.interval) for name, one in figures.items()}
+
+    matched = found.matched
+    return replies.Comparison(
+        model=view.model.name,
+        candidate=metrics(view, query, found.candidate),
+        baseline=metrics(view, query, found.baseline),
+        differences=differences(found.differences),
+        note=found.note,
+        matched=replies.Matched(**vars(matched) | {"differences": differences(matched.differences)})
+        if matched
+        else None,
+    )
+
+
+def curve(context: _Selected, window: WindowCounts, class_name: str | None, max_points: int) -> replies.Curve:
+    full = window.histogram(class_name).curve()
+    if window.has_hard_predictions or not full.threshold.size:
+        return replies.Curve(
+            **context, points=[], reason=NO_SCORES if window.has_hard_predictions else "there are no events"
+        )
+    rows = np.column_stack([full.threshold, full.tp, full.fp, full.fn, full.tn])[full.thinned(max_points)]
+    points = [
+        replies.CurvePoint(
+            threshold=threshold,
+            tp=_number(tp),
+            fp=_number(fp),
+            fn=_number(fn),
+            tn=_number(tn),
+            precision=ratio(tp, tp + fp),
+            recall=ratio(tp, tp + fn),
+            fpr=ratio(fp, fp + tn),
+        )
+        for threshold, tp, fp, fn, tn in rows.tolist()
+    ]
+    return replies.Curve(**context, points=points)
+
+
+def reliability(context: _Selected, window: WindowCounts, class_name: str | None, bins: int) -> replies.Calibration:
+    histogram = window.histogram(class_name)
+    if window.has_hard_predictions:
+        reason = NO_SCORES
+    elif not calibration.are_probabilities(histogram):
+        reason = "some scores lie outside 0 to 1, so they are not probabilities"
+    elif found := calibration.reliability(histogram, bins):
+        top = calibration.top_label_error_of(window, bins) if class_name is None else Figure(None)
+        return replies.Calibration(
+            **context,
+            bins=[replies.CalibrationBin(**asdict(entry) | {"count": _number(entry.count)}) for entry in found.bins],
+            expected_calibration_error=found.expected_calibration_error,
+            brier_score=found.brier_score,
+            top_label_calibration_error=top.value,
+            bounds=found.bounds | ({"top_label_calibration_error": top.bounds} if top.bounds else {}),
+        )
+    else:
+        reason = NO_LABELS
+    return replies.Calibration(
+        **context, bins=[], expected_calibration_error=None, brier_score=None, bounds={}, reason=reason
+    )
+
+
+def lasting_changes(view: View, found: LevelChanges) -> changes.LastingChanges:
+    rows = [
+        changes.LastingChange(
+            metric=one.metric,
+            time=to_datetime(one.time),
+            time_range=(to_datetime(one.likely[0]), to_datetime(one.likely[1])),
+            start=to_datetime(one.start),
+            end=to_datetime(one.end),
+            before=one.before,
+            after=one.after,
+            summary=one.summary,
+        )
+        for one in found.changes
+    ]
+    return changes.LastingChanges(**_windowed(view, *found.searched), changes=rows, summary=found.summary)
+
+
+def segment_changes(view: View, found: SegmentMoves) -> changes.SegmentChanges:
+    rows = [
+        changes.SegmentChange(
+            key=key, value=value, before=before, after=after, interval=change.known[1], lost_hits=lost_hits, fell=fell
+        )
+        for key, value, before, after, change, lost_hits, fell in found.segments
+    ]
+    start, end = map(to_datetime, found.earlier)
+    return changes.SegmentChanges(
+        **_windowed(view, *found.later), baseline_start=start, baseline_end=end, segments=rows, summary=found.summary
+    )
