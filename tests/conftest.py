@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from tests.support.clock import fixed_clock  # noqa: F401
 from tests.support.in_process import running_api
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -15,6 +15,8 @@ from testbed.servers import eventually
 from tests.support.in_process import running_api
 from tests.support.public_data import public_file
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 LOW = {"metric": "recall", "below": 0.8}
 
 

@@ -6,6 +6,8 @@ from recallwatch.core.times import DAY, MINUTE
 from recallwatch.schema.rules import Rule
 from tests.alerts.test_alerts_over_time import RULE, live  # noqa: F401
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 GAP = {"metric": "recall", "by": "sex", "gap": 0.1}
 LOSS = {"metric": "recall", "version": "v2", "baseline_version": "v1", "below": -0.01}
 

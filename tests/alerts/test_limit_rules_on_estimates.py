@@ -8,6 +8,8 @@ from recallwatch.alerts.limit_rules import LimitEvaluator
 from recallwatch.core.times import DAY
 from tests.support.labelled_traffic import FEW_BUCKETS
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 AUDITED = {"score": [0.9] * 600 + [0.1] * 10_000, "label": [1] * 640 + [0] * 960 + [None] * 9000}  # recall is 0.6
 
 

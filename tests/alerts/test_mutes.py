@@ -14,6 +14,8 @@ from testbed.servers import eventually
 from tests.support.clocked import Clocked
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 LOW = {"metric": "recall", "below": 0.8, "window": "1d"}
 MISS, HIT = {"score": 0.1, "label": 1}, {"score": 0.9, "label": 1}
 M = "/v1/models/m"

@@ -16,6 +16,8 @@ from tests.stored import sample
 from tests.support.clocked import Clocked
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 M = "/v1/models/m"
 MISS, HIT = {"score": 0.1, "label": 1}, {"score": 0.9, "label": 1}
 

@@ -3,9 +3,13 @@
 import time
 
 import numpy as np
+import pytest
 
 from recallwatch.core.times import DAY
+from tests.support.clock import shared_server  # noqa: F401
 from tests.support.labelled_traffic import FEW_BUCKETS
+
+pytestmark = pytest.mark.usefixtures("fixed_clock")
 
 
 def test_an_audit_passes_no_gate_until_it_is_declared_and_then_only_a_true_one(cli, sdk):

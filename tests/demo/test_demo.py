@@ -1,8 +1,11 @@
 import httpx
+import pytest
 
 from recallwatch import Client
 from recallwatch.demo.fraud import FAULT_NOTE, MODEL
 from testbed.servers import HOST, Recallwatch, eventually, free_port
+
+pytestmark = pytest.mark.usefixtures("fixed_clock")
 
 
 def test_the_demo_catches_its_drop_and_leaves_real_data_and_receivers_alone(tmp_path, redis_server):

@@ -16,6 +16,8 @@ from tests.support.clocked import Clocked
 from tests.support.in_process import running_api
 from tests.support.public_data import public_file
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 DAY = 86_400
 
 

@@ -10,6 +10,8 @@ from testbed.projections import project
 from testbed.simulations import START, LateStream
 from tests.support.labelled_traffic import Traffic
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 HORIZON = 6 * HOUR
 BEGINS, ENDS = START + 10 * DAY + 4 * HOUR, START + 10 * DAY + 14 * HOUR
 HOURS = np.arange(BEGINS, ENDS + 10 * HOUR, HOUR)

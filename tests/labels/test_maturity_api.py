@@ -9,6 +9,8 @@ from testbed.servers import eventually
 from testbed.simulations import START, fraud_stream
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 DAYS = 150
 
 

@@ -14,6 +14,8 @@ from testbed.score_shapes import draw
 from tests.support import oracle
 from tests.support.public_data import public_file
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 approx = pytest.approx
 
 

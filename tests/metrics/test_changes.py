@@ -1,16 +1,18 @@
 """Lasting changes and the changes of segments, through the API."""
 
-import time
 from datetime import datetime
 
 import numpy as np
 import pytest
 from sklearn.metrics import recall_score
 
+from tests.support.clock import NOW
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 HOUR, DAY = 3600, 86_400
-TODAY = int(time.time()) // DAY * DAY
+TODAY = int(NOW) // DAY * DAY
 BROKE = TODAY - 5 * DAY + 14 * HOUR
 
 

@@ -7,6 +7,8 @@ from recallwatch.core.times import DAY
 from tests.support.in_process import running_api
 from tests.support.labelled_traffic import FEW_BUCKETS, Traffic, holds
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 
 @pytest.fixture(scope="module")
 def api():

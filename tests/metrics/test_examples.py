@@ -5,6 +5,8 @@ from recallwatch.core.times import DAY, HOUR, format_timestamp, parse_timestamp
 from tests.support.histories import CLASSES, History, service  # noqa: F401
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 MODEL = "/v1/models/m"
 
 

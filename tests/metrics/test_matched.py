@@ -11,6 +11,8 @@ from tests.support.histories import CLASSES, VERSIONS, History, service  # noqa:
 from tests.support.oracle import quietly
 from tests.support.two_versions import OLD, compare, draw, send
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 DECIDED = {"recall": metrics.recall_score, "precision": metrics.precision_score, "f1": metrics.f1_score}
 
 

@@ -8,6 +8,8 @@ from testbed.score_shapes import draw
 from tests.support import oracle
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 approx = pytest.approx
 
 

@@ -9,6 +9,8 @@ from recallwatch.store import buckets
 from tests.support import oracle
 from tests.support.clocked import Clocked
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 
 

@@ -2,7 +2,12 @@ import re
 import time
 
 import numpy as np
+import pytest
 from sklearn.metrics import precision_score, recall_score
+
+from tests.support.clock import shared_server  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("fixed_clock")
 
 DAY = 86_400
 

@@ -22,6 +22,8 @@ from recallwatch.store.store import Store
 from testbed.servers import eventually
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 3))
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
 SPEC = create_app(Store(in_memory()), Settings()).openapi()

@@ -32,6 +32,8 @@ from testbed.servers import command_environment, eventually, run_command
 from tests.stored import sample
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 SAMPLE = Path(sample.__file__).with_name("format-1.backup")
 
 

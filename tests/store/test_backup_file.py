@@ -16,6 +16,8 @@ from recallwatch.store.connection import connect, in_memory
 from testbed.servers import Redis
 from tests.stored import sample
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 GOOD = Path(sample.__file__).with_name("format-1.backup").read_bytes()
 FUZZ = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 

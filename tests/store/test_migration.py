@@ -17,6 +17,8 @@ from tests.stored.oracle import expected
 from tests.support.clocked import Clocked
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 
 class Killed(BaseException):
     pass

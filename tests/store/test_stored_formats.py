@@ -15,6 +15,8 @@ from recallwatch.workers.aggregator import Aggregator
 from tests.stored import sample
 from tests.stored.oracle import expected
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 FOLDER = Path(sample.__file__).parent
 
 

@@ -1,12 +1,12 @@
 """Scored events with known outcomes, of which tests then hide some."""
 
-import time
 from dataclasses import dataclass
 
 import numpy as np
 
 from recallwatch.core.times import DAY
 from testbed.score_shapes import logistic
+from tests.support.clock import NOW
 
 FEW_BUCKETS = {"minute": "1m", "hour": "1h"}  # a retention under which days of events are quick to store
 
@@ -20,11 +20,11 @@ class Traffic:
 
     @classmethod
     def draw(cls, size, positives=0.05, days=0.0, seed=0):
-        """Recall is about 0.6. Events are spread over `days` up to now."""
+        """Recall is about 0.6. Events are spread over `days` up to NOW, so use `fixed_clock`."""
         rng = np.random.default_rng(seed)
         truth = (rng.random(size) < positives).astype(int)
         score = logistic(-2.25 + rng.standard_normal(size) + 2.5 * truth).round(3)
-        return cls(score, truth, np.sort(time.time() - 120 - rng.uniform(0, days * DAY, size)), rng)
+        return cls(score, truth, np.sort(NOW - 120 - rng.uniform(0, days * DAY, size)), rng)
 
     @property
     def flagged(self):

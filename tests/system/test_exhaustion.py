@@ -14,6 +14,8 @@ from recallwatch.core.times import DAY
 from testbed.servers import Recallwatch, eventually
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 ROWS = 2000
 
 

@@ -11,6 +11,8 @@ from recallwatch.workers import aggregator
 from recallwatch.workers.aggregation import aggregate
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 
 @pytest.fixture
 def idle(redis_url):

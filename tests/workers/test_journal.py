@@ -17,6 +17,8 @@ from recallwatch.store.partition import Overtaken
 from recallwatch.workers import aggregation, joining, merging, removal
 from tests.support.clocked import Clocked
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 
 class Traffic:
     """Sends random requests, and keeps the events that should be counted."""

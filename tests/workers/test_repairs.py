@@ -10,6 +10,8 @@ from recallwatch.workers import joining
 from tests.support.clocked import Clocked
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 EVENTS = "/v1/models/m/events"
 
 

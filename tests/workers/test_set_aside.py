@@ -7,6 +7,8 @@ import pytest
 from recallwatch.workers.aggregator import Aggregator
 from tests.support.in_process import running_api
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 MODEL = "/v1/models/m"
 EVENT = {"score": 0.9, "label": 1, "version": "v1"}
 
