@@ -1,17 +1,19 @@
-# docker compose up --detach --scale worker=4
+# docker compose up --detach --wait
+# docker compose exec api cat /data/token
 #
-# As shipped, only this machine can reach the API, and only these containers can reach Redis.
-# Before you publish the port more widely, set RECALLWATCH_TOKEN and remove RECALLWATCH_ALLOW_OPEN.
+# The API always needs a token, and generates one unless you set RECALLWATCH_TOKEN. Put any setting in a file named .env.
+# There, RECALLWATCH_HOST and RECALLWATCH_HTTP_PORT say where the API is published, and REDIS_MAXMEMORY caps the data.
 
 x-environment: &environment
-  RECALLWATCH_REDIS_URL: redis://redis:6379
-  RECALLWATCH_LOG_FORMAT: json
+  RECALLWATCH_REDIS_URL: ${RECALLWATCH_REDIS_URL:-redis://redis:6379}
+  RECALLWATCH_LOG_FORMAT: ${RECALLWATCH_LOG_FORMAT:-json}
   RECALLWATCH_NOTIFY: ${RECALLWATCH_NOTIFY:-}
   RECALLWATCH_NOTIFY_SECRET: ${RECALLWATCH_NOTIFY_SECRET:-}
   RECALLWATCH_PUBLIC_URL: ${RECALLWATCH_PUBLIC_URL:-}
 
 x-recallwatch: &recallwatch
   build: .
+  env_file: [{path: .env, required: false}]
   restart: unless-stopped
   init: true
   read_only: true
@@ -27,7 +29,11 @@ x-recallwatch: &recallwatch
 services:
   redis:
     image: redis:8
-    command: [redis-server, --appendonly, "yes", --appendfsync, always, --rdbcompression, "no", --maxmemory-policy, noeviction, --save, ""]
+    # At maxmemory, writes get a 503. Redis can need as much again while it compacts its log.
+    command: [
+      redis-server, --appendonly, "yes", --appendfsync, always, --rdbcompression, "no", --save, "",
+      --maxmemory, "${REDIS_MAXMEMORY:-1gb}", --maxmemory-policy, noeviction,
+    ]
     restart: unless-stopped
     networks: [store]
     volumes: ["redis-data:/data"]
@@ -42,10 +48,11 @@ services:
     environment:
       <<: *environment
       RECALLWATCH_HOST: 0.0.0.0
+      RECALLWATCH_HTTP_PORT: "8000"
       RECALLWATCH_TOKEN: ${RECALLWATCH_TOKEN:-}
-      RECALLWATCH_ALLOW_OPEN: "true"
-      RECALLWATCH_ALLOWED_HOSTS: api # and localhost; a web page that points its own name at this machine is refused
-    ports: ["127.0.0.1:${RECALLWATCH_HTTP_PORT:-8000}:8000"]
+      RECALLWATCH_TOKEN_FILE: ${RECALLWATCH_TOKEN_FILE:-/data/token}
+    volumes: ["api-token:/data"]
+    ports: ["${RECALLWATCH_HOST:-127.0.0.1}:${RECALLWATCH_HTTP_PORT:-8000}:8000"]
     healthcheck: # also fails when no worker is alive
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/readyz', timeout=4)"]
       interval: 5s
@@ -70,3 +77,4 @@ networks:
 
 volumes:
   redis-data:
+  api-token:

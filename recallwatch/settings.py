@@ -16,13 +16,15 @@ class Settings(BaseSettings):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     # Not `port`: Kubernetes sets RECALLWATCH_PORT itself for a service of that name.
     http_port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
-    data_dir: Path = Field(Path("recallwatch-data"), description="Where the private Redis keeps its files.")
+    data_dir: Path = Field(Path("recallwatch-data"), description="Where the data is kept, without a Redis URL.")
     redis_url: SecretStr | None = Field(None, description="A Redis to use instead of a private one.")
     replicas: int = Field(0, ge=0, description="How many replicas must have a write before it is acknowledged.")
+    allow_data_loss: bool = Field(False, description="Whether to use a Redis that can lose acknowledged data.")
     log_format: Literal["text", "json"] = Field("text", description="Log lines for people, or one JSON object each.")
     heartbeat_file: Path | None = Field(None, description="A file whose time is that of a worker's last heartbeat.")
 
     token: SecretStr | None = Field(None, description="A bearer token with every right.")
+    token_file: Path | None = Field(None, description="Holds the token if there is no other; generated if missing.")
     allow_open: bool = Field(False, description="Whether to listen beyond loopback although no token is set.")
     allowed_hosts: Annotated[list[str], NoDecode] = Field(
         default_factory=list, description="Names besides localhost that a server with no token answers to."

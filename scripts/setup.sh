@@ -88,3 +88,12 @@ setup_kvrocks() {
     "$conda" create --yes --quiet --prefix "$root/.redis/kvrocks" --override-channels -c conda-forge 'kvrocks>=2.14' >&2 &&
         mkdir -p "$root/.redis/bin" && ln -sf "$root/.redis/kvrocks/bin/kvrocks" "$root/.redis/bin/kvrocks"
 }
+
+# Puts Docker Compose on PATH, after setup_redis. The tests use it only to resolve docker-compose.yml.
+setup_compose() {
+    if docker-compose version --short 2>/dev/null | grep -qv '^1\.'; then return; fi
+    conda=$(command -v micromamba || command -v mamba || command -v conda) || return
+    say "Installing conda-forge's Docker Compose into .redis."
+    "$conda" create --yes --quiet --prefix "$root/.redis/compose" --override-channels -c conda-forge docker-compose >&2 &&
+        mkdir -p "$root/.redis/bin" && ln -sf "$root/.redis/compose/bin/docker-compose" "$root/.redis/bin/docker-compose"
+}

@@ -1,4 +1,4 @@
-"""Probes, and the notice of a server that keeps nothing."""
+"""Probes, and the notice of a server that runs in memory."""
 
 import json
 import logging
@@ -12,16 +12,14 @@ from recallwatch.core.errors import Unavailable
 from recallwatch.schema.replies import Health
 from recallwatch.service.context import TheStore
 from recallwatch.service.problems import problems
-from recallwatch.store.capacity import read_capacity
+from recallwatch.store.backup.snapshot import IN_MEMORY_NOTICE
+from recallwatch.store.capacity import read_capacity, try_write
+from recallwatch.store.connection import Connection
+from recallwatch.store.node import Full
 
 log = logging.getLogger(__name__)
 
 router = APIRouter(tags=["Health"])
-
-NOTHING_KEPT = (
-    "Running in memory: nothing is kept when this server stops. "
-    "To keep data, install redis-server or valkey-server, or give --redis-url."
-)
 
 
 @router.get("/healthz")
@@ -36,16 +34,28 @@ def readyz(request: Request, store: TheStore) -> Health:
     try:
         workers = store.heartbeats.alive(time.time())
         room = read_capacity(store.connection).tightest
+        # A full disk refuses the workers' heartbeats too, whereas a Redis at maxmemory takes them.
+        disk_full = not workers and room is not None and room.resource != "memory" and _is_full(store.connection)
     except Unavailable as refusal:
         _log_change(request, refusal.detail)
         # This route is open to all, so it does not say where the store is.
         raise Unavailable("the store cannot be reached; the server's log says why") from None
     _log_change(request, None)
-    if not workers:
-        raise Unavailable("no worker has been heard from; start `recallwatch worker`, or see if the disk is full")
     # Still ready when full: a load balancer must go on passing reads, and the deletions that make room.
+    if disk_full:
+        return Health(status="ok", detail="the store is full", workers=workers)
+    if not workers:
+        raise Unavailable("no worker has been heard from; start `recallwatch worker`")
     tight = room and room.free < room.reserve and f"the store is {'nearly full' if room.free > 0 else 'full'}"
     return Health(status="ok", detail=tight or None, workers=workers)
+
+
+def _is_full(connection: Connection) -> bool:
+    try:
+        try_write(connection)
+    except Full:
+        return True
+    return False
 
 
 def _log_change(request: Request, trouble: str | None) -> None:
@@ -62,7 +72,7 @@ def _log_change(request: Request, trouble: str | None) -> None:
 class NothingKeptNotice:
     """Adds `"durable": false`, and how to change that, to every reply that is a JSON object."""
 
-    _FIELDS = json.dumps({"durable": False, "notice": NOTHING_KEPT}).encode()
+    _FIELDS = json.dumps({"durable": False, "notice": IN_MEMORY_NOTICE}).encode()
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

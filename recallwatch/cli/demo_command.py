@@ -13,10 +13,12 @@ _INHERITED = ("host", "http_port", "token", "allow_open", "allowed_hosts", "log_
 def demo(host: Host = None, port: Port = None, notify: Notify = None, allow_open: AllowOpen = False) -> None:
     """Watch a drop in recall being caught, on simulated data. Nothing is kept, and no real data is touched."""
     from recallwatch.cli import roles
+    from recallwatch.cli.token_file import with_file_token
     from recallwatch.demo.play import play
     from recallwatch.settings import Settings
 
     given = load_settings(host=host, http_port=port, notify=notify or None, allow_open=allow_open or None)
+    given = with_file_token(given)
     kept = {name: getattr(given, name) for name in _INHERITED}
     with tempfile.TemporaryDirectory(prefix="recallwatch-demo-") as directory:
         settings = Settings.model_construct(**kept, data_dir=Path(directory), notify=given.notify if notify else [])

@@ -13,6 +13,7 @@ from recallwatch.cli.interpreter import tune_interpreter
 from recallwatch.cli.logs import configure_logs
 from recallwatch.cli.signals import on_signals, stop_on_signals
 from recallwatch.cli.stores import any_redis, shared_redis
+from recallwatch.cli.token_file import with_file_token
 from recallwatch.cli.worker_process import STOP_SECONDS, worker_process
 from recallwatch.config.tokens import refuse_open_listener
 from recallwatch.core.errors import Invalid
@@ -36,6 +37,7 @@ def serve(settings: Settings, background: Background | None = None) -> None:
     from recallwatch.service.app import create_app
 
     configure_logs(settings.log_format)
+    settings = with_file_token(settings)
     refuse_open_listener(settings)
     configuration = Configuration(settings)
     configuration.check_sources()
@@ -55,6 +57,7 @@ def api(settings: Settings) -> None:
     from recallwatch.workers.delivery.job import delivering
 
     configure_logs(settings.log_format)
+    settings = with_file_token(settings)
     refuse_open_listener(settings)
     configuration = Configuration(settings)
     with on_signals(sys.exit), shared_redis(settings) as connection:

@@ -24,7 +24,7 @@ def _option(text: str, metavar: str, default: str | None = None) -> Any:
 
 Host = Annotated[str | None, _option("The address to listen on.", "ADDRESS", "127.0.0.1")]
 Port = Annotated[int | None, _option("The port to listen on; RECALLWATCH_HTTP_PORT sets it too.", "PORT", "8000")]
-DataDir = Annotated[Path | None, _option("Where the private Redis keeps its files.", "DIR", "recallwatch-data")]
+DataDir = Annotated[Path | None, _option("Where the data is kept, without --redis-url.", "DIR", "recallwatch-data")]
 RedisUrl = Annotated[str | None, _option("A Redis server, cluster or Sentinel service to keep the data in.", "URL")]
 Replicas = Annotated[int | None, _option("How many replicas must have a write before it is acknowledged.", "N", "0")]
 Notify = Annotated[list[str] | None, _option("A JSON webhook that gets every alert. May be repeated.", "URL")]
@@ -32,6 +32,10 @@ Config = Annotated[Path | None, _option("A YAML file that declares receivers, to
 LogFormat = Annotated[str | None, _option("text, or json for one object a line.", "FORMAT", "text")]
 BackupFile = Annotated[Path, typer.Argument(help="The backup file.", show_default=False)]
 AllowOpen = Annotated[bool, typer.Option("--allow-open", help="Listen beyond loopback although no token is set.")]
+AllowDataLoss = Annotated[
+    bool,
+    typer.Option("--allow-data-loss", help="Use a Redis that can lose data in a restart or a failover."),
+]
 
 
 def serve(
@@ -40,6 +44,7 @@ def serve(
     data_dir: DataDir = None,
     redis_url: RedisUrl = None,
     replicas: Replicas = None,
+    allow_data_loss: AllowDataLoss = False,
     notify: Notify = None,
     config: Config = None,
     allow_open: AllowOpen = False,
@@ -52,6 +57,7 @@ def serve(
         data_dir=data_dir,
         redis_url=redis_url,
         replicas=replicas,
+        allow_data_loss=allow_data_loss or None,
         notify=notify or None,
         config=config,
         allow_open=allow_open or None,
@@ -67,6 +73,7 @@ def api(
     port: Port = None,
     redis_url: RedisUrl = None,
     replicas: Replicas = None,
+    allow_data_loss: AllowDataLoss = False,
     notify: Notify = None,
     config: Config = None,
     allow_open: AllowOpen = False,
@@ -78,6 +85,7 @@ def api(
         http_port=port,
         redis_url=redis_url,
         replicas=replicas,
+        allow_data_loss=allow_data_loss or None,
         notify=notify or None,
         config=config,
         allow_open=allow_open or None,
@@ -91,13 +99,19 @@ def api(
 def worker(
     redis_url: RedisUrl = None,
     replicas: Replicas = None,
+    allow_data_loss: AllowDataLoss = False,
     notify: Notify = None,
     config: Config = None,
     log_format: LogFormat = None,
 ) -> None:
     """Count events, evaluate rules and send alerts. Any number may share one Redis."""
     settings = load_settings(
-        redis_url=redis_url, replicas=replicas, notify=notify or None, config=config, log_format=log_format
+        redis_url=redis_url,
+        replicas=replicas,
+        allow_data_loss=allow_data_loss or None,
+        notify=notify or None,
+        config=config,
+        log_format=log_format,
     )
     from recallwatch.cli import roles
 
@@ -128,12 +142,18 @@ def backup(file: BackupFile, data_dir: DataDir = None, redis_url: RedisUrl = Non
     typer.echo(f"Wrote {_models(models)} to {file} ({file.stat().st_size:,} bytes).")
 
 
-def restore(file: BackupFile, data_dir: DataDir = None, redis_url: RedisUrl = None) -> None:
+def restore(
+    file: BackupFile,
+    data_dir: DataDir = None,
+    redis_url: RedisUrl = None,
+    replicas: Replicas = None,
+    allow_data_loss: AllowDataLoss = False,
+) -> None:
     """Load a backup into a store that has no models."""
     from recallwatch.cli.stores import stored_data
     from recallwatch.store.backup.restore import checked_backup
 
-    settings = _store_settings(data_dir, redis_url)
+    settings = _store_settings(data_dir, redis_url, replicas=replicas, allow_data_loss=allow_data_loss or None)
     with checked_backup(file) as checked, stored_data(settings, to_fill=True) as connection:
         checked.restore(connection)
     typer.echo(f"Restored {_models(len(checked.models))} from {file}.")
@@ -143,10 +163,10 @@ def _models(count: int) -> str:
     return "1 model" if count == 1 else f"{count} models"
 
 
-def _store_settings(data_dir: Path | None, redis_url: str | None) -> "Settings":
+def _store_settings(data_dir: Path | None, redis_url: str | None, **options: Any) -> "Settings":
     if data_dir and redis_url:
         raise Invalid("Give --data-dir or --redis-url, not both.")
-    settings = load_settings(data_dir=data_dir, redis_url=redis_url)
+    settings = load_settings(data_dir=data_dir, redis_url=redis_url, **options)
     # An option outranks the environment.
     return settings.model_copy(update={"redis_url": None}) if data_dir else settings
 

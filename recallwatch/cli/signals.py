@@ -1,4 +1,4 @@
-"""What SIGTERM and Ctrl-C do while a role runs."""
+"""What SIGTERM, Ctrl-C and a closed terminal do while a role runs."""
 
 import signal
 import threading
@@ -15,7 +15,12 @@ def stop_on_signals(stop: threading.Event) -> Iterator[None]:
 
 @contextmanager
 def on_signals(action: Callable[[], object]) -> Iterator[None]:
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    """Call `action` on any signal that asks the process to stop, for the length of the block."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup's choice stands
+        numbers.append(signal.SIGHUP)
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
     before = {number: signal.signal(number, lambda *_: action()) for number in numbers}
     try:
         yield

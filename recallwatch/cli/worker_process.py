@@ -62,12 +62,11 @@ def _supervise(settings: Settings, stop: threading.Event) -> None:
 
 def _work() -> None:
     from recallwatch.cli.signals import stop_on_signals
-    from recallwatch.store.connection import connect
+    from recallwatch.cli.stores import connect_redis
     from recallwatch.store.store import Store
     from recallwatch.workers.runner import run_worker
 
     settings: Settings = pickle.load(sys.stdin.buffer)
-    assert settings.redis_url
     configure_logs(settings.log_format)
     log_crashes()
     tune_interpreter()
@@ -75,7 +74,7 @@ def _work() -> None:
     threading.Thread(target=_end_with_parent, args=(stop,), daemon=True).start()
     try:
         with stop_on_signals(stop):
-            run_worker(Store(connect(settings.redis_url.get_secret_value(), settings.replicas)), settings, stop)
+            run_worker(Store(connect_redis(settings)), settings, stop)
     except Refusal as refusal:
         log.error("%s", refusal.detail)
         sys.exit(1)

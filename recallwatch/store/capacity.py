@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from recallwatch.store.connection import Connection
+from recallwatch.store.disk_guard import reserve_bytes
 from recallwatch.store.node import PRIVATE_SOCKET, Node
 from recallwatch.store.preflight import server_info
 
@@ -67,7 +68,7 @@ def _rooms(node: Node, info: dict[str, str]) -> list[Room]:
     if node.name.endswith(PRIVATE_SOCKET):  # any other Redis has its disk out of our sight
         with suppress(OSError):
             usage = shutil.disk_usage(node.ask("CONFIG", "GET", "dir")[1])
-            rooms.append(_disk(node, usage.total, usage.free, used))
+            rooms.append(_disk(node, usage.total, usage.free - reserve_bytes(usage.total), used))
     return rooms
 
 

@@ -30,11 +30,13 @@ _NOT_RUN = _ELSEWHERE | {"NOSCRIPT"}
 
 
 class Connection:
-    def __init__(self, topology: Topology, *, durable: bool, replicas: int = 0) -> None:
+    def __init__(self, topology: Topology, *, durable: bool, replicas: int = 0, needs_aof: bool = False) -> None:
         self._topology = topology
         self._replicas = replicas
+        self._needs_aof = needs_aof
         self.durable = durable
         self.clustered = isinstance(topology, Cluster)
+        self.has_sentinels = isinstance(topology, Sentinel)
 
     def call(self, command: str, key: str | bytes, *args: Any) -> Any:
         """`command` is all the words before the key, as in "XGROUP CREATE". It may block for a few seconds at most."""
@@ -73,7 +75,7 @@ class Connection:
         """
         if not self._replicas and (node := self._topology.known_node(keys[0])) and node.serves_loops:
             try:
-                reply = await node.send_on_loop(self._script_call(script_name, keys, args))
+                reply = await node.send_on_loop(self._script_call(script_name, keys, args), self._needs_aof)
             except Unavailable as error:
                 self._topology.doubt()
                 if not isinstance(error, Unsent) or isinstance(self._topology, Single):  # else another node may do
@@ -135,6 +137,8 @@ class Connection:
         while True:
             try:
                 with node.socket() as socket:
+                    if confirm and self._needs_aof:
+                        node.require_aof()
                     reply = _ask(node, socket, command, asking)
                     if isinstance(reply, Rejected) and reply.code == "NOSCRIPT":
                         reply = _ask(node, socket, ("EVAL", source, *command[2:]), asking)
@@ -196,15 +200,18 @@ class Connection:
             socket.disconnect()  # it is still subscribed, so no one else can use it
 
 
-def connect(url: str, replicas: int = 0) -> Connection:
-    """Nothing is sent until the first command. docs/guides/deployment.md lists the forms of URL."""
+def connect(url: str, replicas: int = 0, needs_aof: bool = False) -> Connection:
+    """Return a connection, which sends nothing until its first command. docs/guides/deployment.md lists the URLs.
+
+    A confirmed write waits for `replicas` replicas. With `needs_aof`, a Redis with no append-only file is sent none.
+    """
     address = parse_address(url)
     topology: Topology
     if address.kind == "single":
         topology = Single(Node.at(address.places[0], address.login))
     else:
         topology = Cluster(address) if address.kind == "cluster" else Sentinel(address)
-    return Connection(topology, durable=True, replicas=replicas)
+    return Connection(topology, durable=True, replicas=replicas, needs_aof=needs_aof)
 
 
 def in_memory() -> Connection:

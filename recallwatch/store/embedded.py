@@ -1,27 +1,29 @@
 """A Redis server of our own: in a locked directory, on a unix socket, with fsync on every write."""
 
-import fcntl
 import hashlib
 import logging
+import math
 import os
 import shutil
 import stat
 import subprocess
 import threading
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Self
+from typing import Self
 from urllib.parse import quote
 
 from recallwatch.core.errors import Conflict, Refusal, Unavailable
 from recallwatch.store.binaries import Binary, record_binary
+from recallwatch.store.data_directory import lock_file, locked_directory, unusable_directory
+from recallwatch.store.disk_guard import DiskGuard
 from recallwatch.store.node import PRIVATE_SOCKET, Node
+from recallwatch.store.preflight import server_info
 
 log = logging.getLogger(__name__)
 
 _LONGEST_SOCKET_PATH = 100  # the limit is 107 bytes on Linux, 103 on macOS
-_MOST_DISK_RESERVE = 64 << 20
+_WRITE_FAILED = 1  # the exit status of a running Redis that could not write or fsync its log
 _WATCH_SECONDS = 0.1
 
 # The shell becomes the server, and leaves a watcher that kills the process group once our end of the pipe closes,
@@ -43,22 +45,20 @@ class EmbeddedRedis:
         self._node = Node.at((str(self._socket), 0), {})
         self._stop = threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
-        self._disk_full = False
+        self._guard = DiskGuard(self._directory)
+        self._guard_options: dict[str, str] = {}
         self.url = embedded_url(directory)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            stack.enter_context(locked_directory(self._directory))
             try:
-                self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-                stack.enter_context(self._lock("recallwatch.lock", patience=1))
                 self._prepare_socket_folder(stack)
                 record_binary(self._directory, self._program)
                 stack.callback(self._end)
                 self._start()
             except OSError as error:
-                raise Unavailable(
-                    f"Cannot use the data directory {self._directory}: {error.strerror}. Choose another --data-dir."
-                ) from None
+                raise unusable_directory(self._directory, error) from None
             watcher = threading.Thread(target=self._watch, name="private-redis", daemon=True)
             watcher.start()
             stack.callback(watcher.join)
@@ -68,20 +68,6 @@ class EmbeddedRedis:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
-
-    def _lock(self, name: str, patience: float) -> IO[bytes]:
-        """Waits a little, since a process that was just killed may not have let go yet."""
-        file = (self._directory / name).open("ab")
-        deadline = time.monotonic() + patience
-        while time.monotonic() < deadline:
-            with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return file
-            time.sleep(0.02)
-        file.close()
-        raise Conflict(
-            f"{self._directory} is in use by another recallwatch or its Redis. Stop it, or choose another --data-dir."
-        )
 
     def _prepare_socket_folder(self, stack: ExitStack) -> None:
         folder = self._socket.parent
@@ -94,8 +80,8 @@ class EmbeddedRedis:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
 
     def _start(self) -> None:
-        self._note_disk(self._disk_is_full())
-        options = {
+        self._guard_options = self._guard.redis_options(data_bytes=math.inf)  # unknown until the data is loaded
+        options = self._guard_options | {
             "port": "0",
             "unixsocket": str(self._socket),
             "unixsocketperm": "600",
@@ -104,12 +90,14 @@ class EmbeddedRedis:
             "rdbcompression": "no",  # counts are compressed already, and ids are hashes
             "save": "",
             "maxmemory-policy": "noeviction",
-            "min-replicas-to-write": str(int(self._disk_full)),
             "loglevel": "warning",
         }
         arguments = [word for name, value in options.items() for word in (f"--{name}", value)]
         # The server inherits this second lock, so that no other starts on these files until it is really gone.
-        with self._lock("redis.lock", patience=10) as lock, (self._directory / "redis.log").open("ab") as output:
+        lock = lock_file(self._directory / "redis.lock", patience=10)
+        with lock, (self._directory / "redis.log").open("ab") as output:
+            for leftover in self._directory.glob("temp-*.aof"):  # from a compaction that was killed
+                leftover.unlink()
             logged = output.tell()
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", _TETHER, "sh", self._program.path, *arguments],
@@ -118,6 +106,7 @@ class EmbeddedRedis:
                 stdout=output,
                 stderr=output,
                 pass_fds=[lock.fileno()],
+                umask=0o077,  # the data stays private in a directory that others may read
                 start_new_session=True,  # Ctrl-C must not stop it before the API and the worker are done
             )
         while self._process.poll() is None and not self._stop.wait(0.02):
@@ -140,6 +129,8 @@ class EmbeddedRedis:
                     self._guard_disk()
                     continue
                 log.warning("The private Redis has stopped; starting it again. See %s.", self._directory / "redis.log")
+                if self._process and self._process.returncode == _WRITE_FAILED:
+                    self._guard.record_failed_write()
                 self._end()
                 self._start()
             except (Refusal, OSError) as error:
@@ -147,22 +138,12 @@ class EmbeddedRedis:
                 self._stop.wait(2)
 
     def _guard_disk(self) -> None:
-        """Redis exits when it cannot write its log. Told to need a replica, it refuses writes but serves reads."""
-        full = self._disk_is_full()
-        if full != self._disk_full:
-            self._node.ask("CONFIG", "SET", "min-replicas-to-write", int(full))
-            self._note_disk(full)
-
-    def _note_disk(self, full: bool) -> None:
-        if full and not self._disk_full:
-            log.error("The disk of %s is full. Writes are refused until some space is freed.", self._directory)
-        elif self._disk_full and not full:
-            log.info("The disk of %s has room again. Writes resume.", self._directory)
-        self._disk_full = full
-
-    def _disk_is_full(self) -> bool:
-        usage = shutil.disk_usage(self._directory)
-        return usage.free < min(_MOST_DISK_RESERVE, usage.total // 16)
+        """Give Redis the options that the free disk space calls for, if they have changed."""
+        with suppress(Unavailable):  # it is busy, or has just died; the next check deals with either
+            options = self._guard.redis_options(float(server_info(self._node, "memory").get("used_memory", math.inf)))
+            if options != self._guard_options:
+                self._node.ask("CONFIG", "SET", *(word for option in options.items() for word in option))
+                self._guard_options = options
 
     def _end(self) -> None:
         self._node.close()

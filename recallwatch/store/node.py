@@ -26,7 +26,7 @@ Socket = Any
 REPLY_SECONDS = 10.0
 _CONNECT_SECONDS = 2.0
 _MOST_IDLE = 64
-_IDENTIFY = ("INFO", "server")
+_IDENTIFY = [("INFO", "server"), ("INFO", "persistence")]
 _SCRIPTS = ("EVAL", "EVALSHA")
 PRIVATE_SOCKET = "recallwatch.sock"
 
@@ -76,6 +76,7 @@ class Node:
         self.name = name
         self.serves_loops = make_async_socket is not None
         self.is_kvrocks = False  # asked on each new connection, since another server may have taken the address
+        self._lacks_aof = False  # likewise
         self._make_socket = make_socket
         self._idle: list[Socket] = []  # append and pop are atomic, so this needs no lock
         self._async_pool = AsyncPool(make_async_socket or make_socket)
@@ -132,8 +133,8 @@ class Node:
         """One command on a socket of this server. An error reply is returned as `Rejected`."""
         return _outcome(exchange(socket, self._atomic(command)))
 
-    async def send_on_loop(self, command: Command) -> Any:
-        """`send`, from an event loop and with no thread. Only for a node that `serves_loops`."""
+    async def send_on_loop(self, command: Command, needs_aof: bool = False) -> Any:
+        """Send one command from an event loop, with no thread. The node must be one that `serves_loops`."""
         socket: Socket = await self._async_pool.take()
         failure: type[Unavailable] = Unsent
         what = "Cannot connect to"
@@ -141,7 +142,9 @@ class Node:
             async with asyncio.timeout(self._reply_seconds):
                 if not socket.is_connected:
                     await socket.connect()
-                    self._identify(*await _exchange_on_loop(socket, [_IDENTIFY]))
+                    self._identify(*await _exchange_on_loop(socket, _IDENTIFY))
+                if needs_aof:
+                    self.require_aof()
                 failure, what = Unavailable, "Lost the connection to"
                 replies = await _exchange_on_loop(socket, self._atomic(command))
         except BaseException as error:
@@ -152,8 +155,17 @@ class Node:
         self._async_pool.give_back(socket)
         return _outcome(replies)
 
-    def _identify(self, info: object) -> None:
-        self.is_kvrocks = isinstance(info, bytes) and b"\nkvrocks_version:" in info
+    def require_aof(self) -> None:
+        """Refuse a write to a Redis that has come back from a restart or a failover with no append-only file.
+
+        Call this while holding a socket. The error closes that socket, so that the next write asks the server again.
+        """
+        if self._lacks_aof:
+            raise Unsent(f"Redis at {self.name} has no append-only file, so writes are refused. Set appendonly yes.")
+
+    def _identify(self, server: object, persistence: object) -> None:
+        self.is_kvrocks = isinstance(server, bytes) and b"\nkvrocks_version:" in server
+        self._lacks_aof = isinstance(persistence, bytes) and b"\naof_enabled:0" in persistence
 
     def _atomic(self, command: Command) -> list[Command]:
         """Kvrocks writes a script's commands to disk one by one, and a transaction's all at once.
@@ -166,7 +178,7 @@ class Node:
         """The reply, unless it is an error."""
         if not isinstance(reply, Rejected):
             return reply
-        if reply.code == "NOREPLICAS" and self.name.endswith(PRIVATE_SOCKET):  # see embedded.py
+        if reply.code == "NOREPLICAS" and self.name.endswith(PRIVATE_SOCKET):  # see disk_guard.py
             raise Full("The disk of the data directory is full. Free some space; writes then resume.")
         if reply.code in _REASONS:
             kind = Full if reply.code in ("OOM", "MISCONF") else Unavailable
@@ -195,7 +207,7 @@ class Node:
         socket = self._make_socket()
         try:
             socket.connect()
-            self._identify(*exchange(socket, [_IDENTIFY]))
+            self._identify(*exchange(socket, _IDENTIFY))
         except redis.RedisError as error:
             socket.disconnect()
             raise Unsent(self._trouble(error, "Cannot connect to")) from None

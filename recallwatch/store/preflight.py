@@ -3,6 +3,8 @@
 import logging
 import math
 import time
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from recallwatch.core.errors import Invalid, Unavailable
 from recallwatch.store.binaries import OLDEST
@@ -12,27 +14,47 @@ from recallwatch.store.node import Node, Rejected, exchange
 log = logging.getLogger(__name__)
 
 _OLDEST_KVROCKS = (2, 14)
+_KVROCKS_WAL = "rocksdb.write_options.disable_wal"
 _KVROCKS_SETTINGS = {
     "rocksdb.write_options.sync": ("yes", "a crash of its machine can lose acknowledged events"),
-    "rocksdb.write_options.disable_wal": ("no", "any crash loses acknowledged events, and can leave wrong counts"),
+    _KVROCKS_WAL: ("no", "any crash loses acknowledged events, and can leave wrong counts"),
     "txn-context-enabled": ("yes", "a read is not from one snapshot, and recallwatch is not tested that way"),
 }
 
 
-def check_servers(connection: Connection, patience: float = 10, replicas: int = 0) -> list[str]:
-    """Refuses a server that would lose data by design, and returns warnings about one that might in a crash.
+class Risk(NamedTuple):
+    """A way in which a server can lose data. One with no bound on the loss needs --allow-data-loss."""
 
-    Waits `patience` seconds for a server that is starting or failing over, and for as long as one is loading its data.
+    message: str
+    unbounded: bool = False
+
+
+def check_servers(
+    connection: Connection, patience: float = 10, replicas: int = 0, allow_data_loss: bool = False
+) -> list[str]:
+    """Raise Invalid if any primary is unfit to hold the data, and return warnings about lesser risks.
+
+    Wait `patience` seconds for a server that is starting or failing over, and for as long as one is loading its data.
     """
+    reports = _primary_reports(connection, patience)
+    risks = [risk for node, info in reports.items() for risk in _risks(node, info, connection, replicas)]
+    if not allow_data_loss and (refused := next((risk for risk in risks if risk.unbounded), None)):
+        raise Invalid(f"{refused.message} To run all the same, pass --allow-data-loss.")
+    return [risk.message for risk in risks]
+
+
+def _primary_reports(connection: Connection, patience: float) -> dict[Node, dict[str, str]]:
+    """Return the INFO of every primary, once all of them are ready for commands."""
     deadline = time.monotonic() + patience
     told = False
     while True:
         try:
             reports = {node: server_info(node) for node in connection.primaries()}
             if not any(info.get("loading") == "1" for info in reports.values()):
-                warnings = [warning for node, info in reports.items() for warning in _judge(node, info, connection)]
+                for node, info in reports.items():
+                    _require_supported(node, info, connection)
                 connection.call("EXISTS", "rw:{registry}:info")  # a cluster in mid-failover answers INFO, but not this
-                return warnings + _lacking_replicas(reports, replicas)
+                return reports
             if not told:
                 log.info("Waiting for Redis to load its data.")
                 told = True
@@ -42,21 +64,15 @@ def check_servers(connection: Connection, patience: float = 10, replicas: int = 
         time.sleep(0.1)
 
 
-def _lacking_replicas(reports: dict[Node, dict[str, str]], wanted: int) -> list[str]:
-    return [
-        f"Redis at {node.name} has {found} of the {wanted} replicas that --replicas asks for, so writes are refused."
-        for node, info in reports.items()
-        if (found := int(info.get("connected_slaves", wanted))) < wanted
-    ]
-
-
-def _judge(node: Node, info: dict[str, str], connection: Connection) -> list[str]:
-    server = f"Redis at {node.name}"
-    if "redis_version" not in info:
-        return [f"{server} forbids INFO. Check yourself that it is 7.0 or newer, with maxmemory-policy noeviction."]
+def _require_supported(node: Node, info: dict[str, str], connection: Connection) -> None:
+    """Refuse a server of a version, mode or role that recallwatch cannot work with."""
+    server = _title(node, info)
     if "kvrocks_version" in info:
-        return _judge_kvrocks(node, info)
-    if _release(info["redis_version"]) < OLDEST:
+        if _release(info["kvrocks_version"]) < _OLDEST_KVROCKS:
+            raise Invalid(f"{server} is version {info['kvrocks_version']}. Use Kvrocks 2.14 or newer.")
+        if info.get("cluster_enabled") == "1":
+            raise Invalid(f"{server} is a cluster node. Use a single Kvrocks, or a Redis cluster.")
+    elif "redis_version" in info and _release(info["redis_version"]) < OLDEST:
         raise Invalid(f"{server} is version {info['redis_version']}. Use Redis 7.0 or newer, or Valkey.")
     if "sentinel" in (info.get("redis_mode"), info.get("server_mode")):
         raise Invalid(f"{node.name} is a Sentinel. Use a URL such as redis+sentinel://{node.name}/mymaster.")
@@ -65,39 +81,61 @@ def _judge(node: Node, info: dict[str, str], connection: Connection) -> list[str
     if info.get("role") == "slave":
         raise Unavailable(f"{server} is a read-only replica. Point the URL at the primary.")
 
-    warnings = []
+
+def _risks(node: Node, info: dict[str, str], connection: Connection, replicas: int) -> Iterator[Risk]:
+    server = _title(node, info)
+    if "redis_version" not in info:
+        unknown = "so its version, its append-only file and its maxmemory-policy cannot be checked"
+        yield Risk(f"{server} forbids INFO, {unknown}. Allow INFO.", unbounded=not replicas)
+        return
+    yield from _kvrocks_risks(node, server) if "kvrocks_version" in info else _redis_risks(node, info, server, replicas)
+
+    connected = int(info.get("connected_slaves", replicas))
+    if connected < replicas:
+        yield Risk(
+            f"{server} has {connected} of the {replicas} replicas that --replicas asks for, so writes are refused."
+        )
+    elif not replicas and (connected or connection.has_sentinels):
+        # The replica of a single server may be only a copy, which nothing ever promotes.
+        yield Risk(
+            f"A failover of {server} would lose the acknowledged events that its replica has not yet received. "
+            "Give --replicas 1, so that each write waits for a replica.",
+            unbounded=connection.has_sentinels or connection.clustered,
+        )
+
+
+def _redis_risks(node: Node, info: dict[str, str], server: str, replicas: int) -> Iterator[Risk]:
     policy = info.get("maxmemory_policy", "noeviction")
     if policy != "noeviction":
         problem = f"{server} has maxmemory-policy {policy}, which drops data without an error. Set it to noeviction."
         if info.get("maxmemory") != "0":
             raise Invalid(problem)
-        warnings.append(problem)  # harmless until someone sets maxmemory
-    mend = "Set appendonly yes and appendfsync always; for a managed service, see docs/guides/deployment.md."
-    if info.get("aof_enabled") == "0":
-        warnings.append(f"{server} has no append-only file: a restart loses all since its last snapshot. {mend}")
+        yield Risk(problem)  # harmless until someone sets maxmemory
+
+    fix = "Set appendonly yes and appendfsync always"
+    if info.get("aof_enabled") != "1":
+        problem = f"{server} has no append-only file, so a restart would lose everything since its last snapshot."
+        if replicas:
+            yield Risk(f"{problem} If it restarts before a failover, it empties its replicas too.")
+        else:
+            yield Risk(f"{problem} {fix}, or add a replica and give --replicas 1.", unbounded=True)
     elif (fsync := _if_allowed(node, "CONFIG", "GET", "appendfsync")) in (None, []):
-        warnings.append(f"{server} does not show its appendfsync. Unless it is always, a crash can lose recent events.")
+        yield Risk(f"{server} does not show its appendfsync. Unless it is always, a crash can lose recent events.")
     elif fsync != [b"appendfsync", b"always"]:
-        warnings.append(f"{server} does not fsync every write: a crash can lose acknowledged events. {mend}")
-    return warnings
+        yield Risk(f"{server} does not fsync every write: a crash of its machine can lose recent events. {fix}.")
 
 
-def _judge_kvrocks(node: Node, info: dict[str, str]) -> list[str]:
-    server = f"Kvrocks at {node.name}"
-    if _release(info["kvrocks_version"]) < _OLDEST_KVROCKS:
-        raise Invalid(f"{server} is version {info['kvrocks_version']}. Use Kvrocks 2.14 or newer.")
-    if info.get("cluster_enabled") == "1":
-        raise Invalid(f"{server} is a cluster node. Use a single Kvrocks, or a Redis cluster.")
-    if info.get("role") == "slave":
-        raise Unavailable(f"{server} is a read-only replica. Point the URL at the primary.")
-    warnings = []
+def _kvrocks_risks(node: Node, server: str) -> Iterator[Risk]:
     for name, (safe, risk) in _KVROCKS_SETTINGS.items():
         found = _if_allowed(node, "CONFIG", "GET", name)
         if not isinstance(found, list) or not found:
-            warnings.append(f"{server} does not show its {name}. Unless it is {safe}, {risk}.")
+            yield Risk(f"{server} does not show its {name}. Unless it is {safe}, {risk}.")
         elif found[1] != safe.encode():
-            warnings.append(f"{server} has {name} {found[1].decode()}: {risk}. Set it to {safe}.")
-    return warnings
+            yield Risk(f"{server} has {name} {found[1].decode()}: {risk}. Set it to {safe}.", name == _KVROCKS_WAL)
+
+
+def _title(node: Node, info: dict[str, str]) -> str:
+    return f"{'Kvrocks' if 'kvrocks_version' in info else 'Redis'} at {node.name}"
 
 
 def _release(version: str) -> tuple[float, ...]:
@@ -105,8 +143,9 @@ def _release(version: str) -> tuple[float, ...]:
     return tuple(int(part) if part.isdecimal() else math.inf for part in version.split(".")[:2])
 
 
-def server_info(node: Node) -> dict[str, str]:
-    reply = _if_allowed(node, "INFO")
+def server_info(node: Node, *sections: str) -> dict[str, str]:
+    """Return the fields of INFO, or none if the server forbids it."""
+    reply = _if_allowed(node, "INFO", *sections)
     lines = reply.decode(errors="replace").splitlines() if isinstance(reply, bytes) else []
     return dict(line.split(":", 1) for line in lines if ":" in line)
 

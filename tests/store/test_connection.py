@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from recallwatch.core.errors import Invalid, Unavailable
+from recallwatch.core.errors import Unavailable
 from recallwatch.store.connection import connect, in_memory, script
 from recallwatch.store.node import Rejected
 from recallwatch.store.preflight import check_servers
@@ -144,25 +144,3 @@ def test_a_primary_deposed_between_a_write_and_its_confirmation_is_an_outage(red
 
 def _with_reading_script():
     return lambda name, *_: (b"return redis.call('GET', KEYS[1])", "0" * 40) if name == "read" else script(name)
-
-
-def test_a_server_that_evicts_is_refused_and_one_that_may_lose_a_crash_is_warned_about(redis_server):
-    connection = connect(redis_server.url)
-    assert check_servers(connection) == []
-    redis_server.ask("CONFIG", "SET", "appendfsync", "everysec")
-    assert "does not fsync every write" in check_servers(connection)[0]
-    redis_server.ask("CONFIG", "SET", "appendonly", "no")
-    assert "no append-only file" in check_servers(connection)[0]
-    redis_server.ask("CONFIG", "SET", "maxmemory-policy", "volatile-lru", "maxmemory", "1gb")
-    with pytest.raises(Invalid, match="noeviction"):
-        check_servers(connection)
-
-
-def test_the_policy_is_checked_even_where_config_is_forbidden(tmp_path):
-    with Redis(tmp_path / "fit", "--rename-command", "CONFIG", "") as redis:
-        assert "does not show its appendfsync" in check_servers(connect(redis.url))[0]
-    evicting = Redis(
-        tmp_path / "unfit", "--rename-command", "CONFIG", "", maxmemory="1gb", maxmemory_policy="allkeys-lru"
-    )
-    with evicting, pytest.raises(Invalid, match="allkeys-lru"):
-        check_servers(connect(evicting.url))

@@ -55,6 +55,14 @@ def test_a_cluster_node_given_as_a_single_server_is_refused(cluster):
         check_servers(connect(cluster.servers[0].url))
 
 
+def test_a_cluster_is_refused_if_any_primary_has_no_append_only_file(cluster):
+    assert check_servers(connect(cluster.url)) == []
+    cluster.servers[2].ask("CONFIG", "SET", "appendonly", "no")
+    with pytest.raises(Invalid, match=f"{cluster.servers[2].port} has no append-only file"):
+        check_servers(connect(cluster.url))
+    cluster.servers[2].ask("CONFIG", "SET", "appendonly", "yes")
+
+
 def test_a_single_server_given_as_a_cluster_is_refused(redis_server):
     with pytest.raises(Unavailable, match="does not answer as a cluster node"):
         check_servers(connect(f"redis+cluster://{HOST}:{redis_server.port}"), patience=0)
@@ -66,7 +74,10 @@ def test_a_connection_follows_the_sentinels_to_a_new_primary(tmp_path):
             connect(group.url + "-misspelt").call("GET", "count")
         with pytest.raises(Invalid, match="is a Sentinel"):
             check_servers(connect(f"redis://{HOST}:{group.sentinels[0].port}"))
+        with pytest.raises(Invalid, match="Give --replicas 1"):
+            check_servers(connect(group.url))
         connection = connect(group.url, replicas=1)
+        assert check_servers(connection, replicas=1) == []
         connection.call("INCR", "count")
         eventually(lambda: connection.run("touch", ["key"], [], confirm=True))
         group.primary().kill()

@@ -1,5 +1,7 @@
 import os
+import shutil
 import signal
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +10,7 @@ from recallwatch.store.binaries import Binary, choose_binary, record_binary
 from recallwatch.store.connection import connect
 from recallwatch.store.embedded import EmbeddedRedis, embedded_url
 from testbed.servers import alive, descendants, eventually, program
+from tests.support.in_process import running_api
 
 
 def private(directory):
@@ -31,6 +34,12 @@ def test_data_outlasts_the_server_in_any_directory_and_nothing_is_left_running(t
     eventually(lambda: not alive(started))
     with private(tmp_path / name):
         assert connect(embedded_url(tmp_path / name)).call("GET", "key") == b"kept"
+
+
+def test_other_users_cannot_read_the_data_in_an_open_directory(tmp_path):
+    tmp_path.chmod(0o755)
+    with private(tmp_path):
+        assert (tmp_path / "appendonlydir").stat().st_mode & 0o077 == 0
 
 
 def test_a_killed_server_is_started_again_with_its_data(tmp_path):
@@ -93,3 +102,11 @@ def test_a_directory_is_opened_only_by_a_server_that_can_read_it(tmp_path, monke
             choose_binary(tmp_path)
     else:
         assert str(choose_binary(tmp_path)) == str(chosen)
+
+
+def test_a_full_disk_stays_ready_for_reads_although_it_silences_the_workers(tmp_path, monkeypatch):
+    with private(tmp_path) as server, running_api(server.url, workers=0) as api:
+        assert api.get("/readyz").status_code == 503
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=48 << 20, free=11 << 20))
+        eventually(lambda: api.get("/readyz").is_success)
+        assert api.get("/readyz").json()["detail"] == "the store is full"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from recallwatch.core.errors import Unavailable
+from recallwatch.core.errors import Invalid, Unavailable
 from recallwatch.store import connection as connections
 from recallwatch.store.backup.restore import checked_backup
 from recallwatch.store.backup.save import save_backup
@@ -66,15 +66,18 @@ def test_every_script_of_the_api_and_of_a_worker_runs_in_a_transaction(kvrocks):
     assert calls["cmdstat_exec"] == calls["cmdstat_evalsha"] + calls["cmdstat_eval"] > 8
 
 
-def test_unsafe_settings_get_a_warning_each_and_ours_none(kvrocks, tmp_path):
+def test_unsafe_settings_are_refused_or_warned_about_and_ours_pass(kvrocks, tmp_path):
     assert check_servers(connect(kvrocks.url)) == []
+    assert connect(kvrocks.url, needs_aof=True).run("touch", ["key"], [], confirm=True)
     unsafe = {
         "rocksdb.write_options.sync": "no",
         "rocksdb.write_options.disable_wal": "yes",
         "txn-context-enabled": "no",
     }
     with Kvrocks(tmp_path / "unsafe", unsafe) as server:
-        warnings = check_servers(connect(server.url))
+        with pytest.raises(Invalid, match="disable_wal yes"):
+            check_servers(connect(server.url))
+        warnings = check_servers(connect(server.url), allow_data_loss=True)
     for (name, value), warning in zip(unsafe.items(), warnings, strict=True):
         assert f"has {name} {value}" in warning
 

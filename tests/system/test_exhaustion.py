@@ -1,10 +1,12 @@
 """A full Redis and a full disk refuse writes clearly, lose nothing that was acknowledged, and recover."""
 
+import json
 import os
 import shutil
 import signal
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -61,17 +63,45 @@ def test_a_redis_at_maxmemory_drains_its_backlog_and_then_takes_writes_again(tmp
         assert "Traceback" not in server.log
 
 
-def test_a_full_disk_refuses_writes_serves_reads_and_recovers(tmp_path):
-    # A file system of 16 MB that only this server sees, and that goes when it does.
-    mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs -o size=16m disk "$0" && exec "$@"']
-    disk = tmp_path / "disk"
+@contextmanager
+def on_small_disk(directory, megabytes):
+    """Runs `serve` on a file system that only it sees. Also yields the path of a file with which to fill that."""
+    mount = f'mount -t tmpfs -o size={megabytes}m disk "$0" && exec "$@"'
+    mounted, disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount], directory / "disk"
     disk.mkdir()
     if not shutil.which("unshare") or subprocess.run([*mounted, disk, "true"], capture_output=True).returncode:
         pytest.skip("this user cannot mount a small file system")
-    server = Recallwatch(tmp_path, "serve", "--data-dir", disk / "data")
+    server = Recallwatch(directory, "serve", "--data-dir", disk / "data")
     server.command = [*mounted, str(disk), *server.command]
     with server:
-        feed, ballast = Feed(server.url), Path(f"/proc/{server.pid}/root{disk}/ballast")
+        yield server, Path(f"/proc/{server.pid}/root{disk}/ballast")
+
+
+@pytest.mark.parametrize(("free_megabytes", "restarts"), [(11, 0), (13, 1)], ids=["in the reserve", "above it"])
+def test_a_write_larger_than_the_free_space_gets_503s_while_reads_work(tmp_path, free_megabytes, restarts):
+    def send_large():
+        return feed.http.post("/events", content=large).status_code
+
+    rows = range(450_000)  # more than 13 MB in Redis's log
+    large = json.dumps(
+        {"id": [f"transaction-{row}" for row in rows], "score": [0.9] * len(rows), "label": [1] * len(rows)}
+    )
+    with on_small_disk(tmp_path, 48) as (server, ballast):
+        feed = Feed(server.url)
+        feed.recovers()
+        ballast.write_bytes(bytes(shutil.disk_usage(ballast.parent).free - (free_megabytes << 20)))
+        eventually(lambda: restarts or "Writes are refused until" in server.log)
+        assert send_large() == 503
+        eventually(lambda: "disk of the data directory is full" in feed.post().text)
+        assert [(send_large(), feed.counted()) for _ in range(2)] == [(503, feed.acknowledged)] * 2
+        assert server.log.count("The private Redis has stopped") == restarts
+        ballast.unlink()
+        feed.recovers()
+
+
+def test_a_full_disk_refuses_writes_serves_reads_and_recovers(tmp_path):
+    with on_small_disk(tmp_path, 16) as (server, ballast):
+        feed = Feed(server.url)
         feed.recovers()
         with pytest.raises(OSError, match="No space"):
             ballast.write_bytes(bytes(16 << 20))

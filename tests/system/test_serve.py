@@ -2,23 +2,18 @@ import json
 import os
 import signal
 import socket
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
 import pytest
-import yaml
 
 from testbed.faults.producers import Producers
 from testbed.faults.traffic import MODELS, Traffic
 from testbed.servers import (
     HOST,
-    Process,
     Recallwatch,
     alive,
-    command_environment,
     descendants,
     eventually,
     free_port,
@@ -90,14 +85,25 @@ def refuses_connections(port):
         return probe.connect_ex((HOST, port)) != 0
 
 
-def test_with_no_server_program_it_runs_in_memory_and_says_so(tmp_path):
+def test_with_no_server_program_the_data_outlasts_restarts_and_moves_to_redis_once_there_is_one(tmp_path):
+    def send(server, route, row):
+        return httpx.post(f"{server.url}/v1/models/m/{route}?wait=true", json=row, timeout=60).raise_for_status().json()
+
     with Recallwatch(tmp_path, PATH=tmp_path) as server:
         assert post(server.url, wait=True).json()["durable"] is False
-        assert recall(server.url) == 0.5
-        assert httpx.get(f"{server.url}/readyz").json()["durable"] is False
-        assert "nothing is kept" in server.log
+        send(server, "events", {"id": ["a", "b"], "score": [0.9, 0.9]})
         assert server.stop(signal.SIGINT) == 0
-    assert not server.data_dir.exists()
+        server.start()
+        assert recall(server.url) == 1 / 2
+        send(server, "labels", {"id": "a", "label": 1})
+        assert server.stop(signal.SIGHUP) == 0
+    assert run_command("backup", tmp_path / "copy", cwd=tmp_path, PATH=tmp_path).stdout.startswith("Wrote 1 model")
+    program("redis-server", "valkey-server")
+    with Recallwatch(tmp_path) as server:
+        assert recall(server.url) == pytest.approx(2 / 3)
+        assert "durable" not in send(server, "labels", {"id": "b", "label": 1})
+        server.restart()
+        assert recall(server.url) == 3 / 4
 
 
 def test_with_no_server_program_a_directory_that_holds_data_is_refused(tmp_path):
@@ -148,42 +154,3 @@ def test_it_works_over_tls_with_only_the_documented_rights_and_never_logs_the_pa
         assert [reply.status_code for reply in replies] == [503, 503]
         eventually(lambda: "paused" in server.log)
     assert PASSWORD[-12:] not in server.log + "".join(reply.text for reply in replies)
-
-
-def test_the_commands_and_environment_of_the_compose_file_work_as_plain_processes(tmp_path):
-    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-    assert all(port.startswith("127.0.0.1:") for port in services["api"]["ports"]) and "ports" not in services["redis"]
-    redis_port, http_port = free_port(), free_port()
-
-    def local(text):
-        """As Compose resolves it with no variable set, but with every address on loopback."""
-        text = "" if str(text).startswith("${") else str(text)
-        return (
-            text.replace("redis:6379", f"{HOST}:{redis_port}").replace("0.0.0.0", HOST).replace("8000", str(http_port))
-        ).replace("/tmp/", f"{tmp_path}/")
-
-    def started(name):
-        variables = {variable: local(value) for variable, value in services[name]["environment"].items()}
-        command = [sys.executable, "-m", "recallwatch", *services[name]["command"]]
-        return Process(
-            command, tmp_path / f"{name}.log", command_environment(RECALLWATCH_HTTP_PORT=http_port, **variables)
-        )
-
-    def healthy(*command):
-        return subprocess.run(command, capture_output=True).returncode == 0
-
-    _, *redis_arguments = services["redis"]["command"]
-    _, _, *redis_check = services["redis"]["healthcheck"]["test"]
-    _, _, *api_check = services["api"]["healthcheck"]["test"]
-    _, _, *worker_check = services["worker"]["healthcheck"]["test"]
-    redis = [program("redis-server", "valkey-server"), *redis_arguments, "--port", redis_port, "--bind", HOST]
-    with Process(redis, tmp_path / "redis.log"), started("api") as api, started("worker") as worker:
-        eventually(lambda: healthy(program("redis-cli", "valkey-cli"), "-p", str(redis_port), *redis_check))
-        eventually(lambda: not refuses_connections(http_port))
-        eventually(lambda: healthy(sys.executable, *map(local, api_check)))
-        assert post(f"http://{HOST}:{http_port}", wait=True).json() == COUNTED
-        eventually(lambda: healthy(sys.executable, *map(local, worker_check)))
-        assert worker.stop() == 0
-        assert not healthy(sys.executable, *map(local, api_check))
-        assert api.stop() == 0
-    assert "warning" not in api.log + worker.log

@@ -22,26 +22,31 @@ from recallwatch.store.registry import Registry
 
 Ask = Callable[..., Any]
 
+DRAFT_PREFIX, DRAFT_SUFFIX = ".recallwatch-", ".partial"  # the name of a backup that is still being written
+
 _ATTEMPTS = 5
 _HOLD_SECONDS = 10
 _MOST_ITEMS = 2000  # even, so that pairs stay together
 _READ_AT_CUT = ("meta", "aside", "aside:notes")
 
 
-def save_backup(connection: Connection, path: Path) -> int:
-    """Returns the number of models. `path` changes only once the whole backup is on disk."""
+def save_backup(connection: Connection, path: Path, allow_empty: bool = False) -> int:
+    """Write a backup and return the number of models. `path` changes only once the whole backup is on disk.
+
+    A store with no models replaces a larger backup only with `allow_empty`.
+    """
     try:
         if path.exists() and not _is_replaceable(path):
             raise Invalid(f"{path} exists and is not a backup. Choose another name.")
         path = path.resolve()
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".recallwatch-", suffix=".partial")
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=DRAFT_PREFIX, suffix=DRAFT_SUFFIX)
         try:
             with open(descriptor, "wb") as file:
                 models = _write(connection, file)
                 file.flush()
                 os.fsync(descriptor)
             # A store that has lost its data, or the wrong one, must not cost the last good backup.
-            if not models and path.exists() and path.stat().st_size > os.path.getsize(draft):
+            if not models and not allow_empty and path.exists() and path.stat().st_size > os.path.getsize(draft):
                 raise Invalid(f"The store has no models, so {path} is left as it is. Check which store you named.")
             os.replace(draft, path)
             _sync_folder(path.parent)
