@@ -5,13 +5,13 @@ Only `time.time` is shifted, so a test that involves another program's clock, su
 """
 
 import os
-import time
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from testbed.servers import Recallwatch
+from tests.support.shifted_time import sitecustomize
 
 # A Wednesday, far enough from a full hour that no module runs into the next one. It must be later than the moment at
 # which the newest backup in tests/stored was written.
@@ -21,12 +21,11 @@ NOW = datetime(2027, 1, 13, 12, 20, 5, tzinfo=UTC).timestamp()
 @pytest.fixture(scope="module")
 def fixed_clock():
     """Runs the module's tests, and the Python processes that they start, on a clock that starts at NOW."""
-    real_time = time.time
-    shift = NOW - real_time()
+    shift = NOW - sitecustomize.real_time()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(time, "time", lambda: real_time() + shift)
+        patch.setattr(sitecustomize, "shift", shift)
         patch.setenv("TEST_CLOCK_SHIFT", repr(shift))
-        patch.setenv("PYTHONPATH", str(Path(__file__).with_name("child_clock")), prepend=os.pathsep)
+        patch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent), prepend=os.pathsep)
         yield
 
 

@@ -6,14 +6,25 @@ from datetime import date, datetime
 
 import numpy as np
 import pandas as pd
+import pytest
 from playwright.sync_api import expect
 
 from recallwatch import Client
 from testbed.servers import eventually
 from tests.support.browser import PHONE, answer, assert_usable, open_tab, press, query_of, tile
+from tests.support.clock import shared_server  # noqa: F401
 from tests.support.public_data import public_file
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 DAY = 86_400
+
+
+@pytest.fixture
+def url(shared_server, page):  # noqa: F811
+    """A server on the fixed clock, with the browser set to the same time."""
+    page.clock.set_system_time(time.time())
+    return shared_server.url
 
 
 def test_the_car_loan_file_alone_gives_the_fall_and_its_date(url, page):
