@@ -105,7 +105,13 @@ class Stack:
 
     def drain(self):
         lengths = [("XLEN", partition.key("stream")) for partition in self.partitions()]
-        eventually(lambda: not any(self.store.connection.batch(lengths)), 120, "the backlog to be counted")
+
+        def drained():
+            # The Sentinels may replace a live primary, whose empty backlog then says nothing of its successor's.
+            settled = self.shape != "sentinel" or self.redis.healthy()
+            return settled and not any(self.store.connection.batch(lengths))
+
+        eventually(drained, 120, "the backlog to be counted")
 
 
 def _copy_without_guards(directory, guards):
