@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 
 from recallwatch.config.document import Document
-from recallwatch.config.sources import DeclaredSource
 from recallwatch.core.errors import Unavailable
 from recallwatch.ingest.bookmark import Moved
 from recallwatch.ingest.intake import Intake
@@ -30,10 +29,7 @@ class Sources:
         self.readers = load_readers(Document(settings.config))
 
     def run(self, stop: threading.Event) -> None:
-        running = [
-            _Running(self._feed(name, source, reader, stop), reader, self._worker)
-            for name, (source, reader) in self.readers.items()
-        ]
+        running = [_Running(self.feed(name, stop), reader, self._worker) for name, (_, reader) in self.readers.items()]
         for one in running:
             one.thread.start()
         # From here, so that a source that waits for a slow query is still seen to be run.
@@ -46,7 +42,9 @@ class Sources:
             one.thread.join(max(0, deadline - time.monotonic()))
             one.release()
 
-    def _feed(self, name: str, source: DeclaredSource, reader: Reader, stop: threading.Event) -> Feed:
+    def feed(self, name: str, stop: threading.Event) -> Feed:
+        """Build what the named source's reader needs to store its records and report its state."""
+        source, reader = self.readers[name]
         about = About(model=source.model, kind=source.kind, type=source.type, parts=reader.parts)
         store, board = self._store, SourceBoard(self._store.connection)
         reporter = Reporter(board, name, about, reader.secrets)

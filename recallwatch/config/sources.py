@@ -14,6 +14,10 @@ from recallwatch.schema.sources import SourceKind, SourceType
 
 # The source reads from the position in the store, and depends on these.
 _OUR_KAFKA_SETTINGS = ("enable.auto.commit", "enable.partition.eof")
+NEEDS_ID = (
+    "without an id, a row that is updated would count again; "
+    "give its key as the field id, or set sql.append_only to true if rows never change"
+)
 
 
 def _name(name: str) -> str:
@@ -88,7 +92,8 @@ class Sql(_Section):
     query: str = Field(min_length=1)
     cursor: str = Field(min_length=1)
     every: Duration = "1m"
-    lookback: Duration = "1h"
+    lookback: Duration = "7d"  # outlasts a nightly load that fails over a long weekend
+    append_only: bool = False  # the user's promise that rows never change, which no query can check
 
 
 class DeclaredSource(_Section):
@@ -104,7 +109,14 @@ class DeclaredSource(_Section):
             raise Invalid("give exactly one of kafka and sql")
         if self.fields:
             self.fields.check_kind(self.kind)
+            if self.needs_ids and not self.fields.id:
+                raise Invalid(NEEDS_ID, "fields")
         return self
+
+    @property
+    def needs_ids(self) -> bool:
+        """Whether this is a query of events whose rows may change. Only an id tells a changed row from a new one."""
+        return self.kind == "events" and self.sql is not None and not self.sql.append_only
 
     @property
     def type(self) -> SourceType:

@@ -13,7 +13,7 @@ from recallwatch.ingest.columns import Columns
 from recallwatch.ingest.intake import Intake
 from recallwatch.ingest.submission import RowsRefused, Submission
 from recallwatch.schema.sources import RejectedRecord
-from recallwatch.sources.ledger import Ledger, Page
+from recallwatch.sources.ledger import Ledger, Page, Translate
 from recallwatch.sources.records import RecordReader
 from recallwatch.sources.reporter import Reporter
 from recallwatch.store.sources import REJECTED_SHOWN, Progress, SourceBoard
@@ -47,8 +47,9 @@ class Feed:
     reporter: Reporter
     stop: threading.Event
 
-    def open(self, part: str) -> Part:
-        ledger = Ledger(self.store, self.source.model, part)
+    def open(self, part: str, origin: str, translate: Translate) -> Part:
+        """Load a part's stored position and its last reported progress."""
+        ledger = Ledger(self.store, self.source.model, part, origin, translate)
         return Part(ledger, self.reporter.resumed(ledger))
 
     def report(self, part: Part) -> None:

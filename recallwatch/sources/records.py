@@ -1,6 +1,6 @@
 """From a source's records to columns of our fields. Whatever else a record holds is left alone."""
 
-import json
+import codecs
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import msgspec
 import numpy as np
 import xxhash
+from pydantic import TypeAdapter
 
 from recallwatch.config.sources import Fields
 from recallwatch.ingest.bodies import EVENTS, LABELS
 from recallwatch.ingest.columns import Columns, Rejections, types_in
 from recallwatch.ingest.inferences import named_scores
+from recallwatch.inputs.json_text import Broken, json_value
 from recallwatch.inputs.meaning import plain
 from recallwatch.inputs.pointers import Pointer
 from recallwatch.schema.catalog import Model
@@ -23,7 +25,10 @@ Place = tuple[str, str | None]  # a field, and for `scores` and `segments` perha
 Values = dict[Place, list[Any]]
 
 _ABSENT = ("absent",)  # no record holds a tuple
+# Schema Registry's serializers write a zero byte and a four-byte schema id before the payload.
+_REGISTRY_MAGIC, _REGISTRY_PREFIX_BYTES = b"\0", 5
 _JSON_TYPES = {str, int, float, bool, type(None)}
+_FIELDS: TypeAdapter[Fields | None] = TypeAdapter(Fields | None)
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
@@ -42,21 +47,24 @@ def decoded(values: list[Any]) -> list[Any]:
 
 
 def _decoded(value: bytes | None) -> Any:
+    """Decode one record, which may be in Schema Registry's wire format. Return Unreadable if it is not JSON."""
     if not value:
         return Unreadable("the record has no value")
-    try:
-        try:
-            return _decode(value)
-        except ValueError:
-            return json.loads(value)  # slower, but Python writes NaN, which may be in a field that we leave alone
-    except (ValueError, RecursionError):
-        framed = "; it looks like a schema registry's Avro or Protobuf" if value.startswith(b"\0") else ""
-        return Unreadable(f"the record is not JSON{framed}")
+    if value.startswith(_REGISTRY_MAGIC):
+        record = json_value(value[_REGISTRY_PREFIX_BYTES:])
+        if not isinstance(record, dict):  # a short Avro record can be valid JSON by chance, such as b"2"
+            return Unreadable("the record is not JSON; it looks like a schema registry's Avro or Protobuf")
+        return record
+    record = json_value(value.removeprefix(codecs.BOM_UTF8))
+    return Unreadable("the record is not JSON") if isinstance(record, Broken) else record
 
 
 class RecordReader:
+    """Finds our fields in records, by the expressions in a source's `fields`."""
+
     def __init__(self, kind: SourceKind, fields: Fields | None, find_model: Callable[[], Model | None]) -> None:
         self._is_label, self._by_own_names, self._find_model = kind == "labels", fields is None, find_model
+        self.fields_json = fields.model_dump_json(exclude_none=True) if fields else "null"
         own_names = {name: name for name in (LABELS if self._is_label else EVENTS).fields}
         self._pointers: dict[Place, Pointer] = {}
         for field, given in dict(fields or own_names).items():
@@ -64,6 +72,15 @@ class RecordReader:
             self._pointers |= {(field, name): Pointer(expression) for name, expression in named.items() if expression}
         paths = [pointer.steps for pointer in self._pointers.values() if pointer.steps and fields]
         self.names = [str(steps[0]) for steps in paths]  # at the top of a record, as far as they can be told
+
+    def as_declared(self, fields_json: str | None) -> "RecordReader":
+        """Return the reader that made earlier marks, so that a change to `fields` counts no event again.
+
+        Labels are read again instead: a label that is repeated changes nothing, and one that differs is a correction.
+        """
+        if self._is_label or fields_json in (None, self.fields_json):
+            return self
+        return RecordReader("events", _FIELDS.validate_json(fields_json or ""), self._find_model)
 
     def values(self, records: list[Any], foreign: bool = False) -> Values:
         """`foreign` records can hold a database's own types."""

@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from recallwatch.core.errors import Refusal, Unavailable
 from recallwatch.core.times import to_datetime
@@ -27,8 +27,13 @@ class Reporter:
         self._failure: Failure | None = None  # while it lasts, and until its end has been told
         self._lock = threading.Lock()
         self._warned: dict[str, float] = {}
+        self._deadline: tuple[float, str] | None = None  # see `failing_after`
 
     def beat(self) -> None:
+        """Announce that the source is being run, and repeat its failure if it has one."""
+        if (deadline := self._deadline) and time.monotonic() > deadline[0]:
+            self._deadline = None
+            self.failing(deadline[1])
         self._board.announce(self._name, self._about, time.time())
         with self._lock:
             if failure := self._failure:
@@ -51,6 +56,22 @@ class Reporter:
             self._failure.lasted_at = 0
         self._warned.pop("failure", None)
         log.info("Source %s works again.", self._name)
+        self.beat()
+
+    @contextmanager
+    def failing_after(self, seconds: float, detail: str) -> Iterator[None]:
+        """Show the source as failing if the block takes longer than `seconds`. The block is not interrupted."""
+        self._deadline = (time.monotonic() + seconds, detail)
+        try:
+            yield
+        finally:
+            self._deadline = None
+
+    def incident(self, detail: str) -> None:
+        """Log something that is already over, and show it as the source's last error."""
+        log.warning("Source %s: %s", self._name, detail)
+        with self._lock:
+            self._failure = Failure(error=SourceError(at=to_datetime(time.time()), detail=detail), lasted_at=0)
         self.beat()
 
     def resumed(self, ledger: Ledger) -> Progress:

@@ -1,158 +1,226 @@
-"""Polling a SQL query. Each poll reads from the floor on, a page at a time, and stores the rows that are new."""
+"""Polling a SQL query, and storing the rows that are new.
+
+Most polls read only the latest rows. Every so often a *deep* poll reads everything from the stored floor on, which
+finds the rows that committed late. Only a deep poll may raise the floor.
+"""
 
 import asyncio
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from datetime import date
 from itertools import compress
-from typing import Any
 from urllib.parse import quote
 
-import sqlalchemy as sa
-from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError
+import numpy as np
 
-from recallwatch.config.sources import Sql
-from recallwatch.core.errors import Invalid, Unavailable, quoted
-from recallwatch.core.times import parse_duration
-from recallwatch.sources.cursors import Cursor, Seen, next_floor
-from recallwatch.sources.feed import PAGE_ROWS, Feed, Part, Stopped
+from recallwatch.config.sources import NEEDS_ID, Sql
+from recallwatch.core.arrays import Bools
+from recallwatch.core.errors import Invalid, quoted
+from recallwatch.core.times import HOUR, MINUTE, format_duration, parse_duration
+from recallwatch.sources.cursors import (
+    MOST_MARKS,
+    Chunk,
+    Cursor,
+    Marks,
+    Seen,
+    is_outlier,
+    next_floor,
+    recent_start,
+    sort_key,
+    time_of,
+)
+from recallwatch.sources.database import ORIGIN, Database, Query, Record, Rows
+from recallwatch.sources.feed import Feed, Part, Stopped
 from recallwatch.sources.ledger import Page
-from recallwatch.sources.records import marks_of
+from recallwatch.sources.records import RecordReader, marks_of
 
+RECENT_SECONDS = HOUR  # how far back an ordinary poll reads, and the longest time between deep polls
+POLLS_PER_DEEP_POLL = 10  # a deep poll can fetch millions of rows
+SLOW_QUERY_SECONDS = 5 * MINUTE  # without a page of rows, after which the source shows as failing
 _SECRET_PARAMETER = re.compile(r"pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)
-_READ_ONLY = {
-    "postgresql": "SET TRANSACTION READ ONLY",
-    "mysql": "START TRANSACTION READ ONLY",
-    "mariadb": "START TRANSACTION READ ONLY",
-    "sqlite": "PRAGMA query_only = ON",
-}
-# Without them, libpq waits for hours on a server that has vanished.
-_LIBPQ = {"connect_timeout": "10", "keepalives_idle": "30", "keepalives_interval": "10", "keepalives_count": "3"}
-_URL_FORM = "write it like postgresql://user:password@host/database, with any @ in the password as %40"
 
 
 class SqlReader:
     exclusive = True
 
     def __init__(self, name: str, sql: Sql) -> None:
-        url = _url(sql.url)
+        self._sql, self._database = sql, Database(sql)
+        url = self._database.url
         hidden = [str(value) for key, value in url.query.items() if _SECRET_PARAMETER.search(key)]
         hidden.append(url.password or "")
         self.parts = f"source:{name}:sql:{quote(sql.cursor, safe='')}:"
         self.secrets = [sql.url, *hidden, *(quote(secret, safe="") for secret in hidden)]
-        self._sql, self._engine = sql, _engine(url)
-        self._uncursored = 0  # rows of the last poll that had no cursor
+        self._every = parse_duration(sql.every)
+        self._part: Part | None = None  # as the last poll left it; None makes the next poll a deep one
+        self._polls_since_deep = 0
+        self._problem: str | None = None  # why the last poll left rows unread
 
     def run(self, feed: Feed, loop: asyncio.Runner) -> None:
-        """One poll, and the wait for the next."""
+        """Poll once, and wait until the next poll is due."""
         started = time.time()
-        part = feed.open(f"{self.parts}0")
-        feed.report(part)
-        try:
-            self._uncursored = self._poll(feed, part, started, loop)
-        except DBAPIError as error:  # its own text has the query and its parameters
-            raise Unavailable(f"the database: {error.orig}") from None
+        self.poll(feed, loop)
+        feed.stop.wait(started + self._every - time.time())
+
+    def poll(self, feed: Feed, loop: asyncio.Runner) -> None:
+        """Store the query's new rows, and report the source's progress."""
+        started, part = time.time(), self._part
+        self._part = None  # after a failure, the position is loaded again
+        self._polls_since_deep += 1
+        if self._polls_since_deep >= min(POLLS_PER_DEEP_POLL, RECENT_SECONDS / self._every):
+            part = None
+        with self._database.connect() as query:
+            deep = part is None
+            if part is None:
+                part, self._polls_since_deep = feed.open(f"{self.parts}0", ORIGIN, query.translate), 0
+            part.ledger.check_model()
+            feed.report(part)
+            poll = _Poll(self._sql, feed, part, started, deep)
+            if not poll.read(query, loop, clears_failure=not self._problem):
+                return
+            self._problem = poll.problem(query)
         part.progress.read_through = started
         feed.report(part)
-        if self._uncursored:
-            feed.reporter.failing(
-                f"{self._uncursored} rows are left out, since their {self._sql.cursor} is NULL; "
-                "give them a value with coalesce() in the query"
-            )
+        if self._problem:
+            feed.reporter.failing(self._problem)
         else:
             feed.reporter.working()
-        feed.stop.wait(started + parse_duration(self._sql.every) - time.time())
+        if part.ledger.shares:  # before the model has data nothing is stored, so each poll starts afresh
+            self._part = part
 
-    def _poll(self, feed: Feed, part: Part, started: float, loop: asyncio.Runner) -> int:
-        """Returns how many rows had no cursor."""
-        ledger, lookback, uncursored = part.ledger, parse_duration(self._sql.lookback), 0
-        seen = Seen(ledger.chunks)
-        with self._pages(ledger.floor) as (names, pages):
-            at = self._check_columns(names, feed)
-            for found in pages:
+
+class _Poll:
+    """One run of the query."""
+
+    def __init__(self, sql: Sql, feed: Feed, part: Part, started: float, deep: bool) -> None:
+        self._cursor, self._lookback = sql.cursor, parse_duration(sql.lookback)
+        self._feed, self._part, self._started, self._deep = feed, part, started, deep
+        self._null_cursors = 0
+        self._last: Cursor | None = None  # of the last row that has been read
+        chunks = part.ledger.chunks
+        starts = [part.ledger.floor, None if deep else recent_start(chunks, started, RECENT_SECONDS)]
+        self._start = max((start for start in starts if start is not None), key=sort_key, default=None)
+        self._stored = _StoredRows(chunks, feed.records, sql.cursor)
+
+    def read(self, query: Query, loop: asyncio.Runner, clears_failure: bool) -> bool:
+        """Store the new rows. Return False if there were so many that a deep poll must take over, to drop old marks."""
+        feed, stored_rows = self._feed, 0
+        slow = (SLOW_QUERY_SECONDS, f"the database has not answered for {format_duration(SLOW_QUERY_SECONDS)}")
+        with ExitStack() as stack:
+            with feed.reporter.failing_after(*slow):
+                names, pages = stack.enter_context(query.pages(self._start, self._stored.has_legacy_marks))
+            self._check_columns(names)
+            while self._deep or stored_rows < MOST_MARKS:
+                with feed.reporter.failing_after(*slow):
+                    rows = next(pages, None)
+                if rows is None:
+                    self._raise_floor()
+                    return True
                 if feed.stop.is_set():
                     raise Stopped
-                rows = [row for row in found if row[at] is not None]
-                uncursored += len(found) - len(rows)
-                if not rows:
-                    continue
-                floor = next_floor(rows[-1][at], ledger.chunks, started, lookback)
-                records = [dict(zip(names, row, strict=True)) for row in rows]
-                cursors = [row[at] for row in rows]
-                values = feed.records.values(records, foreign=True)
-                marks = marks_of(cursors, values)
-                if (new := seen.new(marks)).any():
-                    if not new.all():
-                        cursors, records = list(compress(cursors, new)), list(compress(records, new))
-                        values = {name: list(compress(column, new)) for name, column in values.items()}
-                    columns = feed.records.columns(records, _times(cursors), values)
-                    loop.run(feed.submit(part, Page(ledger, cursors, floor, marks[new]), columns, self._where))
-                    if not self._uncursored:  # the rest of this poll may take hours
+                if count := self._store(rows, loop):
+                    stored_rows += count
+                    feed.report(self._part)
+                    if clears_failure:  # the rest of this poll may take hours
                         feed.reporter.working()
-                    feed.report(part)
-                elif floor is not None and (ledger.floor is None or floor > ledger.floor):
-                    ledger.pass_over(Page(ledger, [], floor))
-                ledger.drop_old_marks()
-        return uncursored
+        return False
 
-    @contextmanager
-    def _pages(self, floor: Cursor | None) -> Iterator[tuple[list[str], Iterator[Sequence[sa.Row[Any]]]]]:
-        # A colon would be read as a parameter, and a comment at the end would swallow the bracket.
-        query = self._sql.query.strip().removesuffix(";").replace(":", r"\:") + "\n"
-        rows = sa.text(query).columns(sa.column(self._sql.cursor)).subquery("source")
-        cursor = rows.c[self._sql.cursor]
-        select: sa.Select[Any] = sa.select(sa.text("*")).select_from(rows).order_by(cursor)
-        if floor is not None:
-            select = select.where(sa.or_(cursor >= sa.text(":floor"), cursor.is_(None)))
-        with self._engine.connect() as connection:  # and rolls back
-            if statement := _READ_ONLY.get(connection.dialect.name):
-                connection.exec_driver_sql(statement)
-            with connection.execute(select, {"floor": floor}, execution_options={"yield_per": PAGE_ROWS}) as result:
-                yield list(result.keys()), result.partitions(PAGE_ROWS)
+    def problem(self, query: Query) -> str | None:
+        """Say why some of the query's rows cannot be read, if that is so."""
+        if self._null_cursors:
+            return (
+                f"{self._null_cursors} rows are left out, since their {self._cursor} is NULL; "
+                "give them a value with coalesce() in the query"
+            )
+        floor, chunks = self._part.ledger.floor, self._part.ledger.chunks
+        if not chunks or isinstance(floor, date) or time_of(floor) is None:
+            return None
+        # Version 0.1.0 let a stray value become the floor. Which rows below it were stored is not known.
+        below, last_read = query.highest_below(floor), max(chunk.read_at for chunk in chunks)
+        if is_outlier(floor, below, self._started) and (time_of(below) or 0) > last_read:
+            return (
+                f"new rows are left out, since the position is at the stray {self._cursor} {quoted(floor)}; "
+                "rename the source, and limit its query to the rows that are missing"
+            )
+        return None
 
-    def _check_columns(self, names: list[str], feed: Feed) -> int:
-        """Returns the cursor's place."""
-        wanted = [self._sql.cursor, *feed.records.names]
-        for name in wanted:
+    def _store(self, rows: Rows, loop: asyncio.Runner) -> int:
+        """Store the new rows of one page, with the floor after it. Return how many were new."""
+        feed, ledger = self._feed, self._part.ledger
+        has_cursor = [record[self._cursor] is not None for record in rows.records]
+        self._null_cursors += has_cursor.count(False)
+        records, legacy = list(compress(rows.records, has_cursor)), list(compress(rows.legacy, has_cursor))
+        if not records:
+            return 0
+        cursors = [record[self._cursor] for record in records]
+        self._last = cursors[-1]
+        values = feed.records.values(records, foreign=True)
+        marks = marks_of(cursors, values)
+        if (new := self._stored.new(marks, records, legacy)).any():
+            if not new.all():
+                cursors, records = list(compress(cursors, new)), list(compress(records, new))
+                values = {name: list(compress(column, new)) for name, column in values.items()}
+            columns = feed.records.columns(records, _event_times(cursors), values)
+            if feed.source.needs_ids:
+                columns.rejections.add(np.flatnonzero(~columns.given("id")), "id", NEEDS_ID)
+            page = Page(ledger, cursors, self._next_floor(), marks[new], feed.records.fields_json)
+            loop.run(feed.submit(self._part, page, columns, self._where))
+            ledger.drop_old_marks()
+        return int(new.sum())
+
+    def _next_floor(self) -> Cursor | None:
+        """Return the floor that what has been read so far allows, or None to leave the stored one."""
+        if not self._deep or self._last is None:
+            return None
+        return next_floor(self._last, self._part.ledger.chunks, self._started, self._lookback)
+
+    def _raise_floor(self) -> None:
+        """Store a higher floor if the poll allows one, and drop the marks below it."""
+        ledger, floor = self._part.ledger, self._next_floor()
+        if floor is not None and (ledger.floor is None or sort_key(floor) > sort_key(ledger.floor)):
+            ledger.pass_over(Page(ledger, [], floor))
+        ledger.drop_old_marks()
+
+    def _check_columns(self, names: list[str]) -> None:
+        """Raise Invalid unless the query has each column that the source needs, once."""
+        for name in [self._cursor, *self._feed.records.names]:
             if names.count(name) != 1:
                 how = "twice" if name in names else f"nowhere; its columns are {', '.join(names)}"
                 raise Invalid(f"the query has the column {quoted(name)} {how}")
-        return names.index(self._sql.cursor)
+        if self._feed.source.needs_ids and not self._feed.source.fields and "id" not in names:
+            raise Invalid(NEEDS_ID)
 
     def _where(self, cursor: object) -> str:
-        return f"{self._sql.cursor} {str(cursor)[:60]}"
+        return f"{self._cursor} {str(cursor)[:60]}"
 
 
-def _times(cursors: list[Cursor]) -> list[float | None]:
-    if not isinstance(cursors[0], datetime):
-        return [None] * len(cursors)
+class _StoredRows:
+    """Recognises the rows that earlier polls stored. Each mark is compared with one that is made in the same way."""
+
+    def __init__(self, chunks: Sequence[Chunk], reader: RecordReader, cursor: str) -> None:
+        by_fields: dict[str | None, list[Chunk]] = defaultdict(list)
+        for chunk in chunks:
+            by_fields[chunk.fields].append(chunk)
+        self._seen = {fields: (Seen(group), reader.as_declared(fields)) for fields, group in by_fields.items()}
+        self._reader, self._cursor = reader, cursor
+        self.has_legacy_marks = None in by_fields
+
+    def new(self, marks: Marks, records: list[Record], legacy: list[Record]) -> Bools:
+        """Return which of a page's rows are new. `marks` are those of `records` under the present `fields`."""
+        new = np.ones(marks.size, np.bool_)
+        for fields, (seen, reader) in self._seen.items():
+            if fields is not None and reader is self._reader:
+                new[new] = seen.new(marks[new])
+            elif new.any():
+                rest = list(compress(legacy if fields is None else records, new))
+                cursors = [record[self._cursor] for record in rest]
+                new[new] = seen.new(marks_of(cursors, reader.values(rest, foreign=True)))
+        return new
+
+
+def _event_times(cursors: list[Cursor]) -> list[float | None]:
+    """Return the times for rows that have no timestamp: their cursors' times, but none later than the present."""
     now = time.time()
-    return [min((cursor if cursor.tzinfo else cursor.replace(tzinfo=UTC)).timestamp(), now) for cursor in cursors]
-
-
-def _url(text: str) -> sa.URL:
-    try:
-        url = sa.make_url(re.sub("^postgres://", "postgresql://", text))
-    except (ArgumentError, ValueError):
-        raise Invalid(f"this is not a database URL; {_URL_FORM}", "url") from None
-    if "@" in (url.host or ""):  # the rest of a password, which errors would then show as the host
-        raise Invalid(f"the URL has two @ signs; {_URL_FORM}", "url")
-    return url
-
-
-def _engine(url: sa.URL) -> sa.Engine:
-    """It connects only when it is used."""
-    try:
-        if url.get_driver_name().startswith("psycopg"):
-            url = url.update_query_dict({name: value for name, value in _LIBPQ.items() if name not in url.query})
-        return sa.create_engine(url, poolclass=sa.NullPool)
-    except NoSuchModuleError:
-        raise Invalid("SQLAlchemy does not know this database; install its dialect's package", "url") from None
-    except ImportError as error:
-        raise Invalid(f"the database's driver is missing; install the package that has {error.name}", "url") from None
-    except (ArgumentError, ValueError):
-        raise Invalid(
-            "SQLAlchemy cannot use this URL; its documentation has the form for each database", "url"
-        ) from None
+    return [None if seconds is None else min(seconds, now) for seconds in map(time_of, cursors)]

@@ -4,6 +4,7 @@ No count depends on any of this, and the workers write it anew as they run, so a
 """
 
 import secrets
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import BaseModel
@@ -69,6 +70,13 @@ class SourceBoard:
 
     def progress(self, name: str, part: str) -> Progress:
         return Progress.model_validate_json(self._connection.call("HGET", _key(name), part) or "{}")
+
+    def clear_lag_of_other_parts(self, name: str, prefix: str, present: Collection[str]) -> None:
+        """Stop counting lag for the parts under `prefix` that no longer exist. Their totals stay."""
+        for part in map(bytes.decode, self._connection.call("HKEYS", _key(name))):
+            if part.startswith(prefix) and part not in present:
+                no_lag = {"lag_records": None, "read_through": None}
+                self.report_progress(name, part, self.progress(name, part).model_copy(update=no_lag))
 
     def lease(self, name: str, worker: str, seconds: float) -> bool:
         """Take or keep the right to run a source. It only saves work: two that run it still count each row once."""

@@ -1,18 +1,18 @@
 """The Kafka source, on librdkafka's mock cluster."""
 
 import json
-import os
 import time
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
+from recallwatch.sources import kafka as kafka_source
 from testbed.kafka_kills import count_through_kills
 from testbed.outside import MockKafka
 from testbed.servers import eventually
 from tests.support.guides import examples
 from tests.support.in_process import running_api
-from tests.support.sources import config_of, status
+from tests.support.sources import config_of, plant, status
 
 
 @pytest.fixture
@@ -99,13 +99,134 @@ def test_labels_classes_the_latest_offset_and_failures(kafka, tmp_path, redis_ur
         assert "hunter2" not in api.get("/v1/sources").text + caplog.text
 
 
-def test_records_that_kafka_deleted_unread_are_reported_and_the_rest_count(kafka, tmp_path, redis_url):
-    kafka.produce("t", [{"score": 0.9}])
-    with running_api(redis_url, config=config_of(tmp_path, s=source(kafka))) as api:
-        status(api, "s", accepted=1)
-    for _ in range(12):  # more than the mock keeps
-        kafka.produce("t", [{"score": 0.9, "filler": os.urandom(480_000).hex()}], partition=0)
-    with running_api(redis_url, config=config_of(tmp_path, s=source(kafka, **{"group.id": "g"}))) as api:
-        error = eventually(lambda: status(api, "s")["last_error"], 90)["detail"]
-        assert error.startswith("Kafka deleted offsets 1 to ")
-        status(api, "s", accepted=13 - int(error.split()[5]), lag_records=0, state="running")
+@pytest.fixture
+def read(tmp_path, redis_url, monkeypatch):
+    """Runs a worker until the source has accepted so many records. Returns its status and the model's rows."""
+    monkeypatch.setattr(kafka_source, "_GATHER_SECONDS", 0.05)
+    monkeypatch.setattr(kafka_source, "_REPORT_SECONDS", 0.05)
+
+    def read(kafka, accepted, **config):
+        config = {"fetch.wait.max.ms": 20} | config
+        with running_api(redis_url, config=config_of(tmp_path, s=source(kafka, **config))) as api:
+            started = time.time()
+            # The status outlasts a worker, so wait for one in which this worker has reached the end.
+            eventually(
+                lambda: (lag := status(api, "s")["lag_seconds"]) is not None and lag + 0.1 < time.time() - started
+            )
+            found = status(api, "s", accepted=accepted, lag_records=0)
+            return found | {"rows": api.get("/v1/models/m/metrics").json().get("rows")}
+
+    return read
+
+
+def scored(count):
+    return [{"score": 0.9}] * count
+
+
+def test_records_that_kafka_deleted_unread_are_reported_and_the_rest_count(kafka, read):
+    kafka.produce("t", scored(1))
+    read(kafka, 1)
+    for _ in range(3):
+        kafka.produce("t", scored(2), partition=0)
+    kafka.delete_records("t", 0, before=5)
+    found = read(kafka, 3)
+    assert found["last_error"]["detail"] == "Kafka deleted offsets 1 to 4 of partition 0 before they were read"
+
+
+def test_a_deleted_transaction_marker_is_not_reported_as_a_lost_record(kafka, read):
+    producer = kafka.producer(**{"transactional.id": "scorer"})
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    producer.produce("t", b'{"score": 0.9}', partition=0)
+    producer.commit_transaction(30)  # its marker takes offset 1
+    del producer
+    read(kafka, 1)
+    kafka.delete_records("t", 0, before=2)
+    kafka.produce("t", scored(1), partition=0)
+    assert read(kafka, 2)["last_error"] is None
+
+
+def test_json_in_schema_registrys_wire_format_is_read(kafka, tmp_path):
+    prefix = b"\0" + (123).to_bytes(4)  # its last byte is an opening brace
+    kafka.produce("t", [prefix + b'{"score": 0.9}', prefix + b'{"score": 0.1, "x": NaN}', prefix + b"2"])
+    with running_api(config=config_of(tmp_path, s=source(kafka))) as api:
+        assert "Avro" in status(api, "s", accepted=2, rejected=1)["last_rejected"][0]["detail"]
+
+
+@pytest.mark.parametrize("reset", ["earliest", "latest"])
+def test_a_topic_that_was_created_again_is_read_from_its_beginning(kafka, read, reset):
+    config = {"auto.offset.reset": reset}
+    kafka.recreate("t")
+    read(kafka, 0, **config)
+    kafka.produce("t", scored(100))
+    read(kafka, 100, **config)
+    kafka.recreate("t", partitions=2)
+    for partition in range(2):
+        kafka.produce("t", scored(125), partition=partition)
+    found = read(kafka, 350, **config)
+    assert found["rows"] == 350 and "created again" in found["last_error"]["detail"]
+
+
+def test_a_topic_that_is_created_again_under_a_running_worker_is_read_once(kafka, tmp_path):
+    kafka.produce("t", scored(100))
+    with running_api(config=config_of(tmp_path, s=source(kafka))) as api:
+        status(api, "s", accepted=100)
+        kafka.recreate("t")
+        kafka.produce("t", scored(250))
+        status(api, "s", accepted=350, lag_records=0)
+        assert api.read()["rows"] == 350
+
+
+def test_another_cluster_is_read_from_its_beginning_or_from_the_offsets_that_were_carried_over(kafka, read):
+    kafka.produce("t", scored(100))
+    read(kafka, 100, **{"group.id": "g"})
+    with MockKafka(topic_ids=False) as other, MockKafka() as mirror:
+        other.produce("t", scored(248))
+        assert read(other, 348, **{"group.id": "g"})["rows"] == 348
+        mirror.produce("t", scored(248 + 12))
+        group = Consumer({"bootstrap.servers": mirror.address, "group.id": "g"})
+        group.commit(offsets=[TopicPartition("t", number, 62) for number in range(4)], asynchronous=False)
+        group.close()
+        assert read(mirror, 360, **{"group.id": "g"})["rows"] == 360
+
+
+def test_without_topic_ids_a_topic_that_has_shrunk_is_read_from_its_beginning(read):
+    with MockKafka(topic_ids=False) as kafka:
+        kafka.produce("t", scored(20), partition=0)
+        read(kafka, 20)
+        kafka.recreate("t")
+        kafka.produce("t", scored(5), partition=0)
+        assert "created again" in read(kafka, 25)["last_error"]["detail"]
+
+
+@pytest.mark.parametrize("before", [0, 3], ids=["the model has no data", "it has"])
+def test_latest_skips_nothing_in_a_partition_that_was_added_later(read, before):
+    latest = {"auto.offset.reset": "latest", "group.id": "g"}
+    # The mock cannot add a partition. Without topic ids, a wider one with the same records and offsets will do.
+    with MockKafka(topic_ids=False) as kafka:
+        kafka.recreate("t", partitions=1)
+        kafka.produce("t", scored(7), partition=0)
+        read(kafka, 0, **latest)
+        kafka.produce("t", scored(before), partition=0)
+        if before:
+            read(kafka, before, **latest)
+        group = Consumer({"bootstrap.servers": kafka.address, "group.id": "g"})
+        committed = group.committed([TopicPartition("t", 0)], 30)
+        kafka.recreate("t", partitions=2)
+        kafka.produce("t", scored(7 + before), partition=0)
+        group.commit(offsets=committed, asynchronous=False)
+        group.close()
+        kafka.produce("t", scored(5), partition=1)
+        assert read(kafka, before + 5, **latest)["rows"] == before + 5
+
+
+def test_offsets_from_version_0_1_0_continue_and_are_then_tied_to_the_topic(kafka, read, redis_url):
+    kafka.produce("t", scored(12), partition=0)
+    with running_api(redis_url) as api:
+        api.feed(scored(10))
+        plant(api, {"source:s:kafka:t:0": b'{"floor":"int 10","accepted":10,"rejected":0,"writes":1}'})
+    found = read(kafka, 12)
+    assert (found["rows"], found["last_error"]) == (12, None)
+    kafka.recreate("t")
+    kafka.produce("t", scored(20), partition=0)
+    assert read(kafka, 32)["rows"] == 32

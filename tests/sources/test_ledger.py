@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from testbed.servers import Redis
 from tests.support.in_process import running_api
 
 PART = "source:s:kafka:t:0"
+BERLIN = ZoneInfo("Europe/Berlin")
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 
 
@@ -127,6 +129,8 @@ def test_a_backup_restored_to_a_cluster_resumes_where_it_was_made(tmp_path):
     [
         (NOW.replace(year=2099), NOW - timedelta(hours=1)),
         (datetime(2099, 1, 1), datetime(2026, 3, 1, 11)),
+        (datetime(2025, 3, 30, 3, 10, tzinfo=BERLIN), datetime(2025, 3, 30, 0, 10, tzinfo=UTC)),
+        (datetime(2025, 10, 26, 2, 10, fold=1, tzinfo=BERLIN), datetime(2025, 10, 26, 0, 10, tzinfo=UTC)),
         (date(2026, 2, 10), date(2026, 2, 9)),
         (date.min, date.min),
         (5, None),
@@ -137,8 +141,8 @@ def test_the_floor_stays_behind_the_present_and_behind_rows_that_may_yet_commit(
 
 
 def test_the_floor_rises_early_rather_than_remember_too_many_rows(monkeypatch):
-    monkeypatch.setattr(cursors, "MOST_MARKS", 25)
-    chunks = [Chunk(top, 100, np.zeros(10, np.uint64)) for top in (10, 20, 30, 40)]
+    monkeypatch.setattr(cursors, "MOST_MARKS", 2500)
+    chunks = [Chunk(top, 100, np.zeros(1000, np.uint64), top - 9) for top in (10, 20, 30, 40)]
     assert next_floor(40, chunks[2:], 100, 3600) is None
     assert next_floor(40, chunks, 100, 3600) == 30
     assert next_floor(15, chunks, 100, 3600) == 15  # never past what this poll has read

@@ -1,4 +1,4 @@
-"""The SQL source, on a real PostgreSQL and on SQLite."""
+"""The SQL source as a worker runs it, on a real PostgreSQL and on SQLite."""
 
 import sqlite3
 import time
@@ -10,7 +10,7 @@ from testbed.outside import Postgres
 from testbed.servers import eventually
 from tests.support.guides import examples
 from tests.support.in_process import running_api
-from tests.support.sources import config_of, status
+from tests.support.sources import config_of, sql_source, status
 
 
 @pytest.fixture(scope="module")
@@ -19,9 +19,8 @@ def postgres(tmp_path_factory):
         yield server
 
 
-def source(url, query, cursor="at", kind="events", fields=None, model="m", **sql):
-    sql = {"url": url, "query": query, "cursor": cursor, "every": "1s"} | sql
-    return {"model": model, "kind": kind, "sql": sql, "fields": fields}
+def source(*arguments, **options):
+    return sql_source(*arguments, **{"every": "1s", "append_only": True} | options)
 
 
 def polled_again(api, name):
@@ -109,7 +108,7 @@ def test_bad_rows_count_once_also_before_the_model_has_data_and_a_deleted_model_
             database.execute("insert into t values ('2026-03-01 11:00', null)")
             status(api, "s", accepted=1, rejected=2)
             api.delete("/v1/models/m")
-            eventually(lambda: api.get("/v1/models/m/metrics").json().get("rows") == 1)
+            eventually(lambda: api.get("/v1/models/m/metrics?window=all").json().get("rows") == 1)
             assert polled_again(api, "s")["rejected"] == 2
 
 
