@@ -26,7 +26,7 @@ router = APIRouter(tags=["Ingest"])
 _MOST_BYTES = 4 * MIB  # it is read as Python objects, which take many times that
 _BODY = {
     "required": True,
-    "description": "KServe's V1 or V2 reply, whatever the content type. `Ce-Id` and `Ce-Time` give its id and time.",
+    "description": "KServe's V1 or V2 reply, whatever the content type. `Ce-Id` is its id if it has none.",
     "content": {"application/json": {"schema": {"type": "object"}, "example": {"predictions": [[0.07, 0.93]]}}},
 }
 
@@ -34,6 +34,9 @@ _BODY = {
 class InferenceQuery(Parameters):
     version: str | None = Field(None, description="The model's version, in place of the reply's `model_version`.")
     output: str | None = Field(None, description="Which of a V2 reply's outputs has the scores.")
+    batched: bool | None = Field(
+        None, description="Whether a V2 output's first dimension counts events. Needed where its shape allows both."
+    )
     wait: bool = Field(False, description="Reply once these rows are counted.")
 
 
@@ -54,7 +57,7 @@ async def post_inferences(
         if len(body) > _MOST_BYTES:
             raise TooLarge(f"this route takes a body of at most {_MOST_BYTES} bytes; send more to the events route")
         body = inflated(body, min(_MOST_BYTES, limits.max_body_bytes))
-        events = events_of(body, attributes, store.models.find(model), query.output, query.version)
+        events = events_of(body, attributes, store.models.find(model), query.output, query.version, query.batched)
         return msgspec.json.encode(events) if events else None
 
     with Upload(state.uploads) as upload:

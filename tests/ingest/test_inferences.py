@@ -44,10 +44,13 @@ CLASSES = tensor([0, 1], [2, 1], "INT64", "predict")
         ({"predictions": [{"classes": ["a", "b"], "scores": [WIDENED, 0.3]}] * 2}, [{"a": 0.7, "b": 0.3}] * 2),
         ({"outputs": [tensor([0.9, 0.1, 0.3, WIDENED], [2, 2], "FP32")]}, [0.1, 0.7]),
         ({"outputs": [tensor([[0.9, 0.1], [0.3, WIDENED]], [2, 2])]}, [0.1, WIDENED]),
-        ({"outputs": [tensor([1, float(np.float16(0.9))], [2], "FP16")]}, [1, 0.9]),
+        ({"outputs": [tensor([1, float(np.float16(0.9))], [2, 1], "FP16")]}, [1, 0.9]),
         ({"outputs": [CLASSES, tensor([0.2, 0.8], [2, 1])]}, [0.2, 0.8]),
-        ({"outputs": [tensor([5.0, 6.0], [2]), tensor([0.2, 0.8], [2], name="predict_proba")]}, [0.2, 0.8]),
+        ({"outputs": [tensor([5.0, 6.0], [2]), tensor([0.2, 0.8], [2, 1], name="predict_proba")]}, [0.2, 0.8]),
         ({"outputs": [tensor(["cat", "dog"], [2, 1], "BYTES")]}, ["cat", "dog"]),
+        ({"outputs": [tensor(["16:9", "4:3"], [2], "BYTES")]}, ["16:9", "4:3"]),
+        ({"outputs": [tensor([0, 1], [2], "INT64")]}, [0, 1]),
+        ({"outputs": [tensor(["0.900000:0", "0.100000:1", "0.700000:1", "0.300000:0"], [2, 2], "BYTES")]}, [0.1, 0.7]),
     ],
 )
 def test_each_shape_of_reply_gives_its_rows(api, reply, expected):
@@ -61,12 +64,57 @@ def test_the_loggers_events_give_the_id_and_time_and_its_requests_are_dropped(ap
     headers["Content-Type"] = "application/x-www-form-urlencoded"  # that of the caller's request
     assert post(api, b"\x89PNG" * 500_000, headers | {"Ce-Type": REQUEST})["accepted"] == 0
     assert api.get("/v1/models/m").status_code == 404
-    reply = {"id": "other", "model_version": "3", "outputs": [tensor([0.2, 0.8], [1, 2])]}
+    reply = {"model_version": "3", "outputs": [tensor([0.2, 0.8], [1, 2])]}
     for _ in range(2):
         post(api, reply, headers | {"Ce-Type": RESPONSE})
     (prediction,) = api.read("events/tx-1")["predictions"]
     assert (prediction["score"], prediction["version"], prediction["timestamp"]) == (0.8, "3", moment)
     assert api.read()["rows"] == 1
+
+
+def test_labels_join_by_the_callers_id_and_not_by_the_one_that_the_logger_made_up(api):
+    made_up = "0b5e3c1e-6f0a-4c57-9d55-1a2b3c4d5e6f"
+    reply = {"id": "tx-1", "outputs": [tensor([0.2, 0.8], [1, 2])]}
+    post(api, reply, {"Ce-Id": made_up, "Ce-Type": RESPONSE})
+    post(api, {"specversion": "1.0", "id": made_up, "type": RESPONSE, "data": reply | {"id": "tx-2"}})
+    api.label([{"id": "tx-1", "label": 1}, {"id": "tx-2", "label": 1}])
+    assert api.read()["counts"] == {"tp": 2, "fp": 0, "fn": 0, "tn": 0, "unlabelled": 0}
+
+
+@pytest.mark.parametrize("settings", [{}, {"task": "binary"}])
+def test_two_floats_in_one_dimension_are_refused_until_the_caller_says_what_they_are(api, settings):
+    api.configure(**settings)
+    reply = {"outputs": [tensor([0.07, 0.93], [2], "FP32")]}
+    assert "?batched=true for the first, or ?batched=false" in post(api, reply, status=422)["detail"]
+    assert post(api, reply | {"id": "one"}, batched="false")["accepted"] == 1
+    assert post(api, reply | {"id": "two"}, batched="true")["accepted"] == 2
+    assert [said(api, id) for id in ("one", "two:0", "two:1")] == [0.93, 0.07, 0.93]
+
+
+@pytest.mark.parametrize(
+    ("settings", "data", "expected"),
+    [
+        ({"classes": ["x", "y", "z"]}, [0.5, 0.25, 0.25], {"a": {"x": 0.5, "y": 0.25, "z": 0.25}}),
+        ({"task": "binary"}, [0.5, 0.25, 0.25], {"a:0": 0.5, "a:1": 0.25, "a:2": 0.25}),
+        ({}, ["0.930000:1:fraud", "0.070000:0:ok"], {"a": {"ok": 0.07, "fraud": 0.93}}),
+        ({"task": "binary"}, ["0.930000:1:fraud", "0.070000:0:ok"], {"a": 0.93}),
+        ({"positive_label": "fraud", "negative_label": "ok"}, ["0.930000:0:fraud", "0.070000:1:ok"], {"a": 0.93}),
+        ({"task": "multiclass"}, ["0.93:1:fraud"], {"a": {"fraud": 0.93}}),
+        ({"task": "multiclass"}, ["10:2:ratio 4:3", "5:1:b"], {"a": {"ratio 4:3": 10, "b": 5}}),
+        ({"classes": ["x", "y", "z"]}, ["0.600000:2", "0.300000:0"], {"a": {"z": 0.6, "x": 0.3}}),
+    ],
+)
+def test_an_output_of_one_dimension_is_read_where_it_has_one_reading(api, settings, data, expected):
+    api.configure(**settings)
+    output = tensor(data, [len(data)], "BYTES" if isinstance(data[0], str) else "FP32")
+    assert post(api, {"id": "a", "outputs": [output]})["accepted"] == len(expected)
+    assert {id: said(api, id) for id in expected} == expected
+
+
+@pytest.mark.parametrize("data", [["0.93:1:fraud"], ["0.070000:0"], ["0.500000:1", "0.200000:0"]])
+def test_tritons_top_classes_are_refused_where_they_could_be_any_models(api, data):
+    refusal = post(api, {"outputs": [tensor(data, [1, len(data)], "BYTES")]}, status=422)
+    assert "without `classification`" in refusal["detail"]
 
 
 def test_a_cloud_event_may_come_whole_in_the_body(api):
