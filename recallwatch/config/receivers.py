@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 KINDS: tuple[ReceiverKind, ...] = ("webhook", "alertmanager", "apprise")
 SHORTEST_KEY = 16
-SLACK_WEBHOOKS = "https://hooks.slack.com/services/"
+# These never take our JSON, so a URL of theirs that Apprise cannot read must not pass for a plain webhook.
+_CHAT_HOSTS = re.compile(r"(^|\.)(slack\.com|discord(app)?\.com|(webhook|outlook)\.office(365)?\.com)$")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ def keep_urls_out_of_logs() -> None:
 
 
 def open_apprise(url: str) -> "Apprise":
+    """Return an Apprise that sends to this one URL, and cuts a message that is too long for its service."""
     keep_urls_out_of_logs()
     import apprise  # slow to import, and most servers never need it
 
@@ -54,7 +56,21 @@ def open_apprise(url: str) -> "Apprise":
     service = apprise.Apprise.instantiate(url, asset=asset)
     if service is None:
         raise Invalid("Apprise cannot use this URL; its documentation gives the form for each service")
+    if service.overflow_mode == apprise.OverflowMode.UPSTREAM:  # the default, which leaves the service to refuse it
+        service.overflow_mode = apprise.OverflowMode.TRUNCATE
     return apprise.Apprise(service, asset=asset)
+
+
+def _notify_kind(url: str) -> ReceiverKind:
+    """Return `apprise` for the webhook URL of a service that Apprise knows, such as Slack, Teams or Discord."""
+    keep_urls_out_of_logs()
+    from apprise.plugins import url_to_dict  # slow to import
+
+    is_known = url_to_dict(url) is not None  # type: ignore[no-untyped-call]
+    if not is_known and not _CHAT_HOSTS.search(httpx.URL(url).host):
+        return "webhook"
+    open_apprise(url)
+    return "apprise"
 
 
 def _apprise_url(url: str) -> str:
@@ -159,12 +175,10 @@ def _notify_receivers(settings: Settings) -> list[Receiver]:
     for number, secret in enumerate(settings.notify, 1):
         try:
             url = _http_url(secret.get_secret_value())
-            is_slack = url.startswith(SLACK_WEBHOOKS)  # which would refuse our JSON for ever
-            if is_slack:
-                open_apprise(url)
+            kind = _notify_kind(url)
         except Invalid as error:
             raise Invalid(f"--notify number {number}: {error.detail}; other kinds go in the --config file") from None
         # Named by the URL, not by its position, so that processes with different lists never share a queue.
         name = f"notify-{hashlib.sha256(url.encode()).hexdigest()[:8]}"
-        receivers.append(Receiver(name, "apprise" if is_slack else "webhook", "all", url, key))
+        receivers.append(Receiver(name, kind, "all", url, key))
     return receivers

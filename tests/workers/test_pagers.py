@@ -1,7 +1,7 @@
 """Incidents and links, with the network replaced under both HTTP libraries."""
 
 import json
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, parse_qsl, urlsplit
 
 import httpx
 import pytest
@@ -9,6 +9,7 @@ import requests
 from pydantic import ValidationError
 
 from recallwatch.config.receivers import Receiver, load_receivers
+from recallwatch.core.errors import Invalid
 from recallwatch.settings import Settings
 from recallwatch.workers.delivery.http import Undelivered
 from recallwatch.workers.delivery.senders import sender_for
@@ -23,7 +24,10 @@ class Network:
         self.status, self.calls = 200, []
 
     def record(self, url, headers, body):
-        self.calls.append((str(url), headers.get("authorization"), json.loads(body)))
+        is_form = "urlencoded" in headers.get("content-type", "") and not body.startswith("{")
+        self.calls.append(
+            (str(url), headers.get("authorization"), dict(parse_qsl(body)) if is_form else json.loads(body))
+        )
 
     @property
     def bodies(self):
@@ -85,6 +89,63 @@ def test_a_long_page_fits_pagerduty_and_keeps_its_link(network):
     (body,) = network.bodies
     assert 1000 < len(body["payload"]["summary"]) <= 1024
     assert body["links"] == [{"href": LINK}]
+
+
+@pytest.mark.parametrize(
+    ("url", "limits", "has_link"),
+    [
+        (f"pover://{'u' * 30}@{'t' * 30}", {"title": 250, "message": 1024}, True),
+        (f"discord://{'1' * 24}/{'t' * 64}", {"content": 2000}, True),
+        (f"twilio://AC{'a' * 32}:{'b' * 32}@15550100000/15550100001", {"Body": 160}, False),
+    ],
+)
+def test_long_names_fit_each_service_and_leave_room_for_the_state_and_the_link(network, url, limits, has_link):
+    alert = notification("n1", model="m" * 256, rule="r" * 64, group="g" * 256, summary="Low. " * 500)
+    process(url, public_url=PUBLIC).send(alert)
+    (body,) = network.bodies
+    assert all(len(body[field]) <= limit for field, limit in limits.items())
+    text = " ".join(body[field] for field in limits)
+    assert all(part in text for part in ("mmm", "rrr", "ggg", "FIRING: Low."))
+    assert text.endswith(alert.linked(PUBLIC).url) == has_link == ("https" in text)
+
+
+def test_alerts_whose_shortened_titles_are_equal_keep_their_own_incidents(network):
+    for ending in "ab":
+        process("victorops://route@apikey").send(notification("n1", group="g" * 255 + ending))
+    assert len({body["entity_id"] for body in network.bodies}) == 2
+
+
+TEAMS_TRIGGER = f"workflows/{'a' * 32}/triggers/manual/paths/invoke?api-version=1&sp=%2Frun&sv=1.0&sig={'s' * 43}"
+
+
+@pytest.mark.parametrize(
+    ("url", "field"),
+    [
+        (f"https://discord.com/api/webhooks/{'1' * 19}/{'t' * 68}", "content"),
+        (f"https://prod-1.westeurope.logic.azure.com:443/{TEAMS_TRIGGER}", "attachments"),
+        (
+            f"https://a.b.environment.api.powerplatform.com/powerautomate/automations/direct/{TEAMS_TRIGGER}",
+            "attachments",
+        ),
+        ("https://chat.googleapis.com/v1/spaces/room/messages?key=k&token=t", "text"),
+        ("https://hooks.example.com/recallwatch", "summary"),
+    ],
+)
+def test_a_notify_url_gets_the_format_of_its_service(network, url, field):
+    (receiver,) = load_receivers(Settings(notify=[url]))
+    sender_for(receiver).send(notification("n1"))
+    ((address, _, body),) = network.calls
+    assert urlsplit(address).hostname == urlsplit(url).hostname
+    assert "Recall is low" in json.dumps(body[field])
+
+
+@pytest.mark.parametrize(
+    "url", ["https://a.webhook.office.com/webhookb2/s3cret", "https://discord.com/channels/s3cret"]
+)
+def test_a_chat_services_url_that_apprise_cannot_use_is_refused(url):
+    with pytest.raises(Invalid, match="Apprise cannot use this URL") as refusal:
+        load_receivers(Settings(notify=[url]))
+    assert "s3cret" not in refusal.value.detail
 
 
 @pytest.mark.parametrize("url", ["victorops://route@apikey", "splunk://route@apikey/risk"])

@@ -28,7 +28,7 @@ class PagerDuty:
     def __init__(self, service: Any) -> None:
         self._service, self._prefix, self._link = service, service.dedup, service.click
         service.action = "map"
-        service.overflow_mode = "truncate"  # its summary has a limit
+        service.overflow_mode = "truncate"  # even if the URL says to split, since each part would replace the last
 
     def address(self, title: str, url: str | None) -> None:
         self._service.dedup, self._service.click = _incident(self._prefix, title), self._link or url

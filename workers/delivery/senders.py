@@ -4,6 +4,7 @@ import base64
 import hmac
 import json
 import re
+import sys
 import time
 import unicodedata
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ ALERTS_PATH = "/api/v2/alerts"
 ALERT_LIFE = timedelta(minutes=5)  # Alertmanager ends an alert that is not repeated within this time
 TEST_LIFE = timedelta(minutes=1)  # past Alertmanager's default group_wait, so that a test reaches its receivers
 RATE_LIMIT_SECONDS = 60
+_TITLE_MARKUP = 16  # characters that Apprise may add around a title that it puts into the body
+_SHORTEST_TEXT = 80  # a link is left out rather than leave less room than this for what happened
 
 
 class WebhookSender:
@@ -79,14 +82,11 @@ class AppriseSender:
         self._pager = pager_for(self._apprise[0], receiver)
 
     def send(self, notification: Notification) -> None:
-        # A pager's incident is named after the title, so the state is in the body only.
-        group = "" if notification.group is None else f" ({notification.group})"
-        title = _inert(f"recallwatch: {notification.model}, {notification.rule}{group}")
-        body = _inert(f"{'TEST' if notification.test else notification.state.upper()}: {notification.summary}")
-        if url := notification.linked(self._public_url).url:
-            body += f"\n{url}"
+        """Send one message that fits the service's limits."""
+        url = notification.linked(self._public_url).url
         if self._pager:
-            self._pager.address(title, url)
+            self._pager.address(_title(notification), url)
+        title, body = _fitted(notification, url, self._apprise[0])
         if isinstance(self._pager, Opsgenie) and notification.state == "resolved":
             return self._pager.resolve(body)
         with self._apprise.notify(
@@ -102,6 +102,37 @@ class AppriseSender:
         if not status:
             raise Undelivered("Apprise could not send it; `apprise -vv -b test URL` shows why")
         raise Undelivered(f"HTTP {status[1]}", RATE_LIMIT_SECONDS if status[1] == "429" else 0)
+
+
+def _title(notification: Notification, longest_name: int = sys.maxsize) -> str:
+    """Name the alert. A pager's incident is keyed by this title, so the alert's state must not be in it."""
+    names = (notification.model, notification.rule, notification.group or "")
+    model, rule, group = (_shortened(_inert(name), longest_name) for name in names)
+    return f"recallwatch: {model}, {rule}" + ("" if notification.group is None else f" ({group})")
+
+
+def _fitted(notification: Notification, url: str | None, service: Any) -> tuple[str, str]:
+    """Return a title and a body within an Apprise service's limits.
+
+    Apprise alone would cut the end off: the rule's name from a title, and the link or even the state from a body.
+    """
+    title = _title(notification)
+    text = _inert(f"{'TEST' if notification.test else notification.state.upper()}: {notification.summary}")
+    link = f"\n{url}" if url else ""
+    if service.overflow_mode == "split":
+        return title, text + link
+    shares_body = service.title_maxlen <= 0 or service.overflow_amalgamate_title
+    longest_title = min(service.title_maxlen or sys.maxsize, service.body_maxlen // 2 if shares_body else sys.maxsize)
+    if len(title) > longest_title:
+        title = _title(notification, max((longest_title - len(_title(notification, 1))) // 3, 1))
+    room = service.body_maxlen - (len(title) + _TITLE_MARKUP if shares_body else 0)
+    if room - len(link) < min(len(text), _SHORTEST_TEXT):
+        link = ""
+    return title, _shortened(text, max(room - len(link), 1)) + link
+
+
+def _shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "\N{HORIZONTAL ELLIPSIS}"
 
 
 def _inert(text: str) -> str:
