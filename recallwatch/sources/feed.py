@@ -58,10 +58,11 @@ class Feed:
     async def submit(self, part: Part, page: Page, columns: Columns, where: Callable[[object], str]) -> None:
         """Store the good rows and pass over the rest. After any exception, the part must be opened again."""
         deadline, is_label = time.monotonic() + _FULL_SECONDS, self.source.kind == "labels"
+        # A later label with the same time is a correction, and so is the new state of a row that was updated.
+        replace = is_label or self.source.needs_ids
         while True:
             now = time.time()
-            # Of two labels with one time, the one that is read later is the correction.
-            submission = Submission(self.source.model, columns, is_label, now, replace=is_label, bookmark=page)
+            submission = Submission(self.source.model, columns, is_label, now, replace=replace, bookmark=page)
             try:
                 receipt = await self.intake.submit(submission)
             except RowsRefused as refusal:

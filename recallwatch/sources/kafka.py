@@ -307,6 +307,7 @@ class _Session:
 
     def _probe(self) -> None:
         """Check that the topic can be reached: a consumer without its brokers looks like one whose topic is quiet."""
+        self._admin.poll(0)  # empties its queue of events, which would otherwise grow
         try:
             _, topic = self._check_topic()
             leaderless = [number for number, partition in topic.partitions.items() if partition.leader < 0]

@@ -58,7 +58,7 @@ def test_the_store_says_where_to_resume_whatever_the_group_says(kafka, tmp_path,
     config = config_of(tmp_path, s=source(kafka, **{"group.id": "g"}))
     with running_api(redis_url, config=config) as api:
         status(api, "s", accepted=40, lag_records=0)
-    group = Consumer({"bootstrap.servers": kafka.address, "group.id": "g"})
+    group = Consumer({"bootstrap.servers": kafka.address, "group.id": "g", "log_level": 0})
     assert [one.offset for one in group.committed([TopicPartition("t", n) for n in range(4)], 30)] == [10] * 4
     group.close()
     kafka.produce("t", [{"score": 0.9}] * 8)
@@ -184,7 +184,7 @@ def test_another_cluster_is_read_from_its_beginning_or_from_the_offsets_that_wer
         other.produce("t", scored(248))
         assert read(other, 348, **{"group.id": "g"})["rows"] == 348
         mirror.produce("t", scored(248 + 12))
-        group = Consumer({"bootstrap.servers": mirror.address, "group.id": "g"})
+        group = Consumer({"bootstrap.servers": mirror.address, "group.id": "g", "log_level": 0})
         group.commit(offsets=[TopicPartition("t", number, 62) for number in range(4)], asynchronous=False)
         group.close()
         assert read(mirror, 360, **{"group.id": "g"})["rows"] == 360
@@ -210,12 +210,16 @@ def test_latest_skips_nothing_in_a_partition_that_was_added_later(read, before):
         kafka.produce("t", scored(before), partition=0)
         if before:
             read(kafka, before, **latest)
-        group = Consumer({"bootstrap.servers": kafka.address, "group.id": "g"})
+        group = Consumer({"bootstrap.servers": kafka.address, "group.id": "g", "log_level": 0})
         committed = group.committed([TopicPartition("t", 0)], 30)
         kafka.recreate("t", partitions=2)
         kafka.produce("t", scored(7 + before), partition=0)
-        group.commit(offsets=committed, asynchronous=False)
         group.close()
+        latest["group.id"] = "h"  # the mock refuses an outsider's commit to a group that has had members
+        if not before:  # otherwise the store alone shows that this is not the first start
+            group = Consumer({"bootstrap.servers": kafka.address, "group.id": "h", "log_level": 0})
+            group.commit(offsets=committed, asynchronous=False)
+            group.close()
         kafka.produce("t", scored(5), partition=1)
         assert read(kafka, before + 5, **latest)["rows"] == before + 5
 

@@ -52,7 +52,7 @@ class Table:
     def insert(self, moments):
         """`moments` has each new row's time under its id."""
         rows = ", ".join(f"({id}, {self.time(moment)}, 0.75, 'DE')" for id, moment in moments.items())
-        self.write(f"insert into t values {rows}")
+        self.write(f"insert into t (id, at, score, country) values {rows}")
 
     @contextmanager
     def locked(self):
@@ -171,6 +171,17 @@ def test_a_row_whose_cursor_moves_counts_once_and_rows_without_ids_are_refused(a
     table.write(f"update t set at = {table.time(clock.now)}")
     source.poll()
     assert counted(api) == 1
+
+
+@pytest.mark.parametrize("timestamp", [None, "made_at"])
+def test_a_label_that_an_update_adds_to_an_event_counts(api, sqlite, start, clock, timestamp):
+    sqlite.execute("alter table t add label", "alter table t add made_at default '2025-03-01 10:00'")
+    sqlite.insert({1: clock.now - HOUR})
+    source = start(sqlite, fields={"id": "id", "score": "score", "label": "label", "timestamp": timestamp})
+    source.poll()
+    sqlite.execute(f"update t set label = 1, at = {sqlite.time(clock.now)}")
+    source.poll()
+    assert (counted(api), api.read(window="all")["counts"]["tp"]) == (1, 1)
 
 
 def test_a_change_to_fields_counts_no_event_again(api, sqlite, start, clock):
