@@ -66,6 +66,8 @@ def time_of(cursor: Cursor) -> float | None:
     >>> time_of("2026-03-01 10:00"), time_of(1772359200000), time_of(date(2026, 3, 1)), time_of(250_000_000)
     (1772359200.0, 1772359200.0, 1772409599.0, None)
     """
+    if isinstance(cursor, datetime):  # the usual case, which needs no parsing
+        return (cursor if cursor.tzinfo else cursor.replace(tzinfo=UTC)).timestamp()
     value = plain(cursor)
     try:
         seconds = parse_timestamp(value)

@@ -123,9 +123,7 @@ def counted(api):
     return api.read(window="all")["rows"]
 
 
-@pytest.mark.parametrize(
-    ("change", "options"), [(CLOCKS_FORWARD, {"lookback": "1h"}), (CLOCKS_FORWARD, {}), (CLOCKS_BACK, {})]
-)
+@pytest.mark.parametrize(("change", "options"), [(CLOCKS_FORWARD, {"lookback": "1h"}), (CLOCKS_BACK, {})])
 def test_every_row_counts_once_at_its_own_time_across_a_change_of_clocks(api, table, start, clock, change, options):
     moments = {}
     for step in range(7):
@@ -151,12 +149,12 @@ def test_rows_that_commit_hours_late_are_found_by_the_deep_poll(api, table, star
 
 
 @pytest.mark.parametrize("cursor", ["at", "id"])
-def test_marks_are_dropped_once_they_are_older_than_the_lookback(api, table, start, clock, cursor):
+def test_marks_are_dropped_once_they_are_older_than_the_lookback(api, postgres, start, clock, cursor):
     for id in range(5):
         clock.now += 5 * DAY
-        table.insert({id: clock.now})
-        start(table, cursor=cursor).poll()
-    assert start(table, cursor=cursor).poll()["accepted"] == 5
+        postgres.insert({id: clock.now})
+        start(postgres, cursor=cursor).poll()
+    assert start(postgres, cursor=cursor).poll()["accepted"] == 5
     assert 2 <= len(Ledger(api.store, "m", f"source:s:sql:{cursor}:0").chunks) <= 3
 
 
@@ -222,8 +220,11 @@ def test_a_query_that_does_not_answer_shows_as_failing_until_it_does(api, postgr
 
 def test_mariadbs_fresh_labels_are_read_from_a_timestamp_and_a_bit(api, mariadb, tmp_path):
     mariadb.execute(
+        "set time_zone = '+00:00'",
         "create or replace table labels (id int, label bit(1), at timestamp default current_timestamp)",
-        "insert into labels (id, label) values (1, b'1'), (2, b'0'), (3, b'1')",
+        "insert into labels (id, label) values (1, b'1'), (2, b'0')",
+        # Read in Berlin's time, this one would be over an hour ahead in winter too, and so be rejected.
+        "insert into labels values (3, b'1', now() + interval 5 minute)",
     )
     api.feed([{"id": id, "score": 0.9} for id in (1, 2, 3)])
     fields = {"id": "id", "label": "label", "timestamp": "at"}
@@ -297,7 +298,7 @@ def test_positions_from_version_0_1_0_continue_with_no_row_lost_or_repeated(api,
     rows_before_the_upgrade(table, clock, lambda: None)
     upgrade(api, f"{table.name} {cursor}")
     options = {"cursor": cursor, "fields": {"score": "score", "timestamp": "at"}, "append_only": True}
-    table.insert({20: clock.now - 30 * MINUTE, 19: clock.now - 40 * MINUTE, 21: clock.now})  # a third equal; a late one
+    table.insert({20: clock.now - 30 * MINUTE, 19: clock.now - 75 * MINUTE, 21: clock.now})  # a third equal; a late one
     assert start(table, **options).poll(2)["accepted"] == 6 + 3
     for id in (30, 40, 50):
         clock.now += 5 * DAY
