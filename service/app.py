@@ -84,5 +84,5 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
     app.add_middleware(AccessControl, load_tokens(settings), settings)
     app.add_middleware(prometheus.CountRefusals, app.state.monitor)
     if not store.connection.durable:
-        app.add_middleware(health.NothingKeptNotice)
+        app.add_middleware(health.InMemoryNotice)
     return app

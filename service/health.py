@@ -69,7 +69,7 @@ def _log_change(request: Request, trouble: str | None) -> None:
             log.info("The API reaches the store again.")
 
 
-class NothingKeptNotice:
+class InMemoryNotice:
     """Adds `"durable": false`, and how to change that, to every reply that is a JSON object."""
 
     _FIELDS = json.dumps({"durable": False, "notice": IN_MEMORY_NOTICE}).encode()

@@ -74,6 +74,12 @@ def import_file(
     spellings: Annotated[
         Literal["merge", "keep"] | None, _reading("--spellings", "merge or keep classes such as Cat and cat.", "HOW")
     ] = None,
+    output_values: Annotated[
+        Literal["rows", "classes"] | None,
+        _reading(
+            "--output-values", "rows or classes: what the values on a line of SageMaker's output are for.", "WHAT"
+        ),
+    ] = None,
     text_columns: Annotated[
         list[str] | None, _reading("--text", "A column of names in which 2.0 is not 2.", "COL")
     ] = None,
@@ -125,6 +131,7 @@ def import_file(
         class_separator=class_separator,
         header_row=header_row,
         spellings=spellings,
+        output_values=output_values,
         text_columns=text_columns or (),
         whole_columns=whole_columns or (),
         task=task,

@@ -113,11 +113,15 @@ class Client(Producer):
         *,
         version: str | None = None,
         output: str | None = None,
+        batched: bool | None = None,
         wait: bool = False,
     ) -> replies.IngestReply:
-        """Stores the predictions in a model server's own reply: KServe's V1, or V2 (the Open Inference Protocol)."""
+        """Store the predictions in a model server's own reply: KServe's V1, or V2 (the Open Inference Protocol).
+
+        `batched` says whether the first dimension of a V2 output counts events, where the output leaves that open.
+        """
         body, headers = reply if isinstance(reply, bytes) else to_json(reply), {"Idempotency-Key": uuid.uuid4().hex}
-        query = {"version": version, "output": output, "wait": wait}
+        query = {"version": version, "output": output, "batched": batched, "wait": wait}
         post = functools.partial(self._transport.request, "POST", self._path("inferences"), query, body, headers, wait)
         return self._logged(self._transport.parsed(replies.IngestReply, retried(post, self._retry_for)))
 

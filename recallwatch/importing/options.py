@@ -40,6 +40,7 @@ class Options:
     class_separator: str | None = None
     missing: Sequence[str] = ()
     spellings: Literal["merge", "keep"] | None = None
+    output_values: Literal["rows", "classes"] | None = None
     text_columns: Sequence[str] = ()
     whole_columns: Sequence[str] = ()
 

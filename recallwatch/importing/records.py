@@ -36,8 +36,8 @@ def json_opening(file: TextFile) -> str | None:
 class JsonTable:
     """Nested objects become columns with dotted names, such as segments.country."""
 
-    def __init__(self, file: TextFile, opening: str) -> None:
-        self._file, self._is_array = file, opening == "["
+    def __init__(self, file: TextFile, opening: str, output_values: sagemaker.ValuesAre | None = None) -> None:
+        self._file, self._is_array, self._output_values = file, opening == "[", output_values
         self._whole = None if self._is_array else _whole_document(file)
         self.unit = "line" if self._whole is None else "record"
         # A key may first appear anywhere, as when only the later events have labels.
@@ -72,7 +72,8 @@ class JsonTable:
             if not isinstance(record, dict):
                 yield line, "not a JSON object: " + (record.reason if isinstance(record, Broken) else quoted(record))
             elif sagemaker.is_record(record):
-                yield from ((line, _flat(row) if isinstance(row, dict) else row) for row in sagemaker.rows_of(record))
+                rows = sagemaker.rows_of(record, self._output_values)
+                yield from ((line, _flat(row) if isinstance(row, dict) else row) for row in rows)
             else:
                 yield line, _flat(record)
 

@@ -85,7 +85,9 @@ def open_table(path: Path, options: Options) -> Table:
     if sum(one < "\t" or unicodedata.category(one) == "Cn" for one in start) > len(start) / 100 + 1:
         raise Invalid("the file is not CSV, TSV, JSON, JSON Lines, Parquet or xlsx; convert it, or name its --encoding")
     opening = None if options.separator else records.json_opening(file)
-    return records.JsonTable(file, opening) if opening else delimited.DelimitedTable(file, options)
+    return (
+        records.JsonTable(file, opening, options.output_values) if opening else delimited.DelimitedTable(file, options)
+    )
 
 
 def _head(path: Path, size: int = 8) -> bytes:

@@ -17,7 +17,7 @@ class Reply(BaseModel):
     durable: bool | None = Field(
         None,
         exclude_if=lambda value: value is None,
-        description="Present, and false, only when the server runs in memory and keeps nothing.",
+        description="Present, and false, only when the server runs in memory. A crash then loses the latest events.",
     )
     notice: str | None = Field(None, exclude_if=lambda value: value is None, description="Then: how to change that.")
 

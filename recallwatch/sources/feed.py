@@ -13,7 +13,7 @@ from recallwatch.ingest.columns import Columns
 from recallwatch.ingest.intake import Intake
 from recallwatch.ingest.submission import RowsRefused, Submission
 from recallwatch.schema.sources import RejectedRecord
-from recallwatch.sources.ledger import Ledger, Page
+from recallwatch.sources.ledger import Ledger, Page, Translate
 from recallwatch.sources.records import RecordReader
 from recallwatch.sources.reporter import Reporter
 from recallwatch.store.sources import REJECTED_SHOWN, Progress, SourceBoard
@@ -47,8 +47,9 @@ class Feed:
     reporter: Reporter
     stop: threading.Event
 
-    def open(self, part: str) -> Part:
-        ledger = Ledger(self.store, self.source.model, part)
+    def open(self, part: str, origin: str, translate: Translate) -> Part:
+        """Load a part's stored position and its last reported progress."""
+        ledger = Ledger(self.store, self.source.model, part, origin, translate)
         return Part(ledger, self.reporter.resumed(ledger))
 
     def report(self, part: Part) -> None:
@@ -57,10 +58,11 @@ class Feed:
     async def submit(self, part: Part, page: Page, columns: Columns, where: Callable[[object], str]) -> None:
         """Store the good rows and pass over the rest. After any exception, the part must be opened again."""
         deadline, is_label = time.monotonic() + _FULL_SECONDS, self.source.kind == "labels"
+        # A later label with the same time is a correction, and so is the new state of a row that was updated.
+        replace = is_label or self.source.needs_ids
         while True:
             now = time.time()
-            # Of two labels with one time, the one that is read later is the correction.
-            submission = Submission(self.source.model, columns, is_label, now, replace=is_label, bookmark=page)
+            submission = Submission(self.source.model, columns, is_label, now, replace=replace, bookmark=page)
             try:
                 receipt = await self.intake.submit(submission)
             except RowsRefused as refusal:

@@ -55,7 +55,7 @@ def test_the_docs_examples_are_valid_without_their_secrets(validate):
         (SQL % "hunter2", "sources.s.sql.url: this is not a database URL"),
         (SQL % "postgresql://me:p@hunter2@host/db", "two @ signs"),
         (SQL % "nosuch://me:hunter2@host/db", "install its dialect"),
-        (SQL % "mysql+pymysql://me:hunter2@host/db", "package that has pymysql"),
+        (SQL % "mysql+mysqldb://me:hunter2@host/db", "package that has MySQLdb"),
     ],
 )
 def test_a_fault_is_named_with_its_line_and_no_secret(validate, text, cause):

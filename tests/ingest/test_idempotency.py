@@ -7,6 +7,8 @@ import pytest
 from recallwatch.core.times import DAY
 from tests.support.request_bodies import EVENTS, LINES, ROWS, post
 
+pytestmark = pytest.mark.usefixtures("fixed_clock")
+
 
 def test_a_repeated_key_counts_once_and_another_body_is_refused(api):
     api.configure(partitions=3)

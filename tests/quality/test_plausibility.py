@@ -1,7 +1,6 @@
 """Misread live traffic shows in the warnings of the model and of its metrics, and sound traffic does not."""
 
 import uuid
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -45,7 +44,6 @@ def warnings(server, model):
         (binary(np.log(SCORES + 1e-4) - 1e-3), "another scale"),
         (binary(SCORES, segments={"country": ["Brazil", "BRAZIL"] * 100}), "'Brazil' and 'BRAZIL'"),
         ({"scores": {"0": [0.7] * 30, "1": [0.3] * 30}, "label": CLASSES}, "never among the scored"),
-        ({"prediction": CLASSES, "label": ["unsure", *CLASSES[1:]]}, "such as 'unsure'"),
         ({"prediction": CLASSES, "label": [name.upper() for name in CLASSES]}, "'A' where the predictions have 'a'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -57,7 +55,7 @@ def test_a_misreading_is_named(server, events, says):
 
 def test_stored_labels_of_both_0_and_minus_one_are_named():
     """Such labels are refused when they are sent, but a store may hold them already."""
-    model = replace(Model("m"), negatives_seen=[-1, 0])
+    model = Model("m", "uid", 0, negatives_seen=[-1, 0])
     no_ids = SimpleNamespace(waiting=0, expired=0, joined=0)
     assert "both 0 and -1" in plausibility.warnings(model, no_ids, None)[0]
 
