@@ -10,7 +10,6 @@ from testbed.servers import program
 NAMES = (
     "production_day",
     "ingest",
-    "upgrade",
     "polls",
     "widths",
     "ids",
@@ -22,7 +21,6 @@ NAMES = (
     "late_labels",
     "estimates",
     "before_labels",
-    "estimate_cost",
     "matched",
     "examples",
     "pager",

@@ -1,4 +1,4 @@
-"""Many readers and large bodies at once, on an API whose memory is capped, beside the last release. Needs Linux."""
+"""Many readers and large bodies at once, on an API whose memory is capped. Needs Linux."""
 
 import argparse
 import gzip
@@ -14,7 +14,7 @@ import msgspec
 
 from benchmarks import rig
 from benchmarks.production_day import as_arrow
-from testbed import production_day, released
+from testbed import production_day
 from testbed.servers import Recallwatch, Redis
 
 READERS, BODIES, CAP = 50, 8, 10**9
@@ -56,9 +56,9 @@ def crowd(url: str, seconds: float) -> tuple[Counter[str], Counter[str], float]:
     return tallies[0], tallies[1], max(seconds for _, seconds in probes)
 
 
-def measure(name: str, variables: dict[str, str], events: int, seconds: float) -> None:
+def measure(events: int, seconds: float) -> None:
     with tempfile.TemporaryDirectory() as directory, Redis(Path(directory, "redis")) as redis:
-        variables = variables | {"RECALLWATCH_REDIS_URL": redis.url}
+        variables = {"RECALLWATCH_REDIS_URL": redis.url}
         with Recallwatch(directory, "worker", **variables), Recallwatch(directory, "api", **variables) as api:
             service = rig.Service(api.url, redis, api)
             service.send("m", map(as_arrow, production_day.busy_day(events, time.time())), connections=1)
@@ -68,19 +68,16 @@ def measure(name: str, variables: dict[str, str], events: int, seconds: float) -
             status = Path(f"/proc/{api.pid}/status").read_text()
     peak = f"{int(status.partition('VmHWM:')[2].split()[0]) * 1024 / 1e6:,.0f}" if "VmHWM" in status else "it died"
     shown = [", ".join(f"{count} x {status}" for status, count in sorted(kind.items())) for kind in (reads, posts)]
-    rig.show(name, *shown, f"{probe:.1f}", peak)
+    rig.show(*shown, f"{probe:.1f}", peak)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=10_000_000, help="in the one day that is read")
     parser.add_argument("--seconds", type=float, default=30)
-    parser.add_argument("--alone", action="store_true", help="leave out the last release")
     options = parser.parse_args()
-    rig.heading("", "reads", "large bodies", "slowest /readyz, s", "the API's peak MB")
-    if not options.alone:
-        measure("5f2f42c", released.variables(), options.events, options.seconds)
-    measure("now", {}, options.events, options.seconds)
+    rig.heading("reads", "large bodies", "slowest /readyz, s", "the API's peak MB")
+    measure(options.events, options.seconds)
 
 
 if __name__ == "__main__":

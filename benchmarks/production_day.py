@@ -1,4 +1,4 @@
-"""A production day, beside the last release: CPU, disk, memory and polls. It reads /proc, so it needs Linux."""
+"""A production day: CPU, disk, memory and polls. It reads /proc, so it needs Linux."""
 
 import argparse
 import os
@@ -14,12 +14,11 @@ import pyarrow as pa
 
 from benchmarks import rig
 from recallwatch.store import state
-from testbed import production_day, released
+from testbed import production_day
 from testbed.production_day import Columns, ProductionDay
 from testbed.servers import Process, Recallwatch, Redis, eventually
 
 Figures = dict[str, float]
-Variables = dict[str, str]  # of the environment, which choose the release
 
 ROLES = ("api", "worker")
 POLLS = {
@@ -76,11 +75,11 @@ class Stack(rig.Service):
 
 
 @contextmanager
-def started(variables: Variables) -> Iterator[Stack]:
+def started() -> Iterator[Stack]:
     with ExitStack() as stack:
         directory = stack.enter_context(tempfile.TemporaryDirectory())
         redis = stack.enter_context(Redis(Path(directory, "redis")))
-        variables = variables | {"RECALLWATCH_REDIS_URL": redis.url}
+        variables = {"RECALLWATCH_REDIS_URL": redis.url}
         parts = [stack.enter_context(Recallwatch(Path(directory, role), role, **variables)) for role in ROLES]
         yield Stack(*parts, redis)
 
@@ -142,14 +141,14 @@ def repeated_polls(stack: Stack, name: str, path: str, requests: Iterator[tuple[
     return {f"a repeated poll, {name}, ms": 1000 * seconds, f"a repeated poll, {name}, ms of CPU": 1000 * cpu}
 
 
-def with_history(variables: Variables, ids: int, seconds: float) -> Figures:
+def with_history(ids: int, seconds: float) -> Figures:
     day = ProductionDay(ids, time.time())
-    with started(variables) as stack:
+    with started() as stack:
         return load_history(stack, day) | go_live(stack, day, seconds)
 
 
-def busy_day(variables: Variables, events: int) -> Figures:
-    with started(variables) as stack:
+def busy_day(events: int) -> Figures:
+    with started() as stack:
         for columns in production_day.busy_day(events, time.time()):
             stack.call("POST", "m/events", as_arrow(columns))
         stack.come_to_rest()
@@ -163,25 +162,22 @@ def busy_day(variables: Variables, events: int) -> Figures:
         return figures | {f"peak memory of the {name}, MB": stack.peak_megabytes(name) for name in ("API", "worker")}
 
 
-def compare(title: str, theirs: Figures, ours: Figures) -> None:
-    rig.heading(title, "5f2f42c", "now", "ratio")
-    for name, figure in ours.items():
-        rig.show(name, f"{theirs[name]:,.1f}", f"{figure:,.1f}", f"{theirs[name] / max(figure, 1e-9):.2f}")
+def show(title: str, figures: Figures) -> None:
+    rig.heading(title, "")
+    for name, figure in figures.items():
+        rig.show(name, f"{figure:,.1f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ids", type=int, default=3_000_000, help="in the 60 days of history; 0 skips that part")
     parser.add_argument("--events", type=int, default=10_000_000, help="in the one busy day; 0 skips that part")
-    # The release's cost is the same from second to second. Ours must take in a merge of the journal.
-    parser.add_argument("--seconds", type=float, default=1260, help="of live traffic; the release gets at most 60")
+    parser.add_argument("--seconds", type=float, default=1260, help="of live traffic; enough for a journal merge")
     options = parser.parse_args()
     if options.ids:
-        theirs = with_history(released.variables(), options.ids, min(options.seconds, 60))
-        compare(f"{options.ids:,} ids", theirs, with_history({}, options.ids, options.seconds))
+        show(f"{options.ids:,} ids", with_history(options.ids, options.seconds))
     if options.events:
-        sides = (busy_day(variables, options.events) for variables in (released.variables(), {}))
-        compare(f"one day of {options.events:,} events", *sides)
+        show(f"one day of {options.events:,} events", busy_day(options.events))
 
 
 if __name__ == "__main__":

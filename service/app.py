@@ -44,7 +44,7 @@ class _Api(FastAPI):
 
 
 def create_app(store: Store, settings: Settings) -> FastAPI:
-    store.models.check_format()
+    store.migrate()
     app = _Api(
         title="recallwatch",
         version=version("recallwatch"),

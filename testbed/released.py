@@ -1,9 +1,6 @@
-"""The last release, installed from this repository's history, to run beside today's code.
+"""The releases of earlier stored formats, installed from this repository's history, to write what a migration reads.
 
-It is built once, into build/released, and uses this environment's dependencies.
-
-    with released.server(directory) as old:             # as servers.Recallwatch
-        released.run_command("backup", file, cwd=directory)  # as servers.run_command
+Each is built once, into build/released, and uses this environment's dependencies.
 """
 
 import subprocess
@@ -18,21 +15,21 @@ import pytest
 
 from testbed import servers
 
-COMMIT = "5f2f42c"
+COMMITS = {1: "5f2f42c", 2: "d4d7f9c"}  # by stored format
 _ROOT = Path(__file__).resolve().parents[1]
 
 
 @cache
-def installed():
+def installed(commit):
     """The directory that holds its package. Skips the test where the history is absent."""
-    target = _ROOT / "build" / "released" / COMMIT
+    target = _ROOT / "build" / "released" / commit
     if target.is_dir():
         return target
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        archive = [servers.program("git"), "archive", "--output", Path(scratch, "source.tar"), COMMIT]
+        archive = [servers.program("git"), "archive", "--output", Path(scratch, "source.tar"), commit]
         if subprocess.run(archive, cwd=_ROOT, capture_output=True).returncode:
-            pytest.skip(f"the release, commit {COMMIT}, is not in this checkout's history; try git fetch --unshallow")
+            pytest.skip(f"the release, commit {commit}, is not in this checkout's history; try git fetch --unshallow")
         subprocess.run([servers.program("tar"), "-xf", "source.tar"], cwd=scratch, check=True)
         build = [sys.executable, "-c", "from setuptools.build_meta import build_wheel; build_wheel('dist')"]
         built = subprocess.run(build, cwd=scratch, capture_output=True, text=True)
@@ -45,22 +42,6 @@ def installed():
     return target
 
 
-def variables():
+def variables(stored_format):
     """With these in its environment, any Python process imports the release, whatever its working directory."""
-    return {"PYTHONPATH": str(installed()), "PYTHONSAFEPATH": "1"}
-
-
-def server(directory, role="serve", *arguments, **settings):
-    return servers.Recallwatch(directory, role, *arguments, **settings | variables())
-
-
-def run_command(*arguments, cwd=None, **settings):
-    return servers.run_command(*arguments, cwd=cwd, **settings | variables())
-
-
-def run_python(*arguments):
-    """Runs `python ARGUMENTS` with the release, and returns what it printed."""
-    environment = servers.command_environment(**variables())
-    done = subprocess.run([sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return {"PYTHONPATH": str(installed(COMMITS[stored_format])), "PYTHONSAFEPATH": "1"}

@@ -72,7 +72,7 @@ class Aggregator:
             self._refresh_models()
             partitions = [partition for model in self._models.values() for partition in self._store.partitions(model)]
             for partition, activity in zip(partitions, read_partitions(partitions), strict=True):
-                if activity.appended > activity.done or activity.due <= time.time() or activity.is_old:
+                if activity.appended > activity.done or activity.due <= time.time():
                     self._next_turn.setdefault(partition, time.monotonic())
                 elif self._revisions.get(partition) != (model := self._models[partition.uid]).revision:
                     if sampling.is_due(activity.state, model):  # its setting was lowered
@@ -122,9 +122,7 @@ class Aggregator:
         if model is None or model.revision < claim.revision:
             return None
         self._claimed[partition] = claim.revision
-        if claim.state.old_pages or not claim.state.prune_at:  # of format 1, or new
-            self._store.models.record_format()
-        elif not claim.entries and now < claim.due and not sampling.is_due(claim.state, model):
+        if claim.state.prune_at and not claim.entries and now < claim.due and not sampling.is_due(claim.state, model):
             return None
 
         try:

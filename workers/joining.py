@@ -54,7 +54,6 @@ class Joining:
         sweep.page += _SWEEP_PAGES
         if sweep.page >= self._pages.count:
             sweep.page, sweep.oldest = 0, sweep.oldest_seen if state.ids.held else None
-            state.old_pages = False
             for removal in state.removing:
                 removal.has_ids &= removal.number > sweep.removals
 
@@ -85,7 +84,7 @@ class Joining:
 
 def sweep_due(state: PartitionState, model: Model) -> float:
     sweep = state.sweep
-    if sweep.page or state.old_pages or any(removal.has_ids for removal in state.removing):
+    if sweep.page or any(removal.has_ids for removal in state.removing):
         return 0
     if sweep.oldest is None:
         return float("inf")

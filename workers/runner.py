@@ -25,7 +25,7 @@ Job = Callable[[threading.Event], None]
 
 
 def run_worker(store: Store, settings: Settings, stop: threading.Event) -> None:
-    store.models.check_format()
+    store.migrate()
     name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
     aggregator = Aggregator(store, name, settings.takeover_seconds)
     jobs: dict[str, Job] = {

@@ -23,7 +23,7 @@ from recallwatch.core.times import DAY, HOUR, MINUTE, parse_duration
 from recallwatch.counts.cohort_series import NO_COHORTS
 from recallwatch.counts.cohorts import UNLABELLED, Cohorts
 from recallwatch.counts.windows import Span, floor_to
-from recallwatch.quality.delays.arrival import DelayModel, Kind
+from recallwatch.quality.delays.arrival import DelayModel
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.observed import MetricOptions
 from recallwatch.query import needs, results
@@ -70,11 +70,10 @@ class DropEvaluator(RuleEvaluator):
         return self.view.now + 15 * MINUTE if self._has_events_since(self.view.now - 180 * MINUTE) else math.inf
 
     def basis(self, group: Group, before: Basis | None) -> Basis:
-        model, delays = self.model, self._delays_of(group)
+        model = self.model
         # A removal is listed as soon as it is queued, but shows in the counts only once the backlog has passed it.
         removals = before.removals if before and self.view.activity.backlog else len(model.removals)
-        late = any(delays.is_late(kind) for kind in (Kind.HIT, self.ratio.other) if kind)
-        return Basis(self.selection.version_in(model), model.unlabelled_negative, late, removals)
+        return Basis(self.selection.version_in(model), model.unlabelled_negative, removals)
 
     def memories(self) -> dict[Group, AlertState]:
         return {one.group: replace(one.memory, baseline=self._held(one)) for one in self.record.groups}

@@ -7,9 +7,6 @@ from recallwatch.core.times import to_datetime
 from recallwatch.schema.alert_records import GroupState, Record
 from recallwatch.schema.alert_state import Baseline
 from recallwatch.schema.alerts import Alert, BaselineStatus, GroupStatus
-from recallwatch.schema.rules import Rule
-
-_EDGE = 1e-9
 
 
 def status_of(record: Record, now: float) -> Alert:
@@ -18,24 +15,13 @@ def status_of(record: Record, now: float) -> Alert:
     return Alert(
         model=record.model,
         name=record.name,
-        rule=_with_limits(record.rule, worst.baseline),
+        rule=record.rule,
         default=record.default,
         muted=record.is_muted(now),
         mute=record.mute_at(now),
         groups=groups if record.rule.for_each else [],
         **worst.model_dump(exclude={"group"}),
     )
-
-
-def _with_limits(rule: Rule, baseline: BaselineStatus | None) -> Rule:
-    """The flag rates that a `factor` comes to. A released client refuses a rule that has no condition known to it."""
-    if rule.factor is None:
-        return rule
-    below, above = _EDGE, 1 - _EDGE
-    if baseline:
-        rate = min(max(baseline.value, _EDGE), 1 - _EDGE)
-        below, above = (rate / (rate + (1 - rate) * factor) for factor in (rule.factor, 1 / rule.factor))
-    return rule.model_copy(update={"below": below, "above": above})
 
 
 def moment(seconds: float | None) -> datetime | None:

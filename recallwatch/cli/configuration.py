@@ -38,7 +38,7 @@ class Configuration:
 
     def apply(self, store: Store) -> None:
         """If Redis takes no writes, this is left for later: a worker must be able to start, and drain a full one."""
-        store.models.check_format()
+        store.migrate()
         try:
             self._apply(store)
         except Unavailable as refusal:

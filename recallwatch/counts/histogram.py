@@ -102,10 +102,6 @@ class Histogram:
     def has_hard_predictions(self) -> bool:
         return bool(self.floor.size and self.floor[0] == np.inf)
 
-    @property
-    def has_unscored(self) -> bool:
-        return bool(self.floor.size and self.floor[-1] == -np.inf)
-
     def split(self, threshold: float) -> Split:
         cell = grid.cells_of(np.array([threshold]))[0]
         above = int((self.floor >= threshold).sum())

@@ -163,7 +163,7 @@ def _alike(columns: list[_Column], size: int) -> tuple[Ints, Ints]:
 def _lone_values(model: Model, columns: dict[str, _Column], overflowing: Bools) -> tuple[Model, dict[str, Ints]]:
     """The list `values` of a batch. It keeps the counts of each single value exact, whatever fills the combinations."""
     numbered = dict(model.lone_value_numbers)
-    missing = model.lone_values_missing or (model.segments_overflowed and not numbered)  # format 1 had none
+    missing = model.lone_values_missing
     table = np.full((overflowing.size, len(columns)), -1)
     for at, (key, (places, values)) in enumerate(columns.items()):
         numbers = np.full(len(values), -1)

@@ -22,7 +22,6 @@ class Basis:
 
     version: str | None
     unlabelled_negative: bool
-    late: bool  # whether its labels were known to come late; kept for programs that read it
     removals: int  # how many of the model's had been carried out
 
 
@@ -147,7 +146,3 @@ def ended(record: Record, because: str, now: float) -> Transitions:
             started_at = tracked.memory.since or now
             transitions.add(record, replace(tracked, value=None), "resolved", started_at, summary, Evidence(), now)
     return transitions
-
-
-# Released names.
-Tracked, News = GroupState, Transitions

@@ -67,7 +67,6 @@ class Model:
     # The keys and values of events whose combination found no place. This list, too, only grows.
     lone_values: list[tuple[str, str]] = field(default_factory=list)
     lone_values_missing: bool = False  # whether some such events were counted without them
-    watches_flagging: bool = False  # has the built-in rule that needs no labels, which an upgrade does not add
     # New at each save. A failover can lose a revision, whose number is then given to another document.
     token: str = ""
 
@@ -85,7 +84,7 @@ class Model:
 
     @property
     def examples(self) -> int:
-        """A model stored by format 1 has no such setting, and was promised that its ids are kept only as hashes."""
+        """Return the daily quota of examples. The setting is optional only because a PUT may omit it."""
         return self.settings.examples or 0
 
     @property
@@ -222,6 +221,3 @@ class Model:
         if (number := next((number for number in turn if number not in taken), None)) is None:
             return self
         return replace(self, version_numbers=self.version_numbers | {version: number}, last_version_number=number)
-
-
-Epoch = ThresholdPeriod  # a released name

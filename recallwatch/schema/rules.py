@@ -224,8 +224,7 @@ class Rule(BaseModel):
 
     def _check_learning(self) -> None:
         kind = "factor" if self.drop is None else "drop"
-        if self.drop is not None:  # beside `factor` they are the learned ones of a reply, which may be sent back
-            self._forbid(["below", "above"], "cannot share a rule with `drop`; make two rules")
+        self._forbid(["below", "above"], f"cannot share a rule with `{kind}`; make two rules")
         self._forbid(list(_LIMIT_DEFAULTS), f"does not apply to a `{kind}` rule, which picks its own window; remove it")
         if self.trust_scores:
             raise Invalid("`trust_scores` applies only to `below` and `above`; remove it", "trust_scores")

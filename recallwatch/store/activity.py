@@ -29,11 +29,6 @@ class PartitionActivity:
     def state(self) -> PartitionState:
         return partition_state.decode(self.stored_state)
 
-    @property
-    def is_old(self) -> bool:
-        """Whether no worker has begun to move it from format 1."""
-        return partition_state.is_old(self.stored_state)
-
 
 def read_partitions(partitions: Sequence[Partition]) -> list[PartitionActivity]:
     if not partitions:

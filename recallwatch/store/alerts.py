@@ -38,8 +38,7 @@ def _decode(pairs: list[bytes]) -> dict[str, Stored]:
 
 
 def built_in_rules(model: Model) -> dict[str, Rule]:
-    flagging = {FLAGGING_RULE: flagging_rule(model.has_classes)} if model.watches_flagging else {}
-    return {DEFAULT_RULE: default_rule(model.has_classes), **flagging}
+    return {DEFAULT_RULE: default_rule(model.has_classes), FLAGGING_RULE: flagging_rule(model.has_classes)}
 
 
 def _with_default(model: Model, stored: dict[str, Stored]) -> dict[str, Stored]:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from recallwatch.core.arrays import Bools, Ints
 from recallwatch.counts.batch import Batch
 from recallwatch.counts.table import run_starts, runs
-from recallwatch.store import id_rows, old_pages
+from recallwatch.store import id_rows
 from recallwatch.store.activity import read_partitions
 from recallwatch.store.partition import Claim, Partition
 from recallwatch.store.state import PartitionState, Removing
@@ -25,8 +25,8 @@ from recallwatch.store.state import PartitionState, Removing
 _IDS_PER_PAGE = 8
 _PAGE_BYTES = 1024  # large rows have fewer neighbours, since a change to one rewrites them all
 _SPLITS = 500  # pages that are split together, since a few cost nearly as much
-_MOST_SPLITS = 25_000  # at once. Format 1 has fuller pages, and a fifth of a large store is too much for one commit.
-_PAGES_PER_KEY = 1 << 16  # about 25 MB, which a cluster can still move between nodes
+_MOST_SPLITS = 25_000  # in one commit, which stays short even if the pages are far too full
+PAGES_PER_KEY = 1 << 16  # about 25 MB, which a cluster can still move between nodes
 
 Hashes = NDArray[np.uint64]
 
@@ -94,11 +94,10 @@ class IdPages:
 
     def __init__(self, partition: Partition, state: PartitionState) -> None:
         self.count = state.pages
-        self._partition, self._has_old = partition, state.old_pages
+        self._partition = partition
         self._pages: dict[int, bytes] = {}
         self._stored_bytes = 0
         self._changed: list[Ints] = []
-        self._moved: list[int] = []  # from format 1
 
     def find(self, hashes: Hashes) -> Found:
         """The rows of these ids, which are distinct."""
@@ -138,9 +137,7 @@ class IdPages:
     def write(self, claim: Claim) -> None:
         claim.state.pages = self.count
         claim.state.page_bytes += sum(map(len, self._pages.values())) - self._stored_bytes
-        for key, numbers in self._by_key(sorted(self._moved), "ids"):
-            claim.write("HDEL", key, numbers)
-        for key, numbers in self._by_key(_distinct(np.concatenate([*self._changed, np.array(self._moved, np.int64)]))):
+        for key, numbers in self._by_key(_distinct(np.concatenate([*self._changed, np.zeros(0, np.int64)]))):
             pages = list(map(self._pages.__getitem__, numbers))
             pairs: list[bytes] = [b""] * (2 * sum(map(bool, pages)))
             pairs[::2], pairs[1::2] = [b"%d" % number for number in compress(numbers, pages)], filter(None, pages)
@@ -171,25 +168,16 @@ class IdPages:
     def _fetched(self, ascending: list[int]) -> list[bytes]:
         known = self._pages
         wanted = [number for number in ascending if number not in known] if known else ascending
-        # The old first, since a page that moves meanwhile is then found in one place or the other.
-        old = self._read(wanted, "ids") if self._has_old else []
-        pages = self._read(wanted, "pages")
-        unmoved = [place for place, page in enumerate(old) if page and not pages[place]]
-        self._stored_bytes += sum(map(len, pages)) + sum(len(old[place]) for place in unmoved)
-        for place, page in zip(unmoved, old_pages.converted([old[place] for place in unmoved]), strict=True):
-            pages[place] = page
-            self._moved.append(wanted[place])
+        calls = [("HMGET", key, *numbers) for key, numbers in self._by_key(wanted)]
+        pages = [page or b"" for reply in self._partition.read(calls) for page in reply] if calls else []
+        self._stored_bytes += sum(map(len, pages))
         known.update(zip(wanted, pages, strict=True))
         return pages if wanted is ascending else list(map(known.__getitem__, ascending))
 
-    def _read(self, ascending: list[int], name: str) -> list[bytes]:
-        calls = [("HMGET", key, *numbers) for key, numbers in self._by_key(ascending, name)]
-        return [page or b"" for reply in self._partition.read(calls) for page in reply] if calls else []
-
-    def _by_key(self, ascending: Ints | list[int], name: str = "pages") -> list[tuple[str, list[int]]]:
+    def _by_key(self, ascending: Ints | list[int]) -> list[tuple[str, list[int]]]:
         numbers = np.asarray(ascending, dtype=np.int64)
-        groups = runs(numbers // _PAGES_PER_KEY)
-        return [(self._partition.key(f"{name}:{key}"), numbers[span].tolist()) for key, span in groups]
+        groups = runs(numbers // PAGES_PER_KEY)
+        return [(self._partition.key(f"pages:{key}"), numbers[span].tolist()) for key, span in groups]
 
 
 def look_up(partitions: Sequence[Partition], id_hash: int) -> Batch:

@@ -146,8 +146,8 @@ class Partition:
             consumer, token, int(revision), partition_state.decode(state), int(due), deliveries, backlog, claimed
         )
 
-    def commit(self, claim: Claim, retired: Sequence[Claimed], due: float) -> int | None:
-        """Returns how many entries are left, or None if the claim went out of date and nothing was written."""
+    def commit(self, claim: Claim, retired: Sequence[Claimed], due: float, confirm: bool = False) -> int | None:
+        """Return how many entries are left, or None if the claim went out of date and nothing was written."""
         meta = ["state", partition_state.encode(claim.state), "held_ids", claim.state.ids.held, "due", int(due)]
         places = {self.key("meta"): 1, self.key("stream"): 2}
         # Kvrocks steps over every retired entry to delete a consumer, and keeping one there costs only disk.
@@ -157,7 +157,7 @@ class Partition:
         arguments += [len(retired), *(entry.id for entry in retired)]
         for command, key, values in [*claim.writes, ("HSET", self.key("meta"), meta)]:
             arguments += [command, places.setdefault(key, len(places) + 1), len(values), *values]
-        result = self.connection.run("commit", list(places), arguments)
+        result = self.connection.run("commit", list(places), arguments, confirm)
         return result - 1 if result else None
 
 

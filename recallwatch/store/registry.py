@@ -13,12 +13,12 @@ from recallwatch.schema.model import ModelSettings
 from recallwatch.settings import Settings
 from recallwatch.store.connection import Connection
 from recallwatch.store.partition import Partition
+from recallwatch.store.state import FORMAT
 
-FORMAT = 2
-_KEYS = _MODELS, _STAMPS, _INFO, _DELETING = [
+_KEYS = MODELS, _STAMPS, INFO, _DELETING = [
     f"rw:{{registry}}:{name}" for name in ("models", "stamps", "info", "deleting")
 ]
-_DOCUMENT = TypeAdapter(Model)
+DOCUMENT = TypeAdapter(Model)
 _ATTEMPTS = 100
 
 
@@ -31,10 +31,8 @@ def _contended(name: str) -> Unavailable:
 
 
 def new_model(name: str, now: float, examples: int = 0) -> Model:
-    """A model that is not stored yet."""
-    return Model(
-        check_model_name(name), secrets.token_hex(6), now, ModelSettings(examples=examples), watches_flagging=True
-    )
+    """Return a model that is not stored yet."""
+    return Model(check_model_name(name), secrets.token_hex(6), now, ModelSettings(examples=examples))
 
 
 class Registry:
@@ -45,18 +43,15 @@ class Registry:
         self._known: dict[str, Model] = {}
         self._all: tuple[bytes | None, list[Model]] = (None, [])
 
-    def check_format(self) -> None:
-        stored = int(self._connection.call("HGET", _INFO, "format") or FORMAT)
+    def stored_format(self) -> int:
+        """Return the format that the store is in. Raise Conflict if it is newer than this release."""
+        stored = int(self._connection.call("HGET", INFO, "format") or FORMAT)
         if stored > FORMAT:
             raise Conflict(
                 f"This store is in format {stored}, and this recallwatch reads formats up to {FORMAT}. "
                 "Upgrade recallwatch. Nothing was changed."
             )
-
-    def record_format(self) -> None:
-        """Before anything is written in today's format, so that an earlier release refuses to start on it."""
-        if int(self._connection.call("HGET", _INFO, "format") or FORMAT) < FORMAT:
-            self._connection.call("HSET", _INFO, "format", FORMAT)
+        return stored
 
     def find(self, name: str) -> Model | None:
         return self._at(name, self._connection.call("HGET", _STAMPS, name.encode(errors="replace")))
@@ -68,7 +63,7 @@ class Registry:
 
     def all(self) -> list[Model]:
         """By name."""
-        token = self._connection.call("HGET", _INFO, "token")
+        token = self._connection.call("HGET", INFO, "token")
         if token != self._all[0]:
             pairs = self._connection.call("HGETALL", _STAMPS)
             stamps = {name.decode(): stamp for name, stamp in zip(pairs[::2], pairs[1::2], strict=True)}
@@ -81,8 +76,8 @@ class Registry:
         known = self._known.get(name)
         if known and _stamp(known) == stamp:
             return known
-        if stamp and (document := self._connection.call("HGET", _MODELS, name)):
-            known = self._known[name] = _DOCUMENT.validate_json(document)
+        if stamp and (document := self._connection.call("HGET", MODELS, name)):
+            known = self._known[name] = DOCUMENT.validate_json(document)
             return known
         self._known.pop(name, None)
         return None
@@ -95,7 +90,7 @@ class Registry:
         revision = before.revision + 1
         settled = before.settled if after.premises == before.premises else revision
         after = replace(after, revision=revision, settled=settled, token=secrets.token_hex(6))
-        outcome = self._swap(before, _stamp(after), _DOCUMENT.dump_json(after), max_models)
+        outcome = self._swap(before, _stamp(after), DOCUMENT.dump_json(after), max_models)
         if outcome == b"full":
             raise Conflict(
                 f"there are {max_models} models already; delete one or raise RECALLWATCH_MAX_MODELS", "model"
@@ -160,11 +155,11 @@ class Registry:
         """The model is gone from here on. Its keys are left for `purge`."""
         while True:
             model = self.get(name)
-            if self._swap(model, b"", _DOCUMENT.dump_json(model), 0) == b"saved":
+            if self._swap(model, b"", DOCUMENT.dump_json(model), 0) == b"saved":
                 return model
 
     def unregistered(self) -> list[Model]:
-        return [_DOCUMENT.validate_json(document) for document in self._connection.call("HVALS", _DELETING)]
+        return [DOCUMENT.validate_json(document) for document in self._connection.call("HVALS", _DELETING)]
 
     def purge(self, model: Model) -> None:
         # Without its meta hash a partition takes no append and no commit, so no key can come back.

@@ -1,11 +1,12 @@
 """What a partition remembers between commits, beside its buckets and ids. Stored as JSON."""
 
-from typing import Literal
-
 import msgspec
 
+from recallwatch.core.errors import Unavailable
 from recallwatch.core.times import EARLIEST, LATEST
 from recallwatch.counts.windows import Bucket
+
+FORMAT = 3  # of the whole store; see docs/internals/storage.md
 
 
 class JoinCounts(msgspec.Struct):
@@ -39,7 +40,7 @@ class Losses(msgspec.Struct, omit_defaults=True):
 
 
 class Sweep(msgspec.Struct):
-    """The pass over the id pages that lets expired and removed ids go, and moves those of format 1."""
+    """The pass over the id pages that lets expired and removed ids go."""
 
     oldest: float | None = None  # no id's horizon began before this
     page: int = 0  # where the pass in hand goes on; 0 if there is none
@@ -103,7 +104,6 @@ class PartitionState(msgspec.Struct):
     ids: JoinCounts = msgspec.field(default_factory=JoinCounts)
     pages: int = 1
     page_bytes: int = 0  # of all the id pages together
-    old_pages: bool = False  # whether some may still be in format 1
     sweep: Sweep = msgspec.field(default_factory=Sweep)
     journal: JournalState = msgspec.field(default_factory=JournalState)
     removals: int = 0  # how many there have been
@@ -126,28 +126,20 @@ class PartitionState(msgspec.Struct):
         return next((removal for removal in self.removing if removal.has_buckets), None)
 
 
-_decode = msgspec.json.Decoder(tuple[Literal[2], PartitionState]).decode
+_decode = msgspec.json.Decoder(tuple[int, PartitionState]).decode
 
 
 def encode(state: PartitionState) -> bytes:
-    # Format 1 was the bare object. So a process of that release stops here, rather than count without the journal.
-    return msgspec.json.encode((2, state))
+    # The format comes first, so that a process of another release stops here rather than miscount.
+    return msgspec.json.encode((FORMAT, state))
+
+
+def decode(stored: bytes | None) -> PartitionState:
+    found, state = _decode(stored) if stored else (FORMAT, PartitionState())
+    if found != FORMAT:
+        raise Unavailable(f"a model is in stored format {found}, not {FORMAT}; run one release in every process")
+    return state
 
 
 def copied(state: PartitionState) -> PartitionState:
     return decode(encode(state))
-
-
-def is_old(stored: bytes | None) -> bool:
-    return stored is not None and stored.startswith(b"{")
-
-
-def decode(stored: bytes | None) -> PartitionState:
-    if not stored:
-        return PartitionState()
-    if not is_old(stored):
-        return _decode(stored)[1]
-    # A removal of format 1 stayed in the stream until it was done, so it simply begins again.
-    state = msgspec.json.decode(stored, type=PartitionState)
-    state.old_pages, state.sweep.page = True, 0
-    return state

@@ -11,6 +11,7 @@ from recallwatch.store.alerts import AlertStore
 from recallwatch.store.connection import Connection
 from recallwatch.store.declared import DeclaredRules
 from recallwatch.store.heartbeats import Heartbeats
+from recallwatch.store.migration.steps import migrate
 from recallwatch.store.outbox import Outbox
 from recallwatch.store.partition import AWAITED, WAKE_CHANNEL, Partition
 from recallwatch.store.registry import Registry
@@ -26,6 +27,10 @@ class Store:
         self.timeline = TimelineStore(connection)
         self.outbox = Outbox(connection)
         self.declared_rules = DeclaredRules(connection)
+
+    def migrate(self) -> None:
+        """Bring the store up to today's format. Every process calls this before it uses the store."""
+        migrate(self.connection)
 
     def partitions(self, model: Model) -> list[Partition]:
         return self.models.partitions(model)

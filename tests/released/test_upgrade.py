@@ -112,13 +112,14 @@ def fill(http):
     eventually(lambda: receivers(http)[0]["failures"])
 
 
-@pytest.fixture(scope="module")
-def left_behind(tmp_path_factory):
+@pytest.fixture(scope="module", params=released.COMMITS, ids="format {}".format)
+def left_behind(request, tmp_path_factory):
     """A backup and a data directory of the release, which was killed with a backlog and an undelivered alert."""
     directory = tmp_path_factory.mktemp("released")
     (directory / "config.yaml").write_text(CONFIG.format(host=HOST, port=free_port()))
     settings = {"RECALLWATCH_CONFIG": directory / "config.yaml", "UPGRADE_TOKEN": TOKEN}
-    with released.server(directory, **settings) as server, calling(server) as http:
+    release = released.variables(request.param)
+    with Recallwatch(directory, **settings | release) as server, calling(server) as http:
         fill(http)
         left = SimpleNamespace(answers=answers(http), series_names=series_names(http), settings=settings)
         left.metrics = {model: http.get(f"{model}/metrics?window=all").json() for model in sample.SETTINGS}
@@ -127,7 +128,7 @@ def left_behind(tmp_path_factory):
         try:
             http.post("backlog/events?strict=true", json=sample.as_sent(sample.events("binary")))
             assert http.get("backlog").json()["backlog"]
-            released.run_command("backup", "file", cwd=directory).check_returncode()
+            run_command("backup", "file", cwd=directory, **release).check_returncode()
             server.kill()
         finally:
             os.kill(worker, signal.SIGKILL)

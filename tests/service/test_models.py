@@ -3,7 +3,7 @@
 import pytest
 
 from recallwatch.core.errors import Conflict
-from recallwatch.store.registry import FORMAT
+from recallwatch.store.state import FORMAT
 from testbed.servers import eventually
 from tests.support.in_process import running_api
 

@@ -1,17 +1,26 @@
-"""A store of format 1 moves to today's by itself, and is whole after every commit on the way."""
+"""A store of an earlier format opens whole, however its migration is interrupted or raced."""
 
+import json
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from recallwatch.store import ids
 from recallwatch.store.activity import read_partitions
-from recallwatch.store.backup.restore import checked_backup
-from recallwatch.store.partition import Partition
-from recallwatch.store.registry import FORMAT
-from recallwatch.workers import joining
+from recallwatch.store.alert_keys import records_key
+from recallwatch.store.backup import restore
+from recallwatch.store.backup.file import MAGIC
+from recallwatch.store.backup.save import save_backup
+from recallwatch.store.connection import connect
+from recallwatch.store.migration import steps
+from recallwatch.store.registry import INFO
+from recallwatch.store.state import FORMAT
+from recallwatch.store.store import Store
 from recallwatch.workers.aggregator import Aggregator
+from testbed.servers import Redis
 from tests.stored import sample
 from tests.stored.oracle import expected
 from tests.support.clocked import Clocked
@@ -24,50 +33,93 @@ class Killed(BaseException):
     pass
 
 
-def die(*_):
-    raise Killed
+@pytest.fixture(params=range(1, FORMAT), ids="format {}".format)
+def old(request, tmp_path, monkeypatch):
+    """A real Redis that holds a store of an earlier format, as its release left it."""
+    monkeypatch.setattr(steps, "_PAGES_PER_COMMIT", 4)
+    with Redis(tmp_path) as redis, monkeypatch.context() as patch:
+        patch.setattr(restore, "migrate_data", lambda *_: None)
+        patch.setattr(restore, "migrated_document", bytes)
+        patch.setattr(restore, "FORMAT", request.param)
+        with restore.checked_backup(Path(sample.__file__).with_name(f"format-{request.param}.backup")) as backup:
+            backup.restore(connect(redis.url))
+        redis.stored_format = request.param
+        yield redis
 
 
-@pytest.mark.parametrize("model", sample.SETTINGS)
-def test_workers_that_die_during_the_move_lose_no_id(monkeypatch, model):
-    monkeypatch.setattr(joining, "_SWEEP_PAGES", 3)
-    rows = sample.events(model)
-    labels = [{"id": row["id"], "label": row["label"]} for row in rows if sample.waits(row)]
-    with running_api(workers=0) as api:
-        with checked_backup(Path(sample.__file__).with_name("format-1.backup")) as backup:
-            backup.restore(api.store.connection)
-        partitions = api.store.partitions(api.store.models.get(model))
-
-        def traces():
-            return [api.read(f"events/{row['id']}", model) for row in rows[1 : sample.COUNTED : 40]]
-
-        def step():
+def assert_whole(url):
+    """Every id that waited still joins, and the figures are then those of the raw rows."""
+    store = Store(connect(url))
+    assert store.connection.call("HMGET", INFO, "format", "migrating") == [b"%d" % FORMAT, None]
+    assert list(store.connection.scan("rw:{*.*}:ids:*")) == []
+    with running_api(url, workers=0) as api:
+        for model in sample.SETTINGS:
+            rows, partitions = sample.events(model), store.partitions(store.models.get(model))
+            for partition, activity in zip(partitions, read_partitions(partitions), strict=True):
+                pages = store.connection.call("HVALS", partition.key("pages:0"))
+                assert activity.state.page_bytes == sum(map(len, pages))
+            labels = [{"id": row["id"], "label": row["label"]} for row in rows if sample.waits(row)]
+            api.post(f"/v1/models/{model}/labels", json=labels)
             for partition in partitions:
-                with monkeypatch.context() as patch, pytest.raises(Killed):
-                    patch.setattr(Partition, "commit", die)
-                    api.post(f"/v1/models/{model}/labels", json=labels[:8])
-                    Aggregator(api.store, "dies", takeover_seconds=0).turn(partition, time.time())
-                Aggregator(api.store, "next", takeover_seconds=0).turn(partition, time.time())
+                while Aggregator(store, "test", takeover_seconds=0).turn(partition, time.time()) is not None:
+                    pass
+            reply = api.read(model=model, window="all")
+            assert (reply["precision"], reply["recall"], reply["f1"]) == expected(model, rows)
+            held = api.read("labels", model)["ids"]
+            assert (held["held"], held["waiting"], held["orphaned"]) == (len(rows), 0, 0)
 
-        before, steps = traces(), 0
-        while any(one.state.old_pages for one in read_partitions(partitions)):
-            step()
-            steps += 1
-            assert traces() == before
-        assert steps > 2
-        assert list(api.store.connection.scan(f"rw:{{{partitions[0].uid}.*:ids:*")) == []
-        assert int(api.store.connection.call("HGET", "rw:{registry}:info", "format")) == FORMAT
 
-        api.post(f"/v1/models/{model}/labels", json=labels)
-        for partition, activity in zip(partitions, read_partitions(partitions), strict=True):
-            pages = api.store.connection.call("HVALS", partition.key("pages:0"))
-            assert activity.state.page_bytes == sum(map(len, pages))
-            while Aggregator(api.store, "last", takeover_seconds=0).turn(partition, time.time()) is not None:
-                pass
-        reply = api.read(model=model, window="all")
-        assert (reply["precision"], reply["recall"], reply["f1"]) == expected(model, rows)
-        ids = api.read("labels", model)["ids"]
-        assert (ids["held"], ids["waiting"], ids["orphaned"]) == (len(rows), 0, 0)
+def test_a_migration_that_is_killed_after_each_write_loses_nothing(old):
+    deaths = 0
+    while True:
+        connection = connect(old.url)
+
+        def run_and_die(*arguments, run=connection.run, **options):
+            run(*arguments, **options)
+            raise Killed
+
+        connection.run = run_and_die
+        with suppress(Killed):
+            steps.migrate(connection)
+            break
+        deaths += 1
+    assert deaths > (20 if old.stored_format == 1 else 5)
+    assert_whole(old.url)
+
+
+def test_processes_that_start_at_once_migrate_it_once(old):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(steps.migrate, [connect(old.url) for _ in range(4)]))
+    assert_whole(old.url)
+
+
+def test_a_full_redis_is_migrated(old):
+    connection = connect(old.url)
+    connection.call("CONFIG", "SET", "maxmemory", 1)
+    steps.migrate(connection)
+    connection.call("CONFIG", "SET", "maxmemory", 0)
+    assert_whole(old.url)
+
+
+def test_a_backup_leaves_an_earlier_format_as_it_is(old, tmp_path):
+    save_backup(connection := connect(old.url), tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes()[len(MAGIC) + 2] == old.stored_format
+    assert Store(connection).models.stored_format() == old.stored_format
+
+
+def test_rules_get_what_their_format_lacked(old):
+    store = Store(connect(old.url))
+    model, firing = store.models.get("binary"), {"state": "firing", "since": 2000.0, "judged_from": 1000.0}
+    records = {
+        "fell": {"rule": {"metric": "recall", "drop": 0.1}, "groups": [{"group": None, "memory": firing}]},
+        "moved": {"rule": {"metric": "flag_rate", "factor": 3, "below": 0.1, "above": 0.5}},
+    }
+    for name, record in records.items():
+        stored = "a " + json.dumps(record | {"model": "binary", "name": name})
+        store.connection.call("HSET", records_key(model.uid), name, stored)
+    store.migrate()
+    assert store.alerts.get(model, "fell").groups[0].memory.incident.start == 1000
+    assert store.alerts.get(model, "moved").rule.below is None
 
 
 def test_pages_that_are_too_full_are_split_a_bounded_number_at_a_time(monkeypatch):

@@ -9,7 +9,7 @@ from recallwatch.settings import Settings
 from recallwatch.store.backup.restore import checked_backup
 from recallwatch.store.connection import in_memory
 from recallwatch.store.outbox import Outbox
-from recallwatch.store.registry import FORMAT
+from recallwatch.store.state import FORMAT
 from recallwatch.store.store import Store
 from recallwatch.workers.aggregator import Aggregator
 from tests.stored import sample

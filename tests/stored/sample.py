@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx
 
-from recallwatch.store.registry import FORMAT
+from recallwatch.store.state import FORMAT
 from testbed.servers import HOST, Recallwatch, Redis, eventually, free_port, run_command
 
 CLASSES = ["cat", "dog", "owl"]

@@ -120,7 +120,7 @@ def server(tmp_path_factory):
                 insert = f"insert into t{seed} values (null, :{', :'.join(names)})"
                 database.executemany(insert, rows)
                 sql = {"url": f"sqlite:///{directory}/rows.db", "query": f"select * from t{seed}", "cursor": "n"}
-                sql["append_only"] = "id" not in names
+                sql["append_only"] = True  # since some rows have no id
                 sources[f"sql-{seed}"] = {"sql": sql}
         database.commit()
         sources = {name: source | {"model": name, "kind": "events"} for name, source in sources.items()}

@@ -39,7 +39,7 @@ class Bursts:
     """Looks at hours, or at days where no more is stored. Each is compared only with what came before it."""
 
     def __init__(self, trials: Trials, least_fall: float, now: float) -> None:
-        self._firsts = firsts = run_starts(trials.start // HOUR)
+        firsts = run_starts(trials.start // HOUR)
         self._period = np.repeat(np.arange(firsts.size), np.diff(firsts, append=len(trials)))
         self._start = start = trials.start[firsts] // HOUR * HOUR
         whole_day = trials.end[firsts] - start >= DAY

@@ -148,7 +148,5 @@ class DropTest:
 
 
 def incidents_of(state: AlertState) -> tuple[Incident, ...]:
-    """Of a firing alert, the latest last. One that was stored by format 1 has only the time that it was judged from."""
-    if state.state != "firing":
-        return ()
-    return (*state.displaced, state.incident or Incident("overall", state.judged_from or state.since or 0))
+    """Return the incidents of a firing alert, oldest first."""
+    return (*state.displaced, state.incident) if state.state == "firing" and state.incident else ()

@@ -17,7 +17,7 @@ import msgspec
 import zstandard
 
 from recallwatch.core.errors import Conflict, Malformed
-from recallwatch.store.registry import FORMAT
+from recallwatch.store.state import FORMAT
 
 MAGIC = b"recallwatch backup\n"
 BLOCK_BYTES = 1 << 20
@@ -52,14 +52,14 @@ def damaged(why: str) -> Malformed:
     return Malformed(f"The backup is damaged: {why}. Use another copy. Nothing was restored.")
 
 
-def write_pieces(file: BinaryIO, pieces: Iterable[Piece]) -> None:
+def write_pieces(file: BinaryIO, pieces: Iterable[Piece], store_format: int = FORMAT) -> None:
     digest, compressor = hashlib.sha256(), zstandard.ZstdCompressor(level=1)
 
     def write(data: bytes) -> None:
         digest.update(data)
         file.write(data)
 
-    write(_HEADER.pack(MAGIC, _FILE_FORMAT, FORMAT))
+    write(_HEADER.pack(MAGIC, _FILE_FORMAT, store_format))
     for block in _in_blocks(pieces):
         frame = compressor.compress(msgspec.msgpack.encode(block))
         write(_LENGTH.pack(len(frame)) + frame)

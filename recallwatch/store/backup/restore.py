@@ -7,17 +7,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from pydantic import TypeAdapter
-
 from recallwatch.core.errors import Conflict, Invalid, Unavailable, quoted
-from recallwatch.schema.catalog import Model
 from recallwatch.store.alert_keys import INDEX
 from recallwatch.store.backup.file import Kind, Piece, damaged, read_blocks, verify
 from recallwatch.store.connection import Connection
+from recallwatch.store.migration.steps import migrate_data, migrated_document
 from recallwatch.store.outbox import OUTBOX, RECEIVERS
-from recallwatch.store.registry import Registry
+from recallwatch.store.registry import DOCUMENT, INFO, MODELS, Registry
+from recallwatch.store.state import FORMAT
 
-_MODELS = "rw:{registry}:models"
 _UNFINISHED = "rw:{registry}:restoring"
 _WATCHED: dict[str, Kind] = {INDEX: "hash", RECEIVERS: "hash", OUTBOX: "stream"}  # a running worker acts on these
 _COMMANDS: dict[Kind, str] = {
@@ -46,15 +44,15 @@ class CheckedBackup:
                 self._check(piece)
                 if piece.tag == "registry" or piece.key in _WATCHED:
                     self._held.append(piece)
-        documents = [document for piece in self._held if piece.key == _MODELS for document in piece.items[1::2]]
+        documents = [document for piece in self._held if piece.key == MODELS for document in piece.items[1::2]]
         try:
-            self.models = list(map(TypeAdapter(Model).validate_json, documents))
+            self.models = list(map(DOCUMENT.validate_json, documents))
         except ValueError:
             raise damaged("a model's settings cannot be read") from None
 
     def restore(self, connection: Connection) -> None:
         registry = Registry(connection)
-        registry.check_format()
+        registry.stored_format()
         if models := registry.all():
             raise Conflict(f"The store is not empty: it has the model {quoted(models[0].name)}. {_USE_EMPTY}")
         # What an interrupted restore of this same file left behind is simply written again.
@@ -63,6 +61,8 @@ class CheckedBackup:
         try:
             connection.call("SET", _UNFINISHED, self._checksum)
             self._write_unseen(connection, registry)
+            for model in self.models:
+                migrate_data(connection, model)
             self._register(connection)
         except Unavailable as refusal:
             raise Unavailable(f"{refusal.detail} The restore is not complete: run it again with this file.") from None
@@ -84,13 +84,14 @@ class CheckedBackup:
         connection.batch(list(_calls((piece for piece in self._held if piece.key == OUTBOX), begun)))
 
     def _register(self, connection: Connection) -> None:
-        places = {_UNFINISHED: 1, _MODELS: 2}
+        places = {_UNFINISHED: 1, MODELS: 2, INFO: 3}
         arguments: list[Any] = []
         for piece in self._held:
             if piece.tag == "registry" and piece.kind == "hash":
                 place = places.setdefault(piece.key, len(places) + 1)
                 for field, value in zip(piece.items[::2], piece.items[1::2], strict=True):
-                    arguments += [place, field, value]
+                    arguments += [place, field, migrated_document(value) if piece.key == MODELS else value]
+        arguments += [places[INFO], "format", FORMAT]
         if not connection.run("restore_registry", list(places), arguments, confirm=True):
             raise Conflict("A model was created during the restore. Stop the producers, and restore into a new store.")
 

@@ -75,17 +75,17 @@ def _sync_folder(folder: Path) -> None:
 
 def _write(connection: Connection, file: BinaryIO) -> int:
     registry = Registry(connection)
-    registry.check_format()
+    stored_format = registry.stored_format()  # A backup taken before an upgrade must open in the earlier release.
     for _ in range(_ATTEMPTS - 1):
         try:
-            write_pieces(file, _pieces(connection, registry))
+            write_pieces(file, _pieces(connection, registry), stored_format)
             break
         except Unavailable:
             file.seek(0)
             file.truncate()
             time.sleep(1)
     else:
-        write_pieces(file, _pieces(connection, registry))
+        write_pieces(file, _pieces(connection, registry), stored_format)
     return len(registry.all())
 
 

@@ -1,4 +1,4 @@
-"""Id pages of format 1, which are read until a worker has moved them all.
+"""Converts the id pages of format 1.
 
 In such a page, each id has its hash (8 bytes), its record's length (1 byte, or 255 and 4 more) and its record, as
 MessagePack. Hash and length are little-endian.
@@ -42,7 +42,7 @@ _NAMES += ("label_time", "known_at", "scores", "truths")  # type: ignore[assignm
 
 
 def converted(pages: Sequence[bytes]) -> list[bytes]:
-    """The same pages in today's format."""
+    """Return the same pages in today's format."""
     rows: list[tuple[Any, ...]] = []
     ends = [0]
     for page in pages:
