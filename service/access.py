@@ -26,7 +26,7 @@ _TOKEN = "recallwatch.token"
 Headers = dict[bytes, bytes]
 
 
-class Need(NamedTuple):
+class Requirement(NamedTuple):
     right: Right
     model: str | None = None
     every_model: bool = False
@@ -38,21 +38,21 @@ class _Denial(NamedTuple):
     challenge: str | None = None
 
 
-def need_of(method: str, path: str) -> Need | None:
+def need_of(method: str, path: str) -> Requirement | None:
     """None for what anyone may fetch: probes, and files that are the same on every server."""
     reads = method in _READS
     match path.split("/"):
         case ["", "v1", "models", model, "events" | "labels" | "inferences"] if method == "POST":
-            return Need("ingest", model)
+            return Requirement("ingest", model)
         case ["", "v1", "models", model, "alerts", _, "backtest"] if method == "POST":
-            return Need("read", model)
+            return Requirement("read", model)
         case ["", "v1", "models", model, *_] if model:
-            return Need("read" if reads else "admin", model)
+            return Requirement("read" if reads else "admin", model)
     if reads and (path in _OPEN or path.startswith("/static/")):
         return None
     if reads and path in _LISTS:
-        return Need("read")
-    return Need("read" if reads and path == "/v1/receivers" else "admin", every_model=True)
+        return Requirement("read")
+    return Requirement("read" if reads and path == "/v1/receivers" else "admin", every_model=True)
 
 
 def may_see(request: Request, model: str) -> bool:

@@ -59,13 +59,13 @@ class Uploads:
         self.free = 3 * max(max_body_bytes, 32 * MIB)
 
 
-class Upload:
+class AdmittedUpload:
     """One body, which counts against `uploads` until the end of the `with` block."""
 
     def __init__(self, uploads: Uploads) -> None:
         self._uploads, self._size = uploads, 0
 
-    def __enter__(self) -> "Upload":
+    def __enter__(self) -> "AdmittedUpload":
         return self
 
     def __exit__(self, *_: object) -> None:

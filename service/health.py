@@ -2,7 +2,6 @@
 
 import json
 import logging
-import time
 
 from fastapi import APIRouter, Request
 from starlette.datastructures import MutableHeaders
@@ -32,7 +31,7 @@ async def healthz() -> Health:
 def readyz(request: Request, store: TheStore) -> Health:
     """Whether every primary of the store answers and a worker has been heard from in the last ten seconds."""
     try:
-        workers = store.heartbeats.alive(time.time())
+        workers = len(store.heartbeats.alive())
         room = read_capacity(store.connection).tightest
         # A full disk refuses the workers' heartbeats too, whereas a Redis at maxmemory takes them.
         disk_full = not workers and room is not None and room.resource != "memory" and _is_full(store.connection)

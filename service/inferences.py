@@ -14,7 +14,7 @@ from recallwatch.ingest.compression import inflated
 from recallwatch.ingest.inferences import events_of, is_request
 from recallwatch.ingest.submission import Submission
 from recallwatch.schema.replies import IngestReply
-from recallwatch.service.admission import Upload
+from recallwatch.service.admission import AdmittedUpload
 from recallwatch.service.context import ModelName, TheSettings, TheStore
 from recallwatch.service.ingest import receipt_reply
 from recallwatch.service.parameters import Parameters
@@ -60,7 +60,7 @@ async def post_inferences(
         events = events_of(body, attributes, store.models.find(model), query.output, query.version, query.batched)
         return msgspec.json.encode(events) if events else None
 
-    with Upload(state.uploads) as upload:
+    with AdmittedUpload(state.uploads) as upload:
         body = (
             None if is_request(attributes) else await upload.read(request, headers.get("content-length", "").encode())
         )

@@ -15,7 +15,7 @@ from recallwatch.ingest.submission import Receipt, Submission
 from recallwatch.inputs.tasks import TASKS
 from recallwatch.schema.events import DROPPED_HEADER, Event, EventColumns, Label, LabelColumns
 from recallwatch.schema.replies import IngestReply
-from recallwatch.service.admission import Upload
+from recallwatch.service.admission import AdmittedUpload
 from recallwatch.service.problems import out_of_memory, problem, problems, refused
 
 router = APIRouter(tags=["Ingest"])
@@ -132,7 +132,7 @@ async def _take(request: Request, is_label: bool) -> Response:
         "identity",
     ):
         raise Malformed(f"the encoding {quoted(encoding)} is not supported; use gzip or none", "Content-Encoding")
-    with Upload(state.uploads) as upload:
+    with AdmittedUpload(state.uploads) as upload:
         body = await upload.read(request, headers.get(b"content-length", b""))
         submission = Submission(request.path_params["model"], body, is_label, time.time(), key=key, **options)
         receipt = await state.intake.submit(submission)

@@ -104,7 +104,7 @@ def scrape(request: Request, query: Annotated[ScrapeQuery, Query()], reader: The
         *_ingest(views, state.intake.rejected_rows),
         *_sources(visible_sources(request, store)),
         _gauge("max_ids", "The most ids that a model may remember.", [], [([], state.settings.max_ids)]),
-        _gauge("workers", "Workers heard from lately.", [], [([], store.heartbeats.alive(now))]),
+        _gauge("workers", "Workers heard from lately.", [], [([], len(store.heartbeats.alive()))]),
     ]
     if sees_every_model(request):
         refusals = [([str(status)], count) for status, count in sorted(state.monitor.refusals.items())]

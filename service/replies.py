@@ -10,7 +10,7 @@ import numpy as np
 from recallwatch.core.times import format_duration, to_datetime
 from recallwatch.counts.confusion import NO_LABELS, REASONS, ratio
 from recallwatch.quality import calibration
-from recallwatch.quality.comparison import Comparison, Group
+from recallwatch.quality.comparison import ComparedQuality, GroupQuality
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import NO_SCORES, RANKING, Figure, Figures
@@ -124,7 +124,7 @@ def series(view: View, query: Query, step: int, qualities: Iterable[WindowQualit
     return replies.Series(model=view.model.name, start=start, end=end, step=format_duration(step), points=points)
 
 
-def breakdown(view: View, query: Query, by: str, groups: list[Group]) -> replies.Breakdown:
+def breakdown(view: View, query: Query, by: str, groups: list[GroupQuality]) -> replies.Breakdown:
     rows = [
         replies.Group(
             **_metrics_fields(view, query, quality),
@@ -149,7 +149,7 @@ def operating_point(view: View, query: Query, choice: Choice) -> replies.Operati
     return replies.OperatingPoint(**fields, found=not reason, reason=reason, cost=choice.cost)
 
 
-def comparison(view: View, query: Query, found: Comparison) -> replies.Comparison:
+def comparison(view: View, query: Query, found: ComparedQuality) -> replies.Comparison:
     def differences(figures: Mapping[str, Figure]) -> dict[str, replies.Difference]:
         return {name: replies.Difference(value=one.value, interval=one.interval) for name, one in figures.items()}
 

@@ -11,7 +11,7 @@ from recallwatch.core.times import DAY
 from recallwatch.counts import grid
 from recallwatch.counts.cohorts import UNLABELLED, Cohorts, LateLabels
 from recallwatch.quality.delays.arrival import DelayModel
-from recallwatch.quality.estimate.from_scores import Outcomes, Shift, calibrate, reference_in
+from recallwatch.quality.estimate.from_scores import ScoredOutcomes, Shift, calibrate, reference_in
 from recallwatch.quality.estimate.one_class import estimate_class, with_scores
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.estimate.window import sides_of
@@ -50,7 +50,7 @@ class Stream:
         parts = (slice(*ends) for ends in pairwise(np.searchsorted(self.time[:labelled], edges)))
         periods = [sides_of(self._assessed(part, self.label[part]))[0] for part in parts]
         calibration = calibrate(
-            [tuple(Outcomes.of(side, False) for side in sides) for sides in periods], *edges[:: len(edges) - 1]
+            [tuple(ScoredOutcomes.of(side, False) for side in sides) for sides in periods], *edges[:: len(edges) - 1]
         )
         observed = self._assessed(chunk, np.full(chunk.stop - chunk.start, UNLABELLED))
         sides, _ = sides_of(observed)

@@ -16,7 +16,7 @@ from recallwatch.store import buckets, entries, journal
 from recallwatch.store.partition import Claim, Partition
 from recallwatch.store.state import PartitionState
 from recallwatch.workers import merging, sampling
-from recallwatch.workers.joining import Joining, sweep_due
+from recallwatch.workers.joining import JoinStep, sweep_due
 from recallwatch.workers.merging import Merges
 from recallwatch.workers.removal import clear_step
 
@@ -29,7 +29,7 @@ def aggregate(
     partition: Partition,
     claim: Claim,
     model: Model,
-    rows: Sequence[entries.Rows],
+    rows: Sequence[entries.RowsEntry],
     now: float,
     merges: Merges | None = None,
     upkeep: bool = True,
@@ -42,7 +42,7 @@ def aggregate(
     if upkeep:
         _tend_buckets(partition, claim, now, {} if merges is None else merges)
 
-    joining, unjoined = Joining(partition, claim, model), Batch(0, {})
+    joining, unjoined = JoinStep(partition, claim, model), Batch(0, {})
     examples = {}
     _note_losses(state, rows)
     if rows := [entry for entry in rows if entry.size]:
@@ -100,7 +100,7 @@ def _are_dense(changes: Changes, events: Batch) -> bool:
     return sum(found.size for found in changes.values()) >= _DENSE_MARKS * minutes
 
 
-def _note_losses(state: PartitionState, rows: Sequence[entries.Rows]) -> None:
+def _note_losses(state: PartitionState, rows: Sequence[entries.RowsEntry]) -> None:
     for entry in rows:
         if entry.lost and entry.is_label:
             state.lost_labels = state.lost_labels.plus(entry.lost)

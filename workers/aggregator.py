@@ -17,7 +17,7 @@ from recallwatch.store import state as partition_state
 from recallwatch.store.activity import read_partitions
 from recallwatch.store.heartbeats import BEAT_SECONDS
 from recallwatch.store.ids import ids_within
-from recallwatch.store.partition import Claim, Claimed, Overtaken, Partition
+from recallwatch.store.partition import Claim, ClaimedEntry, Partition, StaleClaim
 from recallwatch.store.store import Store
 from recallwatch.workers import sampling
 from recallwatch.workers.aggregation import aggregate, next_due
@@ -67,7 +67,7 @@ class Aggregator:
     def _scan(self) -> bool:
         """Find what no wake-up announced: a dead worker's entries, and housekeeping."""
         try:
-            self._store.heartbeats.beat(self._name, time.time())
+            self._store.heartbeats.beat(self._name)
             self._store.finish_deletions()
             self._refresh_models()
             partitions = [partition for model in self._models.values() for partition in self._store.partitions(model)]
@@ -127,7 +127,7 @@ class Aggregator:
 
         try:
             claim, retired = self._process(partition, claim, model, now)
-        except Overtaken:
+        except StaleClaim:
             return 0
         due = next_due(claim.state, model)
         left = partition.commit(claim, retired, due)
@@ -138,7 +138,9 @@ class Aggregator:
             return _REST_AFTER_A_JOIN
         return min(2 * (time.monotonic() - started), _LONGEST_REST) if retired else None
 
-    def _process(self, partition: Partition, claim: Claim, model: Model, now: float) -> tuple[Claim, list[Claimed]]:
+    def _process(
+        self, partition: Partition, claim: Claim, model: Model, now: float
+    ) -> tuple[Claim, list[ClaimedEntry]]:
         """Count as many entries as can be. If that fails, halve them until the one at fault stands first and alone."""
         count = len(claim.entries) if claim.deliveries < _MOST_DELIVERIES - 2 else 1
         log_state, upkeep = claim.state.journal, claim.deliveries < _MOST_DELIVERIES - 2
@@ -155,7 +157,7 @@ class Aggregator:
                     return attempt, claim.entries[:1]
                 aggregate(partition, attempt, model, rows, now, self._merges, upkeep)
                 return attempt, claim.entries[: len(rows)]
-            except (Unavailable, Overtaken):
+            except (Unavailable, StaleClaim):
                 raise
             except Exception as error:
                 if not count:
@@ -172,9 +174,11 @@ class Aggregator:
         return claim, claim.entries[:1]
 
 
-def _next_work(claim: Claim, model: Model, claimed: list[Claimed]) -> tuple[list[entries.Rows], entries.Remove | None]:
+def _next_work(
+    claim: Claim, model: Model, claimed: list[ClaimedEntry]
+) -> tuple[list[entries.RowsEntry], entries.Remove | None]:
     """The rows of as many entries as one commit should take, or else the removal that is first."""
-    rows: list[entries.Rows] = []
+    rows: list[entries.RowsEntry] = []
     ids, most_ids = 0, min(_MOST_IDS, pairs.most_ids(len(model.versions)), ids_within(claim.state, _MOST_PAGE_BYTES))
     for entry in (entries.decode(item.payload) for item in claimed):
         if isinstance(entry, entries.Remove):

@@ -15,14 +15,14 @@ _SWEEP_PAGES = 4000
 _SWEEPS_PER_HORIZON = 50  # so an id outstays its horizon in memory by about 2%
 
 
-class Joining:
+class JoinStep:
     def __init__(self, partition: Partition, claim: Claim, model: Model) -> None:
         self._claim, self._state, self._model = claim, claim.state, model
         self._pages = IdPages(partition, claim.state)
         self.changes: list[Batch] = []  # the events to count and to take back
         self.pairs: list[Pairs] = []  # the same, of the ids that several versions scored
 
-    def take(self, sent: Batch) -> join.Joined:
+    def take(self, sent: Batch) -> join.JoinResult:
         """Every row has an id."""
         state, pages = self._state, self._pages
         # Beforehand, so that new ids go straight to the pages that they will stay in.

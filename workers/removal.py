@@ -13,7 +13,7 @@ from recallwatch.counts import keys, pair_keys, windows
 from recallwatch.counts.table import Table, merged
 from recallwatch.counts.windows import RESOLUTIONS, Bucket, Span, ceil_to, floor_to
 from recallwatch.store import buckets
-from recallwatch.store.buckets import Listed
+from recallwatch.store.buckets import BucketRef
 from recallwatch.store.codec import Damaged
 from recallwatch.store.entries import Remove
 from recallwatch.store.partition import Claim, Partition
@@ -62,7 +62,7 @@ def clear_step(partition: Partition, claim: Claim, removal: Removing) -> None:
     buckets.replace(partition, claim, contents)
 
 
-def _clear(claim: Claim, removal: Removing, entry: Listed, contents: dict[Bucket, list[Table]]) -> int:
+def _clear(claim: Claim, removal: Removing, entry: BucketRef, contents: dict[Bucket, list[Table]]) -> int:
     """Put in `contents` what is left of the bucket, and of those that hold it. Returns the bytes that it read."""
     coarser = [
         Bucket(size, floor_to(entry.bucket.start, size)) for size in RESOLUTIONS if size > entry.bucket.resolution
@@ -84,7 +84,7 @@ def _clear(claim: Claim, removal: Removing, entry: Listed, contents: dict[Bucket
     return size
 
 
-def _tables(claim: Claim, entry: Listed) -> tuple[list[Table], int]:
+def _tables(claim: Claim, entry: BucketRef) -> tuple[list[Table], int]:
     """Every layer, or none of a damaged bucket; and their stored size."""
     (stored,) = buckets.read([entry], keys.LAYERS)
     try:
@@ -117,7 +117,7 @@ def _restate_last_events(partition: Partition, state: PartitionState, removal: R
             state.last_event[version] = max(start, state.last_event.get(version, EARLIEST))
 
 
-def _has_version(entry: Listed, version: int) -> bool:
+def _has_version(entry: BucketRef, version: int) -> bool:
     (stored,) = buckets.read([entry], [keys.COUNTS])
     try:
         return bool(_is_of(stored.table(keys.COUNTS, signs=False), [version]).any())

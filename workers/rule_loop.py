@@ -22,8 +22,8 @@ from recallwatch.query.view import Reader, View
 from recallwatch.schema.alert_records import Transitions
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import ModelSettings
-from recallwatch.store.alerts import Stored
-from recallwatch.store.evaluators import BEAT_SECONDS, Evaluators
+from recallwatch.store.alerts import StoredRule
+from recallwatch.store.heartbeats import BEAT_SECONDS, Evaluators
 from recallwatch.store.node import Full
 from recallwatch.store.store import Store
 
@@ -156,7 +156,7 @@ class RuleLoop:
             results[stored.record.name] = _Done(cost, min(latest, outcome.again_at) if saved else now)
         return results
 
-    def _evaluate_rule(self, view: View, stored: Stored) -> Evaluation:
+    def _evaluate_rule(self, view: View, stored: StoredRule) -> Evaluation:
         try:
             return evaluate(view, stored.record, self._up_since)
         except Unavailable:

@@ -5,6 +5,7 @@ import os
 import secrets
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,7 +18,7 @@ from recallwatch.store.store import Store
 from recallwatch.workers.aggregator import Aggregator
 from recallwatch.workers.delivery.job import deliver
 from recallwatch.workers.rule_loop import RuleLoop
-from recallwatch.workers.sources import Sources
+from recallwatch.workers.sources import SourceRunner
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def run_worker(store: Store, settings: Settings, stop: threading.Event) -> None:
         "evaluate": RuleLoop(store).run,
         "deliver": partial(deliver, store, settings),
     }
-    if (sources := Sources(store, settings, name)).readers:
+    if (sources := SourceRunner(store, settings, name)).readers:
         jobs["sources"] = sources.run
     if settings.heartbeat_file:
         _stamp(settings.heartbeat_file, 0)
@@ -49,11 +50,14 @@ def run_worker(store: Store, settings: Settings, stop: threading.Event) -> None:
 
 
 def _show_heartbeat(heartbeats: Heartbeats, name: str, path: Path, stop: threading.Event) -> None:
-    """For probes, as a worker has no port. The time comes from the store, so it stands still if counting does."""
+    """Touch a file for probes, as a worker has no port, whenever the store shows a new heartbeat of its counting."""
+    last = None
     while not stop.wait(0.5):
         with suppress(Unavailable):
-            if heard := heartbeats.last(name):
-                _stamp(path, heard)
+            if heard := heartbeats.alive().get(name):
+                if heard != last:
+                    _stamp(path, time.time())
+                last = heard
 
 
 def _stamp(path: Path, moment: float) -> None:

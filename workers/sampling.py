@@ -13,8 +13,8 @@ from recallwatch.query.example_days import quotas, thinned
 from recallwatch.schema.catalog import Model
 from recallwatch.store import entries, examples
 from recallwatch.store.codec import Damaged
-from recallwatch.store.examples import Change
-from recallwatch.store.join import Joined
+from recallwatch.store.examples import ExampleChange
+from recallwatch.store.join import JoinResult
 from recallwatch.store.partition import Claim, Partition
 from recallwatch.store.state import ExampleDay, PartitionState
 
@@ -23,8 +23,8 @@ _STEP_DAYS = 4  # that a turn tidies, beside those that it filled
 
 
 def changes_of(
-    joined: Joined, sent: Batch, rows: Sequence[entries.Rows], model: Model, state: PartitionState
-) -> dict[int, Change]:
+    joined: JoinResult, sent: Batch, rows: Sequence[entries.RowsEntry], model: Model, state: PartitionState
+) -> dict[int, ExampleChange]:
     """By day. Whatever changes a prediction names its id, so `rows`, which `sent` has in one batch, have the text."""
     if not model.examples:
         return {}
@@ -37,7 +37,7 @@ def changes_of(
         found = found.where(found["name"] != "")  # it was accepted while the model kept none
     spans, row = dict(runs(_days(found))), np.arange(found.size)
     return {
-        day: Change.of(day, found.in_order(row[spans.get(day, slice(0))]), withdrawn.get(day))
+        day: ExampleChange.of(day, found.in_order(row[spans.get(day, slice(0))]), withdrawn.get(day))
         for day in spans.keys() | withdrawn.keys()
     }
 
@@ -65,7 +65,7 @@ def note_removal(partition: Partition, claim: Claim, removal: entries.Remove) ->
     written = []
     for day, kept in claim.state.examples.items():
         if removal.start - DAY < day < removal.end:
-            written.append((day, kept.changes, Change(removal=removal)))
+            written.append((day, kept.changes, ExampleChange(removal=removal)))
             kept.changes, kept.erasing = kept.changes + 1, True
     examples.write(partition, claim, written)
 
@@ -79,7 +79,7 @@ def _is_untidy(kept: ExampleDay, most: int) -> bool:
     return kept.erasing or kept.quota > most
 
 
-def keep(partition: Partition, claim: Claim, model: Model, changes: dict[int, Change], oldest: int) -> None:
+def keep(partition: Partition, claim: Claim, model: Model, changes: dict[int, ExampleChange], oldest: int) -> None:
     """Write the changes, and let go of the days before `oldest` and of all that is past its quota."""
     state, written, steps = claim.state, [], _STEP_DAYS
     for day in changes:
@@ -94,10 +94,12 @@ def keep(partition: Partition, claim: Claim, model: Model, changes: dict[int, Ch
         elif (
             kept.added > most or kept.changes >= _MOST_CHANGES or (_is_untidy(kept, most) and (steps := steps - 1) >= 0)
         ):
-            rows = thinned(model, examples.outcome(day, [*_stored(partition, day, kept), change or Change()]), most)
+            rows = thinned(
+                model, examples.outcome(day, [*_stored(partition, day, kept), change or ExampleChange()]), most
+            )
             examples.delete(partition, claim, day, state.examples.pop(day).changes)
             if rows.size:
-                written.append((day, 0, Change.of(day, rows)))
+                written.append((day, 0, ExampleChange.of(day, rows)))
                 state.examples[day] = ExampleDay(changes=1, quota=most)
         elif change:
             written.append((day, kept.changes, change))
@@ -105,7 +107,7 @@ def keep(partition: Partition, claim: Claim, model: Model, changes: dict[int, Ch
     examples.write(partition, claim, written)
 
 
-def _stored(partition: Partition, day: int, kept: ExampleDay) -> list[Change]:
+def _stored(partition: Partition, day: int, kept: ExampleDay) -> list[ExampleChange]:
     try:
         return examples.read(partition, day, kept.changes)
     except Damaged:

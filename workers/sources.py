@@ -11,7 +11,7 @@ from recallwatch.ingest.bookmark import Moved
 from recallwatch.ingest.intake import Intake
 from recallwatch.settings import Settings
 from recallwatch.sources.feed import Feed, Stopped
-from recallwatch.sources.readers import Reader, load_readers
+from recallwatch.sources.readers import SourceReader, load_readers
 from recallwatch.sources.records import RecordReader
 from recallwatch.sources.reporter import Reporter
 from recallwatch.store.sources import About, SourceBoard
@@ -23,7 +23,7 @@ _STOP_SECONDS = 5
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30
 
 
-class Sources:
+class SourceRunner:
     def __init__(self, store: Store, settings: Settings, worker: str) -> None:
         self._store, self._settings, self._worker = store, settings, worker
         self.readers = load_readers(Document(settings.config))
@@ -53,7 +53,7 @@ class Sources:
 
 
 class _Running:
-    def __init__(self, feed: Feed, reader: Reader, worker: str) -> None:
+    def __init__(self, feed: Feed, reader: SourceReader, worker: str) -> None:
         self._feed, self._reader, self._worker = feed, reader, worker
         # A daemon, since a driver can wait without end. To be cut off loses nothing.
         self.thread = threading.Thread(target=self._keep_reading, name=f"source-{feed.name}", daemon=True)

@@ -6,7 +6,7 @@ from typing import Literal
 from recallwatch.core.errors import Unavailable
 from recallwatch.store.capacity import Room, read_capacity, try_write
 from recallwatch.store.connection import Connection
-from recallwatch.store.node import Full, Rejected
+from recallwatch.store.node import ErrorReply, Full
 
 # Seconds that each trouble must last. A restart or a failover is over sooner than `away` is told.
 PATIENCE = {"nearly-full": 60, "full": 10, "away": 60}
@@ -22,7 +22,7 @@ _MENDS = {
 
 
 @dataclass(frozen=True)
-class Verdict:
+class StoreCondition:
     state: Literal["firing", "resolved"]
     summary: str
     value: float | None = None  # the share of the limit that is in use
@@ -36,7 +36,7 @@ class _Spell:
     bad_since: float | None = None
     good_since: float | None = None
 
-    def lasting(self, seen: Verdict | None, now: float) -> Verdict | None:
+    def lasting(self, seen: StoreCondition | None, now: float) -> StoreCondition | None:
         if seen is None:
             self.bad_since = self.good_since = None
             return None
@@ -55,13 +55,13 @@ class StoreWatch:
         self._spells = {rule: _Spell(seconds) for rule, seconds in PATIENCE.items()}
         self._refusals: int | None = None
 
-    def look(self, now: float) -> dict[str, Verdict]:
+    def look(self, now: float) -> dict[str, StoreCondition]:
         """What has lasted long enough to be told, by rule. A rule that is left out stays as it was."""
         seen = self._probe()
         lasting = {rule: spell.lasting(seen.get(rule), now) for rule, spell in self._spells.items()}
         return {rule: verdict for rule, verdict in lasting.items() if verdict}
 
-    def _probe(self) -> dict[str, Verdict]:
+    def _probe(self) -> dict[str, StoreCondition]:
         refusal = None
         try:
             capacity = read_capacity(self._connection)
@@ -69,9 +69,11 @@ class StoreWatch:
                 try_write(self._connection)
             except Full as full:
                 refusal = full.detail
-        except (Unavailable, Rejected) as error:
+        except (Unavailable, ErrorReply) as error:
             self._refusals = None
-            return {"away": Verdict("firing", f"The store is away, so no event is taken and no rule judged. {error}")}
+            return {
+                "away": StoreCondition("firing", f"The store is away, so no event is taken and no rule judged. {error}")
+            }
 
         room = capacity.tightest
         used = round(1 - room.free / room.limit, 3) if room else None
@@ -80,15 +82,15 @@ class StoreWatch:
         self._refusals = capacity.refusals
         if not refusal and room and (room.free <= 0 or refused_others):
             refusal = _describe(room)
-        seen = {"away": Verdict("resolved", "The store is back.")}
+        seen = {"away": StoreCondition("resolved", "The store is back.")}
         if refusal:
             summary = f"The store is full and refuses events, so no rule can be trusted. {refusal}"
-            return seen | {"full": Verdict("firing", summary, used)}
-        seen["full"] = Verdict("resolved", "The store takes events again.", used)
+            return seen | {"full": StoreCondition("firing", summary, used)}
+        seen["full"] = StoreCondition("resolved", "The store takes events again.", used)
         if room and room.free < room.reserve:
-            seen["nearly-full"] = Verdict("firing", f"The store is nearly full. {_describe(room)}", used)
+            seen["nearly-full"] = StoreCondition("firing", f"The store is nearly full. {_describe(room)}", used)
         elif not room or room.free >= _AMPLE * room.reserve:
-            seen["nearly-full"] = Verdict("resolved", "The store has room again.", used)
+            seen["nearly-full"] = StoreCondition("resolved", "The store has room again.", used)
         return seen
 
 

@@ -13,7 +13,7 @@ from recallwatch.alerts.drop.detector import HISTORY_DAYS, Memo, Variation
 from recallwatch.alerts.drop.outlook import baseline_of, described
 from recallwatch.alerts.drop.rule import DropRule
 from recallwatch.alerts.drop.segments import Cells
-from recallwatch.alerts.drop.trials import FLAGS, PASSES, Outcomes, Trials, flag_trials
+from recallwatch.alerts.drop.trials import FLAGS, PASSES, TrialCounts, Trials, flag_trials
 from recallwatch.alerts.drop.verdict import DropTest
 from recallwatch.alerts.evaluator import RuleEvaluator
 from recallwatch.alerts.replay import Group
@@ -218,14 +218,14 @@ class DropEvaluator(RuleEvaluator):
             or not model.segments.keys() - {*rule.segments, rule.for_each}
         ):
             return None
-        outcomes = Outcomes.of(self.ratio)
+        outcomes = TrialCounts.of(self.ratio)
         wanted = tuple(sorted({outcome for _, outcome in outcomes.hits + outcomes.misses}))
         return needs.combination_decisions(model, self._narrowed(group), rule.threshold, self._history, wanted)
 
     def _cells(self, group: Group) -> Cells | None:
         if len(self._cohorts) > MOST_SLICED_GROUPS or (need := self._cells_need(group)) is None:
             return None
-        model, outcomes, found = self.model, Outcomes.of(self.ratio), self.view.get(need)
+        model, outcomes, found = self.model, TrialCounts.of(self.ratio), self.view.get(need)
         cell = found.flagged * 4 + found.outcome
         hit, miss = (
             np.isin(cell, [side * 4 + outcome for side, outcome in cells]) for cells in (outcomes.hits, outcomes.misses)

@@ -15,7 +15,7 @@ class Fall(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Finding:
+class DropFinding:
     """A drop, with the figures of the events since its likely start."""
 
     incident: Incident
@@ -61,7 +61,7 @@ class Judgement:
     rows: int | None = None
     statistic: float | None = None
     limit: float | None = None
-    finding: Finding | None = None
+    finding: DropFinding | None = None
     behind: int | None = None  # where the data ends, if that is well before now
     confirm: float = 0  # how long a recovery must hold, since it rests on labels that are still coming
     outlook: Outlook | None = None

@@ -19,7 +19,7 @@ from recallwatch.schema.gates import Check
 from recallwatch.schema.queries import MetricsOptions, Scope, Scoring, Time, url_parameters
 from recallwatch.schema.rules import Rule
 from recallwatch.schema.sources import Sources, SourceStatus
-from recallwatch.schema.tables import Rows
+from recallwatch.schema.tables import TableRows
 from recallwatch.schema.timeline import Timeline, TimelineEntry
 
 if TYPE_CHECKING:
@@ -239,19 +239,21 @@ class Client(Producer):
         """Where one prediction was counted, and its label."""
         return self._call(replies.Trace, "GET", self._path("events", str(id)))
 
-    def set_aside(self) -> Rows[replies.SetAsideEntry]:
+    def set_aside(self) -> TableRows[replies.SetAsideEntry]:
         """The stored requests that could not be counted."""
-        return Rows(replies.SetAsideEntry, self._call(replies.SetAsideList, "GET", self._path("set-aside")).entries)
+        return TableRows(
+            replies.SetAsideEntry, self._call(replies.SetAsideList, "GET", self._path("set-aside")).entries
+        )
 
     def replay_set_aside(self) -> int:
         return self._call(replies.Replayed, "POST", self._path("set-aside", "replay")).replayed
 
-    def models(self) -> Rows[replies.ModelInfo]:
-        return Rows(replies.ModelInfo, self._call(replies.ModelList, "GET", "/v1/models").models)
+    def models(self) -> TableRows[replies.ModelInfo]:
+        return TableRows(replies.ModelInfo, self._call(replies.ModelList, "GET", "/v1/models").models)
 
-    def sources(self) -> Rows[SourceStatus]:
+    def sources(self) -> TableRows[SourceStatus]:
         """The Kafka and SQL sources of every model, and how each is doing."""
-        return Rows(SourceStatus, self._call(Sources, "GET", "/v1/sources").sources)
+        return TableRows(SourceStatus, self._call(Sources, "GET", "/v1/sources").sources)
 
     def info(self) -> replies.ModelInfo:
         """The model's settings, and what it has seen."""
@@ -268,15 +270,15 @@ class Client(Producer):
     def delete_model(self) -> None:
         self._transport.request("DELETE", self._path())
 
-    def alerts(self) -> Rows[Alert]:
+    def alerts(self) -> TableRows[Alert]:
         """The model's rules with their states; those of every model, if the client names none."""
-        return Rows(Alert, self._call(Alerts, "GET", self._path("alerts") if self._model else "/v1/alerts").alerts)
+        return TableRows(Alert, self._call(Alerts, "GET", self._path("alerts") if self._model else "/v1/alerts").alerts)
 
     def alert(self, name: str) -> AlertDetail:
         return self._call(AlertDetail, "GET", self._path("alerts", name))
 
-    def alert_history(self, name: str) -> Rows[Change]:
-        return Rows(Change, self._call(History, "GET", self._path("alerts", name, "history")).history)
+    def alert_history(self, name: str) -> TableRows[Change]:
+        return TableRows(Change, self._call(History, "GET", self._path("alerts", name, "history")).history)
 
     def set_alert(self, name: str, rule: Rule | Mapping[str, Any]) -> AlertDetail:
         """Creates or replaces a rule."""

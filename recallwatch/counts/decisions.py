@@ -12,7 +12,7 @@ from recallwatch.counts.table import Table, merged
 
 
 @dataclass(frozen=True)
-class Rule:
+class DecisionRule:
     """How scores become decisions."""
 
     classes: int  # 0 for a binary model
@@ -20,7 +20,7 @@ class Rule:
     cuts: grid.Cuts
 
 
-def decided(table: Table, rule: Rule) -> Table:
+def decided(table: Table, rule: DecisionRule) -> Table:
     """In the result, KIND is the outcome and PART is 1 for flagged. SLICE is kept."""
     if not rule.classes and rule.thresholds is not None:
         return _flagged(table.where(keys.KIND.of(table.keys) <= UNOBSERVABLE), rule.thresholds, rule.cuts)

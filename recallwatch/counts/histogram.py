@@ -116,7 +116,7 @@ class Histogram:
         sums = np.stack([self.values[flagged_bins:].sum(axis=0), self.values[:flagged_bins].sum(axis=0)])
         return Confusion.of(sums, self.unlabelled_negative)
 
-    def curve(self) -> "Curve":
+    def curve(self) -> "ThresholdCurve":
         """The counts at each threshold that flags something more."""
         last = np.append(run_starts(self.floor.view(np.int64))[1:], self.floor.size)[: self.floor.size] - 1
         if measures.is_weighted(self.values):  # events of weight 0 add no point
@@ -132,11 +132,11 @@ class Histogram:
         (tp, fn), (fp, tn) = above_and_below(self.positives), above_and_below(self.negatives)
         flagged, passed = above_and_below(self.values.sum(axis=1))
         with np.errstate(invalid="ignore"):
-            return Curve(self.floor[last], tp, fp, fn, tn, flagged / (flagged + passed))
+            return ThresholdCurve(self.floor[last], tp, fp, fn, tn, flagged / (flagged + passed))
 
 
 @dataclass(frozen=True)
-class Curve:
+class ThresholdCurve:
     threshold: Floats
     tp: Floats
     fp: Floats

@@ -19,7 +19,7 @@ LAST_MINUTE = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Marks:
+class CountDeltas:
     columns: dict[str, NDArray[Any]]
 
     @property
@@ -34,17 +34,17 @@ class Marks:
     def times(self) -> Ints:
         return self.columns["minute"].astype(np.int64) * MINUTE
 
-    def take(self, rows: Ints) -> "Marks":
-        return Marks({name: column.take(rows) for name, column in self.columns.items()})
+    def take(self, rows: Ints) -> "CountDeltas":
+        return CountDeltas({name: column.take(rows) for name, column in self.columns.items()})
 
-    def part(self, first: int, end: int) -> "Marks":
-        return Marks({name: column[first:end] for name, column in self.columns.items()})
+    def part(self, first: int, end: int) -> "CountDeltas":
+        return CountDeltas({name: column[first:end] for name, column in self.columns.items()})
 
-    def where(self, chosen: Bools) -> "Marks":
+    def where(self, chosen: Bools) -> "CountDeltas":
         return self if chosen.all() else self.take(np.flatnonzero(chosen))
 
-    def rekeyed(self, new: Ints) -> "Marks":
-        return Marks(self.columns | {"key": new})
+    def rekeyed(self, new: Ints) -> "CountDeltas":
+        return CountDeltas(self.columns | {"key": new})
 
     def summed(self, period: Ints | None = None, signs: bool = True) -> tuple[Ints, Ints]:
         """For each period and key, in that order: one of its marks, and the columns of its row in a table."""
@@ -63,22 +63,22 @@ class Marks:
         return tidied(self.keys[first], values)
 
 
-NO_MARKS = Marks({name: np.empty(0, TYPES[name]) for name in ("minute", "key", "fingerprint")})
+NO_MARKS = CountDeltas({name: np.empty(0, TYPES[name]) for name in ("minute", "key", "fingerprint")})
 
 # By layer. The marks of an even layer have their combinations, and stand for the next layer too.
-Changes = dict[int, Marks]
+Changes = dict[int, CountDeltas]
 
 
-def joined(parts: Sequence[Marks]) -> Marks:
+def joined(parts: Sequence[CountDeltas]) -> CountDeltas:
     parts = [part for part in parts if part.size]
     if len(parts) <= 1:
         return parts[0] if parts else NO_MARKS
 
-    def column(part: Marks, name: str) -> NDArray[Any]:
+    def column(part: CountDeltas, name: str) -> NDArray[Any]:
         return part.columns[name] if name in part.columns else np.ones(part.size, TYPES[name])
 
     names = {name for part in parts for name in part.columns}
-    return Marks({name: np.concatenate([column(part, name) for part in parts]) for name in names})
+    return CountDeltas({name: np.concatenate([column(part, name) for part in parts]) for name in names})
 
 
 def source_of(layer: int) -> int:
@@ -86,7 +86,7 @@ def source_of(layer: int) -> int:
     return layer - 1 if layer % 2 and layer - 1 in keys.LAYERS else layer
 
 
-def _in_layer(marks: Marks, layer: int) -> Marks:
+def _in_layer(marks: CountDeltas, layer: int) -> CountDeltas:
     """The marks of `source_of(layer)`, as that layer counts them."""
     if source_of(layer) != layer:
         return marks.where(keys.COMBINATION.of(marks.keys) != 0)
@@ -106,7 +106,7 @@ def by_bucket(changes: Changes, floors: Floors) -> dict[Bucket, dict[int, Table]
     return tables
 
 
-def _tables(marks: Marks, floors: Floors, signs: bool) -> Iterator[tuple[Bucket, Table]]:
+def _tables(marks: CountDeltas, floors: Floors, signs: bool) -> Iterator[tuple[Bucket, Table]]:
     """Each resolution sums what the finer one has already summed."""
     time, key, values = marks.times, marks.keys, None
     latest = time.max()

@@ -21,7 +21,7 @@ from recallwatch.counts.pair_keys import (
     coarse_places,
 )
 from recallwatch.counts.table import run_starts
-from recallwatch.counts.tally import Binning, Found, decisions, outcomes, placed, scored
+from recallwatch.counts.tally import Binning, Increments, decisions, outcomes, placed, scored
 
 _NONE = np.empty(0, dtype=np.int64)
 _MOST_MARKS = 4_000_000  # of one commit
@@ -118,18 +118,18 @@ def _shared(pairs: Pairs) -> Batch:
     return shared.with_columns(observable=low["observable"] & high["observable"])
 
 
-def _binary(pairs: Pairs, binning: Binning, outcome: Ints, low: Ints, high: Ints) -> list[Found]:
+def _binary(pairs: Pairs, binning: Binning, outcome: Ints, low: Ints, high: Ints) -> list[Increments]:
     """`low` and `high` begin the keys that go under each of the two versions."""
     found, places = [], []
     for rows, start in zip(pairs, (low, high), strict=True):
         fine = scored(rows, binning, slice(None), 0, rows["score"], outcome)
-        found.append(Found(fine.event, start | fine.keys, fine.fingerprint))
+        found.append(Increments(fine.event, start | fine.keys, fine.fingerprint))
         places.append(coarse_places(keys.CELL.of(fine.keys), decisions(rows, binning).flagged))
     joint = keys.pack(JOINT + outcome) | places[0] << LOW_PLACE.shift | places[1]
-    return [*found, Found(slice(None), low | joint)]
+    return [*found, Increments(slice(None), low | joint)]
 
 
-def _classes(pairs: Pairs, binning: Binning, outcome: Ints, low: Ints) -> list[Found]:
+def _classes(pairs: Pairs, binning: Binning, outcome: Ints, low: Ints) -> list[Increments]:
     """A class that is false and that neither flagged is not marked: the totals imply it."""
     labelled, is_true = pairs.low["label"] != NO_LABEL, 4
     outcome = np.where(labelled, POSITIVE, outcome)
@@ -144,4 +144,4 @@ def _classes(pairs: Pairs, binning: Binning, outcome: Ints, low: Ints) -> list[F
     event, class_ = np.divmod(place, keys.CLASS.size)
     kind = np.where(labelled[event], np.where(said & is_true, POSITIVE, NEGATIVE), outcome[event])
     of_classes = low[event] | keys.pack(JOINT + kind, 0, 1 + class_, said & ~is_true)
-    return [Found(slice(None), low | keys.pack(JOINT + outcome)), Found(event, of_classes)]
+    return [Increments(slice(None), low | keys.pack(JOINT + outcome)), Increments(event, of_classes)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from recallwatch.core.arrays import Bools, Ints, holding, largest
 from recallwatch.counts import keys
-from recallwatch.counts.marks import Marks, joined
+from recallwatch.counts.marks import CountDeltas, joined
 from recallwatch.counts.measures import ROWS
 from recallwatch.counts.stack import Stack
 from recallwatch.counts.table import EMPTY, Table, merged, run_starts
@@ -20,7 +20,7 @@ UNKNOWN = -2  # a combination that is newer than the model that the query was ma
 
 
 @dataclass
-class Pick:
+class LayerFilter:
     """Some rows of one layer. In the result VERSION is clear, and COMBINATION is the group."""
 
     layer: int
@@ -59,14 +59,16 @@ class Pick:
         summed = Table(wanted.keys, narrow).rekeyed(wanted.keys)
         return Table(summed.keys, summed.values.astype(np.int64, copy=False))
 
-    def of_marks(self, marks: Marks) -> Marks:
+    def of_marks(self, marks: CountDeltas) -> CountDeltas:
         """Those without segments may be among them, since no pick of a sliced layer wants those."""
         groups = self._groups(marks.keys)
         marks = marks.rekeyed(_in_group(marks.keys, groups)).where(groups >= 0)
         if self.taken_from is None:
             return marks
         sign = -marks.columns.get("sign", np.ones(marks.size, np.int8))
-        return joined([marks, Marks(marks.columns | {"key": _in_group(marks.keys, self.taken_from), "sign": sign})])
+        return joined(
+            [marks, CountDeltas(marks.columns | {"key": _in_group(marks.keys, self.taken_from), "sign": sign})]
+        )
 
 
 def _rows(table: Table) -> int:
@@ -78,11 +80,11 @@ def _in_group(stored: Ints, group: Ints | int) -> Ints:
 
 
 @dataclass(frozen=True)
-class Source:
+class CountSource:
     """The sum of its picks."""
 
     name: Hashable  # tells its picks from those of every other source of the model
-    picks: Sequence[Pick]
+    picks: Sequence[LayerFilter]
     signs: bool = True  # whether the evidence of ties is wanted
 
     @property

@@ -12,7 +12,7 @@ from recallwatch.core.times import MINUTE
 from recallwatch.counts import grid, keys, measures
 from recallwatch.counts.batch import NO_LABEL, Batch, ranges
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, delay_bin
-from recallwatch.counts.marks import Changes, Marks
+from recallwatch.counts.marks import Changes, CountDeltas
 from recallwatch.counts.table import run_starts
 
 
@@ -26,7 +26,7 @@ class Binning:
 
 
 @dataclass(frozen=True)
-class Found:
+class Increments:
     """Counts to add: each is one more, for its event, under its key."""
 
     event: Ints | slice
@@ -39,11 +39,11 @@ def marked(batch: Batch, binning: Binning) -> Changes:
     counts, delays = _binary(batch, binning) if binning.task == "binary" else _classes(batch, binning)
     if "waiting" in batch:
         waiting = np.flatnonzero(batch["waiting"])
-        counts.append(Found(waiting, np.full(waiting.size, keys.pack(keys.WAITING))))
+        counts.append(Increments(waiting, np.full(waiting.size, keys.pack(keys.WAITING))))
     return placed(batch, counts, keys.COUNTS) | placed(batch, delays, keys.DELAYS)
 
 
-def placed(batch: Batch, found: Sequence[Found], layer: int) -> Changes:
+def placed(batch: Batch, found: Sequence[Increments], layer: int) -> Changes:
     """As marks of an even layer, and of the layer of its lone values."""
     if not any(one.keys.size for one in found):
         return {}
@@ -60,11 +60,13 @@ def outcomes(batch: Batch) -> Ints:
     return np.where(label == NO_LABEL, missing, label)
 
 
-def scored(batch: Batch, binning: Binning, event: Ints | slice, class_: Ints | int, score: Floats, kind: Ints) -> Found:
+def scored(
+    batch: Batch, binning: Binning, event: Ints | slice, class_: Ints | int, score: Floats, kind: Ints
+) -> Increments:
     which = _threshold_index(batch, binning, event, class_)
     cells, parts = grid.place(score, binning.thresholds.ravel(), which, binning.cuts)
     fingerprint = np.where(parts == grid.ON_EDGE, measures.NO_SIGNS, measures.fingerprints(score))
-    return Found(event, keys.pack(kind, class_, cells, parts), fingerprint)
+    return Increments(event, keys.pack(kind, class_, cells, parts), fingerprint)
 
 
 def _threshold_index(batch: Batch, binning: Binning, event: Ints | slice, class_: Ints | int) -> Ints | int:
@@ -73,12 +75,14 @@ def _threshold_index(batch: Batch, binning: Binning, event: Ints | slice, class_
     return epoch * width + (np.minimum(class_, width - 1) if width > 1 else 0)
 
 
-def _delayed(batch: Batch, event: Ints, class_: Ints | int, cells: Ints | int, flagged: Bools, label: Ints) -> Found:
+def _delayed(
+    batch: Batch, event: Ints, class_: Ints | int, cells: Ints | int, flagged: Bools, label: Ints
+) -> Increments:
     part = 2 * delay_bin(batch["delay"][event]) + flagged
-    return Found(event, keys.pack(label, class_, grid.bands()[cells], part))
+    return Increments(event, keys.pack(label, class_, grid.bands()[cells], part))
 
 
-def _binary(batch: Batch, binning: Binning) -> tuple[list[Found], list[Found]]:
+def _binary(batch: Batch, binning: Binning) -> tuple[list[Increments], list[Increments]]:
     outcome = outcomes(batch)
     scores = scored(batch, binning, slice(None), 0, batch["score"], outcome)
     if "delay" not in batch:
@@ -122,15 +126,15 @@ def decisions(batch: Batch, binning: Binning) -> Decisions:
     return Decisions._make(map(np.append, (event, class_, score, flagged, true), unscored_truths))
 
 
-def _classes(batch: Batch, binning: Binning) -> tuple[list[Found], list[Found]]:
+def _classes(batch: Batch, binning: Binning) -> tuple[list[Increments], list[Increments]]:
     """Each class is scored against the rest. A false class with no score is not marked: the totals imply it."""
     labelled = batch["label"] != NO_LABEL
     outcome = np.where(labelled, POSITIVE, outcomes(batch))
     event, class_, score, flagged, true = decisions(batch, binning)
-    counts = [Found(slice(None), keys.pack(keys.EVENT, cell=outcome))]
+    counts = [Increments(slice(None), keys.pack(keys.EVENT, cell=outcome))]
     if binning.task == "multiclass":
         actual = batch["label"] * labelled.astype(int)
-        counts.append(Found(slice(None), keys.pack(keys.PAIR, class_[flagged], actual, outcome)))
+        counts.append(Increments(slice(None), keys.pack(keys.PAIR, class_[flagged], actual, outcome)))
     kind = np.where(labelled[event], np.where(true, POSITIVE, NEGATIVE), outcome[event])
     counts.append(scores := scored(batch, binning, event, class_, score, kind))
     if "delay" not in batch:
@@ -146,7 +150,7 @@ def _first_highest(event: Ints, score: Floats) -> Ints:
     return highest[run_starts(event[highest])]
 
 
-def _marks_of(batch: Batch, found: Sequence[Found], weighted: bool) -> Marks:
+def _marks_of(batch: Batch, found: Sequence[Increments], weighted: bool) -> CountDeltas:
     """With the time, version, combination, sign and weight of their events."""
 
     def spread(name: str) -> NDArray[Any]:
@@ -162,10 +166,10 @@ def _marks_of(batch: Batch, found: Sequence[Found], weighted: bool) -> Marks:
     columns = {"minute": np.floor(spread("time")).astype(np.int64) // MINUTE, "key": key}
     columns["fingerprint"] = np.concatenate(prints)
     optional = ("sign", "weight") if weighted else ("sign",)
-    return Marks(columns | {name: spread(name) for name in optional if name in batch})
+    return CountDeltas(columns | {name: spread(name) for name in optional if name in batch})
 
 
-def _by_value(batch: Batch, found: Sequence[Found], marks: Marks) -> Marks:
+def _by_value(batch: Batch, found: Sequence[Increments], marks: CountDeltas) -> CountDeltas:
     """The same marks again for each lone segment value of their events."""
     event = np.concatenate([np.arange(batch.size)[one.event] for one in found])
     lengths = batch["values_length"].astype(np.int64)

@@ -14,7 +14,7 @@ from recallwatch.importing.options import Options
 from recallwatch.importing.questions import Answer, Question, answer
 from recallwatch.importing.table import Chunk, as_names, mapped
 from recallwatch.inputs.labels import NEGATIVE_LABEL, POSITIVE_LABEL, BinaryLabels
-from recallwatch.inputs.plausibility import UNLIKELY, WORTH_A_WARNING, Finding, of_scores
+from recallwatch.inputs.plausibility import UNLIKELY, WORTH_A_WARNING, Suspicion, of_scores
 from recallwatch.inputs.tasks import Task
 from recallwatch.schema.model import ModelSettings
 
@@ -72,7 +72,7 @@ class ScoreSurvey:
         return [answer(f"{quoted(name)} is the score", ("--score", name)) for name in names]
 
     def _answers(
-        self, finding: Finding, scores: Floats, threshold: float, was_named: bool, threshold_is_open: bool
+        self, finding: Suspicion, scores: Floats, threshold: float, was_named: bool, threshold_is_open: bool
     ) -> list[Answer]:
         """Return the readings that a finding leaves. With none, it is only a warning."""
         name = self._name
@@ -129,13 +129,13 @@ class ScoreSurvey:
         )
 
 
-def _of_negative_scores(scores: Floats, threshold: float) -> list[Finding]:
+def _of_negative_scores(scores: Floats, threshold: float) -> list[Suspicion]:
     """The default threshold is meant for probabilities, and these are none."""
     if not scores.size or scores[0] >= 0:
         return []
     low, high = scores[0], scores[-1]
     detail = f"the scores run from {low:.3g} to {high:.3g}, but the threshold, {threshold:g}, is for probabilities"
-    return [Finding("scale", detail, 0)]
+    return [Suspicion("scale", detail, 0)]
 
 
 def _usual_threshold(scores: Floats) -> list[tuple[str, float]]:

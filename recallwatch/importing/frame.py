@@ -14,7 +14,7 @@ from recallwatch.core.arrays import Bools
 from recallwatch.core.errors import Invalid, listed, quoted
 from recallwatch.importing.header import bare
 from recallwatch.importing.options import PLACE
-from recallwatch.importing.table import Chunk, Refused, Table, array_of, as_text, mask
+from recallwatch.importing.table import Chunk, FileTable, Refused, array_of, as_text, mask
 from recallwatch.inputs.meaning import folded
 from recallwatch.inputs.pointers import Pointer
 from recallwatch.inputs.score_lists import literal
@@ -23,7 +23,7 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 
 
 class Frame:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: FileTable) -> None:
         self._table, self.unit, self.names, self.width = table, table.unit, list(table.names), len(table.names)
         self._shared_names = {name for name, uses in Counter(["", *self.names]).items() if uses > 1}
         self._derived: dict[int, tuple[list[int], Callable[..., pa.Array]]] = {}
@@ -102,7 +102,7 @@ def _nested(flat: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-def _is_header(chunk: Chunk, table: Table) -> Bools:
+def _is_header(chunk: Chunk, table: FileTable) -> Bools:
     """As where files were joined end to end. Below a header in another order, scores would be read as labels."""
     found = np.ones(len(chunk.lines), bool)
     # Numbers first: no name is among them, which spares a look at the other columns.

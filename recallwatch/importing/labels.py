@@ -16,14 +16,14 @@ from recallwatch.inputs.labels import (
     no_label_words,
 )
 from recallwatch.inputs.meaning import MISSING, canonical, same_classes
-from recallwatch.inputs.tasks import Evidence, Reading, Task, UnclearTask, infer_task
+from recallwatch.inputs.tasks import Task, TaskChoice, TaskClues, UnclearTask, infer_task
 from recallwatch.schema.model import ModelSettings
 
 _COMMON_ROWS, _COMMON_SHARE = 10, 0.2  # so many values that are not binary are classes, not typing errors
 _RARE_SHARE = 0.01  # where one side never occurs, a value that is more frequent than this may be that side
 
 
-def choose_task(evidence: Evidence, options: Options, model: ModelSettings) -> Task:
+def choose_task(evidence: TaskClues, options: Options, model: ModelSettings) -> Task:
     """Return the task that the model or the options state, or else the only one that the file allows."""
     if model.task:
         return model.task
@@ -38,7 +38,7 @@ def choose_task(evidence: Evidence, options: Options, model: ModelSettings) -> T
         raise Question(unclear.detail, *map(_answer_for, unclear.readings)) from None
 
 
-def _answer_for(reading: Reading) -> Answer:
+def _answer_for(reading: TaskChoice) -> Answer:
     if reading.class_separator:
         return answer(reading.meaning, ("--class-separator", reading.class_separator))
     if reading.positive:

@@ -20,7 +20,7 @@ import pyarrow as pa
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.importing import delimited, parquet, records, workbook
 from recallwatch.importing.options import Options
-from recallwatch.importing.table import Table
+from recallwatch.importing.table import FileTable
 from recallwatch.importing.text import TextFile
 
 _COMPRESSED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
@@ -71,7 +71,7 @@ def _joined(folder: Path, path: Path) -> Path:
     return path if parts else _copied(io.BytesIO(), path)
 
 
-def open_table(path: Path, options: Options) -> Table:
+def open_table(path: Path, options: Options) -> FileTable:
     if _head(path).startswith(b"PAR1"):
         return parquet.ParquetTable(path)
     if _head(path).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):

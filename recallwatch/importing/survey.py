@@ -15,7 +15,7 @@ from recallwatch.importing.options import Options
 from recallwatch.importing.questions import Question, answer
 from recallwatch.importing.table import Chunk, as_ids, as_text, counted, mask
 from recallwatch.inputs.meaning import canonical
-from recallwatch.inputs.tasks import Evidence
+from recallwatch.inputs.tasks import TaskClues
 
 
 class Survey:
@@ -54,11 +54,11 @@ class Survey:
         if self._check_ids:
             self._ask_if_ids_repeat(chunk)
 
-    def evidence(self, decimal: str) -> Evidence:
+    def evidence(self, decimal: str) -> TaskClues:
         """Return what tells the file's task."""
         scores = lists.first_scores(self._frame, self._layout.class_scores, decimal)
         has_score = "score" in self._layout.fields
-        return Evidence(self.counts["label"], self.counts["prediction"], has_score, self.saw_lists, scores, True)
+        return TaskClues(self.counts["label"], self.counts["prediction"], has_score, self.saw_lists, scores, True)
 
     def _ask_encoding(self, place: str | None) -> None:
         if place and self._check_encoding and text.TextFile(self._path, None).is_undecodable():

@@ -27,7 +27,7 @@ class Refused(NamedTuple):
 @dataclass
 class Chunk:
     lines: Ints
-    columns: dict[int, pa.Array]  # by position in Table.names
+    columns: dict[int, pa.Array]  # by position in FileTable.names
     progress: float  # the share of the file that has been read
     refused: list[Refused] = field(default_factory=list)
     unit: str = "line"
@@ -38,7 +38,7 @@ class Chunk:
         return next((f"{self.unit} {self.lines[row]}: {quoted(cells[row].as_py())}" for row in first), None)
 
 
-class Table(Protocol):
+class FileTable(Protocol):
     names: list[str]
     unit: str  # what Chunk.lines counts: "line", "row" or "record"
 

@@ -10,7 +10,7 @@ from recallwatch.core.arrays import Bools
 from recallwatch.core.errors import Busy
 from recallwatch.ingest.dispatch import Dispatch
 from recallwatch.ingest.rows import Checked
-from recallwatch.store.partition import Outcome, Partition, Position
+from recallwatch.store.partition import Outcome, Partition, SourcePosition
 
 
 class Moved(Exception):
@@ -24,7 +24,7 @@ class Bookmark(Protocol):
     def turn(self) -> int:
         """Chooses the partition of rows without ids, and of rejected ones. It is the same whenever they are read."""
 
-    def plan(self, partition: Partition, own: Bools, good: Bools) -> tuple[Bools, Position]:
+    def plan(self, partition: Partition, own: Bools, good: Bools) -> tuple[Bools, SourcePosition]:
         """Which of its `own` rows the partition has yet to store, and its position once it has."""
 
     def stored(self, partition: Partition) -> None:

@@ -89,7 +89,7 @@ class Dispatch:
         if not rejected and not self.dropped:
             return request
         cause = rejections.first_reason() if rejected else _DROPPED
-        lost = entries.Rows(self.now, self.is_label, 0, {}, lost=Losses(rejected, self.dropped, self.now, cause))
+        lost = entries.RowsEntry(self.now, self.is_label, 0, {}, lost=Losses(rejected, self.dropped, self.now, cause))
         # It goes first, since the last entry of a request is the one that holds its count of ids.
         return request._replace(entries=[entries.encode(lost), *request.entries])
 
@@ -139,7 +139,9 @@ class Dispatch:
             key=self.key.digest if self.key else b"",
             key_value=memory.encode() if memory else b"",
             replaces=b"",
-            entries=[entries.encode(entries.Rows.of(piece, self.now, self.is_label, self.replace)) for piece in pieces],
+            entries=[
+                entries.encode(entries.RowsEntry.of(piece, self.now, self.is_label, self.replace)) for piece in pieces
+            ],
         )
 
     def _full(self, outcomes: list[Outcome]) -> str | None:

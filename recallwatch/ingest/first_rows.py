@@ -10,7 +10,7 @@ import numpy as np
 from recallwatch.core.errors import Conflict, Invalid
 from recallwatch.ingest.columns import Columns, as_list
 from recallwatch.inputs.meaning import as_name, indicator_width, mostly_one
-from recallwatch.inputs.tasks import SCORED_ROWS, Evidence, Reading, Task, UnclearTask, infer_task
+from recallwatch.inputs.tasks import SCORED_ROWS, Task, TaskChoice, TaskClues, UnclearTask, infer_task
 from recallwatch.schema.catalog import Model
 
 _OUTPUTS = ("score", "scores", "prediction")
@@ -47,7 +47,7 @@ def _inferred(columns: Columns, model: Model) -> Task:
         raise Invalid(f"nothing was stored, since {unclear.detail}. {fixes}", "task") from None
 
 
-def _fix(reading: Reading) -> str:
+def _fix(reading: TaskChoice) -> str:
     if reading.class_separator:
         return "send them as a list"
     named = {
@@ -58,7 +58,7 @@ def _fix(reading: Reading) -> str:
     return f"PUT the model with {json.dumps({name: value[:60] for name, value in named.items() if value})}"
 
 
-def _evidence(columns: Columns, model: Model) -> Evidence:
+def _evidence(columns: Columns, model: Model) -> TaskClues:
     firsts = {name: rows[0] for name in _OUTPUTS if (rows := np.flatnonzero(columns.given(name))).size}
     output = min(firsts, key=firsts.__getitem__, default=None)
     step = columns.size // _MOST_VALUES + 1
@@ -70,8 +70,8 @@ def _evidence(columns: Columns, model: Model) -> Evidence:
     named = labels or predictions
     has_lists = bool(named) and isinstance(named[0], list)
     if has_lists and _are_one_hot(labels, scores, model):
-        return Evidence(labels=Counter(f"class {row.index(1)}" for row in labels), class_scores=scores)
-    return Evidence(_counted(labels), _counted(predictions), output == "score", has_lists, scores)
+        return TaskClues(labels=Counter(f"class {row.index(1)}" for row in labels), class_scores=scores)
+    return TaskClues(_counted(labels), _counted(predictions), output == "score", has_lists, scores)
 
 
 def _counted(values: list[Any]) -> Counter[str]:

@@ -80,12 +80,12 @@ def date_new_versions(before: Model, after: Model, numbers: Ints, times: Floats 
 
 
 @dataclass(frozen=True)
-class Segments:
+class SegmentColumns:
     keys: Names
     values: list[str]
 
 
-def check_segments(columns: Columns, rejections: Rejections) -> Segments:
+def check_segments(columns: Columns, rejections: Rejections) -> SegmentColumns:
     keys, column = entries(columns, "segments", rejections)
     values = as_list(column)
     if bool in types_in(values):
@@ -98,11 +98,11 @@ def check_segments(columns: Columns, rejections: Rejections) -> Segments:
     if not (given := present(values)).all():
         keys = Names(keys.owners[given], keys.codes[given], keys.distinct)
         values = [value for value in values if value is not None]
-    return Segments(keys, values)
+    return SegmentColumns(keys, values)
 
 
 def number_segments(
-    model: Model, segments: Segments, good: Bools, limits: Settings, warnings: list[str]
+    model: Model, segments: SegmentColumns, good: Bools, limits: Settings, warnings: list[str]
 ) -> tuple[Model, dict[str, Ints]]:
     """Gives the batch's columns for them."""
     keys, in_good_row = segments.keys, good[segments.keys.owners]

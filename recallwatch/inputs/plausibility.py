@@ -23,13 +23,13 @@ MINUS_ONE = (
 )
 
 
-class Finding(NamedTuple):
+class Suspicion(NamedTuple):
     kind: Literal["confidence", "reversed", "scale", "classes", "ids", "spelling"]
     detail: str
     chance: float
 
 
-def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Finding]:
+def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Suspicion]:
     """
     For a binary model. `scores` rise, and `rows` has the positives, negatives and unlabelled of each.
 
@@ -49,13 +49,13 @@ def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Finding]:
             "no score is under 0.5, so the scores may be the confidence in whichever class was predicted, and not the "
             "positive class's probability"
         )
-        found.append(Finding("confidence", detail, luck))
+        found.append(Suspicion("confidence", detail, luck))
     elif auc < 0.4:
         detail = (
             f"the ranking is far worse than chance (ROC AUC {auc:.2f}), so the score may be the negative class's, or "
             "the labels reversed"
         )
-        found.append(Finding("reversed", detail, chance))
+        found.append(Suspicion("reversed", detail, chance))
     flagged = rows[scores.searchsorted(threshold) :].sum()
     percentages = 0 < threshold < 1 and low >= 0 and rows[scores.searchsorted(2, side="right") :].sum() > 0.05 * flagged
     too_small = threshold > 2 and low >= 0 and high <= 1
@@ -66,7 +66,7 @@ def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Finding]:
             f"the scores run from {low:.3g} to {high:.3g}, but the threshold is {threshold:g}, which seems meant for "
             "another scale. Set the model's threshold, or send probabilities"
         )
-        found.append(Finding("scale", detail, luck if percentages or too_small else 0.85 ** float(missed)))
+        found.append(Suspicion("scale", detail, luck if percentages or too_small else 0.85 ** float(missed)))
     return found
 
 
@@ -79,7 +79,7 @@ def _roc_auc(positives: Floats, negatives: Floats) -> tuple[float, float]:
     return auc, math.erfc((0.5 - auc) / math.sqrt((p + n + 1) / (6 * p * n))) / 2
 
 
-def of_classes(labels: Mapping[str, float], scored: Collection[str]) -> list[Finding]:
+def of_classes(labels: Mapping[str, float], scored: Collection[str]) -> list[Suspicion]:
     """`labels` has the rows of each true class, and `scored` the classes that were ever scored or predicted."""
     strangers = sorted((name for name in labels if labels[name] and name not in scored), key=lambda name: -labels[name])
     missed = sum(labels[name] for name in strangers)
@@ -89,7 +89,7 @@ def of_classes(labels: Mapping[str, float], scored: Collection[str]) -> list[Fin
     for name in sorted(strangers):
         if twin := unmatched.get(canonical(name)):
             detail = f"the labels have {quoted(name)} where the predictions have {quoted(twin)}"
-            return [Finding("spelling", f"{detail}, which counts as another class. Spell them alike", 0)]
+            return [Suspicion("spelling", f"{detail}, which counts as another class. Spell them alike", 0)]
     no_class = any(canonical(name) in MISSING for name in strangers)
     if not no_class and missed < sum(labels.values()) / 5:
         return []
@@ -97,10 +97,10 @@ def of_classes(labels: Mapping[str, float], scored: Collection[str]) -> list[Fin
         f"{missed / sum(labels.values()):.0%} of the labels, such as {listed(strangers, 3)}, are never among the "
         f"scored or predicted classes, such as {listed(scored, 3)}"
     )
-    return [Finding("classes", detail, 0 if no_class or not any(map(labels.get, scored)) else 0.5**missed)]
+    return [Suspicion("classes", detail, 0 if no_class or not any(map(labels.get, scored)) else 0.5**missed)]
 
 
-def of_ids(joined: int, unjoined: int) -> list[Finding]:
+def of_ids(joined: int, unjoined: int) -> list[Suspicion]:
     """Of the labels that were sent apart from their predictions."""
     if joined * 9 > unjoined or not unjoined:
         return []
@@ -108,10 +108,10 @@ def of_ids(joined: int, unjoined: int) -> list[Finding]:
         f"{unjoined:,} of {joined + unjoined:,} late labels match no prediction's id. Check that both spell it alike "
         "(the text 101.0 is not 101), and that the labels come within labels.horizon"
     )
-    return [Finding("ids", detail, 0.5**unjoined)]
+    return [Suspicion("ids", detail, 0.5**unjoined)]
 
 
-def of_spellings(what: str, names: Iterable[str]) -> list[Finding]:
+def of_spellings(what: str, names: Iterable[str]) -> list[Suspicion]:
     """
     >>> of_spellings("values of 'country'", ["Brazil", "Peru", "BRAZIL"])[0].detail
     "the values of 'country' hold both 'Brazil' and 'BRAZIL', which count apart. If they are one, spell them alike"
@@ -120,5 +120,5 @@ def of_spellings(what: str, names: Iterable[str]) -> list[Finding]:
     for name in names:
         if (twin := first.setdefault(canonical(name), name)) != name:
             detail = f"the {what} hold both {quoted(twin)} and {quoted(name)}, which count apart"
-            return [Finding("spelling", f"{detail}. If they are one, spell them alike", 0)]
+            return [Suspicion("spelling", f"{detail}. If they are one, spell them alike", 0)]
     return []

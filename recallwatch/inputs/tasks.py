@@ -26,7 +26,7 @@ _COMMON_SHARE = 0.2  # a value as frequent as this is a class, not a stray
 
 
 @dataclass
-class Evidence:
+class TaskClues:
     """What the first rows hold. Labels and predictions are counted by their text."""
 
     labels: Counter[str] = field(default_factory=Counter)
@@ -37,7 +37,7 @@ class Evidence:
     is_whole: bool = False  # true of a file; a request may be the first of many
 
 
-class Reading(NamedTuple):
+class TaskChoice(NamedTuple):
     """One way to read the rows, with the settings that say so."""
 
     meaning: str  # a clause that follows "if"
@@ -50,19 +50,19 @@ class Reading(NamedTuple):
 class UnclearTask(Invalid):
     """The rows can be read in more than one way. Each way in turns the readings into its own options."""
 
-    def __init__(self, doubt: str, *readings: Reading) -> None:
+    def __init__(self, doubt: str, *readings: TaskChoice) -> None:
         super().__init__(doubt, "task")
         self.readings = readings
 
 
-def infer_task(evidence: Evidence, classes: Collection[str] = ()) -> Task:
+def infer_task(evidence: TaskClues, classes: Collection[str] = ()) -> Task:
     """Return the only task that the evidence allows. `classes` are those that the model has already.
 
     Class scores alone give "multiclass", which the model's first labels may still turn into "multilabel".
 
-    >>> infer_task(Evidence(labels=Counter(["yes", "no"]), predictions=Counter(["no", "no"])))
+    >>> infer_task(TaskClues(labels=Counter(["yes", "no"]), predictions=Counter(["no", "no"])))
     'binary'
-    >>> infer_task(Evidence(class_scores=[{"abuse": 0.7, "threat": 0.8}], has_lists=True))
+    >>> infer_task(TaskClues(class_scores=[{"abuse": 0.7, "threat": 0.8}], has_lists=True))
     'multilabel'
     """
     if evidence.has_score and not classes:
@@ -74,8 +74,8 @@ def infer_task(evidence: Evidence, classes: Collection[str] = ()) -> Task:
     labels = Counter({name: rows for name, rows in evidence.labels.items() if name not in gaps})
     if joined := joined_classes(labels + evidence.predictions, scored):
         value, separator = joined
-        several = Reading(f"{separator!r} separates an event's classes", "multilabel", class_separator=separator)
-        whole = Reading("it is the name of one class", "multiclass")
+        several = TaskChoice(f"{separator!r} separates an event's classes", "multilabel", class_separator=separator)
+        whole = TaskChoice("it is the name of one class", "multiclass")
         raise UnclearTask(f"{quoted(value)} could be several classes joined by {separator!r}, or one", several, whole)
     if evidence.class_scores:
         fits_binary = all(USUAL_LABELS.side(name) != NOT_A_LABEL or is_fraction(name) for name in labels)
@@ -101,9 +101,9 @@ def _from_values(labels: Counter[str], predictions: Counter[str], is_whole: bool
         one, other = names.values()
         raise UnclearTask(
             f"the only values are {shown}, so the model could be binary, or have two classes that count alike",
-            Reading(f"{quoted(one)} is the positive", "binary", one, [other]),
-            Reading(f"{quoted(other)} is the positive", "binary", other, [one]),
-            Reading("recall is the mean over both classes", "multiclass"),
+            TaskChoice(f"{quoted(one)} is the positive", "binary", one, [other]),
+            TaskChoice(f"{quoted(other)} is the positive", "binary", other, [one]),
+            TaskChoice("recall is the mean over both classes", "multiclass"),
         )
     if has_both_sides and not has_third_number and not are_letters:
         in_both = any(name in labels and name in predictions for name in strays)
@@ -111,8 +111,8 @@ def _from_values(labels: Counter[str], predictions: Counter[str], is_whole: bool
         if not in_both and not common:
             raise UnclearTask(
                 f"the values are a binary model's, except for {listed(strays, 5)}",
-                Reading("those are negatives, as where a judge gave no verdict", "binary", negatives=strays),
-                Reading("their rows are to be refused", "binary"),
-                Reading("those are further classes", "multiclass"),
+                TaskChoice("those are negatives, as where a judge gave no verdict", "binary", negatives=strays),
+                TaskChoice("their rows are to be refused", "binary"),
+                TaskChoice("those are further classes", "multiclass"),
             )
     return "multiclass"

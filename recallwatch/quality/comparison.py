@@ -9,25 +9,25 @@ from typing import NamedTuple
 from recallwatch.counts.cohorts import POSITIVE
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figure
-from recallwatch.quality.matched import Matched
+from recallwatch.quality.matched import MatchedQuality
 from recallwatch.quality.statistics import Sum
 
 COMPARED = ("precision", "recall", "f1", "accuracy", "specificity", "fpr", "flag_rate", "average_precision", "roc_auc")
 
 
-class Group(NamedTuple):
+class GroupQuality(NamedTuple):
     value: str | None  # None for the events that have no value of the key
     quality: WindowQuality
     excess_misses: Figure  # the misses that would go away if it did as well as the other groups
 
 
-def ranked_groups(qualities: Mapping[str | None, WindowQuality]) -> list[Group]:
+def ranked_groups(qualities: Mapping[str | None, WindowQuality]) -> list[GroupQuality]:
     """Return the groups with the most excess misses first."""
     positives = {value: _positives(quality) for value, quality in qualities.items()}
     groups = []
     for value, quality in qualities.items():
         others = [one for other, one in positives.items() if other != value and one]
-        groups.append(Group(value, quality, _excess_misses(positives[value], others)))
+        groups.append(GroupQuality(value, quality, _excess_misses(positives[value], others)))
     return sorted(
         groups, key=lambda one: (one.excess_misses.value is None, -(one.excess_misses.value or 0), one.value or "")
     )
@@ -71,11 +71,11 @@ def differences(candidate: WindowQuality, baseline: WindowQuality) -> dict[str, 
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparedQuality:
     candidate: WindowQuality
     baseline: WindowQuality
     differences: dict[str, Figure]
-    matched: Matched | None  # where two versions scored the same labelled ids
+    matched: MatchedQuality | None  # where two versions scored the same labelled ids
     share_events: bool  # whether two periods overlap
 
     @property

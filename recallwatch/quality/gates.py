@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from recallwatch.quality.comparison import Comparison, Group
+from recallwatch.quality.comparison import ComparedQuality, GroupQuality
 from recallwatch.quality.estimate.window import WindowQuality, as_observed
 from recallwatch.quality.figures import Figure
 from recallwatch.quality.statistics import RISK, Interval, widening
@@ -49,14 +49,14 @@ def judge(quality: WindowQuality, limit: Limit, standard: Standard) -> Verdict:
     return _verdict(limit, value, figure.interval, detail, standard.confident)
 
 
-def judge_gain(comparison: Comparison, limit: Limit, standard: Standard) -> Verdict:
+def judge_gain(comparison: ComparedQuality, limit: Limit, standard: Standard) -> Verdict:
     figure, detail = gain(comparison, limit.metric, standard)
     if _is_paired(comparison) and comparison.matched and comparison.matched.skips_hard_events:
         return Verdict("fail", figure.reason or "")
     return _judge_contrast(figure, detail, limit, standard.confident)
 
 
-def judge_gap(groups: Sequence[Group], by: str, limit: Limit, standard: Standard) -> Verdict:
+def judge_gap(groups: Sequence[GroupQuality], by: str, limit: Limit, standard: Standard) -> Verdict:
     return _judge_contrast(*gap(groups, by, limit.metric, standard), limit, standard.confident)
 
 
@@ -83,7 +83,7 @@ def _verdict(limit: Limit, value: float, interval: Interval | None, detail: str,
     return Verdict("pass", detail)
 
 
-def gain(comparison: Comparison, metric: str, standard: Standard) -> tuple[Figure, str]:
+def gain(comparison: ComparedQuality, metric: str, standard: Standard) -> tuple[Figure, str]:
     """Return the candidate's figure less the baseline's, and what that is over: their shared ids, if most are."""
     sides, matched = [comparison.candidate, comparison.baseline], comparison.matched
     difference, shares, detail = comparison.differences.get(metric, Figure(None)), [1.0, 1.0], "unpaired"
@@ -103,12 +103,12 @@ def gain(comparison: Comparison, metric: str, standard: Standard) -> tuple[Figur
     return difference.stretched(widening(standard.risk)), detail
 
 
-def _is_paired(comparison: Comparison) -> bool:
+def _is_paired(comparison: ComparedQuality) -> bool:
     matched = comparison.matched
     return matched is not None and matched.ids >= min(matched.only_candidate, matched.only_baseline)
 
 
-def gap(groups: Sequence[Group], by: str, metric: str, standard: Standard) -> tuple[Figure, str]:
+def gap(groups: Sequence[GroupQuality], by: str, metric: str, standard: Standard) -> tuple[Figure, str]:
     """Return the highest group's figure less the lowest's, and which those are. Its reason names any left out."""
     named = [group for group in groups if group.value is not None]
     doubts = {group.value: _why_unfit(group.quality, metric, standard) for group in named}

@@ -26,7 +26,7 @@ _AS_DECIDED = (
 
 
 @dataclass(frozen=True)
-class Matched:
+class MatchedQuality:
     """Two versions on the labelled ids that both scored."""
 
     ids: int
@@ -47,7 +47,7 @@ def matched(
     options: MetricOptions,
     equal_flag_rate: bool,
     unpaired: Mapping[str, Figure],
-) -> Matched | None:
+) -> MatchedQuality | None:
     """Compare two versions over one range. Return None if they share no labelled id.
 
     `while_running` has the baseline's events from the time in which the candidate ran. `options` are the baseline's.
@@ -79,7 +79,7 @@ def matched(
     )
     misleading = _misleading(gains, unpaired, skipping) if max(ours, theirs) > ids else None
     warnings += [warning for warning in (distortion, skipping, misleading) if warning]
-    return Matched(
+    return MatchedQuality(
         ids=ids,
         only_candidate=max(ours - ids, 0),
         only_baseline=max(theirs - ids, 0),

@@ -39,7 +39,7 @@ class MetricOptions:
     zero_division: float | None = None
 
 
-class LabelStatus(NamedTuple):
+class LabelCounts(NamedTuple):
     """The weight of the events without a label, by the reason."""
 
     waiting: float
@@ -96,11 +96,11 @@ class WindowCounts:
             return event_totals(self.table)
         return self.histogram(None).values.sum(axis=0)
 
-    def label_status(self) -> LabelStatus:
+    def label_status(self) -> LabelCounts:
         waits = self.table.part(keys.pack(keys.WAITING), keys.pack(keys.WAITING) + 1)
         waiting = waits.values.sum(axis=0)[: self.totals.shape[1]]
         sums = measures.weights(np.stack([waiting, self.totals[UNLABELLED] - waiting, self.totals[UNOBSERVABLE]]))
-        return LabelStatus(*sums.tolist())
+        return LabelCounts(*sums.tolist())
 
 
 def class_number(model: Model, class_name: str) -> int:

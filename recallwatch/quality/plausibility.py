@@ -8,7 +8,7 @@ import numpy as np
 from recallwatch.core.errors import quoted
 from recallwatch.counts import grid, keys, measures
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE
-from recallwatch.inputs.plausibility import MINUS_ONE, UNLIKELY, Finding, of_classes, of_ids, of_scores, of_spellings
+from recallwatch.inputs.plausibility import MINUS_ONE, UNLIKELY, Suspicion, of_classes, of_ids, of_scores, of_spellings
 from recallwatch.quality.observed import WindowCounts
 from recallwatch.schema.catalog import Model
 
@@ -25,7 +25,7 @@ class IdTotals(Protocol):
 
 def warnings(model: Model, ids: IdTotals, window: WindowCounts | None) -> list[str]:
     """List the signs of misread data. `window` must hold every segment, since one may well have only high scores."""
-    found: list[Finding] = []
+    found: list[Suspicion] = []
     if window is not None:
         found += _of_classes(window) if model.has_classes else _of_scores(window)
     if ids.waiting + ids.expired > ids.joined:  # else the labels may just be early, or only some predictions are sent
@@ -41,14 +41,14 @@ def warnings(model: Model, ids: IdTotals, window: WindowCounts | None) -> list[s
 _of_spellings = lru_cache(256)(of_spellings)
 
 
-def _of_scores(window: WindowCounts) -> list[Finding]:
+def _of_scores(window: WindowCounts) -> list[Suspicion]:
     histogram = window.histogram(None)
     rows = histogram.values[::-1, :, measures.ROWS].astype(np.float64)
     outcomes = np.array([rows[:, POSITIVE], rows[:, NEGATIVE], rows[:, UNLABELLED] + rows[:, UNOBSERVABLE]]).T
     return of_scores(histogram.floor[::-1], outcomes, window.model.settings.threshold)
 
 
-def _of_classes(window: WindowCounts) -> list[Finding]:
+def _of_classes(window: WindowCounts) -> list[Suspicion]:
     table, names = window.table, list(window.model.class_numbers)
     kind, number, rows = keys.KIND.of(table.keys), keys.CLASS.of(table.keys), table.values[:, measures.ROWS]
     true = kind == POSITIVE

@@ -10,7 +10,7 @@ from recallwatch.core.arrays import Floats
 from recallwatch.core.errors import Invalid
 from recallwatch.counts import grid
 from recallwatch.counts.confusion import REASONS
-from recallwatch.counts.histogram import Curve
+from recallwatch.counts.histogram import ThresholdCurve
 from recallwatch.quality.estimate import summary
 from recallwatch.quality.estimate.sides import Filled, resplit
 from recallwatch.quality.estimate.summary import Estimated
@@ -45,7 +45,7 @@ class Goal:
                 "say what is best: min_recall, min_precision, max_flag_rate, maximize, or cost_fp and cost_fn"
             )
 
-    def cost_at(self, curve: Curve, threshold: float) -> float | None:
+    def cost_at(self, curve: ThresholdCurve, threshold: float) -> float | None:
         if self.cost_fp is None or self.cost_fn is None:
             return None
         points = int((curve.threshold >= threshold).sum())
@@ -87,7 +87,7 @@ def choose_threshold(own: WindowQuality, goal: Goal, options: MetricOptions) -> 
     return Choice(replace(own, estimated=replace(estimated, figures=figures)), reason=reason)
 
 
-def best_threshold(curve: Curve, goal: Goal, above_all: float) -> float | None:
+def best_threshold(curve: ThresholdCurve, goal: Goal, above_all: float) -> float | None:
     """Of equally good thresholds, return the one with the best recall, then precision, then the highest.
 
     `above_all` is a threshold that flags nothing, which can be the cheapest choice.
@@ -125,7 +125,7 @@ def best_threshold(curve: Curve, goal: Goal, above_all: float) -> float | None:
     return float(threshold[allowed][order[-1]])
 
 
-def estimated_curve(observed: Curve, parts: Sequence[Filled]) -> Curve:
+def estimated_curve(observed: ThresholdCurve, parts: Sequence[Filled]) -> ThresholdCurve:
     """Put the estimated counts on the observed curve. Without `parts`, it is as if nothing had a label."""
     if not parts:
         nothing = np.zeros(observed.threshold.size)

@@ -9,15 +9,15 @@ from recallwatch.core.arrays import Bools, Ints
 from recallwatch.core.errors import Conflict
 from recallwatch.core.times import DAY, format_timestamp
 from recallwatch.counts import marks, measures
-from recallwatch.counts.marks import Marks
-from recallwatch.counts.sources import Pick, Source
+from recallwatch.counts.marks import CountDeltas
+from recallwatch.counts.sources import CountSource, LayerFilter
 from recallwatch.counts.stack import Stack, in_groups
 from recallwatch.counts.table import Table
 from recallwatch.counts.windows import Bucket, Span, floor_to
 from recallwatch.query.cache import Cache
 from recallwatch.settings import MIB
 from recallwatch.store import buckets, codec
-from recallwatch.store.buckets import Listed, Stored
+from recallwatch.store.buckets import BucketRef, StoredBucket
 from recallwatch.store.codec import Damaged
 from recallwatch.store.journal import Journal
 from recallwatch.store.partition import Partition
@@ -35,11 +35,11 @@ def damage_notice(bucket: Bucket) -> str:
 class Decoded(NamedTuple):
     """Several buckets as they are stored, without the journal. In each table, VERSION is a place in `refs`."""
 
-    refs: Sequence[Listed]
+    refs: Sequence[BucketRef]
     merged: list[int]  # the last journal entry that each bucket holds
     tables: dict[Hashable, Table]  # by the source's name
 
-    def table(self, source: Source) -> Table:
+    def table(self, source: CountSource) -> Table:
         table = self.tables[source.name]
         return table if source.signs else Table(table.keys, measures.without_signs(table.values))
 
@@ -53,7 +53,7 @@ class BucketReader:
         # A bucket can be ahead of the journal's copy. That is a true answer, but later changes cannot be added to it.
         self.in_step = True
 
-    def listed(self, spans: Sequence[Span]) -> list[Listed]:
+    def listed(self, spans: Sequence[Span]) -> list[BucketRef]:
         """List the buckets that have events, by start, including those that only the journal knows of so far."""
         if not spans:
             return []
@@ -61,10 +61,12 @@ class BucketReader:
         for partition, journal in self.journals.items():
             if journal.chunks:
                 stored = {ref.bucket for ref in found if ref.partition is partition}
-                found += [Listed(partition, bucket, b"") for bucket in journal.buckets(spans) if bucket not in stored]
+                found += [
+                    BucketRef(partition, bucket, b"") for bucket in journal.buckets(spans) if bucket not in stored
+                ]
         return sorted(found, key=lambda ref: ref.bucket.start)
 
-    def decoded(self, refs: Sequence[Listed], sources: Sequence[Source]) -> Iterator[Decoded]:
+    def decoded(self, refs: Sequence[BucketRef], sources: Sequence[CountSource]) -> Iterator[Decoded]:
         """Decode each layer of the buckets once, a few buckets at a time, and sum it for every source."""
         distinct = {source.name: source for source in sorted(sources, key=lambda source: source.signs)}
         layers = sorted({pick.layer for source in distinct.values() for pick in source.picks})
@@ -77,7 +79,7 @@ class BucketReader:
             tables = {name: source.of_stacks(stacks, numbers) for name, source in distinct.items()}
             yield Decoded([ref for ref, _ in group], [stored.merged for _, stored in group], tables)
 
-    def _stored(self, refs: Sequence[Listed], layers: list[int]) -> Iterator[tuple[Listed, Stored]]:
+    def _stored(self, refs: Sequence[BucketRef], layers: list[int]) -> Iterator[tuple[BucketRef, StoredBucket]]:
         at, count = 0, _FIRST_FETCH
         while group := refs[at : at + count]:
             found = self._fetch(group, layers)
@@ -85,13 +87,13 @@ class BucketReader:
             at += count
             count = min(max(_FETCH_BYTES // max([1, *(one.nbytes for one in found)]), 1), 4 * count, _LARGEST_FETCH)
 
-    def _fetch(self, refs: Sequence[Listed], layers: list[int]) -> list[Stored]:
+    def _fetch(self, refs: Sequence[BucketRef], layers: list[int]) -> list[StoredBucket]:
         """Return these layers of each bucket. Only a bucket for which this request lacks one is fetched."""
-        found: dict[Listed, Stored] = {}
+        found: dict[BucketRef, StoredBucket] = {}
         for ref in refs:
-            known: Stored | None = self._fetched.get(ref)
+            known: StoredBucket | None = self._fetched.get(ref)
             if known and known.blobs.keys() >= set(layers) and known.merged >= self.journals[ref.partition].merged:
-                found[ref] = Stored({layer: known.blobs[layer] for layer in layers}, known.merged)
+                found[ref] = StoredBucket({layer: known.blobs[layer] for layer in layers}, known.merged)
         missing = [ref for ref in refs if ref not in found]
         for ref, stored in zip(missing, buckets.read(missing, layers), strict=True):
             found[ref] = stored
@@ -99,7 +101,7 @@ class BucketReader:
         return [found[ref] for ref in refs]
 
 
-def _decode(group: list[tuple[Listed, Stored]], layer: int, sources: list[Source]) -> Stack:
+def _decode(group: list[tuple[BucketRef, StoredBucket]], layer: int, sources: list[CountSource]) -> Stack:
     """Decode the rows of one layer that any source wants."""
     users = [(source, pick) for source in sources for pick in source.picks if pick.layer == layer]
 
@@ -115,7 +117,7 @@ def _decode(group: list[tuple[Listed, Stored]], layer: int, sources: list[Source
         raise Conflict(damage_notice(group[-1][0].bucket)) from None
 
 
-def unmerged(source: Source, journal: Journal, spans: Ints) -> Iterator[tuple[Marks, Ints]]:
+def unmerged(source: CountSource, journal: Journal, spans: Ints) -> Iterator[tuple[CountDeltas, Ints]]:
     """Yield what the journal adds to a source, in pieces, with the start of each change's bucket.
 
     `spans` has a row for each, in order of time: resolution, start, end, and the last entry that it holds already.
@@ -131,5 +133,5 @@ def unmerged(source: Source, journal: Journal, spans: Ints) -> Iterator[tuple[Ma
                 yield found.where(is_new), (times - times % resolution[span])[is_new]
 
 
-def _journal_layer(pick: Pick) -> int:
+def _journal_layer(pick: LayerFilter) -> int:
     return marks.source_of(pick.layer)

@@ -6,11 +6,9 @@ import numpy as np
 
 from recallwatch.core.arrays import Ints
 from recallwatch.core.times import DAY, HOUR
-from recallwatch.counts.batch import Batch, concatenated
+from recallwatch.counts.batch import Batch
 from recallwatch.counts.examples import MISS, chosen, tags
-from recallwatch.query.view import View
 from recallwatch.schema.catalog import Model
-from recallwatch.store import examples
 from recallwatch.store.state import PartitionState
 
 MOST_DAYS = 90
@@ -50,22 +48,3 @@ def _segment_values(model: Model, rows: Batch) -> Iterator[Ints]:
             lone = np.array([numbers.get(value, 0) * (own == key) for own, value in model.lone_values])[rows["values"]]
             found[owners[lone > 0]] = lone[lone > 0]
         yield found
-
-
-def by_day(view: View, start: int, end: int) -> Iterator[Batch]:
-    """The examples of a range of time, a day at a time and the latest day first."""
-    model = view.model
-    states = [activity.state for activity in view.activity.partitions]
-    sources = list(
-        zip(view.reader.store.partitions(model), states, (quotas(model, one) for one in states), strict=True)
-    )
-    for day in sorted({day for *_, most in sources for day in most if start - DAY < day < end}, reverse=True):
-        parts = [
-            examples.outcome(day, examples.read(partition, day, state.examples[day].changes))
-            for partition, state, most in sources
-            if day in most
-        ]
-        quota = max(most.get(day, 0) for *_, most in sources)
-        rows = concatenated([thinned(model, part, quota) for part in parts if part.size])
-        if rows.size:
-            yield rows.where((rows["time"] >= start) & (rows["time"] < end))

@@ -1,5 +1,6 @@
 """Answering a query for examples of misses or false alarms."""
 
+from collections.abc import Iterator
 from urllib.parse import quote
 
 import numpy as np
@@ -7,15 +8,16 @@ import numpy as np
 from recallwatch.core.arrays import Bools
 from recallwatch.core.errors import Conflict
 from recallwatch.core.names import OTHER
-from recallwatch.core.times import format_timestamp, to_datetime
-from recallwatch.counts.batch import NO_LABEL, Batch
+from recallwatch.core.times import DAY, format_timestamp, to_datetime
+from recallwatch.counts.batch import NO_LABEL, Batch, concatenated
 from recallwatch.counts.examples import MISS
 from recallwatch.quality.observed import class_number
-from recallwatch.query.example_days import MOST_DAYS, by_day
+from recallwatch.query.example_days import MOST_DAYS, quotas, thinned
 from recallwatch.query.selection import Query, Selection
 from recallwatch.query.view import View
 from recallwatch.schema.catalog import OTHER_SEGMENTS, Model
 from recallwatch.schema.examples import Example, Kind
+from recallwatch.store import examples as stored
 from recallwatch.store.codec import Damaged
 
 _NONE_KEPT = "this model keeps no examples; set `examples` in its settings, and those counted from then on are kept"
@@ -112,3 +114,22 @@ def _lacking(view: View, selection: Selection, kind: Kind, threshold: float | No
             f"examples are kept for {MOST_DAYS} days, so there are none before {format_timestamp(min(days))[:10]}"
         )
     return found
+
+
+def by_day(view: View, start: int, end: int) -> Iterator[Batch]:
+    """The examples of a range of time, a day at a time and the latest day first."""
+    model = view.model
+    states = [activity.state for activity in view.activity.partitions]
+    sources = list(
+        zip(view.reader.store.partitions(model), states, (quotas(model, one) for one in states), strict=True)
+    )
+    for day in sorted({day for *_, most in sources for day in most if start - DAY < day < end}, reverse=True):
+        parts = [
+            stored.outcome(day, stored.read(partition, day, state.examples[day].changes))
+            for partition, state, most in sources
+            if day in most
+        ]
+        quota = max(most.get(day, 0) for *_, most in sources)
+        rows = concatenated([thinned(model, part, quota) for part in parts if part.size])
+        if rows.size:
+            yield rows.where((rows["time"] >= start) & (rows["time"] < end))

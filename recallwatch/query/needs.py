@@ -117,7 +117,7 @@ class Decider:
         self._multiclass = model.task == "multiclass"
         argmax = self._multiclass and (threshold is None or self._chosen is None)
         classes = len(names) if model.has_classes else 0
-        self._rule = decisions.Rule(classes, None if argmax else self._thresholds, model.scheme.cuts)
+        self._rule = decisions.DecisionRule(classes, None if argmax else self._thresholds, model.scheme.cuts)
         self.name = (model.task, classes, self._chosen, argmax, self._thresholds.tobytes(), len(model.epochs))
 
     def counts(self, table: Table) -> Table:

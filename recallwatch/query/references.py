@@ -11,9 +11,9 @@ from recallwatch.counts.table import EMPTY
 from recallwatch.quality.delays.arrival import DelayModel
 from recallwatch.quality.estimate.from_scores import (
     LONGEST,
-    Calibration,
-    Outcomes,
     Reference,
+    ScoreCalibration,
+    ScoredOutcomes,
     Shift,
     calibrate,
     reference_in,
@@ -35,7 +35,7 @@ Shifts = tuple[Shift, Shift]  # on each side of the threshold
 @dataclass(frozen=True)
 class _Learned:
     reference: Reference
-    calibration: Calibration | None
+    calibration: ScoreCalibration | None
     shifts: dict[tuple[Selection, str | None], dict[str | None, Shifts]] = field(default_factory=dict)
 
 
@@ -55,7 +55,7 @@ class References:
         self._history: dict[Selection, tuple[Cohorts, DelayModel]] = {}
         self._found: dict[tuple[Selection, int], _Learned | None] = {}
 
-    def before(self, start: int, class_name: str | None, group: str | None) -> tuple[Calibration, Shifts] | None:
+    def before(self, start: int, class_name: str | None, group: str | None) -> tuple[ScoreCalibration, Shifts] | None:
         """Return the calibration that the labelled events before `start` give, with the group's shifts."""
         version = (group or ALL_VERSIONS) if self._by == "version" else self._selection.version
         whole = Selection(version, (), class_name)
@@ -112,7 +112,7 @@ class References:
         return self._history[selection]
 
     def _shifts(
-        self, calibration: Calibration, reference: Reference, selection: Selection, by: str | None
+        self, calibration: ScoreCalibration, reference: Reference, selection: Selection, by: str | None
     ) -> dict[str | None, Shifts]:
         view = self._view
         start, end = view.round_out(reference.edges[0], reference.edges[-1])
@@ -123,8 +123,8 @@ class References:
             group: (calibration.shift_of(low), calibration.shift_of(high)) for group, (low, high) in outcomes.items()
         }
 
-    def _outcomes(self, window: WindowCounts, selection: Selection) -> tuple[Outcomes, Outcomes]:
+    def _outcomes(self, window: WindowCounts, selection: Selection) -> tuple[ScoredOutcomes, ScoredOutcomes]:
         model, histogram = self._view.model, window.histogram(selection.class_name)
         threshold = model.threshold_of(selection.class_name) if self._threshold is None else self._threshold
         below, above = split_at(histogram, int((histogram.floor >= threshold).sum()))
-        return Outcomes.of(below, model.unlabelled_negative), Outcomes.of(above, model.unlabelled_negative)
+        return ScoredOutcomes.of(below, model.unlabelled_negative), ScoredOutcomes.of(above, model.unlabelled_negative)

@@ -9,7 +9,7 @@ from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.counts import windows
 from recallwatch.counts.table import EMPTY
 from recallwatch.quality import plausibility
-from recallwatch.quality.comparison import Comparison, Group, differences, ranked_groups
+from recallwatch.quality.comparison import ComparedQuality, GroupQuality, differences, ranked_groups
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.matched import matched, threshold_for_flag_rate
 from recallwatch.quality.observed import WindowCounts, assess
@@ -94,7 +94,7 @@ def _step_boundaries(view: View, period: Period, step: int, max_points: int) -> 
     return boundaries
 
 
-def breakdown(view: View, query: Query, by: str) -> list[Group]:
+def breakdown(view: View, query: Query, by: str) -> list[GroupQuality]:
     """Return the quality for each value of a segment key, or each version, with the most excess misses first."""
     model, selection = view.model, query.selection
     if by != "version" and by not in model.segments:
@@ -115,7 +115,7 @@ def operating_point(view: View, query: Query, goal: Goal) -> Choice:
     return choose_threshold(own, goal, options)
 
 
-def compare(view: View, query: Query, base_query: Query, equal_flag_rate: bool = False) -> Comparison:
+def compare(view: View, query: Query, base_query: Query, equal_flag_rate: bool = False) -> ComparedQuality:
     """Compare a candidate with a baseline. With `equal_flag_rate`, the candidate's threshold moves to match."""
     span, base_span = query.period.resolve(view), base_query.period.resolve(view)
     versions = {one.selection.version_in(view.model) for one in (query, base_query)}
@@ -136,7 +136,7 @@ def compare(view: View, query: Query, base_query: Query, equal_flag_rate: bool =
         while_running = _while_running(view, *selections, span, shared) or baseline.observed.window
         paired = matched(shared, candidate, baseline, while_running, query.options, equal_flag_rate, unpaired)
     unpaired["projected_recall"] = candidate.projected_recall.minus(baseline.projected_recall)
-    return Comparison(candidate, baseline, unpaired, paired, share_events)
+    return ComparedQuality(candidate, baseline, unpaired, paired, share_events)
 
 
 def _shared_ids(view: View, candidate: Selection, baseline: Selection, span: tuple[int, int]) -> SharedIds:

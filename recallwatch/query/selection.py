@@ -14,7 +14,7 @@ from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.names import OTHER
 from recallwatch.core.times import DAY, MINUTE, parse_duration, parse_timestamp
 from recallwatch.counts import keys
-from recallwatch.counts.sources import LEFT_OUT, UNKNOWN, Pick, Source
+from recallwatch.counts.sources import LEFT_OUT, UNKNOWN, CountSource, LayerFilter
 from recallwatch.counts.table import Table
 from recallwatch.counts.windows import floor_to
 from recallwatch.quality.observed import MetricOptions
@@ -63,7 +63,7 @@ def parse_segments(filters: list[str]) -> tuple[tuple[str, str], ...]:
 class _Groups(NamedTuple):
     model: Model  # kept, so that no other takes its `id`
     names: list[str | None]
-    combinations: Ints  # each one's group, as `Pick` takes them
+    combinations: Ints  # each one's group, as `LayerFilter` takes them
     lone_values: Ints | None  # the same, where the query is about one key alone
 
 
@@ -120,17 +120,17 @@ class Slicer:
         if number is not None:
             self._versions[np.arange(keys.VERSION.size) != number] = LEFT_OUT
 
-    def source(self, whole: int = keys.COUNTS, sliced: int = keys.SLICED_COUNTS, signs: bool = True) -> Source:
+    def source(self, whole: int = keys.COUNTS, sliced: int = keys.SLICED_COUNTS, signs: bool = True) -> CountSource:
         """Return what to read of a pair of layers. Without `signs` it is quicker, but of no use for ranking."""
-        picks = [] if self._filtered else [Pick(whole, self._versions, _ALL_IN_ONE)]
+        picks = [] if self._filtered else [LayerFilter(whole, self._versions, _ALL_IN_ONE)]
         if segments := self._segments:
             # The events without segments are the whole less the sliced.
-            picks.append(Pick(sliced, self._versions, segments.combinations, None if self._filtered else 0))
+            picks.append(LayerFilter(sliced, self._versions, segments.combinations, None if self._filtered else 0))
             if segments.lone_values is not None and sliced in keys.VALUES_OF:
                 overflow = int(segments.combinations[OTHER_SEGMENTS])
                 taken_from = None if overflow == LEFT_OUT else overflow
-                picks.append(Pick(keys.VALUES_OF[sliced], self._versions, segments.lone_values, taken_from))
-        return Source((whole, *self._name), picks, signs)
+                picks.append(LayerFilter(keys.VALUES_OF[sliced], self._versions, segments.lone_values, taken_from))
+        return CountSource((whole, *self._name), picks, signs)
 
     def known_groups(self, table: Table) -> Table:
         """Drop the groups that are newer than this model, which a cached sum may have."""

@@ -17,14 +17,14 @@ import numpy as np
 from recallwatch.core.arrays import Ints, narrowed
 from recallwatch.core.times import DAY, EARLIEST, HOUR, MINUTE
 from recallwatch.counts import keys, marks
-from recallwatch.counts.marks import Marks
-from recallwatch.counts.sources import Source
+from recallwatch.counts.marks import CountDeltas
+from recallwatch.counts.sources import CountSource
 from recallwatch.counts.table import EMPTY, Table, merged, plainest, run_starts
 from recallwatch.counts.windows import Bucket, Span
 from recallwatch.query.buckets import BucketReader, unmerged
 from recallwatch.store.activity import Activity, read_partitions
-from recallwatch.store.buckets import Listed
-from recallwatch.store.journal import Journal, Position
+from recallwatch.store.buckets import BucketRef
+from recallwatch.store.journal import Journal, JournalPosition
 
 Result = TypeVar("Result", covariant=True)
 State = TypeVar("State")
@@ -53,7 +53,9 @@ class Fold(ABC, Generic[State]):
         """Return the share of the buckets with these starts, or None if the fold does not keep buckets apart."""
         return None
 
-    def of_changes(self, changes: Sequence[Marks], starts: Sequence[Ints], sources: Sequence[Source]) -> State:
+    def of_changes(
+        self, changes: Sequence[CountDeltas], starts: Sequence[Ints], sources: Sequence[CountSource]
+    ) -> State:
         """Fold each source's changes from the journal. `starts` has the start of each change's bucket."""
         ordered, parts = np.sort(np.concatenate(starts)), []
         distinct = ordered[run_starts(ordered)]
@@ -76,7 +78,9 @@ class Total(Fold[Table]):
     def of_buckets(self, tables: Tables, starts: Ints) -> Table:
         return merged([plainest(part.keys, part.values) for _, part in tables[0].split(keys.VERSION)])
 
-    def of_changes(self, changes: Sequence[Marks], starts: Sequence[Ints], sources: Sequence[Source]) -> Table:
+    def of_changes(
+        self, changes: Sequence[CountDeltas], starts: Sequence[Ints], sources: Sequence[CountSource]
+    ) -> Table:
         return changes[0].table(sources[0].signs)
 
     def add(self, parts: Sequence[Table]) -> Table:
@@ -167,7 +171,7 @@ class Need(Generic[Result]):
     """What a request wants of the stored counts. `finish` turns the fold's state into the result."""
 
     spans: Sequence[Span]
-    sources: Sequence[Source]
+    sources: Sequence[CountSource]
     fold: Fold[Any]
     finish: Callable[[Any], Result]
 
@@ -187,9 +191,9 @@ def cache_key(need: Need[Any], spans: Sequence[Span], now: float) -> Hashable:
 @dataclass(frozen=True)
 class CachedSum:
     spans: list[Span]
-    positions: list[Position]  # of each partition's journal
+    positions: list[JournalPosition]  # of each partition's journal
     written: list[str]  # each partition's last commit that added straight to buckets
-    tokens: frozenset[Listed]  # the buckets that such commits had written
+    tokens: frozenset[BucketRef]  # the buckets that such commits had written
     state: Any
 
 
@@ -199,8 +203,8 @@ class RunningSum:
     def __init__(self, need: Need[Any], spans: list[Span], reader: BucketReader, activity: Activity) -> None:
         self.need, self.spans, self._reader, self._activity = need, spans, reader, activity
         self._written = [partition.state.journal.written for partition in activity.partitions]
-        self.unread: list[Listed] = []  # the buckets that `read_buckets` must add
-        self._tokens: frozenset[Listed] = frozenset()
+        self.unread: list[BucketRef] = []  # the buckets that `read_buckets` must add
+        self._tokens: frozenset[BucketRef] = frozenset()
         self._parts: list[Any] = []
         self._pending_bytes = 0
 
@@ -209,7 +213,7 @@ class RunningSum:
         is_same = cached is not None and (cached.spans, cached.written) == (self.spans, self._written)
         return is_same and self._continues(cached)
 
-    def start(self, cached: CachedSum | None, refs: list[Listed] | None = None) -> "RunningSum":
+    def start(self, cached: CachedSum | None, refs: list[BucketRef] | None = None) -> "RunningSum":
         """Take over what still holds of `cached`, and note the buckets that remain. `refs` lists those of the spans."""
         if cached and self.is_current(cached):
             self._parts, self._tokens = [self._caught_up(cached)], cached.tokens
@@ -260,7 +264,7 @@ class RunningSum:
                 changes.add_changes(journal, np.array([(*span, position.last) for span in cached.spans]))
         return self.need.fold.add([cached.state, changes.result().state]) if changes._parts else cached.state
 
-    def _share_of(self, staying: set[Bucket], cached: CachedSum, before: list[Listed]) -> Any:
+    def _share_of(self, staying: set[Bucket], cached: CachedSum, before: list[BucketRef]) -> Any:
         """Return the cached state for the buckets that stay in the window, or None if they must be read again."""
         if self.need.fold is not TOTAL:
             return self.need.fold.only(self._caught_up(cached), [bucket.start for bucket in staying])
@@ -281,7 +285,7 @@ class RunningSum:
         return merged([self._caught_up(cached), -leaving.result().state])
 
 
-def _with_tokens(refs: Sequence[Listed]) -> frozenset[Listed]:
+def _with_tokens(refs: Sequence[BucketRef]) -> frozenset[BucketRef]:
     return frozenset(ref for ref in refs if ref.token)
 
 
@@ -296,15 +300,15 @@ def may_be_cached(reader: BucketReader, sums: Sequence[RunningSum]) -> bool:
 
 def read_buckets(reader: BucketReader, sums: Sequence[RunningSum]) -> None:
     """Add to each sum its unread buckets. A bucket that several need is fetched and decoded once."""
-    users: dict[Listed, list[RunningSum]] = defaultdict(list)
+    users: dict[BucketRef, list[RunningSum]] = defaultdict(list)
     for one in sums:
         for ref in one.unread:
             users[ref].append(one)
-    shared: dict[tuple[RunningSum, ...], list[Listed]] = defaultdict(list)
+    shared: dict[tuple[RunningSum, ...], list[BucketRef]] = defaultdict(list)
     for ref, its_users in users.items():
         shared[tuple(its_users)].append(ref)
 
-    last_merged: dict[Listed, int] = {}
+    last_merged: dict[BucketRef, int] = {}
     for group, refs in shared.items():
         for decoded in reader.decoded(refs, [source for one in group for source in one.need.sources]):
             last_merged.update(zip(decoded.refs, decoded.merged, strict=True))

@@ -19,7 +19,7 @@ from recallwatch.schema.catalog import Model
 from recallwatch.settings import MIB
 from recallwatch.store import buckets, journal
 from recallwatch.store.activity import Activity, read_partitions
-from recallwatch.store.buckets import Listed
+from recallwatch.store.buckets import BucketRef
 from recallwatch.store.journal import Journal
 from recallwatch.store.partition import Partition
 from recallwatch.store.state import JournalState
@@ -169,7 +169,7 @@ class View:
         oldest = self.floors[DAY]
         return windows.round_out(max(start, oldest), min(max(end, oldest), LATEST), self.floors)
 
-    def listed(self, spans: Sequence[Span]) -> list[Listed]:
+    def listed(self, spans: Sequence[Span]) -> list[BucketRef]:
         """List the buckets that have events, by start."""
         return self.reader.buckets(self).listed(self.retained(spans))
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from recallwatch.schema.alert_state import Cause
 from recallwatch.schema.mutes import Mute
 from recallwatch.schema.rules import Duration, Moment, Rule
-from recallwatch.schema.tables import Table, Tabular
+from recallwatch.schema.tables import ReplyTable, Tabular
 
 State = Literal["ok", "pending", "firing", "insufficient_data", "stale"]
 
@@ -163,5 +163,5 @@ class Backtest(BaseModel, Tabular):
         description="Before this time the stored buckets were longer than `step`, so there were fewer evaluations.",
     )
 
-    def _table(self) -> Table:
-        return Table(Firing, self.firings)
+    def _table(self) -> ReplyTable:
+        return ReplyTable(Firing, self.firings)

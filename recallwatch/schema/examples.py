@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from recallwatch.schema.replies import Selected
-from recallwatch.schema.tables import Table, Tabular
+from recallwatch.schema.tables import ReplyTable, Tabular
 
 Kind = Literal["fn", "fp"]
 
@@ -27,5 +27,5 @@ class Examples(Selected, Tabular):
     kind: Kind
     examples: list[Example] = Field(description="Newest first. Rare slices are favoured, so do not count them.")
 
-    def _table(self) -> Table:
-        return Table(Example, self.examples)
+    def _table(self) -> ReplyTable:
+        return ReplyTable(Example, self.examples)

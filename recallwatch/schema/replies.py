@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from recallwatch.schema.model import ModelSettings, Task
-from recallwatch.schema.tables import Table, Tabular
+from recallwatch.schema.tables import ReplyTable, Tabular
 
 Number = int | float
 Range = tuple[float, float]
@@ -150,10 +150,10 @@ class Metrics(Reply, Quality, Tabular):
     confusion: ConfusionMatrix | None = None
     warnings: list[str] = []
 
-    def _table(self) -> Table:
+    def _table(self) -> ReplyTable:
         if self.classes:
-            return Table(ClassMetrics, self.classes.values(), ("class", self.classes), ("class", *_HEADLINE))
-        return Table(type(self), [self], shown=("model", "start", "end", "threshold", *_HEADLINE))
+            return ReplyTable(ClassMetrics, self.classes.values(), ("class", self.classes), ("class", *_HEADLINE))
+        return ReplyTable(type(self), [self], shown=("model", "start", "end", "threshold", *_HEADLINE))
 
 
 class Windowed(Reply):
@@ -182,16 +182,16 @@ class Curve(Selected, Tabular):
     points: list[CurvePoint] = Field(description="By falling threshold. Each point is exact at its own threshold.")
     reason: str | None = Field(None, description="Why there are no points.")
 
-    def _table(self) -> Table:
-        return Table(CurvePoint, self.points)
+    def _table(self) -> ReplyTable:
+        return ReplyTable(CurvePoint, self.points)
 
 
 class Series(Windowed, Tabular):
     step: str
     points: list[Metrics] = Field(description="Longer than `step` where the finer buckets have expired.")
 
-    def _table(self) -> Table:
-        return Table(Metrics, self.points, shown=("start", *_HEADLINE))
+    def _table(self) -> ReplyTable:
+        return ReplyTable(Metrics, self.points, shown=("start", *_HEADLINE))
 
 
 class OperatingPoint(Metrics):
@@ -210,8 +210,8 @@ class Breakdown(Windowed, Tabular):
     by: str
     groups: list[Group] = Field(description="Most excess misses first. Their counts sum to the whole.")
 
-    def _table(self) -> Table:
-        return Table(Group, self.groups, shown=("value", "excess_misses", *_HEADLINE))
+    def _table(self) -> ReplyTable:
+        return ReplyTable(Group, self.groups, shown=("value", "excess_misses", *_HEADLINE))
 
 
 class Difference(BaseModel):
@@ -240,8 +240,8 @@ class Comparison(Reply, Tabular):
     note: str = Field(description="What the intervals assume, and how far the two sides' ids overlap.")
     matched: Matched | None = Field(None, description="Null unless two versions scored the same labelled ids.")
 
-    def _table(self) -> Table:
-        return Table(Difference, self.differences.values(), ("metric", self.differences))
+    def _table(self) -> ReplyTable:
+        return ReplyTable(Difference, self.differences.values(), ("metric", self.differences))
 
 
 class CalibrationBin(BaseModel):
@@ -263,8 +263,8 @@ class Calibration(Selected, Tabular):
         None, description="For a multiclass model: the error of the top score alone, which no unsent score dilutes."
     )
 
-    def _table(self) -> Table:
-        return Table(CalibrationBin, self.bins)
+    def _table(self) -> ReplyTable:
+        return ReplyTable(CalibrationBin, self.bins)
 
 
 class ModelInfo(Reply, ModelSettings):

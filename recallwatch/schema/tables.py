@@ -18,7 +18,7 @@ _SHOWN_ROWS = 60
 
 
 @dataclass(frozen=True)
-class Table:
+class ReplyTable:
     """Rows of one shape. `keys` is a first column that names them."""
 
     shape: type[BaseModel]
@@ -36,7 +36,7 @@ class Table:
 
 
 class Tabular:
-    def _table(self) -> Table:
+    def _table(self) -> ReplyTable:
         raise NotImplementedError
 
     def to_pandas(self) -> Any:
@@ -70,15 +70,15 @@ class Tabular:
         return f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table>{paragraphs}"
 
 
-class Rows(Tabular, list[Row]):
+class TableRows(Tabular, list[Row]):
     """A list that is also a table."""
 
     def __init__(self, shape: type[Row], rows: Iterable[Row]) -> None:
         super().__init__(rows)
         self._shape = shape
 
-    def _table(self) -> Table:
-        return Table(self._shape, self)
+    def _table(self) -> ReplyTable:
+        return ReplyTable(self._shape, self)
 
 
 def _cells(shape: type[BaseModel], row: BaseModel | None, prefix: str = "") -> Iterator[_Cell]:

@@ -98,7 +98,7 @@ def _unit(cursor: Cursor, time: float) -> int | None:
 
 
 @dataclass(frozen=True)
-class Chunk:
+class MarkChunk:
     """The marks of rows that were stored together. Chunks from version 0.1.0 have no `bottom` and no `fields`."""
 
     top: Cursor  # no row's cursor is above this
@@ -111,12 +111,12 @@ class Chunk:
 class Seen:
     """Picks out the rows of one poll that earlier ones did not store. Of three equal rows with two marks, one is new.
 
-    >>> seen = Seen([Chunk(0, 0, np.array([7, 7, 9], np.uint64))])
+    >>> seen = Seen([MarkChunk(0, 0, np.array([7, 7, 9], np.uint64))])
     >>> seen.new(np.array([7, 8], np.uint64)).tolist(), seen.new(np.array([7, 9, 7], np.uint64)).tolist()
     ([False, True], [False, False, True])
     """
 
-    def __init__(self, chunks: Iterable[Chunk]) -> None:
+    def __init__(self, chunks: Iterable[MarkChunk]) -> None:
         self._marks = np.concatenate([np.empty(0, np.uint64), *(chunk.marks for chunk in chunks)])
         self._marks.sort()
         self._met = np.zeros(self._marks.size + 1, np.uint32)  # in this poll; at the first place of each mark
@@ -133,7 +133,7 @@ class Seen:
         return new
 
 
-def next_floor(last: Cursor, chunks: Sequence[Chunk], now: float, lookback: float) -> Cursor | None:
+def next_floor(last: Cursor, chunks: Sequence[MarkChunk], now: float, lookback: float) -> Cursor | None:
     """Return the cursor below which no more rows are expected, for a poll that began at `now` and has read to `last`.
 
     None means that rows may still appear anywhere.
@@ -141,7 +141,7 @@ def next_floor(last: Cursor, chunks: Sequence[Chunk], now: float, lookback: floa
     >>> next_floor(datetime(2026, 3, 1, 12), [], 2e9, 3600)
     datetime.datetime(2026, 3, 1, 11, 0)
     >>> none = np.empty(0, np.uint64)
-    >>> next_floor(90, [Chunk(40, 1000, none, bottom=31), Chunk(90, 5000, none, bottom=41)], 5000, 3600)
+    >>> next_floor(90, [MarkChunk(40, 1000, none, bottom=31), MarkChunk(90, 5000, none, bottom=41)], 5000, 3600)
     31
     """
     floor: Cursor | None
@@ -156,7 +156,7 @@ def next_floor(last: Cursor, chunks: Sequence[Chunk], now: float, lookback: floa
     return min(max(floors, key=sort_key), last, key=sort_key) if floors else None
 
 
-def recent_start(chunks: Sequence[Chunk], now: float, seconds: float) -> Cursor | None:
+def recent_start(chunks: Sequence[MarkChunk], now: float, seconds: float) -> Cursor | None:
     """Return where to start reading to find the rows that are at most `seconds` late, or None if that is unknown."""
     if chunks and isinstance(chunks[0].top, date):
         return _time_before(max(chunk.top for chunk in chunks), now, seconds)
@@ -177,14 +177,14 @@ def _time_before(cursor: date, now: float, seconds: float) -> date:
     return max(moment, datetime(2, 1, 1, tzinfo=moment.tzinfo) + span) - span
 
 
-def _without_outliers(chunks: Sequence[Chunk], now: float) -> list[Chunk]:
+def _without_outliers(chunks: Sequence[MarkChunk], now: float) -> list[MarkChunk]:
     """Return the chunks whose lowest cursor is known, and shows how far the column has really come."""
     known = [chunk for chunk in chunks if chunk.bottom is not None]
     lowest = min((chunk.bottom for chunk in known), key=sort_key, default=None)
     return [chunk for chunk in known if not is_outlier(chunk.bottom, lowest, now)]
 
 
-def _lowest_read_since(chunks: Sequence[Chunk], since: float) -> Cursor | None:
+def _lowest_read_since(chunks: Sequence[MarkChunk], since: float) -> Cursor | None:
     """Return the lowest cursor in the chunks read after `since` and the last one before, or None if none was before.
 
     A cursor that rises is given out in order, so a row with a lower one was begun before `since`.
@@ -196,7 +196,7 @@ def _lowest_read_since(chunks: Sequence[Chunk], since: float) -> Cursor | None:
     return min((chunk.bottom for chunk in chunks if chunk.read_at >= start), key=sort_key)
 
 
-def _floor_within_most_marks(chunks: Sequence[Chunk]) -> Cursor | None:
+def _floor_within_most_marks(chunks: Sequence[MarkChunk]) -> Cursor | None:
     """Return the floor that leaves about MOST_MARKS marks above it, or None if there are not that many."""
     highest_first = sorted(chunks, key=lambda chunk: sort_key(chunk.top), reverse=True)
     held = np.cumsum([max(chunk.marks.size, _LEAST_CHUNK_COST) for chunk in highest_first])

@@ -44,7 +44,7 @@ _URL_FORM = "write it like postgresql://user:password@host/database, with any @ 
 
 
 @dataclass(frozen=True)
-class Rows:
+class ResultRows:
     """One page of a query's result."""
 
     records: list[Record]
@@ -59,19 +59,19 @@ class Database:
         self._sql, self._engine = sql, _engine(self.url)
 
     @contextmanager
-    def connect(self) -> Iterator["Query"]:
+    def connect(self) -> Iterator["SqlQuery"]:
         """Open a read-only transaction, which is rolled back at the end. Raise Unavailable for a database's error."""
         try:
             with self._engine.connect() as connection:
                 for statement in _SESSION.get(connection.dialect.name, ()):
                     connection.exec_driver_sql(statement.format(seconds=LOCK_WAIT_SECONDS))
                 is_mysql = connection.dialect.name in ("mysql", "mariadb")
-                yield (MySqlQuery if is_mysql else Query)(connection, self._sql)
+                yield (MySqlQuery if is_mysql else SqlQuery)(connection, self._sql)
         except DBAPIError as error:  # its own text has the query and its parameters
             raise Unavailable(f"the database: {error.orig}") from None
 
 
-class Query:
+class SqlQuery:
     """The user's query on an open connection."""
 
     def __init__(self, connection: sa.Connection, sql: Sql) -> None:
@@ -82,15 +82,15 @@ class Query:
         self._cursor = self._subquery.c[sql.cursor]
 
     @contextmanager
-    def pages(self, start: Cursor | None, with_legacy: bool) -> Iterator[tuple[list[str], Iterator[Rows]]]:
+    def pages(self, start: Cursor | None, with_legacy: bool) -> Iterator[tuple[list[str], Iterator[ResultRows]]]:
         """Yield the names of the columns, and in cursor order the rows whose cursor is `start` or later, or NULL.
 
-        `Rows.legacy` is right only if `with_legacy` asks for it.
+        `ResultRows.legacy` is right only if `with_legacy` asks for it.
         """
         with self._execute(start) as result:
             names = list(result.keys())
             pages = (_records(names, page) for page in result.partitions(PAGE_ROWS))
-            yield names, (Rows(records, records) for records in pages)
+            yield names, (ResultRows(records, records) for records in pages)
 
     def highest_below(self, cursor: Cursor) -> Cursor | None:
         """Return the highest cursor in the query's result that is lower than `cursor`."""
@@ -109,7 +109,7 @@ class Query:
         return self._connection.execute(select, {"start": start}, execution_options={"yield_per": PAGE_ROWS})
 
 
-class MySqlQuery(Query):
+class MySqlQuery(SqlQuery):
     """A query on MySQL or MariaDB, whose drivers return a BIT as bytes, and a zero date (0000-00-00) as text."""
 
     @cached_property
@@ -119,17 +119,17 @@ class MySqlQuery(Query):
             return [(name, int(kind)) for name, kind, *_ in result.cursor.description]  # type: ignore[call-overload]
 
     @contextmanager
-    def pages(self, start: Cursor | None, with_legacy: bool) -> Iterator[tuple[list[str], Iterator[Rows]]]:
+    def pages(self, start: Cursor | None, with_legacy: bool) -> Iterator[tuple[list[str], Iterator[ResultRows]]]:
         names = [name for name, _ in self._columns]
         zoned = [name for name, kind in self._columns if with_legacy and kind == _MYSQL_TIMESTAMP]
         in_server_zone = [sa.func.convert_tz(sa.column(name), "+00:00", sa.text("@server_zone")) for name in zoned]
 
-        def rows_of(page: Sequence[sa.Row[Any]]) -> Rows:
+        def rows_of(page: Sequence[sa.Row[Any]]) -> ResultRows:
             records = _records(names, page)
             # Of two values under one name, the second stays: the one in the server's zone.
             legacy = _records(names + zoned, page) if with_legacy else records
             self._convert(records)
-            return Rows(records, legacy)
+            return ResultRows(records, legacy)
 
         with self._execute(start, *in_server_zone) as result:
             yield names, map(rows_of, result.partitions(PAGE_ROWS))

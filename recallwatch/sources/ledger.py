@@ -16,8 +16,8 @@ import xxhash
 from recallwatch.core.arrays import Bools
 from recallwatch.ingest.bookmark import Moved
 from recallwatch.sources import cursors
-from recallwatch.sources.cursors import Chunk, Cursor, Marks, sort_key
-from recallwatch.store.partition import Partition, Position
+from recallwatch.sources.cursors import Cursor, MarkChunk, Marks, sort_key
+from recallwatch.store.partition import Partition, SourcePosition
 from recallwatch.store.positions import drop_marks, move_position, read_position
 from recallwatch.store.store import Store
 
@@ -53,7 +53,7 @@ class _Share:
 
     stored: bytes = b""
     floor: Cursor | None = None
-    chunks: dict[str, Chunk] = field(default_factory=dict)
+    chunks: dict[str, MarkChunk] = field(default_factory=dict)
 
     @property
     def head(self) -> _Head:
@@ -78,12 +78,12 @@ class Ledger:
             if floor := share.head.floor:
                 share.floor = translate(cursors.read(floor), share.head.origin)
 
-    def decode_chunk(self, encoded: bytes) -> Chunk:
+    def decode_chunk(self, encoded: bytes) -> MarkChunk:
         stored = msgspec.msgpack.decode(encoded, type=_StoredChunk)
         top, marks = cursors.read(stored.top), np.frombuffer(stored.marks, "<u8")
         if stored.bottom is None:
-            return Chunk(self._translate(top, ""), stored.read_at, marks)
-        return Chunk(top, stored.read_at, marks, cursors.read(stored.bottom), stored.fields)
+            return MarkChunk(self._translate(top, ""), stored.read_at, marks)
+        return MarkChunk(top, stored.read_at, marks, cursors.read(stored.bottom), stored.fields)
 
     @property
     def stored_origins(self) -> set[str]:
@@ -98,7 +98,7 @@ class Ledger:
         return min(known, key=sort_key) if known and len(known) == len(floors) else None
 
     @property
-    def chunks(self) -> list[Chunk]:
+    def chunks(self) -> list[MarkChunk]:
         return [chunk for share in self.shares.values() for chunk in share.chunks.values()]
 
     @property
@@ -170,12 +170,12 @@ class Page:
         self._ledger, self._floor, self._marks, self._fields = ledger, floor, marks, fields
         self._read_at = time.time()
         self._pending = np.ones(len(cursors), np.bool_)
-        self._plans: dict[Partition, tuple[Bools, Position, int]] = {}
+        self._plans: dict[Partition, tuple[Bools, SourcePosition, int]] = {}
         lowest = ledger.floor
         floors = {partition: share.floor for partition, share in ledger.shares.items()}
         self._ahead = {partition: floor for partition, floor in floors.items() if floor not in (None, lowest)}
 
-    def plan(self, partition: Partition, own: Bools, good: Bools) -> tuple[Bools, Position]:
+    def plan(self, partition: Partition, own: Bools, good: Bools) -> tuple[Bools, SourcePosition]:
         """Return which of its own rows the partition has yet to store, and its position once it has."""
         ledger = self._ledger
         if any(other.uid != partition.uid for other in ledger.shares):
@@ -193,7 +193,7 @@ class Page:
             before.writes + 1,
             ledger.origin,
         )
-        position = Position(ledger.part, share.stored, msgspec.json.encode(head))
+        position = SourcePosition(ledger.part, share.stored, msgspec.json.encode(head))
         if self._marks is not None and rows.any():
             bottom, top = cursors.spell(self.cursors[0]), cursors.spell(self.cursors[-1])
             chunk = _StoredChunk(top, self._read_at, self._marks[rows].astype("<u8").tobytes(), bottom, self._fields)

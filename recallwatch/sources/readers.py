@@ -12,7 +12,7 @@ from recallwatch.sources.feed import Feed
 _LIBRARIES = {"kafka": "confluent_kafka", "sql": "sqlalchemy"}
 
 
-class Reader(Protocol):
+class SourceReader(Protocol):
     exclusive: bool  # whether only one worker at a time should run it
     parts: str  # how the names of its stored positions begin
     secrets: list[str]  # what no message may show
@@ -21,7 +21,7 @@ class Reader(Protocol):
         """Read for a while, starting from the stored position."""
 
 
-def load_readers(document: Document) -> dict[str, tuple[DeclaredSource, Reader]]:
+def load_readers(document: Document) -> dict[str, tuple[DeclaredSource, SourceReader]]:
     """Connects to nothing."""
     readers = {}
     for name, source in load_sources(document).items():
@@ -35,7 +35,7 @@ def load_readers(document: Document) -> dict[str, tuple[DeclaredSource, Reader]]
     return readers
 
 
-def _reader(name: str, source: DeclaredSource) -> Reader:
+def _reader(name: str, source: DeclaredSource) -> SourceReader:
     if source.kafka:
         from recallwatch.sources.kafka import KafkaReader
 

@@ -22,8 +22,8 @@ from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.times import HOUR, MINUTE, format_duration, parse_duration
 from recallwatch.sources.cursors import (
     MOST_MARKS,
-    Chunk,
     Cursor,
+    MarkChunk,
     Marks,
     Seen,
     is_outlier,
@@ -32,7 +32,7 @@ from recallwatch.sources.cursors import (
     sort_key,
     time_of,
 )
-from recallwatch.sources.database import ORIGIN, Database, Query, Record, Rows
+from recallwatch.sources.database import ORIGIN, Database, Record, ResultRows, SqlQuery
 from recallwatch.sources.feed import Feed, Part, Stopped
 from recallwatch.sources.ledger import Page
 from recallwatch.sources.records import RecordReader, marks_of
@@ -104,7 +104,7 @@ class _Poll:
         self._start = max((start for start in starts if start is not None), key=sort_key, default=None)
         self._stored = _StoredRows(chunks, feed.records, sql.cursor)
 
-    def read(self, query: Query, loop: asyncio.Runner, clears_failure: bool) -> bool:
+    def read(self, query: SqlQuery, loop: asyncio.Runner, clears_failure: bool) -> bool:
         """Store the new rows. Return False if there were so many that a deep poll must take over, to drop old marks."""
         feed, stored_rows = self._feed, 0
         slow = (SLOW_QUERY_SECONDS, f"the database has not answered for {format_duration(SLOW_QUERY_SECONDS)}")
@@ -127,7 +127,7 @@ class _Poll:
                         feed.reporter.working()
         return False
 
-    def problem(self, query: Query) -> str | None:
+    def problem(self, query: SqlQuery) -> str | None:
         """Say why some of the query's rows cannot be read, if that is so."""
         if self._null_cursors:
             return (
@@ -146,7 +146,7 @@ class _Poll:
             )
         return None
 
-    def _store(self, rows: Rows, loop: asyncio.Runner) -> int:
+    def _store(self, rows: ResultRows, loop: asyncio.Runner) -> int:
         """Store the new rows of one page, with the floor after it. Return how many were new."""
         feed, ledger = self._feed, self._part.ledger
         has_cursor = [record[self._cursor] is not None for record in rows.records]
@@ -199,8 +199,8 @@ class _Poll:
 class _StoredRows:
     """Recognises the rows that earlier polls stored. Each mark is compared with one that is made in the same way."""
 
-    def __init__(self, chunks: Sequence[Chunk], reader: RecordReader, cursor: str) -> None:
-        by_fields: dict[str | None, list[Chunk]] = defaultdict(list)
+    def __init__(self, chunks: Sequence[MarkChunk], reader: RecordReader, cursor: str) -> None:
+        by_fields: dict[str | None, list[MarkChunk]] = defaultdict(list)
         for chunk in chunks:
             by_fields[chunk.fields].append(chunk)
         self._seen = {fields: (Seen(group), reader.as_declared(fields)) for fields, group in by_fields.items()}

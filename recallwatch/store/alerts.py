@@ -26,14 +26,14 @@ _RECORD = TypeAdapter(Record)
 _ATTEMPTS = 100
 
 
-class Stored(NamedTuple):
+class StoredRule(NamedTuple):
     record: Record
     revision: bytes  # empty for a built-in rule until it is first saved
 
 
-def _decode(pairs: list[bytes]) -> dict[str, Stored]:
+def _decode(pairs: list[bytes]) -> dict[str, StoredRule]:
     split = (value.split(b" ", 1) for value in pairs[1::2])
-    stored = [Stored(_RECORD.validate_json(body), revision) for revision, body in split]
+    stored = [StoredRule(_RECORD.validate_json(body), revision) for revision, body in split]
     return {one.record.name: one for one in stored}
 
 
@@ -41,20 +41,20 @@ def built_in_rules(model: Model) -> dict[str, Rule]:
     return {DEFAULT_RULE: default_rule(model.has_classes), FLAGGING_RULE: flagging_rule(model.has_classes)}
 
 
-def _with_default(model: Model, stored: dict[str, Stored]) -> dict[str, Stored]:
+def _with_default(model: Model, stored: dict[str, StoredRule]) -> dict[str, StoredRule]:
     for name, rule in built_in_rules(model).items():
         found = stored.get(name)
         if found is None or (found.record.default and not found.record.off and found.record.rule != rule):
             record = Record(model.name, name, rule, default=True, mute=found.record.mute if found else None)
-            stored[name] = Stored(record, found.revision if found else b"")
+            stored[name] = StoredRule(record, found.revision if found else b"")
     return stored
 
 
-def _with_model_mute(stored: dict[str, Stored], document: bytes | None) -> dict[str, Stored]:
+def _with_model_mute(stored: dict[str, StoredRule], document: bytes | None) -> dict[str, StoredRule]:
     if document is None:
         return stored
     mute = Mute.model_validate_json(document)
-    return {name: Stored(replace(record, model_mute=mute), revision) for name, (record, revision) in stored.items()}
+    return {name: StoredRule(replace(record, model_mute=mute), revision) for name, (record, revision) in stored.items()}
 
 
 class AlertStore:
@@ -66,7 +66,7 @@ class AlertStore:
         pairs = self._connection.call("HGETALL", INDEX)
         return dict(zip(map(bytes.decode, pairs[::2]), pairs[1::2], strict=True))
 
-    def of(self, models: Sequence[Model]) -> list[list[Stored]]:
+    def of(self, models: Sequence[Model]) -> list[list[StoredRule]]:
         """Each model's rules, by name."""
         found = self._read_all(models)
         return [[stored[name] for name in sorted(stored) if not stored[name].record.off] for stored in found]
@@ -84,7 +84,7 @@ class AlertStore:
         lists = self._connection.batch([("LRANGE", history_key(model.uid, name), 0, -1) for name in names])
         return {name: list(map(Change.model_validate_json, found)) for name, found in zip(names, lists, strict=True)}
 
-    def record_evaluation(self, model: Model, before: Stored, after: Record, transitions: Transitions) -> bool:
+    def record_evaluation(self, model: Model, before: StoredRule, after: Record, transitions: Transitions) -> bool:
         """False if someone else changed the rule or its state since `before` was read."""
         return self._save(model.uid, after.name, before.revision, after, transitions, "")
 
@@ -93,7 +93,7 @@ class AlertStore:
         check_rule_name(name)
         _check_fits(rule, model)
 
-        def attempt(stored: dict[str, Stored]) -> Record | None:
+        def attempt(stored: dict[str, StoredRule]) -> Record | None:
             record = Record(model.name, name, rule, model_mute=stored[DEFAULT_RULE].record.model_mute)
             transitions, before = Transitions(), stored.get(name)
             if before is None and len(stored) >= MOST_RULES:
@@ -115,7 +115,7 @@ class AlertStore:
     def mute(self, model: Model, name: str, mute: Mute, now: float) -> Record:
         """In place of the rule's earlier mute, if any."""
 
-        def attempt(stored: dict[str, Stored]) -> Record | None:
+        def attempt(stored: dict[str, StoredRule]) -> Record | None:
             before = self._existing(model, stored.get(name), name)
             record, transitions = replace(before.record, mute=mute), Transitions(timeline=[mute_entry(name, mute, now)])
             return record if self._save(model.uid, name, before.revision, record, transitions, "rule") else None
@@ -125,7 +125,7 @@ class AlertStore:
     def unmute(self, model: Model, name: str, now: float) -> None:
         """Ends the rule's own mute, also one that its `muted_until` gives. That of the model stays."""
 
-        def attempt(stored: dict[str, Stored]) -> Record | None:
+        def attempt(stored: dict[str, StoredRule]) -> Record | None:
             before = self._existing(model, stored.get(name), name)
             if not replace(before.record, model_mute=None).is_muted(now):
                 return before.record
@@ -138,7 +138,7 @@ class AlertStore:
     def reset(self, model: Model, name: str, now: float) -> Record:
         """Takes the present as normal: a learned baseline is learned anew, and earlier events are no longer judged."""
 
-        def attempt(stored: dict[str, Stored]) -> Record | None:
+        def attempt(stored: dict[str, StoredRule]) -> Record | None:
             before = self._existing(model, stored.get(name), name)
             record = replace(before.record, groups=[], learn_from=math.ceil(now / MINUTE) * MINUTE)
             transitions = ended(before.record, "the rule was reset", now)
@@ -147,7 +147,7 @@ class AlertStore:
         return self._retried(model, attempt)
 
     def delete(self, model: Model, name: str, now: float) -> None:
-        def attempt(stored: dict[str, Stored]) -> Record | None:
+        def attempt(stored: dict[str, StoredRule]) -> Record | None:
             before = self._existing(model, stored.get(name), name)
             left = replace(before.record, off=True, groups=[], mute=None) if name in built_in_rules(model) else None
             transitions = ended(before.record, "the rule was deleted", now)
@@ -163,10 +163,10 @@ class AlertStore:
             for name, (record, revision) in stored.items():
                 self._save(uid, name, revision, None, ended(record, "the model was deleted", now), "gone")
 
-    def _read(self, model: Model) -> dict[str, Stored]:
+    def _read(self, model: Model) -> dict[str, StoredRule]:
         return self._read_all([model])[0]
 
-    def _read_all(self, models: Sequence[Model]) -> list[dict[str, Stored]]:
+    def _read_all(self, models: Sequence[Model]) -> list[dict[str, StoredRule]]:
         reads = [read for one in models for read in (("HGETALL", records_key(one.uid)), ("GET", mute_key(one.uid)))]
         replies = self._connection.batch(reads)
         return [
@@ -174,12 +174,12 @@ class AlertStore:
             for model, pairs, mute in zip(models, replies[::2], replies[1::2], strict=True)
         ]
 
-    def _existing(self, model: Model, stored: Stored | None, name: str) -> Stored:
+    def _existing(self, model: Model, stored: StoredRule | None, name: str) -> StoredRule:
         if stored is None or stored.record.off:
             raise NotFound(f"model {quoted(model.name)} has no rule {quoted(name)}; a PUT creates it", "name")
         return stored
 
-    def _retried(self, model: Model, attempt: Callable[[dict[str, Stored]], Record | None]) -> Record:
+    def _retried(self, model: Model, attempt: Callable[[dict[str, StoredRule]], Record | None]) -> Record:
         for _ in range(_ATTEMPTS):
             if record := attempt(self._read(model)):
                 return record

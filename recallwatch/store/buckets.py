@@ -36,13 +36,13 @@ NO_TABLES = (EMPTY,) * len(LAYERS)
 Changes = Mapping[Bucket, Mapping[int, Table]]
 
 
-class Listed(NamedTuple):
+class BucketRef(NamedTuple):
     partition: Partition
     bucket: Bucket
     token: bytes  # empty if all of its counts came through the journal
 
 
-class Stored(NamedTuple):
+class StoredBucket(NamedTuple):
     """Some layers of a bucket, all from one commit."""
 
     blobs: dict[int, tuple[bytes, bytes]]  # base and tail
@@ -82,7 +82,7 @@ class _Tail(NamedTuple):
 
 def listed(
     partitions: Sequence[Partition], spans: Sequence[Span], most: int = -1, latest: bool = False
-) -> list[Listed]:
+) -> list[BucketRef]:
     """The buckets that have tables, by start; of each partition and span, the first or `latest` `most` of them."""
     asked = [(partition, span) for span in spans for partition in partitions]
     calls = []
@@ -93,11 +93,11 @@ def listed(
     for (partition, span), members in zip(asked, partitions[0].read(calls), strict=True):
         for member in members:
             start_text, token = member.split(b":")
-            found.append(Listed(partition, Bucket(span.resolution, int(start_text)), token))
+            found.append(BucketRef(partition, Bucket(span.resolution, int(start_text)), token))
     return sorted(found, key=lambda entry: entry.bucket.start)
 
 
-def read(wanted: Sequence[Listed], layers: Sequence[int]) -> list[Stored]:
+def read(wanted: Sequence[BucketRef], layers: Sequence[int]) -> list[StoredBucket]:
     """Each bucket as of the listed commit, or a later one."""
     fields = []
     for partition, bucket, _ in wanted:
@@ -107,7 +107,7 @@ def read(wanted: Sequence[Listed], layers: Sequence[int]) -> list[Stored]:
     for entry in wanted:
         day, before, others = _MERGED.unpack(next(blobs) or bytes(_MERGED.size))
         pairs = {layer: (next(blobs), next(blobs)) for layer in layers}
-        found.append(Stored(pairs, before if entry.bucket.start < day else others))
+        found.append(StoredBucket(pairs, before if entry.bucket.start < day else others))
     return found
 
 

@@ -1,7 +1,7 @@
 """The way to Redis, whatever its shape. Thread-safe; replies are plain RESP2.
 
 A command is sent again only when the server said that it did not run, or when it was never sent. Any other failure
-is `Unavailable`, and the write may or may not have happened. An error that is no outage is `Rejected`.
+is `Unavailable`, and the write may or may not have happened. An error that is no outage is `ErrorReply`.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from typing import Any
 
 from recallwatch.core.errors import Unavailable
 from recallwatch.store.address import parse_address
-from recallwatch.store.node import Command, Node, Rejected, Socket, Unsent, exchange
+from recallwatch.store.node import Command, ErrorReply, Node, Socket, Unsent, exchange
 from recallwatch.store.topology import Cluster, Sentinel, Single, Topology
 
 _MOVE_SECONDS = 2.0
@@ -57,7 +57,7 @@ class Connection:
                 self._topology.doubt()
                 raise
             for index, answer in zip(indexes, answers, strict=True):
-                elsewhere = isinstance(answer, Rejected) and answer.code in _ELSEWHERE
+                elsewhere = isinstance(answer, ErrorReply) and answer.code in _ELSEWHERE
                 replies[index] = self._send(calls[index][1], commands[index]) if elsewhere else node.checked(answer)
         return replies
 
@@ -81,7 +81,7 @@ class Connection:
                 if not isinstance(error, Unsent) or isinstance(self._topology, Single):  # else another node may do
                     raise
             else:
-                if not (isinstance(reply, Rejected) and reply.code in _NOT_RUN):
+                if not (isinstance(reply, ErrorReply) and reply.code in _NOT_RUN):
                     return node.checked(reply)
         return await asyncio.get_running_loop().run_in_executor(threads, self.run, script_name, keys, args, True)
 
@@ -140,9 +140,9 @@ class Connection:
                     if confirm and self._needs_aof:
                         node.require_aof()
                     reply = _ask(node, socket, command, asking)
-                    if isinstance(reply, Rejected) and reply.code == "NOSCRIPT":
+                    if isinstance(reply, ErrorReply) and reply.code == "NOSCRIPT":
                         reply = _ask(node, socket, ("EVAL", source, *command[2:]), asking)
-                    if confirm and self._replicas and not isinstance(reply, Rejected):
+                    if confirm and self._replicas and not isinstance(reply, ErrorReply):
                         self._confirm(node, socket, key)
             except Unavailable as error:
                 self._topology.doubt()
@@ -152,7 +152,7 @@ class Connection:
                 if node is failed:
                     raise
                 continue
-            if not (isinstance(reply, Rejected) and reply.code in _ELSEWHERE) or time.monotonic() > deadline:
+            if not (isinstance(reply, ErrorReply) and reply.code in _ELSEWHERE) or time.monotonic() > deadline:
                 return node.checked(reply)
 
             asking = reply.code == "ASK"
@@ -172,7 +172,7 @@ class Connection:
         node.checked(_ask(node, socket, ("EVAL", script("touch")[0], 1, _beside(key, "touch")), False))
         try:
             reached = node.checked(_ask(node, socket, ("WAIT", self._replicas, _REPLICA_MILLISECONDS), False))
-        except Rejected:
+        except ErrorReply:
             raise Unavailable(
                 f"Redis at {node.name} cannot confirm the write: it has just become a replica, or it forbids WAIT. "
                 "Retry with the same Idempotency-Key."

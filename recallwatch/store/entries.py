@@ -13,7 +13,7 @@ from recallwatch.store.codec import Damaged
 from recallwatch.store.state import Losses
 
 
-class Rows(msgspec.Struct, array_like=True, tag="rows", omit_defaults=True, gc=False):
+class RowsEntry(msgspec.Struct, array_like=True, tag="rows", omit_defaults=True, gc=False):
     """Events or labels. Each column is its array's bytes."""
 
     arrival: float
@@ -25,7 +25,7 @@ class Rows(msgspec.Struct, array_like=True, tag="rows", omit_defaults=True, gc=F
     lost: Losses | None = None  # the request's rows that were not stored, in an entry that has no rows of its own
 
     @classmethod
-    def of(cls, batch: Batch, arrival: float, is_label: bool, replace: bool = False) -> "Rows":
+    def of(cls, batch: Batch, arrival: float, is_label: bool, replace: bool = False) -> "RowsEntry":
         columns = {
             name: column.astype(dtype_of(name), copy=False).tobytes()
             for name, column in batch.columns.items()
@@ -43,7 +43,7 @@ class Remove(msgspec.Struct, array_like=True, tag="remove"):
     versions: list[int] | None
 
 
-Entry = Rows | Remove
+Entry = RowsEntry | Remove
 
 encode = msgspec.msgpack.Encoder().encode
 _decoder = msgspec.msgpack.Decoder(Entry)
@@ -58,7 +58,7 @@ def decode(payload: bytes) -> Entry:
         raise Damaged(f"an entry cannot be read: {error}") from None
 
 
-def joined(entries: Sequence[Rows]) -> Batch:
+def joined(entries: Sequence[RowsEntry]) -> Batch:
     """One batch of all their rows. Bytes are joined before numpy sees them, as entries may be of one row each."""
     sizes = [entry.size for entry in entries]
     columns = {}
@@ -76,7 +76,7 @@ def joined(entries: Sequence[Rows]) -> Batch:
     return Batch(sum(sizes), columns)
 
 
-def names_of(wanted: NDArray[np.uint64], hashes: NDArray[np.uint64], entries: Sequence[Rows]) -> NDArray[Any]:
+def names_of(wanted: NDArray[np.uint64], hashes: NDArray[np.uint64], entries: Sequence[RowsEntry]) -> NDArray[Any]:
     """The text of the `wanted` ids, or "" where it was not sent on. `hashes` are the ids of all the entries' rows."""
     distinct, index = np.unique(wanted, return_inverse=True)
     sieve = np.zeros(1 << 16, dtype=np.bool_)  # spares most rows the search

@@ -26,7 +26,7 @@ _ROW = np.dtype(
 _COMPRESSED_FROM = 1000  # bytes
 
 
-class Change(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+class ExampleChange(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """Takes some of the day's examples away, and then adds some."""
 
     rows: bytes = b""
@@ -36,7 +36,7 @@ class Change(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     removal: Remove | None = None
 
     @classmethod
-    def of(cls, day: int, rows: Batch, withdrawn: Ints | None = None) -> "Change":
+    def of(cls, day: int, rows: Batch, withdrawn: Ints | None = None) -> "ExampleChange":
         change = cls(withdrawn=b"" if withdrawn is None else withdrawn.astype("<i8").tobytes())
         if rows.size:
             packed = np.zeros(rows.size, _ROW)
@@ -46,10 +46,10 @@ class Change(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         return change
 
 
-_decode = msgspec.msgpack.Decoder(Change).decode
+_decode = msgspec.msgpack.Decoder(ExampleChange).decode
 
 
-def write(partition: Partition, claim: Claim, changes: Sequence[tuple[int, int, Change]]) -> None:
+def write(partition: Partition, claim: Claim, changes: Sequence[tuple[int, int, ExampleChange]]) -> None:
     """Each comes with its day and its number."""
     pairs: list[str | bytes] = []
     for day, number, change in changes:
@@ -62,7 +62,7 @@ def delete(partition: Partition, claim: Claim, day: int, changes: int) -> None:
     claim.write("HDEL", partition.key("examples"), [f"{day}:{number}" for number in range(changes)])
 
 
-def read(partition: Partition, day: int, changes: int) -> list[Change]:
+def read(partition: Partition, day: int, changes: int) -> list[ExampleChange]:
     """As of one commit: the one that left so many changes, or a later one."""
     if not changes:
         return []
@@ -75,7 +75,7 @@ def read(partition: Partition, day: int, changes: int) -> list[Change]:
         raise Damaged(f"a day's examples cannot be read: {error}") from None
 
 
-def outcome(day: int, changes: Sequence[Change]) -> Batch:
+def outcome(day: int, changes: Sequence[ExampleChange]) -> Batch:
     """The examples that stand after all the changes."""
     packed = np.frombuffer(b"".join(change.rows for change in changes), _ROW)
     rows = Batch(packed.size, {name: packed[name] for name in _ROW.names or ()}).with_columns(

@@ -72,7 +72,7 @@ def is_removed(rows: Batch, removals: Sequence[Removing]) -> Bools:
     return removed & ~rows["orphan"] if removals else removed
 
 
-class Found(NamedTuple):
+class PageRows(NamedTuple):
     """Rows of some pages, in the order of those pages and of their places in them."""
 
     data: id_rows.Bytes
@@ -85,8 +85,8 @@ class Found(NamedTuple):
     def rows(self) -> Batch:
         return id_rows.decode(self.data, self.start)
 
-    def where(self, chosen: Bools) -> "Found":
-        return Found(self.data, *(column[chosen] for column in self[1:]))  # type: ignore[arg-type]
+    def where(self, chosen: Bools) -> "PageRows":
+        return PageRows(self.data, *(column[chosen] for column in self[1:]))  # type: ignore[arg-type]
 
 
 class IdPages:
@@ -99,16 +99,16 @@ class IdPages:
         self._stored_bytes = 0
         self._changed: list[Ints] = []
 
-    def find(self, hashes: Hashes) -> Found:
+    def find(self, hashes: Hashes) -> PageRows:
         """The rows of these ids, which are distinct."""
         numbers = _pages_of(hashes, self.count)
         order = np.argsort(numbers)  # memory is read several times faster in order
         return self._found(numbers[order], hashes[order])
 
-    def in_pages(self, first: int, count: int) -> Found:
+    def in_pages(self, first: int, count: int) -> PageRows:
         return self._found(np.arange(first, min(first + count, self.count)))
 
-    def cut(self, found: Found) -> None:
+    def cut(self, found: PageRows) -> None:
         pages = self._pages
         places = (found.page, found.offset, found.offset + found.length)
         for number, start, end in zip(*(column[::-1].tolist() for column in places), strict=True):
@@ -152,7 +152,7 @@ class IdPages:
             pages[number] += data[start:end]
         self._changed.append(numbers)
 
-    def _found(self, numbers: Ints, hashes: Hashes | None = None) -> Found:
+    def _found(self, numbers: Ints, hashes: Hashes | None = None) -> PageRows:
         """In each of these pages, which ascend, the rows of its one of `hashes`, or all."""
         distinct = numbers[run_starts(numbers)]
         page = distinct.searchsorted(numbers)
@@ -163,7 +163,7 @@ class IdPages:
         rows = np.arange(ids.size) if hashes is None else np.flatnonzero(ids == hashes[which])
         rows = rows[np.argsort(start[rows])]
         owner, start = page[which[rows]], start[rows]
-        return Found(data, distinct[owner], start, start - limits[owner], length[rows], ids[rows])
+        return PageRows(data, distinct[owner], start, start - limits[owner], length[rows], ids[rows])
 
     def _fetched(self, ascending: list[int]) -> list[bytes]:
         known = self._pages

@@ -21,7 +21,7 @@ _LABEL = ("label", "truths")
 
 
 @dataclass(frozen=True)
-class Joined:
+class JoinResult:
     """Every row of the ids that a commit touched, as it was and as it is now. The rows of an id are together.
 
     A row is one version's prediction with the id's label, or with `orphan` a label alone.
@@ -65,7 +65,7 @@ def remove(rows: Batch, removed: Bools, counts: JoinCounts) -> None:
     counts.waiting -= int((is_waiting(rows) & removed).sum())
 
 
-def join(held: Batch, sent: Batch, epoch: int, counts: JoinCounts) -> Joined:
+def join(held: Batch, sent: Batch, epoch: int, counts: JoinCounts) -> JoinResult:
     """`held` has the remembered rows of the ids in `sent`."""
     moment = np.rint(sent["time"] * MICROSECONDS).astype(np.int64)
     seconds = (moment // MICROSECONDS).astype(np.float64)
@@ -101,7 +101,7 @@ def join(held: Batch, sent: Batch, epoch: int, counts: JoinCounts) -> Joined:
     kept = np.zeros(rows.size, dtype=np.bool_)
     kept[source] = is_held[source] & ~labels.changed[own]
     before = rows.where(is_held)
-    joined = Joined(before, after, ~kept[is_held] & ~before["orphan"], ~kept[source] & ~orphan)
+    joined = JoinResult(before, after, ~kept[is_held] & ~before["orphan"], ~kept[source] & ~orphan)
     counts.held += int((~is_held[firsts]).sum())
     counts.orphaned += lone.size - int(before["orphan"].sum())
     counts.waiting += int(is_waiting(after).sum() - is_waiting(before).sum())

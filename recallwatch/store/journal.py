@@ -18,7 +18,7 @@ import zstandard
 from recallwatch.core.arrays import Ints
 from recallwatch.core.times import DAY, MINUTE
 from recallwatch.counts import marks
-from recallwatch.counts.marks import LAST_MINUTE, NO_MARKS, TYPES, Changes, Marks
+from recallwatch.counts.marks import LAST_MINUTE, NO_MARKS, TYPES, Changes, CountDeltas
 from recallwatch.counts.table import run_starts
 from recallwatch.counts.windows import Bucket, Span
 from recallwatch.store.codec import Damaged, compressed, decompressed
@@ -66,7 +66,7 @@ def delete_merged(partition: Partition, claim: Claim) -> None:
     state.deleted = state.merged
 
 
-class Position(NamedTuple):
+class JournalPosition(NamedTuple):
     """How far a copy of the journal, or something summed from it, has come."""
 
     last: int
@@ -77,8 +77,8 @@ class Position(NamedTuple):
 class _Chunk(NamedTuple):
     """Entries that were fetched together. Their marks have a further column, `entry`."""
 
-    before: Position
-    after: Position
+    before: JournalPosition
+    after: JournalPosition
     changes: Changes
     size: int
 
@@ -87,7 +87,7 @@ class _Chunk(NamedTuple):
 class Journal:
     """A copy of the latest entries, among them all that the buckets lacked when it was made."""
 
-    position: Position
+    position: JournalPosition
     merged: int  # every bucket held the entries up to this one
     chunks: tuple[_Chunk, ...] = ()
     _minutes: Ints | None = None
@@ -110,11 +110,11 @@ class Journal:
             found += [Bucket(resolution, start) for start in starts[run_starts(starts)].tolist()]
         return found
 
-    def follows(self, position: Position) -> bool:
+    def follows(self, position: JournalPosition) -> bool:
         """Whether the entries since that position are all here, and are all that the journal has changed."""
         return position == self.position or any(chunk.before == position for chunk in reversed(self.chunks))
 
-    def after(self, entry: int, layer: int, start: int, end: int) -> Iterator[Marks]:
+    def after(self, entry: int, layer: int, start: int, end: int) -> Iterator[CountDeltas]:
         """The marks that the entries after that one add to a layer in a range of time, a bounded number at a time."""
         chunks = takewhile(lambda chunk: chunk.after.last > entry, reversed(self.chunks))
         first, last = start // MINUTE, min(end // MINUTE, LAST_MINUTE)
@@ -124,7 +124,7 @@ class Journal:
                 yield found.where(wanted)
 
 
-def _in_pieces(parts: Iterable[Marks]) -> Iterator[Marks]:
+def _in_pieces(parts: Iterable[CountDeltas]) -> Iterator[CountDeltas]:
     pending, size = [], 0
     for part in parts:
         for first in range(0, part.size, _PIECE_MARKS):
@@ -138,7 +138,7 @@ def _in_pieces(parts: Iterable[Marks]) -> Iterator[Marks]:
 
 def read(partition: Partition, state: JournalState, known: Journal | None = None) -> Journal | None:
     """The journal as of `state`, fetching only what `known` lacks. None if that state is no longer to be had."""
-    target = Position(state.last, state.token, state.erased)
+    target = JournalPosition(state.last, state.token, state.erased)
     if known and known.position == target:
         return known
     usable = known and state.deleted <= known.position.last < state.last and known.position.erased == state.erased
@@ -172,11 +172,11 @@ def marks_of(partition: Partition, after: int, through: int) -> Changes:
     return _changes(entries)
 
 
-def _fetch(partition: Partition, after: int, target: Position) -> _Chunk | None:
+def _fetch(partition: Partition, after: int, target: JournalPosition) -> _Chunk | None:
     numbers = range(after + 1, target.last + 1)
     if not (entries := _entries(partition, numbers)) or entries[-1].token != target.token:
         return None
-    changes, before = _changes(entries, numbers), Position(after, entries[0].previous, target.erased)
+    changes, before = _changes(entries, numbers), JournalPosition(after, entries[0].previous, target.erased)
     return _Chunk(before, target, changes, sum(found.size for found in changes.values()))
 
 
@@ -193,13 +193,13 @@ def _changes(entries: list[_Entry], numbers: range | None = None) -> Changes:
     return {layer: _joined([entry.layers.get(layer, {}) for entry in entries], numbers) for layer in layers}
 
 
-def _joined(parts: Sequence[dict[str, bytes]], numbers: range | None) -> Marks:
+def _joined(parts: Sequence[dict[str, bytes]], numbers: range | None) -> CountDeltas:
     sizes = [len(part.get("key", b"")) // 8 for part in parts]
     columns = {"entry": np.repeat(np.arange(numbers.start, numbers.stop), sizes)} if numbers else {}
     for name in {name for part in parts for name in part}:
         pieces = [part.get(name) or _ONES[name] * size for part, size in zip(parts, sizes, strict=True)]
         columns[name] = np.frombuffer(b"".join(pieces), TYPES[name])
-    return Marks(columns)
+    return CountDeltas(columns)
 
 
 def _minutes_of(chunks: Sequence[_Chunk]) -> Ints:

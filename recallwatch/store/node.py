@@ -55,7 +55,7 @@ class Full(Unavailable):
     """The server has no room for the write, in memory or on disk."""
 
 
-class Rejected(Exception):
+class ErrorReply(Exception):
     """An error reply, such as WRONGTYPE or NOGROUP, or a script's own. `code` is its first word."""
 
     def __init__(self, error: Exception) -> None:
@@ -130,7 +130,7 @@ class Node:
         return self.checked(reply)
 
     def send(self, socket: Socket, command: Command) -> Any:
-        """One command on a socket of this server. An error reply is returned as `Rejected`."""
+        """One command on a socket of this server. An error reply is returned as `ErrorReply`."""
         return _outcome(exchange(socket, self._atomic(command)))
 
     async def send_on_loop(self, command: Command, needs_aof: bool = False) -> Any:
@@ -176,7 +176,7 @@ class Node:
 
     def checked(self, reply: Any) -> Any:
         """The reply, unless it is an error."""
-        if not isinstance(reply, Rejected):
+        if not isinstance(reply, ErrorReply):
             return reply
         if reply.code == "NOREPLICAS" and self.name.endswith(PRIVATE_SOCKET):  # see disk_guard.py
             raise Full("The disk of the data directory is full. Free some space; writes then resume.")
@@ -233,14 +233,14 @@ class Node:
 
 
 def exchange(socket: Socket, commands: Sequence[Command]) -> list[Any]:
-    """Sends the commands together and reads every reply. An error reply is returned as `Rejected`, not raised."""
+    """Sends the commands together and reads every reply. An error reply is returned as `ErrorReply`, not raised."""
     socket.send_packed_command([b"".join([_pack(socket, command) for command in commands])])
     replies = []
     for _ in commands:
         try:
             replies.append(socket.read_response())
         except redis.ResponseError as error:
-            replies.append(Rejected(error))
+            replies.append(ErrorReply(error))
     return replies
 
 
@@ -251,7 +251,7 @@ async def _exchange_on_loop(socket: Socket, commands: Sequence[Command]) -> list
         try:
             replies.append(await socket.read_response())
         except redis.ResponseError as error:
-            replies.append(Rejected(error))
+            replies.append(ErrorReply(error))
     return replies
 
 
@@ -259,10 +259,10 @@ def _outcome(replies: list[Any]) -> Any:
     """The reply to a command that was sent alone, or alone in a transaction."""
     if len(replies) == 1:
         return replies[0]
-    if refusal := next((reply for reply in replies if isinstance(reply, Rejected)), None):
+    if refusal := next((reply for reply in replies if isinstance(reply, ErrorReply)), None):
         return refusal
     (reply,) = replies[-1]
-    return Rejected(reply) if isinstance(reply, redis.ResponseError) else reply
+    return ErrorReply(reply) if isinstance(reply, redis.ResponseError) else reply
 
 
 def _pack(socket: Socket, command: Command) -> bytes:

@@ -25,7 +25,7 @@ ROUTED_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
-class Claim:
+class DeliveryLease:
     """The right to make one attempt. Without a message, it is time to repeat the standing ones."""
 
     receiver: str
@@ -126,9 +126,9 @@ class Outbox:
         counts = self._connection.batch([("ZCOUNT", _keys(name).schedule, 0, now) for name in receivers])
         return [name for name, count in zip(receivers, counts, strict=True) if count]
 
-    def claim(self, receiver: str, owner: str, lease_seconds: float, now: float) -> Claim | None:
+    def claim(self, receiver: str, owner: str, lease_seconds: float, now: float) -> DeliveryLease | None:
         reply = self._connection.run("outbox_claim", _keys(receiver)[:4], [owner, round(lease_seconds * 1000), now])
-        return Claim(receiver, owner, reply[0].decode(), reply[1], reply[2]) if reply else None
+        return DeliveryLease(receiver, owner, reply[0].decode(), reply[1], reply[2]) if reply else None
 
     def renew(self, receiver: str, owner: str, lease_seconds: float) -> None:
         self._connection.run("outbox_renew", [_keys(receiver).lease], [owner, round(lease_seconds * 1000)])
@@ -138,15 +138,17 @@ class Outbox:
         stored = _pairs(self._connection.call("HGETALL", _keys(receiver).standing))
         return {lane: _notification(message) for lane, message in stored.items()}
 
-    def succeeded(self, claim: Claim, now: float, remind_at: float | None = None, ended: Iterable[str] = ()) -> None:
+    def succeeded(
+        self, claim: DeliveryLease, now: float, remind_at: float | None = None, ended: Iterable[str] = ()
+    ) -> None:
         """With `remind_at` the message stays standing. `ended` are the lanes that need no more reminders."""
         self._settle(claim, now, "", 0, 0, "" if remind_at is None else remind_at, *ended)
 
-    def failed(self, claim: Claim, now: float, error: str, retry_at: float, paused_until: float) -> None:
+    def failed(self, claim: DeliveryLease, now: float, error: str, retry_at: float, paused_until: float) -> None:
         """The claim's lane waits until `retry_at`, and all other lanes until `paused_until`."""
         self._settle(claim, now, error, retry_at, paused_until, "")
 
-    def _settle(self, claim: Claim, *outcome: str | float) -> None:
+    def _settle(self, claim: DeliveryLease, *outcome: str | float) -> None:
         keys = [*_keys(claim.receiver), _outcome_key(claim.lane)]
         self._connection.run("outbox_settle", keys, [claim.owner, claim.lane, claim.message, *outcome])
 

@@ -24,7 +24,7 @@ Outcome = Literal["stored", "known", "stale", "moved", "backlog", "ids"]
 Appended = tuple[Outcome, bytes]  # with a known key's value
 
 
-class Position(NamedTuple):
+class SourcePosition(NamedTuple):
     """How far a source has read, as a field of the meta hash. Nothing is stored unless it still holds `before`."""
 
     field: str = ""
@@ -46,10 +46,10 @@ class Append(NamedTuple):
     key_value: bytes
     replaces: bytes
     entries: Sequence[bytes]
-    position: Position = Position()
+    position: SourcePosition = SourcePosition()
 
 
-class Claimed(NamedTuple):
+class ClaimedEntry(NamedTuple):
     id: bytes
     payload: bytes
     ids: int
@@ -66,7 +66,7 @@ class Claim:
     due: int  # when housekeeping is next needed
     deliveries: int  # how many workers have held the first entry
     backlog: int  # entries in the stream, these included
-    entries: list[Claimed]
+    entries: list[ClaimedEntry]
     next_token: bytes = field(default_factory=lambda: secrets.token_hex(6).encode())
     writes: list[tuple[str, str, Sequence[Any]]] = field(default_factory=list)
 
@@ -75,7 +75,7 @@ class Claim:
             self.writes.append((command, key, arguments[start : start + _MOST_ARGUMENTS]))
 
 
-class Overtaken(Exception):
+class StaleClaim(Exception):
     """Another commit has come since the claim."""
 
 
@@ -94,7 +94,7 @@ class Partition:
         return f"rw:{{{self.uid}.{self.number}}}:{name}"
 
     def as_of(self, claim: Claim) -> "Partition":
-        """This partition, with a `read` that raises `Overtaken` rather than give anything newer than the claim.
+        """This partition, with a `read` that raises `StaleClaim` rather than give anything newer than the claim.
 
         The commit's own check is not enough: it may run on a replica that never got the commit that was read from.
         """
@@ -106,7 +106,7 @@ class Partition:
         check = ("HGET", self.key("meta"), "token")
         before, *replies, after = self.connection.batch([check, *calls, check])
         if not before == after == self.token:
-            raise Overtaken
+            raise StaleClaim
         return replies
 
     def hurry(self) -> None:
@@ -141,12 +141,12 @@ class Partition:
         claimed = []
         for entry_id, pairs in entries:
             fields = dict(zip(pairs[::2], pairs[1::2], strict=True))
-            claimed.append(Claimed(entry_id, fields.get(b"entry", b""), int(fields.get(b"ids", 0))))
+            claimed.append(ClaimedEntry(entry_id, fields.get(b"entry", b""), int(fields.get(b"ids", 0))))
         return Claim(
             consumer, token, int(revision), partition_state.decode(state), int(due), deliveries, backlog, claimed
         )
 
-    def commit(self, claim: Claim, retired: Sequence[Claimed], due: float, confirm: bool = False) -> int | None:
+    def commit(self, claim: Claim, retired: Sequence[ClaimedEntry], due: float, confirm: bool = False) -> int | None:
         """Return how many entries are left, or None if the claim went out of date and nothing was written."""
         meta = ["state", partition_state.encode(claim.state), "held_ids", claim.state.ids.held, "due", int(due)]
         places = {self.key("meta"): 1, self.key("stream"): 2}

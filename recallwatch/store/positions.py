@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from recallwatch.store.partition import Append, Outcome, Partition, Position
+from recallwatch.store.partition import Append, Outcome, Partition, SourcePosition
 
 
 def read_position(partition: Partition, field: str) -> tuple[bytes, dict[str, bytes]]:
@@ -15,7 +15,7 @@ def read_position(partition: Partition, field: str) -> tuple[bytes, dict[str, by
     return position, {name: marks for name, marks in zip(names, found, strict=True) if marks}
 
 
-def move_position(partition: Partition, revision: int, position: Position) -> Outcome:
+def move_position(partition: Partition, revision: int, position: SourcePosition) -> Outcome:
     """With no rows."""
     ((outcome, _),) = partition.append([Append(revision, 0, 0, 0, "day", b"", b"", b"", [], position)], time.time())
     return outcome

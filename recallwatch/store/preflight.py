@@ -9,7 +9,7 @@ from typing import NamedTuple
 from recallwatch.core.errors import Invalid, Unavailable
 from recallwatch.store.binaries import OLDEST
 from recallwatch.store.connection import Connection
-from recallwatch.store.node import Node, Rejected, exchange
+from recallwatch.store.node import ErrorReply, Node, exchange
 
 log = logging.getLogger(__name__)
 
@@ -153,4 +153,4 @@ def server_info(node: Node, *sections: str) -> dict[str, str]:
 def _if_allowed(node: Node, *command: str) -> object:
     with node.socket() as socket:
         (reply,) = exchange(socket, [command])
-    return None if isinstance(reply, Rejected) else reply
+    return None if isinstance(reply, ErrorReply) else reply

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from recallwatch.schema.catalog import NO_VERSION, Model
 from recallwatch.store import entries
 from recallwatch.store.codec import Damaged
-from recallwatch.store.partition import WAKE_CHANNEL, Claim, Claimed, Partition
+from recallwatch.store.partition import WAKE_CHANNEL, Claim, ClaimedEntry, Partition
 
 _MOST_REMOVAL_BYTES = 4096  # larger entries are not opened here: one may be what killed the last worker
 MOST_ENTRIES = 100  # of a partition
@@ -25,7 +25,7 @@ class Note:
     bytes: int
 
 
-def put(partition: Partition, claim: Claim, entry: Claimed, reason: str, now: float) -> None:
+def put(partition: Partition, claim: Claim, entry: ClaimedEntry, reason: str, now: float) -> None:
     if int(partition.connection.call("HGET", partition.key("meta"), "set_aside") or 0) >= MOST_ENTRIES:
         raise TooManySetAside(f"{MOST_ENTRIES} entries are set aside already, so the rest wait. The last: {reason}")
     if _removal_in(entry.payload):

@@ -16,7 +16,7 @@ _LEASE_MILLISECONDS = 30_000  # longer than an attempt to deliver
 _SEED = b"seed"
 
 
-class Told:
+class LastNotification:
     def __init__(self, connection: Connection, receiver: str) -> None:
         self._connection = connection
         self._key = f"rw:{{workers}}:told:{hashlib.sha256(receiver.encode()).hexdigest()[:24]}"

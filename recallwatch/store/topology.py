@@ -9,7 +9,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from recallwatch.core.errors import Unavailable
 from recallwatch.store.address import Address, Place
-from recallwatch.store.node import Node, Rejected
+from recallwatch.store.node import Node, RedisError
 
 _LOOKUP_SECONDS = 1.0
 _TRUST_SECONDS = 1.0
@@ -117,7 +117,7 @@ class _Discovered(Topology):
                 break
             except Unavailable as error:
                 problem = error.detail
-            except Rejected as error:
+            except RedisError as error:
                 problem = f"{guide.name} does not answer as a {self._address.kind} node ({error}). Check the Redis URL."
             self._guides[place] = self._guides.pop(place)  # ask it last next time
         if not self._owners:

@@ -39,7 +39,7 @@ def take(body, is_label):
     assert checked.batch.size + len(checked.rejections.listed()) == columns.size
     json.dumps(checked.rejections.listed(), ensure_ascii=False).encode()
     if checked.batch.size:
-        assert entries.joined([entries.Rows.of(checked.batch, 2e9, is_label)]).size == checked.batch.size
+        assert entries.joined([entries.RowsEntry.of(checked.batch, 2e9, is_label)]).size == checked.batch.size
 
 
 @settings(max_examples=200)

@@ -102,7 +102,7 @@ def test_deleting_a_model_leaves_no_key_behind(redis_url):
         )
         assert api.delete(MODEL).status_code == 204
         assert api.delete(MODEL).status_code == 404
-        of_the_service = {b"rw:{registry}:info", b"rw:{workers}:heartbeats", b"rw:{workers}:evaluators"}
+        of_the_service = {b"rw:{registry}:info", b"rw:{workers}:counters", b"rw:{workers}:evaluators"}
         # A rule that was being evaluated just then is swept a moment later.
         eventually(lambda: set(api.store.connection.scan("*")) <= of_the_service)
 

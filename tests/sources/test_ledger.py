@@ -14,7 +14,7 @@ from recallwatch.ingest.intake import Intake
 from recallwatch.ingest.submission import Submission
 from recallwatch.settings import Settings
 from recallwatch.sources import cursors
-from recallwatch.sources.cursors import Chunk, Seen, next_floor
+from recallwatch.sources.cursors import MarkChunk, Seen, next_floor
 from recallwatch.sources.ledger import Ledger, Page
 from recallwatch.store.backup.restore import checked_backup
 from recallwatch.store.backup.save import save_backup
@@ -142,7 +142,7 @@ def test_the_floor_stays_behind_the_present_and_behind_rows_that_may_yet_commit(
 
 def test_the_floor_rises_early_rather_than_remember_too_many_rows(monkeypatch):
     monkeypatch.setattr(cursors, "MOST_MARKS", 2500)
-    chunks = [Chunk(top, 100, np.zeros(1000, np.uint64), top - 9) for top in (10, 20, 30, 40)]
+    chunks = [MarkChunk(top, 100, np.zeros(1000, np.uint64), top - 9) for top in (10, 20, 30, 40)]
     assert next_floor(40, chunks[2:], 100, 3600) is None
     assert next_floor(40, chunks, 100, 3600) == 30
     assert next_floor(15, chunks, 100, 3600) == 15  # never past what this poll has read

@@ -5,7 +5,7 @@ import pytest
 
 from recallwatch.core.errors import Unavailable
 from recallwatch.store.connection import connect, in_memory, script
-from recallwatch.store.node import Rejected
+from recallwatch.store.node import ErrorReply
 from recallwatch.store.preflight import check_servers
 from testbed.proxy import Proxy
 from testbed.servers import HOST, Redis, eventually, free_port
@@ -30,7 +30,7 @@ def test_memory_and_redis_give_the_same_plain_replies(redis_url):
 
 def test_an_error_in_a_batch_does_not_shift_later_replies(redis_url):
     connection = connect(redis_url)
-    with pytest.raises(Rejected) as rejection:
+    with pytest.raises(ErrorReply) as rejection:
         connection.batch([("SET", "text", "a"), ("HGETALL", "text"), ("SET", "other", "b")])
     assert rejection.value.code == "WRONGTYPE"
     assert connection.call("GET", "text") == b"a"

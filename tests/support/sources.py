@@ -5,7 +5,7 @@ import json
 import threading
 
 from recallwatch.settings import Settings
-from recallwatch.workers.sources import Sources
+from recallwatch.workers.sources import SourceRunner
 from testbed.servers import eventually
 
 
@@ -40,7 +40,7 @@ class Poller:
     """A newly started worker's SQL source, called `s`, which polls only when the test says so."""
 
     def __init__(self, api, directory, source):
-        sources = Sources(api.store, Settings(config=config_of(directory, s=source)), "test")
+        sources = SourceRunner(api.store, Settings(config=config_of(directory, s=source)), "test")
         self._api, self._reader, self.feed = api, sources.readers["s"][1], sources.feed("s", threading.Event())
 
     def poll(self, times=1):

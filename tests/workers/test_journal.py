@@ -14,7 +14,7 @@ from recallwatch.query.selection import Selection, Slicer
 from recallwatch.query.sums import TOTAL, Need
 from recallwatch.store import journal
 from recallwatch.store.activity import read_partitions
-from recallwatch.store.partition import Overtaken
+from recallwatch.store.partition import StaleClaim
 from recallwatch.workers import aggregation, joining, merging, removal
 from tests.support.clocked import Clocked
 
@@ -208,6 +208,6 @@ def test_a_stalled_worker_cannot_read_what_its_successor_committed(monkeypatch):
         service.work()
         state = read_partitions([partition])[0].state
         assert journal.read(partition, state.journal).chunks
-        with pytest.raises(Overtaken):
+        with pytest.raises(StaleClaim):
             rows = [aggregation.entries.decode(entry.payload) for entry in stalled.entries]
             aggregation.aggregate(partition, stalled, service.api.store.models.get("m"), rows, service.now)

@@ -6,9 +6,9 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from recallwatch.store import evaluators
+from recallwatch.store import heartbeats
 from recallwatch.store.connection import in_memory
-from recallwatch.store.evaluators import Evaluators
+from recallwatch.store.heartbeats import Evaluators
 from recallwatch.store.registry import new_model
 from recallwatch.workers import rule_loop
 from testbed.servers import eventually
@@ -36,7 +36,7 @@ def test_each_model_has_one_worker_and_only_a_leavers_share_moves():
 
 
 def test_a_silent_workers_models_are_taken_over(monkeypatch):
-    monkeypatch.setattr(evaluators, "_SILENT_SECONDS", 1)
+    monkeypatch.setattr(heartbeats, "_EVALUATOR_SILENT_SECONDS", 1)
     connection = in_memory()
     killed, survivor = Evaluators(connection), Evaluators(connection)
     assert (killed.beat(100), survivor.beat(200)) == (100, 100)

@@ -10,7 +10,7 @@ from recallwatch.core.errors import Unavailable
 from recallwatch.store.connection import connect
 from recallwatch.workers import store_watch
 from recallwatch.workers.delivery import store_alerts
-from recallwatch.workers.delivery.store_alerts import Teller
+from recallwatch.workers.delivery.store_alerts import StoreNotifier
 from recallwatch.workers.store_watch import StoreWatch
 from testbed.kvrocks import Kvrocks
 from testbed.receivers import Hook
@@ -28,7 +28,7 @@ class Deployment:
 
     def start(self, processes):
         connections = [connect(self.redis.url) for _ in range(processes)]
-        self.processes = [(StoreWatch(one), Teller(one, self.receiver)) for one in connections]
+        self.processes = [(StoreWatch(one), StoreNotifier(one, self.receiver)) for one in connections]
 
     def run(self, seconds, each=lambda: None):
         """What the receiver hears in that time."""

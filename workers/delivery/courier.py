@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from recallwatch.config.receivers import Receiver
 from recallwatch.schema.notifications import Notification
-from recallwatch.store.outbox import Claim, Outbox
+from recallwatch.store.outbox import DeliveryLease, Outbox
 from recallwatch.workers.delivery.http import Undelivered
 from recallwatch.workers.delivery.senders import AlertmanagerSender, sender_for
 
@@ -65,7 +65,7 @@ class Courier:
         """Keeps other workers away during a slow attempt."""
         self._outbox.renew(self._name, self._owner, self._lease_seconds)
 
-    def _deliver(self, claim: Claim) -> None:
+    def _deliver(self, claim: DeliveryLease) -> None:
         try:
             self._sender.send(claim.notification)
         except Undelivered:
@@ -76,7 +76,7 @@ class Courier:
         forgetful = isinstance(self._sender, AlertmanagerSender)
         self._outbox.succeeded(claim, now, remind_at=now + REMIND_SECONDS if forgetful else None)
 
-    def _remind(self, claim: Claim) -> None:
+    def _remind(self, claim: DeliveryLease) -> None:
         """Alertmanager keeps alerts in memory and lets them lapse, so it is told again, of recent resolutions too."""
         if not isinstance(self._sender, AlertmanagerSender):  # the name now belongs to another kind of receiver
             self._outbox.succeeded(claim, self._clock())

@@ -9,11 +9,11 @@ from recallwatch.config.receivers import Receiver
 from recallwatch.core.times import to_datetime
 from recallwatch.schema.notifications import STORE, Notification
 from recallwatch.store.connection import Connection
-from recallwatch.store.told import Told
+from recallwatch.store.told import LastNotification
 from recallwatch.workers.delivery.courier import REMIND_SECONDS
 from recallwatch.workers.delivery.http import Undelivered
 from recallwatch.workers.delivery.senders import AlertmanagerSender, sender_for
-from recallwatch.workers.store_watch import PATIENCE, StoreWatch, Verdict
+from recallwatch.workers.store_watch import PATIENCE, StoreCondition, StoreWatch
 
 LOOK_SECONDS = 5
 
@@ -27,16 +27,16 @@ def start_store_alerts(connection: Connection, receivers: Sequence[Receiver], st
     if not chosen or not connection.durable:
         return
     watch = StoreWatch(connection)
-    verdicts: Mapping[str, Verdict] = {}
+    verdicts: Mapping[str, StoreCondition] = {}
 
     def look() -> None:
         nonlocal verdicts
         verdicts = watch.look(time.monotonic())
 
-    def telling(teller: Teller) -> Callable[[], None]:
+    def telling(teller: StoreNotifier) -> Callable[[], None]:
         return lambda: teller.tell(verdicts, time.time())
 
-    for step in [look, *(telling(Teller(connection, receiver)) for receiver in chosen)]:
+    for step in [look, *(telling(StoreNotifier(connection, receiver)) for receiver in chosen)]:
         threading.Thread(target=_repeat, args=(step, stop), name="store-alerts", daemon=True).start()
 
 
@@ -49,13 +49,13 @@ def _repeat(step: Callable[[], None], stop: threading.Event) -> None:
         stop.wait(LOOK_SECONDS)
 
 
-class Teller:
+class StoreNotifier:
     def __init__(self, connection: Connection, receiver: Receiver) -> None:
         self._name, self._sender = receiver.name, sender_for(receiver)
-        self._told = Told(connection, receiver.name)
+        self._told = LastNotification(connection, receiver.name)
         self._retry_at = self._remind_at = 0.0
 
-    def tell(self, verdicts: Mapping[str, Verdict], now: float) -> None:
+    def tell(self, verdicts: Mapping[str, StoreCondition], now: float) -> None:
         self._told.sync()
         if now < self._retry_at:
             return
@@ -64,13 +64,13 @@ class Teller:
             for notification in self._news(verdicts, now):
                 if self._send(notification, now):
                     self._told.note(notification)
-                    log.warning("Told receiver %s: %s", self._name, notification.summary)
+                    log.warning("LastNotification receiver %s: %s", self._name, notification.summary)
         if isinstance(self._sender, AlertmanagerSender) and now >= self._remind_at:
             self._remind_at = now + REMIND_SECONDS
             for notification in filter(None, map(self._told.firing, PATIENCE)):
                 self._send(notification, now)
 
-    def _news(self, verdicts: Mapping[str, Verdict], now: float) -> list[Notification]:
+    def _news(self, verdicts: Mapping[str, StoreCondition], now: float) -> list[Notification]:
         return [
             Notification(
                 id=self._told.next_id(rule),

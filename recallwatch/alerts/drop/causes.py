@@ -12,7 +12,7 @@ from recallwatch.alerts.drop.detector import Detector, Scans
 from recallwatch.alerts.drop.incidents import Breach
 from recallwatch.alerts.drop.mix import MixShifts, mix_shifts
 from recallwatch.alerts.drop.segments import Slice
-from recallwatch.alerts.states import Fall, Finding, Judgement
+from recallwatch.alerts.states import DropFinding, Fall, Judgement
 from recallwatch.core.times import DAY
 from recallwatch.schema.alert_state import Incident
 
@@ -90,7 +90,7 @@ class Causes:
             detector = self.collapses.detector(tuple(incident.slice.items()))
             own, usual, _ = figures(detector, detector.scans(now, scans.skipped), now, incident.start)
             in_slice = None if own is None else Fall(own, baseline if usual is None else usual)
-        finding = Finding(incident, baseline, start_range or (incident.start, incident.start), in_slice, burst)
+        finding = DropFinding(incident, baseline, start_range or (incident.start, incident.start), in_slice, burst)
         return Judgement(verdict, value, start=incident.start, rows=rows, finding=finding)
 
 

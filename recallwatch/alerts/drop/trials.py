@@ -19,19 +19,19 @@ _AUDIT_ROWS, _AUDIT_SECONDS = 100, 7 * DAY
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class TrialCounts:
     """Which events are the hits of a rate, and which its misses."""
 
     hits: Cells
     misses: Cells
 
     @staticmethod
-    def of(ratio: Ratio) -> "Outcomes":
-        return Outcomes((Kind.HIT.value,), (ratio.other.value,) if ratio.other else ((1, NEGATIVE), (1, UNLABELLED)))
+    def of(ratio: Ratio) -> "TrialCounts":
+        return TrialCounts((Kind.HIT.value,), (ratio.other.value,) if ratio.other else ((1, NEGATIVE), (1, UNLABELLED)))
 
 
 _FLAGGED, _PASSED = (tuple((side, outcome) for outcome in range(4)) for side in (1, 0))
-FLAGS, PASSES = Outcomes(_FLAGGED, _PASSED), Outcomes(_PASSED, _FLAGGED)
+FLAGS, PASSES = TrialCounts(_FLAGGED, _PASSED), TrialCounts(_PASSED, _FLAGGED)
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ _COLUMNS = [column.name for column in fields(Trials)]
 
 def trials_of(cohorts: Cohorts, delay_model: DelayModel, ratio: Ratio, now: float, sampled: bool = False) -> Trials:
     """Cohorts of unknown maturity are kept, empty and immature. With `sampled`, only some events ever get a label."""
-    outcomes = Outcomes.of(ratio)
+    outcomes = TrialCounts.of(ratio)
     hit_share, hit_error = delay_model.shares(cohorts, Kind.HIT, now)
     if ratio.other is None:
         labelled = cohorts.rows[:, :, [NEGATIVE, POSITIVE]].any(axis=(1, 2))
@@ -136,7 +136,7 @@ def trials_of(cohorts: Cohorts, delay_model: DelayModel, ratio: Ratio, now: floa
     return _scaled(cohorts, outcomes, known, hit_share, miss_share, passing, **columns)
 
 
-def flag_trials(cohorts: Cohorts, outcomes: Outcomes) -> Trials:
+def flag_trials(cohorts: Cohorts, outcomes: TrialCounts) -> Trials:
     """Of `FLAGS` or `PASSES`, which need no labels."""
     ones, every = np.ones(len(cohorts.start)), np.ones(len(cohorts.start), np.bool_)
     return _scaled(
@@ -146,7 +146,7 @@ def flag_trials(cohorts: Cohorts, outcomes: Outcomes) -> Trials:
 
 def _scaled(
     cohorts: Cohorts,
-    outcomes: Outcomes,
+    outcomes: TrialCounts,
     known: Bools,
     hit_share: Floats,
     miss_share: Floats,

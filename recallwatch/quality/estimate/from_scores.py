@@ -35,7 +35,7 @@ _MOST_PERIODS_AHEAD, _MOST_WOBBLE = 20, 3
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class ScoredOutcomes:
     """Labelled weights on one side of the threshold, by falling score."""
 
     floor: Floats
@@ -44,7 +44,7 @@ class Outcomes:
     square: float
 
     @classmethod
-    def of(cls, side: Side, unlabelled_negative: bool) -> "Outcomes":
+    def of(cls, side: Side, unlabelled_negative: bool) -> "ScoredOutcomes":
         negatives = [NEGATIVE, UNLABELLED] if unlabelled_negative else [NEGATIVE]
         square = float(side.square[:, [POSITIVE, *negatives]].sum())
         return cls(_finite(side.floor), side.weight[:, POSITIVE], side.weight[:, negatives].sum(axis=1), square)
@@ -63,7 +63,7 @@ class Shift:
 
 
 @dataclass(frozen=True)
-class Calibration:
+class ScoreCalibration:
     floor: Floats  # ascending
     rate: Floats
     beliefs: tuple[Floats, ...]  # for each side, the probability of each [account, offset] in the last period
@@ -74,7 +74,7 @@ class Calibration:
     def rates(self, floor: Floats) -> Floats:
         return np.interp(_finite(floor), self.floor, self.rate)
 
-    def shift_of(self, outcomes: Outcomes) -> Shift:
+    def shift_of(self, outcomes: ScoredOutcomes) -> Shift:
         """From a segment's labels in the whole reference."""
         belief = _likelihood(self.rates(outcomes.floor), outcomes) * _bell(_SEGMENT_SPREAD)
         mean = float(np.average(_OFFSETS, weights=belief))
@@ -112,7 +112,9 @@ class Calibration:
         return Filled(side.floor, side.tied, positives, negatives, remainder=True)
 
 
-def calibrate(periods: Sequence[tuple[Outcomes, Outcomes]], start: float, end: float) -> Calibration | None:
+def calibrate(
+    periods: Sequence[tuple[ScoredOutcomes, ScoredOutcomes]], start: float, end: float
+) -> ScoreCalibration | None:
     """From the two sides of successive periods. None where either outcome has too few labels."""
     from scipy.optimize import isotonic_regression  # here, since it is large and most servers never need it
 
@@ -132,7 +134,7 @@ def calibrate(periods: Sequence[tuple[Outcomes, Outcomes]], start: float, end: f
         _followed([_likelihood(np.interp(one.floor, floor, rate), one) for one in side]) for side in by_side
     )
     rows = tuple(sum(one.weight**2 / one.square for one in side if one.square) for side in by_side)
-    return Calibration(floor, rate, beliefs, rows, (end - start) / len(periods), end)
+    return ScoreCalibration(floor, rate, beliefs, rows, (end - start) / len(periods), end)
 
 
 def _followed(likelihoods: Sequence[Floats]) -> Floats:
@@ -143,7 +145,7 @@ def _followed(likelihoods: Sequence[Floats]) -> Floats:
     return belief
 
 
-def _likelihood(rate: Floats, outcomes: Outcomes) -> Floats:
+def _likelihood(rate: Floats, outcomes: ScoredOutcomes) -> Floats:
     """Of each offset. Bins are pooled by their rate first, to a tenth in log odds."""
     total = outcomes.positive + outcomes.negative
     if not total.any():

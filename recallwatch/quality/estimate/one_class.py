@@ -10,7 +10,7 @@ from recallwatch.counts.cohorts import UNLABELLED, UNOBSERVABLE, Cohorts
 from recallwatch.quality.delays.arrival import Arrival, Kind
 from recallwatch.quality.estimate import summary
 from recallwatch.quality.estimate.from_labels import RANDOM_HOLDOUT, RANDOM_REVIEWS, Labels, from_labels
-from recallwatch.quality.estimate.from_scores import Calibration, Shift
+from recallwatch.quality.estimate.from_scores import ScoreCalibration, Shift
 from recallwatch.quality.estimate.selection_bias import is_uneven
 from recallwatch.quality.estimate.sides import Filled, Side, Sides
 from recallwatch.quality.estimate.summary import Estimated
@@ -68,7 +68,7 @@ def estimate_class(
 def with_scores(
     found: Estimated,
     sides: Sides,
-    calibration: Calibration,
+    calibration: ScoreCalibration,
     shift: tuple[Shift, Shift],
     start: int,
     end: int,

@@ -26,12 +26,12 @@ _NEIGHBOURS = 10
 _UNEVEN = 1.25
 
 
-class Step(NamedTuple):
+class SamplingStep(NamedTuple):
     at: int  # the first bin after it
     ratio: float  # the larger share over the smaller
 
 
-def step_in(standing: Floats, rows: Floats) -> Step | None:
+def step_in(standing: Floats, rows: Floats) -> SamplingStep | None:
     """Where the share of stand-ins changes most clearly, as it does where reviews end and an audit begins."""
     some, total = standing.sum(), rows.sum()
     if len(rows) < 2 or not 0 < some < total:
@@ -43,7 +43,7 @@ def step_in(standing: Floats, rows: Floats) -> Step | None:
     if np.max(deviance) < STEP_DEVIANCE:
         return None
     low, high = sorted([before[at] / among[at], (some - before[at]) / (total - among[at])])
-    return Step(at + 1, high / low if low > 0 else np.inf)
+    return SamplingStep(at + 1, high / low if low > 0 else np.inf)
 
 
 def is_uneven(standing: Floats, rows: Floats) -> bool:
