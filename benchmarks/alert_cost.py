@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 
 from recallwatch.core.times import DAY
-from recallwatch.store.connection import connect
+from recallwatch.store.redis.connection import connect
 from recallwatch.store.store import Store
 from recallwatch.workers.aggregator import Aggregator
 from recallwatch.workers.rule_loop import RuleLoop

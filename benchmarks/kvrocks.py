@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks import rig
 from recallwatch.core.arrays import Floats, Ints
 from recallwatch.core.times import DAY
-from recallwatch.store.ids import hash_id
+from recallwatch.store.join.pages import hash_id
 from testbed.kvrocks import Kvrocks
 from testbed.servers import Process, Recallwatch
 

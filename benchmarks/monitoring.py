@@ -21,8 +21,8 @@ from recallwatch.config.tokens import Token
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.service.access import AccessControl
 from recallwatch.settings import Settings
-from recallwatch.store.connection import connect
-from recallwatch.store.outbox import Outbox
+from recallwatch.store.alerts.outbox import Outbox
+from recallwatch.store.redis.connection import connect
 from recallwatch.workers.delivery.dispatch import Dispatcher
 from testbed.receivers import Hook, notification, publish, running
 from testbed.servers import Recallwatch, Redis, eventually

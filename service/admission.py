@@ -1,4 +1,4 @@
-"""Limits on the requests under way, so that a crowd is told to retry before memory runs out."""
+"""Limits on the requests under way and on the size of small bodies, so that a crowd is told to retry."""
 
 import asyncio
 import re
@@ -9,8 +9,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from recallwatch.core.errors import Busy, Malformed
-from recallwatch.ingest.allowance import PATIENCE_SECONDS, TOO_MANY
-from recallwatch.ingest.compression import too_large
+from recallwatch.ingest.body_limits import PATIENCE_SECONDS, TOO_MANY, too_large
 from recallwatch.service.problems import problem
 from recallwatch.settings import MIB
 
@@ -89,3 +88,36 @@ class AdmittedUpload:
             if uploads.free < 0 and self._size > _ALWAYS_TAKEN_BYTES:
                 raise Busy(TOO_MANY)
         return b"".join(chunks)
+
+
+_MOST_BYTES = MIB
+_OWN_LIMIT = re.compile("/v1/models/[^/]+/inferences")
+
+
+class SmallJsonBodies:
+    """Limits a body's size and marks it as JSON, so that `curl -d '{...}'` works although curl calls it a form."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") not in ("PUT", "PATCH", "POST") or _OWN_LIMIT.fullmatch(scope["path"]):
+            return await self._app(scope, receive, send)
+        body, more = b"", True
+        while more:
+            message = await receive()
+            body, more = body + message.get("body", b""), message.get("more_body", False)
+            if len(body) > _MOST_BYTES:
+                return await problem(413, f"this route takes a body of at most {_MOST_BYTES} bytes")(
+                    scope, receive, send
+                )
+        if message["type"] != "http.request":
+            return None
+        unread: list[Message] = [{"type": "http.request", "body": body or b"{}"}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        headers = [(name, value) for name, value in scope["headers"] if name != b"content-type"]
+        scope["headers"] = [*headers, (b"content-type", b"application/json")]
+        return await self._app(scope, replay, send)

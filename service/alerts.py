@@ -1,21 +1,25 @@
-"""The routes for alert rules."""
+"""The routes for alert rules and for a model's timeline."""
 
 import time
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Request, Response
-from pydantic import BaseModel
+from fastapi import APIRouter, Path, Query, Request, Response
+from pydantic import BaseModel, Field
 
 from recallwatch.alerts.backtest import backtest
 from recallwatch.alerts.status import status_of
+from recallwatch.alerts.timeline import timeline
 from recallwatch.core.errors import Invalid, quoted
+from recallwatch.query.selection import Period
 from recallwatch.schema.alert_records import Record
 from recallwatch.schema.alerts import AlertDetail, Alerts, Backtest, BacktestRequest, History
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.mutes import MuteRequest
 from recallwatch.schema.rules import Rule, check_rule_name
+from recallwatch.schema.timeline import NoteRequest, Timeline, TimelineEntry
 from recallwatch.service.access import may_see
-from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, view_of
+from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, reply, view_of
+from recallwatch.service.parameters import Parameters
 from recallwatch.service.problems import problems
 from recallwatch.store.registry import new_model
 from recallwatch.store.store import Store
@@ -136,3 +140,28 @@ def backtest_alert(
     view, request = view_of(reader, model), request or BacktestRequest()
     record = Record(model, name, request.rule) if request.rule else reader.store.alerts.get(view.model, name)
     return _reply(backtest(view, record, request))
+
+
+class TimelineQuery(Parameters):
+    window: str | None = Field(None, description="A duration such as 15m or 7d, or `all`. 24h by default.")
+    start: str | None = Field(None, description="A timestamp.")
+    end: str | None = Field(None, description="A timestamp, exclusive.")
+    limit: int = Field(1000, ge=1, le=10_000, description="Of more entries than this, the latest are given.")
+
+
+@router.get("/models/{model}/timeline", response_model=Timeline, responses=problems(404, 422))
+def get_timeline(model: ModelName, query: Annotated[TimelineQuery, Query()], store: TheStore) -> Response:
+    """In time order: changes of state, bursts, shifts of mix, mutes, notes, new versions and changes of threshold."""
+    span = Period.parse(query.window, query.start, query.end).exact(time.time())
+    found = store.models.get(model)
+    return reply(timeline(found, store.alerts.histories(found), store.timeline.entries(found), span, query.limit))
+
+
+@router.post(
+    "/models/{model}/notes", status_code=201, response_model=TimelineEntry, responses=problems(400, 404, 413, 422)
+)
+def add_note(model: ModelName, note: NoteRequest, store: TheStore) -> Response:
+    """Put a note, such as a deploy or a finding, in the timeline."""
+    entry = note.entry(time.time())
+    store.timeline.add_note(store.models.get(model), entry)
+    return reply(entry, 201)

@@ -12,25 +12,20 @@ from recallwatch.ingest.intake import Intake
 from recallwatch.query.view import Reader
 from recallwatch.service import (
     alerts,
-    api_docs,
     health,
     inferences,
     ingest,
     models,
     pages,
-    permissions,
     problems,
     prometheus,
     queries,
     receivers,
-    sources,
     stored_events,
-    timeline,
 )
 from recallwatch.service.access import AccessControl, describe_access
-from recallwatch.service.admission import ReadQueue, Uploads
+from recallwatch.service.admission import ReadQueue, SmallJsonBodies, Uploads
 from recallwatch.service.parameters import refuse_repeats
-from recallwatch.service.small_bodies import SmallJsonBodies
 from recallwatch.settings import Settings
 from recallwatch.store.store import Store
 
@@ -63,17 +58,13 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
 
     app.include_router(ingest.router)
     app.include_router(inferences.router)
-    app.include_router(sources.router)
     app.include_router(queries.router)
     app.include_router(stored_events.router)
     app.include_router(models.router)
-    app.include_router(permissions.router)
     app.include_router(alerts.router)
-    app.include_router(timeline.router)
     app.include_router(receivers.router)
     app.include_router(prometheus.router)
     app.include_router(health.router)
-    app.include_router(api_docs.router)
     app.include_router(pages.router)
 
     problems.install(app)

@@ -1,20 +1,25 @@
-"""Probes, and the notice of a server that runs in memory."""
+"""The routes that tell how the service and its sources are doing."""
 
 import json
 import logging
+import time
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from recallwatch.core.errors import Unavailable
 from recallwatch.schema.replies import Health
-from recallwatch.service.context import TheStore
+from recallwatch.schema.sources import Sources, SourceStatus
+from recallwatch.service.access import may_see
+from recallwatch.service.context import TheStore, reply
 from recallwatch.service.problems import problems
 from recallwatch.store.backup.snapshot import IN_MEMORY_NOTICE
-from recallwatch.store.capacity import read_capacity, try_write
-from recallwatch.store.connection import Connection
-from recallwatch.store.node import Full
+from recallwatch.store.redis.capacity import read_capacity, try_write
+from recallwatch.store.redis.connection import Connection
+from recallwatch.store.redis.node import Full
+from recallwatch.store.sources import SourceBoard
+from recallwatch.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -95,3 +100,14 @@ class InMemoryNotice:
 
         is_reply = scope["type"] == "http" and not scope["path"].startswith(("/openapi.json", "/static/"))
         await self._app(scope, receive, amended if is_reply else send)
+
+
+@router.get("/v1/sources", response_model=Sources, responses=problems(503))
+def list_sources(request: Request, store: TheStore) -> Response:
+    """The Kafka and SQL sources that the workers run, with each one's lag, last error and rejected records."""
+    return reply(Sources(sources=visible_sources(request, store)))
+
+
+def visible_sources(request: Request, store: Store) -> list[SourceStatus]:
+    statuses = SourceBoard(store.connection).statuses(time.time())
+    return [source for source in statuses if may_see(request, source.model)]

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from recallwatch.core.errors import TooLarge
-from recallwatch.ingest.compression import inflated
+from recallwatch.ingest.body_limits import inflated
 from recallwatch.ingest.inferences import events_of, is_request
 from recallwatch.ingest.submission import Submission
 from recallwatch.schema.replies import IngestReply

@@ -1,4 +1,4 @@
-"""The routes for models and their settings."""
+"""The routes for models, their settings, and what a caller may change about them."""
 
 import time
 from typing import Annotated, Any
@@ -10,8 +10,8 @@ from recallwatch.core.times import to_datetime
 from recallwatch.query import results
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import ModelSettings
-from recallwatch.schema.replies import ModelInfo, ModelList
-from recallwatch.service.access import may_see
+from recallwatch.schema.replies import Access, ModelInfo, ModelList
+from recallwatch.service.access import is_admin, may_see, sees_every_model
 from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, reply, view_of
 from recallwatch.service.problems import problems
 from recallwatch.store.store import Store
@@ -91,3 +91,17 @@ def patch_model(
 def delete_model(model: ModelName, store: TheStore) -> None:
     """Delete a model with all its counts, ids and rules."""
     store.delete_model(model)
+
+
+@router.get("/{model}/access", response_model=Access, responses=problems(404))
+def get_access(model: ModelName, request: Request, store: TheStore) -> Response:
+    """Whether the caller may change this model, and what the config file would set back at the next start."""
+    declared = request.app.state.declared_models.get(model)
+    return reply(
+        Access(
+            admin=is_admin(request),
+            every_model=sees_every_model(request),
+            declared_settings=declared is not None and declared.settings is not None,
+            declared_rules=sorted(store.declared_rules.names(store.models.get(model).uid)),
+        )
+    )

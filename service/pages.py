@@ -1,12 +1,14 @@
-"""Serves the dashboard's files. They are the same on every server: all data comes through the API."""
+"""Serves the dashboard's files and Swagger UI. They are the same on every server, and need no token."""
 
 import gzip
 import hashlib
 from functools import cache, lru_cache
+from importlib import resources
 from importlib.metadata import distribution
 from pathlib import Path
 
 from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.openapi.docs import get_swagger_ui_html
 
 router = APIRouter(include_in_schema=False)
 
@@ -36,13 +38,6 @@ def page(request: Request) -> Response:
     return _file(_ROOT / "index.html", request)
 
 
-@router.api_route("/static/{name:path}", methods=["GET", "HEAD"])
-def static_file(name: str, request: Request) -> Response:
-    if name not in _files():
-        raise HTTPException(404)
-    return _file(_files()[name], request)
-
-
 @cache
 def _files() -> dict[str, Path]:
     own = {path.relative_to(_ROOT).as_posix(): path for path in _ROOT.rglob("*") if path.suffix in _TYPES}
@@ -64,3 +59,36 @@ def _file(path: Path, request: Request) -> Response:
 def _packed(path: Path, _modified: int) -> tuple[str, bytes]:
     content = path.read_bytes()
     return f'W/"{hashlib.sha256(content).hexdigest()[:20]}"', gzip.compress(content, 6)
+
+
+_FILES = {"swagger-ui-bundle.js": "text/javascript", "swagger-ui.css": "text/css", "favicon-32x32.png": "image/png"}
+
+
+@router.api_route("/docs", methods=["GET", "HEAD"])
+def swagger_page() -> Response:
+    script, style, icon = (f"static/swagger/{name}" for name in _FILES)
+    document = get_swagger_ui_html(
+        title="recallwatch API",
+        openapi_url="openapi.json",
+        swagger_js_url=script,
+        swagger_css_url=style,
+        swagger_favicon_url=icon,
+    )
+    # Its buttons send any request, so another site must not be able to lay it under a visitor's clicks.
+    document.headers["content-security-policy"] = "frame-ancestors 'none'"
+    return document
+
+
+@router.get("/static/swagger/{name}")
+def swagger_file(name: str) -> Response:
+    if name not in _FILES:
+        raise HTTPException(404)
+    return Response(resources.files("fastapi_swagger.resources").joinpath(name).read_bytes(), media_type=_FILES[name])
+
+
+# Last, since its path also matches those of Swagger UI.
+@router.api_route("/static/{name:path}", methods=["GET", "HEAD"])
+def static_file(name: str, request: Request) -> Response:
+    if name not in _files():
+        raise HTTPException(404)
+    return _file(_files()[name], request)

@@ -22,11 +22,11 @@ from recallwatch.query.view import View
 from recallwatch.schema.sources import SourceStatus
 from recallwatch.service.access import may_see, sees_every_model
 from recallwatch.service.context import TheReader
+from recallwatch.service.health import visible_sources
 from recallwatch.service.parameters import Parameters
 from recallwatch.service.problems import problems
-from recallwatch.service.sources import visible_sources
 from recallwatch.store.activity import Activity
-from recallwatch.store.capacity import read_capacity
+from recallwatch.store.redis.capacity import read_capacity
 from recallwatch.store.store import Store
 
 router = APIRouter(tags=["Health"])

@@ -12,9 +12,8 @@ from recallwatch.quality import gates
 from recallwatch.query import changes, examples, results
 from recallwatch.report.document import report
 from recallwatch.schema import replies as schema
-from recallwatch.schema.changes import LastingChanges, SegmentChanges
-from recallwatch.schema.examples import Examples
 from recallwatch.schema.gates import Check, LimitVerdict
+from recallwatch.schema.replies import Examples, LastingChanges, SegmentChanges
 from recallwatch.service import parameters, replies
 from recallwatch.service.context import ModelName, TheReader, TheSettings, reply, view_of
 from recallwatch.service.problems import problems

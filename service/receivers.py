@@ -13,7 +13,7 @@ from recallwatch.core.errors import Conflict, NotFound, quoted
 from recallwatch.schema.notifications import Announced, Notification, Receivers, TrialReply
 from recallwatch.service.context import TheSettings, TheStore, reply
 from recallwatch.service.problems import problems
-from recallwatch.store.outbox import UNATTENDED_SECONDS
+from recallwatch.store.alerts.outbox import UNATTENDED_SECONDS
 from recallwatch.store.store import Store
 
 router = APIRouter(prefix="/v1/receivers", tags=["Receivers"], responses=problems(503))

@@ -20,7 +20,7 @@ from recallwatch.query import results
 from recallwatch.query.changes import LevelChanges, SegmentMoves
 from recallwatch.query.selection import ALL_VERSIONS, Query, Selection
 from recallwatch.query.view import View
-from recallwatch.schema import changes, replies
+from recallwatch.schema import replies
 
 _WITH_INTERVAL = ("precision", "recall", "f1", "accuracy", "specificity", "fpr", "flag_rate", *RANKING)
 
@@ -212,9 +212,9 @@ def reliability(context: _Selected, window: WindowCounts, class_name: str | None
     )
 
 
-def lasting_changes(view: View, found: LevelChanges) -> changes.LastingChanges:
+def lasting_changes(view: View, found: LevelChanges) -> replies.LastingChanges:
     rows = [
-        changes.LastingChange(
+        replies.LastingChange(
             metric=one.metric,
             time=to_datetime(one.time),
             time_range=(to_datetime(one.likely[0]), to_datetime(one.likely[1])),
@@ -226,17 +226,17 @@ def lasting_changes(view: View, found: LevelChanges) -> changes.LastingChanges:
         )
         for one in found.changes
     ]
-    return changes.LastingChanges(**_windowed(view, *found.searched), changes=rows, summary=found.summary)
+    return replies.LastingChanges(**_windowed(view, *found.searched), changes=rows, summary=found.summary)
 
 
-def segment_changes(view: View, found: SegmentMoves) -> changes.SegmentChanges:
+def segment_changes(view: View, found: SegmentMoves) -> replies.SegmentChanges:
     rows = [
-        changes.SegmentChange(
+        replies.SegmentChange(
             key=key, value=value, before=before, after=after, interval=change.known[1], lost_hits=lost_hits, fell=fell
         )
         for key, value, before, after, change, lost_hits, fell in found.segments
     ]
     start, end = map(to_datetime, found.earlier)
-    return changes.SegmentChanges(
+    return replies.SegmentChanges(
         **_windowed(view, *found.later), baseline_start=start, baseline_end=end, segments=rows, summary=found.summary
     )

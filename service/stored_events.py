@@ -25,7 +25,7 @@ from recallwatch.service.context import ModelName, TheReader, TheSettings, TheSt
 from recallwatch.service.parameters import Parameters
 from recallwatch.service.problems import problems
 from recallwatch.store import set_aside
-from recallwatch.store.removals import queue_removal
+from recallwatch.store.counting.removal import queue_removal
 from recallwatch.store.store import Store
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["Stored events"], responses=problems(404, 503))

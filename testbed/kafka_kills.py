@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from recallwatch import Client
-from recallwatch.store.connection import connect
+from recallwatch.store.redis.connection import connect
 from recallwatch.store.store import Store
 from testbed.outside import MockKafka
 from testbed.servers import Recallwatch, Redis, eventually

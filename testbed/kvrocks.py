@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from recallwatch.store.node import Node
+from recallwatch.store.redis.node import Node
 from testbed.servers import HOST, Process, Redis, free_port, program
 
 SETTINGS = Path(__file__).parent.parent / "deploy" / "kvrocks.conf"

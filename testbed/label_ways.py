@@ -13,8 +13,7 @@ from scipy.special import ndtr
 from recallwatch.core.arrays import Floats, Ints
 from recallwatch.core.times import DAY
 from recallwatch.counts import grid, keys, measures
-from recallwatch.counts.cohort_series import between
-from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts, LateLabels
+from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts, LateLabels, between
 from recallwatch.counts.table import summed
 from recallwatch.quality.delays.arrival import DelayModel, Kind, arrivals
 from recallwatch.quality.delays.curves import edges_within

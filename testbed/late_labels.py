@@ -7,8 +7,7 @@ import numpy as np
 
 from recallwatch.alerts.drop.trials import trials_of
 from recallwatch.alerts.drop.verdict import DropTest
-from recallwatch.alerts.replay import Episode, replay
-from recallwatch.alerts.states import Timing
+from recallwatch.alerts.states import Episode, Timing, replay
 from recallwatch.core.times import DAY
 from recallwatch.counts.cohorts import POSITIVE
 from recallwatch.quality.delays.arrival import RECALL

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from recallwatch.schema.notifications import Notification
-from recallwatch.store.outbox import OUTBOX
+from recallwatch.store.alerts.outbox import OUTBOX
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from recallwatch.store.node import Node
+from recallwatch.store.redis.node import Node
 from testbed.servers import HOST, Process, Redis, eventually, free_port, program
 
 

@@ -19,7 +19,7 @@ import httpx
 import pytest
 
 from recallwatch.core.errors import Unavailable
-from recallwatch.store.node import Node
+from recallwatch.store.redis.node import Node
 
 HOST = "127.0.0.1"
 _handed_out = set()

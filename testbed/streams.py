@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recallwatch.alerts.drop import flagging
+from recallwatch.alerts.drop import verdict
 from recallwatch.alerts.drop.rule import DropRule
 from recallwatch.alerts.drop.segments import Cells
 from recallwatch.alerts.drop.trials import FLAGS, PASSES, flag_trials, trials_of
 from recallwatch.alerts.drop.verdict import DropTest
-from recallwatch.alerts.replay import replay
-from recallwatch.alerts.states import Timing
+from recallwatch.alerts.states import Timing, replay
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.quality.delays.arrival import RECALL, DelayModel
 from recallwatch.schema.alert_state import AlertState
@@ -73,11 +72,11 @@ class Stream:
         start = START + self.step * np.arange(len(self.hits))
         cohorts = inline_cohorts(start, self.step, self.hits.sum(axis=1), self.misses.sum(axis=1))
         built_in, times = flagging_rule(has_classes=False), 1.0 * (start + self.step)[first_step:]
-        rule = DropRule(flagging.DROP, flagging.BUDGET, factor=built_in.factor)
+        rule = DropRule(verdict.DROP, verdict.BUDGET, factor=built_in.factor)
         falling, rising = (DropTest(rule, flag_trials(cohorts, one), INLINE, times, False) for one in (FLAGS, PASSES))
 
         def step(states, now):
-            reading = flagging.judge(falling, rising, state := states.get(None, AlertState()), now)
+            reading = verdict.judge(falling, rising, state := states.get(None, AlertState()), now)
             return {None: (falling.advanced(state, reading, Timing(catch_up=0), now), reading)}
 
         return replay(step, times.tolist()).episodes

@@ -15,14 +15,14 @@ from recallwatch.schema.catalog import Model
 from recallwatch.store import entries, set_aside
 from recallwatch.store import state as partition_state
 from recallwatch.store.activity import read_partitions
+from recallwatch.store.counting.merging import Merges, is_full
+from recallwatch.store.counting.removal import begin_removal
+from recallwatch.store.counting.turn import aggregate, next_due
+from recallwatch.store.examples import upkeep as example_upkeep
 from recallwatch.store.heartbeats import BEAT_SECONDS
-from recallwatch.store.ids import ids_within
+from recallwatch.store.join.pages import ids_within
 from recallwatch.store.partition import Claim, ClaimedEntry, Partition, StaleClaim
 from recallwatch.store.store import Store
-from recallwatch.workers import sampling
-from recallwatch.workers.aggregation import aggregate, next_due
-from recallwatch.workers.merging import Merges, is_full
-from recallwatch.workers.removal import begin_removal
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Aggregator:
                 if activity.appended > activity.done or activity.due <= time.time():
                     self._next_turn.setdefault(partition, time.monotonic())
                 elif self._revisions.get(partition) != (model := self._models[partition.uid]).revision:
-                    if sampling.is_due(activity.state, model):  # its setting was lowered
+                    if example_upkeep.is_due(activity.state, model):  # its setting was lowered
                         self._next_turn.setdefault(partition, time.monotonic())
                     else:
                         self._revisions[partition] = model.revision
@@ -122,7 +122,12 @@ class Aggregator:
         if model is None or model.revision < claim.revision:
             return None
         self._claimed[partition] = claim.revision
-        if claim.state.prune_at and not claim.entries and now < claim.due and not sampling.is_due(claim.state, model):
+        if (
+            claim.state.prune_at
+            and not claim.entries
+            and now < claim.due
+            and not example_upkeep.is_due(claim.state, model)
+        ):
             return None
 
         try:
@@ -153,7 +158,7 @@ class Aggregator:
                 rows, removal = _next_work(attempt, model, claim.entries[:count])
                 if removal:
                     begin_removal(attempt.state, removal)
-                    sampling.note_removal(partition, attempt, removal)
+                    example_upkeep.note_removal(partition, attempt, removal)
                     return attempt, claim.entries[:1]
                 aggregate(partition, attempt, model, rows, now, self._merges, upkeep)
                 return attempt, claim.entries[: len(rows)]

@@ -22,9 +22,9 @@ from recallwatch.query.view import Reader, View
 from recallwatch.schema.alert_records import Transitions
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import ModelSettings
-from recallwatch.store.alerts import StoredRule
+from recallwatch.store.alerts.rules import StoredRule
 from recallwatch.store.heartbeats import BEAT_SECONDS, Evaluators
-from recallwatch.store.node import Full
+from recallwatch.store.redis.node import Full
 from recallwatch.store.store import Store
 
 log = logging.getLogger(__name__)

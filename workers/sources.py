@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from recallwatch.config.document import Document
 from recallwatch.core.errors import Unavailable
-from recallwatch.ingest.bookmark import Moved
+from recallwatch.ingest.dispatch import Moved
 from recallwatch.ingest.intake import Intake
 from recallwatch.settings import Settings
 from recallwatch.sources.feed import Feed, Stopped

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from recallwatch.alerts.evaluation import evaluator_for
-from recallwatch.alerts.replay import replay
+from recallwatch.alerts.states import replay
 from recallwatch.alerts.status import moment
 from recallwatch.core.errors import Invalid
 from recallwatch.core.times import DAY, HOUR, MINUTE, format_duration, format_timestamp, parse_duration, to_datetime

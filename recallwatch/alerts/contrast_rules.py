@@ -6,9 +6,7 @@ from dataclasses import replace
 
 from recallwatch.alerts.drop.contributors import Loss
 from recallwatch.alerts.limit_rules import LimitEvaluator
-from recallwatch.alerts.limits import Limits, judge_limits
-from recallwatch.alerts.replay import Group, Outcomes
-from recallwatch.alerts.states import Judgement, advance
+from recallwatch.alerts.states import Group, Judgement, Limits, Outcomes, advance, judge_limits
 from recallwatch.quality import gates
 from recallwatch.quality.figures import Figure
 from recallwatch.quality.observed import MetricOptions

@@ -7,21 +7,18 @@ from functools import cached_property
 
 import numpy as np
 
-from recallwatch.alerts.drop import flagging
-from recallwatch.alerts.drop.baseline import FEWEST_GIVEN
+from recallwatch.alerts.drop import verdict
 from recallwatch.alerts.drop.detector import HISTORY_DAYS, Memo, Variation
 from recallwatch.alerts.drop.outlook import baseline_of, described
-from recallwatch.alerts.drop.rule import DropRule
+from recallwatch.alerts.drop.rule import FEWEST_GIVEN, DropRule
 from recallwatch.alerts.drop.segments import Cells
 from recallwatch.alerts.drop.trials import FLAGS, PASSES, TrialCounts, Trials, flag_trials
 from recallwatch.alerts.drop.verdict import DropTest
 from recallwatch.alerts.evaluator import RuleEvaluator
-from recallwatch.alerts.replay import Group
-from recallwatch.alerts.states import Judgement
+from recallwatch.alerts.states import Group, Judgement
 from recallwatch.core.arrays import Floats
 from recallwatch.core.times import DAY, HOUR, MINUTE, parse_duration
-from recallwatch.counts.cohort_series import NO_COHORTS
-from recallwatch.counts.cohorts import UNLABELLED, Cohorts
+from recallwatch.counts.cohorts import NO_COHORTS, UNLABELLED, Cohorts
 from recallwatch.counts.windows import Span, floor_to
 from recallwatch.quality.delays.arrival import DelayModel
 from recallwatch.quality.estimate.summary import Estimated
@@ -52,7 +49,7 @@ class DropEvaluator(RuleEvaluator):
             if group not in self._tests:
                 self._tests[group] = self._tests_of(group, state.baseline)
             test, *rising = self._tests[group]
-            judgement = flagging.judge(test, rising[0], state, now) if rising else test.judge(state, now)
+            judgement = verdict.judge(test, rising[0], state, now) if rising else test.judge(state, now)
             if self.past is None:
                 state, judgement = described(test, state, judgement, now)
                 if judgement.verdict in ("undecided", "insufficient_data") and (why := self._why_unknowable(group)):
@@ -169,8 +166,8 @@ class DropEvaluator(RuleEvaluator):
     def _drop_rule(self) -> DropRule:
         rule, given = self.rule, self.rule.baseline
         found = DropRule(
-            drop=rule.drop or flagging.DROP,
-            budget=(rule.false_alarms_per_year or flagging.BUDGET) / max(len(self._cohorts), 1),
+            drop=rule.drop or verdict.DROP,
+            budget=(rule.false_alarms_per_year or verdict.BUDGET) / max(len(self._cohorts), 1),
             wobble=rule.wobble,
             stale_after=parse_duration(rule.stale_after) if rule.stale_after else DropRule.stale_after,
             learn_from=self.record.learn_from or -math.inf,

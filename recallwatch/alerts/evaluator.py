@@ -5,17 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from recallwatch.alerts.drop.baseline import measure_baseline
 from recallwatch.alerts.drop.contributors import Loss, losses
+from recallwatch.alerts.drop.rule import measure_baseline
 from recallwatch.alerts.drop.trials import Trials, trials_of
-from recallwatch.alerts.replay import Group, Outcomes
-from recallwatch.alerts.states import Judgement, Timing
+from recallwatch.alerts.states import Group, Judgement, Outcomes, Timing
 from recallwatch.alerts.status import moment
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.times import DAY, HOUR, MINUTE, parse_duration, to_datetime
 from recallwatch.counts import windows
-from recallwatch.counts.cohort_series import finer_towards
-from recallwatch.counts.cohorts import Cohorts
+from recallwatch.counts.cohorts import Cohorts, finer_towards
 from recallwatch.counts.windows import Span
 from recallwatch.quality.delays.arrival import DelayModel, Ratio
 from recallwatch.query import needs

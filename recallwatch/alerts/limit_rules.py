@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from recallwatch.alerts.evaluator import RuleEvaluator
-from recallwatch.alerts.limits import Limits, judge_limits
-from recallwatch.alerts.replay import Group, Outcomes
 from recallwatch.alerts.shift import Scores, distance
-from recallwatch.alerts.states import Judgement, advance
+from recallwatch.alerts.states import Group, Judgement, Limits, Outcomes, advance, judge_limits
 from recallwatch.core.times import DAY, parse_duration
 from recallwatch.counts import measures
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED

@@ -7,9 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from recallwatch.alerts.evaluator import RuleEvaluator
-from recallwatch.alerts.limits import Limits, judge_limits
-from recallwatch.alerts.replay import Group, Outcomes
-from recallwatch.alerts.states import advance
+from recallwatch.alerts.states import Group, Limits, Outcomes, advance, judge_limits
 from recallwatch.core.arrays import Floats
 from recallwatch.core.times import MINUTE
 from recallwatch.counts import windows

@@ -1,9 +1,11 @@
-"""From what the data says now to the state of an alert."""
+"""From what the data says now to the state of an alert, live or over past times."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from recallwatch.quality.figures import Figure
 from recallwatch.schema.alert_state import AlertState, Incident, State
 
 WORST_FIRST: tuple[State, ...] = ("firing", "pending", "ok", "stale", "insufficient_data")
@@ -121,3 +123,66 @@ def deadline(memory: AlertState, timing: Timing) -> float | None:
 def _is_new(memory: AlertState, timing: Timing, now: float) -> bool:
     """A feed that lags steadily moves on once a minute, and must not restart a long `for` each time."""
     return memory.since is not None and now - memory.since < timing.catch_up
+
+
+@dataclass(frozen=True)
+class Limits:
+    below: float | None
+    above: float | None
+    min_rows: int = 0
+
+
+def judge_limits(limits: Limits, figure: Figure, start: float | None = None) -> Judgement:
+    """Judge a figure of the events since `start`. If it has an interval, all of that must be on one side of a limit."""
+    value, rows = figure.value, None if figure.size is None else round(figure.size)
+    if rows is not None and 0 < rows < limits.min_rows:
+        return Judgement("insufficient_data", value, f"the window has {rows:,} of the {limits.min_rows:,} rows needed")
+    if value is None:
+        return Judgement("insufficient_data", reason=figure.reason)
+    low, high = figure.interval or (value, value)
+    below, above = limits.below, limits.above
+    passed = below if below is not None and high < below else above if above is not None and low > above else None
+    if passed is not None:
+        return Judgement("breached", value, start=start, rows=rows, limit=passed)
+    if (below is None or low >= below) and (above is None or high <= above):
+        return Judgement("clear", value, start=start, rows=rows)
+    return Judgement("insufficient_data" if figure.reason else "undecided", value, figure.reason)
+
+
+Group = str | None
+Outcomes = dict[Group, tuple[AlertState, Judgement]]
+Step = Callable[[Mapping[Group, AlertState], float], Outcomes]
+
+
+@dataclass
+class Episode:
+    group: Group
+    start: float
+    memory: AlertState
+    judgement: Judgement
+    end: float | None = None
+
+
+@dataclass
+class Replay:
+    episodes: list[Episode] = field(default_factory=list)
+    judged: int = 0
+
+
+def replay(step: Step, times: Iterable[float]) -> Replay:
+    result = Replay()
+    memories: dict[Group, AlertState] = {}
+    firing: dict[Group, Episode] = {}
+    for now in times:
+        outcomes = step(memories, now)
+        result.judged += any(
+            judgement.verdict not in ("insufficient_data", "stale") for _, judgement in outcomes.values()
+        )
+        for group, (memory, judgement) in outcomes.items():
+            memories[group] = memory
+            if group in firing and (memory.state != "firing" or memory.since != firing[group].memory.since):
+                firing.pop(group).end = now
+            if memory.state == "firing" and group not in firing:
+                firing[group] = Episode(group, now, memory, judgement)
+                result.episodes.append(firing[group])
+    return result

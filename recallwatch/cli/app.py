@@ -6,16 +6,7 @@ from typing import Annotated
 
 import typer
 
-from recallwatch.cli import (
-    check_command,
-    demo_command,
-    import_command,
-    oncall_commands,
-    read_commands,
-    report_command,
-    server_commands,
-    validate_command,
-)
+from recallwatch.cli import import_command, oncall_commands, read_commands, server_commands
 from recallwatch.core.errors import Refusal
 
 app = typer.Typer(
@@ -25,19 +16,19 @@ app = typer.Typer(
 )
 
 app.command(rich_help_panel="Run")(server_commands.serve)
-app.command(rich_help_panel="Run")(demo_command.demo)
+app.command(rich_help_panel="Run")(server_commands.demo)
 app.command(rich_help_panel="Run")(server_commands.api)
 app.command(rich_help_panel="Run")(server_commands.worker)
 app.command(rich_help_panel="Maintain")(server_commands.backup)
 app.command(rich_help_panel="Maintain")(server_commands.restore)
-app.command(rich_help_panel="Maintain")(validate_command.validate)
+app.command(rich_help_panel="Maintain")(server_commands.validate)
 app.command("import", rich_help_panel="Use")(import_command.import_file)
 app.command(rich_help_panel="Use")(read_commands.models)
 app.command(rich_help_panel="Use")(read_commands.metrics)
 app.command(rich_help_panel="Use")(read_commands.curve)
 app.command(rich_help_panel="Use")(read_commands.alerts)
-app.command(rich_help_panel="Use")(check_command.check)
-app.command(rich_help_panel="Use")(report_command.report)
+app.command(rich_help_panel="Use")(read_commands.check)
+app.command(rich_help_panel="Use")(read_commands.report)
 app.command(rich_help_panel="On call")(oncall_commands.mute)
 app.command(rich_help_panel="On call")(oncall_commands.unmute)
 app.command(rich_help_panel="On call")(oncall_commands.note)

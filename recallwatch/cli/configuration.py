@@ -15,7 +15,7 @@ from recallwatch.schema.model import ModelSettings
 from recallwatch.schema.rules import Rule
 from recallwatch.settings import Settings
 from recallwatch.sources.readers import load_readers
-from recallwatch.store.alerts import built_in_rules
+from recallwatch.store.alerts.rules import built_in_rules
 from recallwatch.store.store import Store
 
 log = logging.getLogger(__name__)

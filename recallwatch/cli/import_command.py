@@ -102,8 +102,7 @@ def import_file(
     """
     from recallwatch.cli.import_report import Report
     from recallwatch.importing.job import run_import
-    from recallwatch.importing.options import Options
-    from recallwatch.importing.questions import Question
+    from recallwatch.importing.options import Options, Question
 
     reading = Options(
         score=score,

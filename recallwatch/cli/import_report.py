@@ -12,8 +12,8 @@ from recallwatch.client import Client, Unauthorized
 from recallwatch.core.errors import Unavailable, listed, quoted
 from recallwatch.core.times import to_datetime
 from recallwatch.importing.job import Outcome
+from recallwatch.importing.options import Question
 from recallwatch.importing.plan import Plan
-from recallwatch.importing.questions import Question
 from recallwatch.importing.table import Refused
 from recallwatch.schema.queries import Scope
 

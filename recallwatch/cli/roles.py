@@ -9,13 +9,10 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from recallwatch.cli.configuration import Configuration
-from recallwatch.cli.interpreter import tune_interpreter
-from recallwatch.cli.logs import configure_logs
-from recallwatch.cli.signals import on_signals, stop_on_signals
+from recallwatch.cli.process import configure_logs, on_signals, stop_on_signals, tune_interpreter
 from recallwatch.cli.stores import any_redis, shared_redis
-from recallwatch.cli.token_file import with_file_token
 from recallwatch.cli.worker_process import STOP_SECONDS, worker_process
-from recallwatch.config.tokens import refuse_open_listener
+from recallwatch.config.tokens import refuse_open_listener, with_file_token
 from recallwatch.core.errors import Invalid
 from recallwatch.settings import Settings
 from recallwatch.store.store import Store

@@ -1,15 +1,20 @@
-"""The commands that reach Redis themselves. An option left out comes from its RECALLWATCH_* variable."""
+"""The commands that reach Redis or the configuration themselves.
+
+An option that is left out comes from its environment variable.
+"""
 
 import logging
 import signal
 import sys
+import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from recallwatch.cli.logs import log_crashes
+from recallwatch.cli.process import log_crashes
 from recallwatch.core.errors import Invalid, Refusal
 
 if TYPE_CHECKING:
@@ -188,3 +193,61 @@ def load_settings(**options: Any) -> "Settings":
             source = flag if name in given else f"RECALLWATCH_{name.upper()}"
             problems.append(f"{source}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}")
         raise Invalid("; ".join(problems) + ".") from None
+
+
+# All that is taken from the environment: who may reach the server. The rest may name real data or real receivers.
+_INHERITED = ("host", "http_port", "token", "allow_open", "allowed_hosts", "log_format")
+
+
+def demo(host: Host = None, port: Port = None, notify: Notify = None, allow_open: AllowOpen = False) -> None:
+    """Watch a drop in recall being caught, on simulated data. Nothing is kept, and no real data is touched."""
+    from recallwatch.cli import roles
+    from recallwatch.config.tokens import with_file_token
+    from recallwatch.demo.play import play
+    from recallwatch.settings import Settings
+
+    given = load_settings(host=host, http_port=port, notify=notify or None, allow_open=allow_open or None)
+    given = with_file_token(given)
+    kept = {name: getattr(given, name) for name in _INHERITED}
+    with tempfile.TemporaryDirectory(prefix="recallwatch-demo-") as directory:
+        settings = Settings.model_construct(**kept, data_dir=Path(directory), notify=given.notify if notify else [])
+        roles.serve(settings, partial(play, token=given.token.get_secret_value() if given.token else None))
+
+
+# For values whose variables are not set, as in CI. Any other gets a word of its own.
+_STAND_INS = {
+    "webhook": "https://unset.invalid",
+    "alertmanager": "https://unset.invalid",
+    "apprise": "json://unset.invalid",
+    "secret": "whsec_" + "A" * 32,
+    "url": "sqlite://",
+    "kind": "events",
+    "every": "1m",
+    "lookback": "1m",
+    "auto.offset.reset": "earliest",
+    "default": "true",
+}
+
+
+def validate(file: Annotated[Path, typer.Argument(help="The configuration file.", show_default=False)]) -> None:
+    """Check a configuration file. It needs no server and none of the file's secrets, and connects to nothing."""
+    from recallwatch.cli.configuration import Configuration
+    from recallwatch.config.document import Document, Place
+    from recallwatch.config.tokens import load_tokens
+    from recallwatch.sources.readers import load_readers
+    from recallwatch.store.redis.connection import in_memory
+    from recallwatch.store.store import Store
+
+    unchecked: dict[Place, str] = {}
+
+    def stand_in(place: Place, variable: str) -> str:
+        unchecked[place] = variable
+        return _STAND_INS.get(str(place[-1]), f"unset{list(unchecked).index(place)}")
+
+    settings, document = load_settings(config=file), Document(file, stand_in)
+    load_tokens(settings, document)
+    load_readers(document)
+    Configuration(settings, document).apply(Store(in_memory()))
+    for place, variable in unchecked.items():
+        typer.echo(document.describe(place, f"not checked, since {variable} is not set"))
+    typer.echo(f"{file} is valid.")

@@ -7,15 +7,14 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from recallwatch.cli.signals import on_signals
+from recallwatch.cli.process import on_signals
 from recallwatch.core.errors import Invalid, Unavailable
 from recallwatch.settings import Settings
 from recallwatch.store.backup.snapshot import IN_MEMORY_NOTICE, move_snapshot, snapshot_path, snapshotted_memory
-from recallwatch.store.binaries import choose_binary, holds_data
-from recallwatch.store.connection import Connection, connect
-from recallwatch.store.data_directory import locked_directory
-from recallwatch.store.embedded import EmbeddedRedis, embedded_url
-from recallwatch.store.preflight import check_servers
+from recallwatch.store.redis.connection import Connection, connect
+from recallwatch.store.redis.data_directory import choose_binary, holds_data, locked_directory
+from recallwatch.store.redis.embedded import EmbeddedRedis, embedded_url
+from recallwatch.store.redis.preflight import check_servers
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from recallwatch.cli.interpreter import tune_interpreter
-from recallwatch.cli.logs import configure_logs, log_crashes
+from recallwatch.cli.process import configure_logs, log_crashes, tune_interpreter
 from recallwatch.core.errors import Refusal
 from recallwatch.settings import Settings
 
@@ -61,7 +60,7 @@ def _supervise(settings: Settings, stop: threading.Event) -> None:
 
 
 def _work() -> None:
-    from recallwatch.cli.signals import stop_on_signals
+    from recallwatch.cli.process import stop_on_signals
     from recallwatch.cli.stores import connect_redis
     from recallwatch.store.store import Store
     from recallwatch.workers.runner import run_worker

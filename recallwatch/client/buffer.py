@@ -1,10 +1,261 @@
-"""The buffer behind log() and log_label()."""
+"""The buffer behind `log()` and `log_label()`: a bounded queue for each kind of row, and its sending thread."""
 
+import logging
+import math
+import threading
 import time
-from dataclasses import astuple
+import uuid
+from collections import deque
+from dataclasses import astuple, dataclass
+from typing import Any
 
-from recallwatch.client.row_queue import LogStats, RowQueue
-from recallwatch.client.transport import Transport
+from recallwatch.client import process_exit
+from recallwatch.client.encoding import as_name, to_json
+from recallwatch.client.errors import RecallwatchError
+from recallwatch.client.transport import JSON, Kind, Transport, retried
+
+BATCH_ROWS = 2000
+FLUSH_SECONDS = 0.2
+TERMINATING_SECONDS = 0.005  # after SIGTERM, since a server may end with no exit hooks once its last request is done
+IDLE_SECONDS = 10
+WARN_SECONDS = 10
+MOST_CAUSES = 5  # that are logged at a time, since a message that quotes a value may differ for every batch
+FIELDS: dict[Kind, tuple[str, ...]] = {
+    "events": (
+        "timestamp",
+        "score",
+        "label",
+        "id",
+        "scores",
+        "prediction",
+        "version",
+        "segments",
+        "weight",
+        "observable",
+    ),
+    "labels": ("timestamp", "id", "label"),
+}
+_NAMES = ("label", "id", "prediction")
+
+logger = logging.getLogger("recallwatch.client")
+
+
+@dataclass(frozen=True)
+class LogStats:
+    """Each call of log() or log_label() in this process is in exactly one of these."""
+
+    sent: int
+    pending: int
+    rejected: int  # by the server, as invalid
+    dropped: int  # never stored: the buffer was full, a value could not be written, or the request was refused
+
+
+class RowQueue:
+    def __init__(
+        self,
+        transport: Transport,
+        model: str | None,
+        kind: Kind,
+        capacity: int,
+        exit_timeout: float,
+        after: "RowQueue | None" = None,
+    ) -> None:
+        """Rows that were in `after` first are sent first, unless the server says that it has no room for them."""
+        self._transport, self._model, self._kind, self._capacity = transport, model, kind, capacity
+        self._after = after
+        self.exit_timeout = exit_timeout
+        self.reset()
+        process_exit.watch(self)
+
+    def reset(self) -> None:
+        """Also in a forked child, where the thread is gone, a lock may be held, and the rows are the parent's."""
+        self._rows: deque[tuple[Any, ...]] = deque()  # the FIELDS of each
+        self._state = threading.Condition()
+        self._warning = threading.RLock()  # a signal's handler may come while it is held
+        self._hurry = threading.Event()
+        self._running = False
+        self._refused = False  # whether the batch under way has had a 429
+        self._taken = self._settled = self._sent = self._rejected = self._dropped = 0
+        self._abandoned = 0  # rows taken up to this count are no longer retried
+        self._untold: dict[str, int] = {}  # losses by cause, since the last warning
+        self._reported = 0  # how many of the dropped rows the server has been told of
+        self._server_warnings: dict[str, None] = {}  # from replies since the last warning, each once
+        self._next_warning = 0.0
+
+    def add(self, row: tuple[Any, ...]) -> None:
+        """The serving path: while there is room and the thread runs, it takes no lock."""
+        if len(self._rows) < self._capacity:
+            self._rows.append(row)
+            if not self._running:
+                self._start()
+        else:
+            self.drop(1, "the buffer is full")
+
+    def drop(self, count: int, cause: str) -> None:
+        with self._state:
+            self._dropped += count
+            self._note(count, f"dropped: {cause}")
+        if not self._running:
+            self._start()  # to warn: a log handler may block, so the caller's thread never calls one
+
+    def stats(self) -> LogStats:
+        with self._state:
+            return LogStats(self._sent, len(self._rows) + self._taken - self._settled, self._rejected, self._dropped)
+
+    def flush(self, timeout: float) -> bool:
+        if self._rows and not self._running:
+            self._start()
+        with self._state:
+            target = self._taken + len(self._rows)
+            self._hurry.set()
+            if self._running:
+                return self._state.wait_for(lambda: self._settled >= target, timeout)
+        self._send_all(retry_seconds=0)  # from Python 3.12, no thread starts once the interpreter is exiting
+        return True
+
+    def finish(self, timeout: float) -> None:
+        """Flushes, then gives up whatever is left."""
+        if not self.flush(timeout):
+            with self._state:
+                left = self._take(len(self._rows))
+                self._settled += len(left)
+                self._dropped += len(left)
+                self._abandoned = self._taken
+                unconfirmed = self._taken - self._settled
+                if left:
+                    self._note(len(left), "dropped: the server did not answer before the client closed")
+            if unconfirmed:
+                logger.warning("%d logged rows may be lost: the server has not confirmed them", unconfirmed)
+        self._warn(now=True)
+
+    def _wait_for_rows_so_far(self) -> None:
+        with self._state:
+            target = self._taken + len(self._rows)
+            self._hurry.set()
+            self._state.wait_for(lambda: self._settled >= target or self._refused or not self._running)
+
+    def _start(self) -> None:
+        with self._state:
+            if self._running:
+                return
+            try:
+                threading.Thread(target=self._run, name="recallwatch-client", daemon=True).start()
+            except RuntimeError:
+                return
+            self._running = True
+        process_exit.prepare()
+
+    def _run(self) -> None:
+        """Ends when idle, so that a client which is no longer used leaves no thread behind."""
+        busy_at = time.monotonic()
+        while True:
+            self._hurry.wait(TERMINATING_SECONDS if process_exit.terminating else FLUSH_SECONDS)
+            self._hurry.clear()
+            if self._rows:
+                self._send_all(retry_seconds=math.inf)
+                busy_at = time.monotonic()
+            self._warn()
+            if time.monotonic() - busy_at > IDLE_SECONDS:
+                with self._state:
+                    self._running = False  # before the look at the rows, which add() does the other way round
+                    if not (self._rows or self._untold or self._server_warnings):
+                        return
+                    self._running = True
+
+    def _take(self, most: int) -> list[tuple[Any, ...]]:
+        with self._state:
+            rows = [self._rows.popleft() for _ in range(min(most, len(self._rows)))]
+            self._taken += len(rows)
+            return rows
+
+    def _send_all(self, retry_seconds: float) -> None:
+        while rows := self._take(BATCH_ROWS):
+            if self._after and retry_seconds:
+                self._after._wait_for_rows_so_far()
+            if encoded := [line for row in rows if (line := self._encoded(row))]:
+                self._send(encoded, retry_seconds)
+            self._warn()
+            if len(rows) < BATCH_ROWS and retry_seconds:
+                return  # caught up: let the next batch gather
+
+    def _encoded(self, row: tuple[Any, ...]) -> bytes | None:
+        pairs = zip(FIELDS[self._kind], row, strict=True)
+        try:
+            # A late label of None is sent: it withdraws the earlier one.
+            fields = {name: value for name, value in pairs if value is not None or self._kind == "labels"}
+            return to_json(fields | {name: as_name(fields[name]) for name in _NAMES if name in fields})
+        except Exception as error:  # a caller's own type may raise anything
+            self._settle(dropped=1, cause=f"dropped: {error}")
+            return None
+
+    def _send(self, lines: list[bytes], retry_seconds: float) -> None:
+        body, key = b"[" + b",".join(lines) + b"]", uuid.uuid4().hex
+        dropped = self._dropped - self._reported
+        try:
+            reply = retried(
+                lambda: self._transport.ingest(self._model or "", self._kind, body, JSON, key, dropped),
+                retry_seconds,
+                self._stalled,
+            )
+            rejected, errors = reply.rejected, reply.errors
+            with self._state:
+                if len(self._server_warnings) < MOST_CAUSES:
+                    self._server_warnings |= dict.fromkeys(reply.warnings)
+        except RecallwatchError as error:
+            if error.status == 413 and len(lines) > 1:
+                self._send(lines[: len(lines) // 2], retry_seconds)
+                self._send(lines[len(lines) // 2 :], retry_seconds)
+                return
+            if not error.errors:
+                self._settle(dropped=len(lines), cause=f"dropped: {error}")
+                return
+            rejected, errors = len(lines), error.errors
+        except Exception as error:  # the thread must outlive anything, or the buffer would fill in silence
+            self._settle(dropped=len(lines), cause=f"dropped: {error!r}")
+            return
+        self._reported += dropped
+        cause = f"rejected, the first for {errors[0].field}: {errors[0].detail}" if errors else ""
+        self._settle(sent=len(lines) - rejected, rejected=rejected, cause=cause)
+
+    def _stalled(self, error: RecallwatchError) -> None:
+        if self._settled < self._abandoned:
+            raise error
+        if error.status == 429:
+            with self._state:
+                self._refused = True
+                self._state.notify_all()
+        if time.monotonic() >= self._next_warning:
+            logger.warning("%d logged rows are waiting, and will be retried: %s", self.stats().pending, error)
+            self._warn(now=True)
+
+    def _settle(self, sent: int = 0, rejected: int = 0, dropped: int = 0, cause: str = "") -> None:
+        with self._state:
+            self._refused = False
+            self._sent += sent
+            self._rejected += rejected
+            self._dropped += dropped
+            self._settled += sent + rejected + dropped
+            if rejected or dropped:
+                self._note(rejected + dropped, cause)
+            self._state.notify_all()
+
+    def _note(self, count: int, cause: str) -> None:
+        cause = cause if cause in self._untold or len(self._untold) < MOST_CAUSES else "lost for other reasons"
+        self._untold[cause] = self._untold.get(cause, 0) + count
+
+    def _warn(self, now: bool = False) -> None:
+        if not now and (not (self._untold or self._server_warnings) or time.monotonic() < self._next_warning):
+            return
+        with self._warning:  # or the process could end while the thread is still saying what was lost
+            with self._state:
+                untold, self._untold = self._untold, {}
+                warnings, self._server_warnings = self._server_warnings, {}
+                self._next_warning = time.monotonic() + WARN_SECONDS
+            for cause, count in untold.items():
+                logger.warning("%d logged rows of model %r were %s", count, self._model, cause)
+            for warning in warnings:
+                logger.warning("The server warns of model %r: %s", self._model, warning)
+
 
 __all__ = ["Buffer", "LogStats"]
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from time import time
 from typing import Any, SupportsFloat
 
-from recallwatch.client.buffer import Buffer
-from recallwatch.client.row_queue import LogStats, RowQueue
+from recallwatch.client.buffer import Buffer, LogStats, RowQueue
 from recallwatch.client.transport import Transport, model_path
 from recallwatch.schema.queries import Time
 

@@ -11,12 +11,10 @@ from recallwatch.client.errors import NotFound, Rejected, Unauthorized
 from recallwatch.client.producer import NO_MODEL, Producer
 from recallwatch.client.transport import Kind, R, model_path, retried
 from recallwatch.schema import replies
-from recallwatch.schema.access import Access
 from recallwatch.schema.alerts import Alert, AlertDetail, Alerts, Backtest, Change, History
-from recallwatch.schema.changes import LastingChanges, SegmentChanges
-from recallwatch.schema.examples import Examples
 from recallwatch.schema.gates import Check
 from recallwatch.schema.queries import MetricsOptions, Scope, Scoring, Time, url_parameters
+from recallwatch.schema.replies import Access, Examples, LastingChanges, SegmentChanges
 from recallwatch.schema.rules import Rule
 from recallwatch.schema.sources import Sources, SourceStatus
 from recallwatch.schema.tables import TableRows

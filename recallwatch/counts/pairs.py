@@ -9,7 +9,7 @@ from recallwatch.core.times import MINUTE
 from recallwatch.counts import keys
 from recallwatch.counts.batch import NO_LABEL, Batch, concatenated, ranges
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE
-from recallwatch.counts.marks import Changes
+from recallwatch.counts.deltas import Changes
 from recallwatch.counts.pair_keys import (
     HIGH_FLAGGED,
     JOINT,

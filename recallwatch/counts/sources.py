@@ -10,7 +10,7 @@ import numpy as np
 
 from recallwatch.core.arrays import Bools, Ints, holding, largest
 from recallwatch.counts import keys
-from recallwatch.counts.marks import CountDeltas, joined
+from recallwatch.counts.deltas import CountDeltas, joined
 from recallwatch.counts.measures import ROWS
 from recallwatch.counts.stack import Stack
 from recallwatch.counts.table import EMPTY, Table, merged, run_starts

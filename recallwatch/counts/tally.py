@@ -12,7 +12,7 @@ from recallwatch.core.times import MINUTE
 from recallwatch.counts import grid, keys, measures
 from recallwatch.counts.batch import NO_LABEL, Batch, ranges
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, delay_bin
-from recallwatch.counts.marks import Changes, CountDeltas
+from recallwatch.counts.deltas import Changes, CountDeltas
 from recallwatch.counts.table import run_starts
 
 

@@ -11,7 +11,7 @@ from recallwatch.core.errors import listed
 from recallwatch.importing import lists
 from recallwatch.importing.frame import Frame
 from recallwatch.importing.numbers import read_numbers
-from recallwatch.importing.questions import Question, answer
+from recallwatch.importing.options import Question, answer
 from recallwatch.importing.table import counted
 from recallwatch.inputs.labels import SIDES, joined_classes
 from recallwatch.inputs.meaning import MISSING, add_up_to_one, canonical, indicator_width

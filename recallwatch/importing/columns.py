@@ -8,11 +8,9 @@ import numpy as np
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.importing import dates, labels, lists
 from recallwatch.importing.class_columns import ClassColumns, affix_and_class, is_share
-from recallwatch.importing.frame import Frame
-from recallwatch.importing.header import USUAL, bare
+from recallwatch.importing.frame import USUAL, Frame, bare
 from recallwatch.importing.numbers import read_numbers
-from recallwatch.importing.options import Options
-from recallwatch.importing.questions import MOST_ANSWERS, Answer, Question, answer
+from recallwatch.importing.options import MOST_ANSWERS, Answer, Options, Question, answer
 from recallwatch.importing.table import counted
 from recallwatch.inputs.arrow_types import PANDAS_INDEX
 from recallwatch.inputs.labels import NEGATIVE_LABEL, SIDES, is_fraction

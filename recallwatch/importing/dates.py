@@ -14,7 +14,7 @@ from recallwatch.core.arrays import Floats
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.times import DAY, EARLIEST, LATEST, epoch_seconds
 from recallwatch.importing.numbers import read_numbers
-from recallwatch.importing.questions import Question, answer
+from recallwatch.importing.options import Question, answer
 from recallwatch.importing.table import Chunk, as_text, fits, mapped
 
 DAY_FIRST, MONTH_FIRST, EXCEL = "day-first", "month-first", "excel"

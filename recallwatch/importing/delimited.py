@@ -13,10 +13,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from recallwatch.core.errors import Invalid
-from recallwatch.importing.header import ROWS_SEARCHED, Header, find_header
+from recallwatch.importing.frame import ROWS_SEARCHED, Header, find_header
 from recallwatch.importing.options import Options
-from recallwatch.importing.table import Chunk, Refused, chunk_of
-from recallwatch.importing.text import TextFile
+from recallwatch.importing.table import Chunk, Refused, TextFile, chunk_of
 
 SEPARATORS = ",;\t| "
 BLOCK_CHARACTERS = 1 << 19

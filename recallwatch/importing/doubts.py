@@ -10,8 +10,7 @@ from recallwatch.importing.columns import Layout
 from recallwatch.importing.frame import Frame
 from recallwatch.importing.labels import same_class
 from recallwatch.importing.numbers import read_numbers
-from recallwatch.importing.options import Options
-from recallwatch.importing.questions import Answer, Question, answer
+from recallwatch.importing.options import Answer, Options, Question, answer
 from recallwatch.importing.table import Chunk, as_names, mapped
 from recallwatch.inputs.labels import NEGATIVE_LABEL, POSITIVE_LABEL, BinaryLabels
 from recallwatch.inputs.plausibility import UNLIKELY, WORTH_A_WARNING, Suspicion, of_scores

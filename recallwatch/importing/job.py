@@ -17,9 +17,8 @@ from recallwatch.core.names import LONGEST_NAME
 from recallwatch.importing.dates import read_times
 from recallwatch.importing.events import Conversion
 from recallwatch.importing.frame import Frame
-from recallwatch.importing.options import Options
+from recallwatch.importing.options import Options, Question, answer
 from recallwatch.importing.plan import Plan, make_plan
-from recallwatch.importing.questions import Question, answer
 from recallwatch.importing.source import open_table, plain_file
 from recallwatch.importing.table import Refused, as_ids, without_point
 from recallwatch.importing.upload import Tally, Upload

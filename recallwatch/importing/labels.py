@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from recallwatch.core.errors import Invalid, listed, quoted
-from recallwatch.importing.options import Options
-from recallwatch.importing.questions import MOST_ANSWERS, Answer, Question, answer
+from recallwatch.importing.options import MOST_ANSWERS, Answer, Options, Question, answer
 from recallwatch.inputs.labels import (
     NEGATIVE_LABEL,
     NO_LABEL_WORDS,

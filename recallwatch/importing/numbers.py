@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from recallwatch.core.arrays import Floats
 from recallwatch.core.errors import Invalid, quoted
-from recallwatch.importing.questions import Question, answer
+from recallwatch.importing.options import Question, answer
 from recallwatch.importing.table import Chunk, as_text, fits, mask
 
 MARKS = {"point": ".", "comma": ","}

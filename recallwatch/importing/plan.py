@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from recallwatch.core.errors import Invalid, listed, quoted
-from recallwatch.importing import doubts, text
+from recallwatch.importing import doubts, table
 from recallwatch.importing.columns import ColumnFinder, Layout
 from recallwatch.importing.frame import Frame
 from recallwatch.importing.labels import choose_binary_labels, choose_classes, choose_task, merge_spellings, spelled_as
-from recallwatch.importing.options import Options
-from recallwatch.importing.questions import Question, answer
+from recallwatch.importing.options import Options, Question, answer
 from recallwatch.importing.survey import Survey
 from recallwatch.importing.table import as_ids, counted, fits
 from recallwatch.inputs.labels import NEGATIVE_LABEL, POSITIVE_LABEL, USUAL_LABELS, BinaryLabels
@@ -59,8 +58,8 @@ def make_plan(
     try:
         layout = ColumnFinder(frame, options, model).layout()
     except Invalid:
-        if text.UNDECODED in "".join(frame.names):
-            raise text.ask_encoding(f"some of the names {frame.shown()} cannot be decoded") from None
+        if table.UNDECODED in "".join(frame.names):
+            raise table.ask_encoding(f"some of the names {frame.shown()} cannot be decoded") from None
         raise
     survey = Survey(path, frame, layout, options)
     for chunk in frame.chunks(layout.used()):

@@ -11,8 +11,7 @@ import numpy as np
 
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.importing import sagemaker
-from recallwatch.importing.table import CHUNK_ROWS, Chunk, Refused, array_of
-from recallwatch.importing.text import TextFile
+from recallwatch.importing.table import CHUNK_ROWS, Chunk, Refused, TextFile, array_of
 from recallwatch.inputs.json_text import Broken, json_value
 
 MOST_KEYS = 20_000

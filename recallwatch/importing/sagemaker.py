@@ -7,7 +7,7 @@ import math
 from typing import Any, Literal
 
 from recallwatch.core.errors import Invalid, quoted
-from recallwatch.importing.questions import Question, answer
+from recallwatch.importing.options import Question, answer
 from recallwatch.inputs.json_text import Broken, json_value
 from recallwatch.inputs.score_lists import literal
 

@@ -20,8 +20,7 @@ import pyarrow as pa
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.importing import delimited, parquet, records, workbook
 from recallwatch.importing.options import Options
-from recallwatch.importing.table import FileTable
-from recallwatch.importing.text import TextFile
+from recallwatch.importing.table import FileTable, TextFile
 
 _COMPRESSED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
 # Formats that are not read, by how their files start. Text ones may follow comments and blank lines.

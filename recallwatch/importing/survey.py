@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recallwatch.core.errors import Invalid, quoted
-from recallwatch.importing import dates, doubts, lists, numbers, text
+from recallwatch.importing import dates, doubts, lists, numbers, table
 from recallwatch.importing.columns import Layout
 from recallwatch.importing.frame import Frame
-from recallwatch.importing.options import Options
-from recallwatch.importing.questions import Question, answer
+from recallwatch.importing.options import Options, Question, answer
 from recallwatch.importing.table import Chunk, as_ids, as_text, counted, mask
 from recallwatch.inputs.meaning import canonical
 from recallwatch.inputs.tasks import TaskClues
@@ -33,13 +32,13 @@ class Survey:
         self.scores = doubts.ScoreSurvey(layout, frame)
         self.counts: dict[str, Counter[str]] = {"label": Counter(), "prediction": Counter()}
         for name in layout.segments | layout.class_scores:
-            self._ask_encoding(f"the column {quoted(name)}" if text.UNDECODED in name else None)
+            self._ask_encoding(f"the column {quoted(name)}" if table.UNDECODED in name else None)
 
     def see(self, chunk: Chunk) -> None:
         fields = self._layout.fields
         for cells in map(chunk.columns.__getitem__, self._layout.used()):
             if self._check_encoding and pa.types.is_string(cells.type):
-                self._ask_encoding(chunk.cite(cells, mask(pc.match_substring(cells, text.UNDECODED))))
+                self._ask_encoding(chunk.cite(cells, mask(pc.match_substring(cells, table.UNDECODED))))
         for at in [*self._layout.class_scores.values(), *(fields[key] for key in ("score", "weight") if key in fields)]:
             self.decimals.see(chunk, at)
         if "timestamp" in fields:
@@ -61,8 +60,8 @@ class Survey:
         return TaskClues(self.counts["label"], self.counts["prediction"], has_score, self.saw_lists, scores, True)
 
     def _ask_encoding(self, place: str | None) -> None:
-        if place and self._check_encoding and text.TextFile(self._path, None).is_undecodable():
-            raise text.ask_encoding(f"{place} cannot be decoded")
+        if place and self._check_encoding and table.TextFile(self._path, None).is_undecodable():
+            raise table.ask_encoding(f"{place} cannot be decoded")
         self._check_encoding &= not place
 
     def _count(self, role: str, values: Counter[str]) -> None:

@@ -20,8 +20,8 @@ from recallwatch.client.batches import BATCH_BYTES, BATCH_ROWS, Sender, batch_si
 from recallwatch.client.errors import Rejected
 from recallwatch.core.errors import Conflict
 from recallwatch.importing.events import LINE
+from recallwatch.importing.options import Question
 from recallwatch.importing.plan import Plan
-from recallwatch.importing.questions import Question
 from recallwatch.importing.table import Refused, as_names
 from recallwatch.schema.replies import IngestReply
 

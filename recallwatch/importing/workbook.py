@@ -7,9 +7,8 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
 from recallwatch.core.errors import Invalid, listed, quoted
-from recallwatch.importing.header import ROWS_SEARCHED, find_header
-from recallwatch.importing.options import Options
-from recallwatch.importing.questions import Question, answer
+from recallwatch.importing.frame import ROWS_SEARCHED, find_header
+from recallwatch.importing.options import Options, Question, answer
 from recallwatch.importing.table import CHUNK_ROWS, Chunk, cell_text, chunk_of
 from recallwatch.inputs.meaning import folded
 

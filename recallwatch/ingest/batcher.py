@@ -1,8 +1,13 @@
-"""Queues that are served a group at a time: what arrives while one group is being served makes up the next."""
+"""Group commit: requests that arrive while one group is being served are served together next."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
+
+from recallwatch.settings import MIB
+from recallwatch.store.partition import Append, Appended, Partition
 
 Lane = TypeVar("Lane", bound=Hashable)
 Item = TypeVar("Item")
@@ -50,3 +55,16 @@ class Batcher(Generic[Lane, Item, Result]):
                             future.set_result(result)
         finally:
             del self._queues[lane]
+
+
+class Appender:
+    def __init__(self) -> None:
+        # Threads of its own, so that slow queries cannot take them all.
+        self._threads = ThreadPoolExecutor(16, thread_name_prefix="append")
+        self._batcher = Batcher(self._append_all, most_bytes=8 * MIB)
+
+    def append(self, partition: Partition, request: Append) -> asyncio.Future[Appended]:
+        return self._batcher.submit(partition, request, sum(map(len, request.entries)))
+
+    async def _append_all(self, partition: Partition, requests: list[Append]) -> list[Appended]:
+        return await partition.append_on_loop(requests, time.time(), self._threads)

@@ -10,11 +10,10 @@ from typing import Any, TypeVar
 
 from recallwatch.core.errors import Conflict, Refusal, Unavailable
 from recallwatch.ingest import bodies
-from recallwatch.ingest.allowance import SMALL_BYTES, Allowance
-from recallwatch.ingest.appender import Appender
-from recallwatch.ingest.bookmark import BookmarkedDispatch
+from recallwatch.ingest.batcher import Appender
+from recallwatch.ingest.body_limits import SMALL_BYTES, Allowance
 from recallwatch.ingest.columns import Columns
-from recallwatch.ingest.dispatch import Dispatch
+from recallwatch.ingest.dispatch import BookmarkedDispatch, Dispatch
 from recallwatch.ingest.idempotency import Key
 from recallwatch.ingest.rows import Checked, check
 from recallwatch.ingest.small_requests import SmallRequests

@@ -36,7 +36,7 @@ class SmallRequests:
             return None
         size = len(body)
         if size <= _SMALL_ARROW_BYTES and body.startswith(ARROW_MAGIC):
-            from recallwatch.ingest.arrow_layout import plain_columns  # pyarrow takes tens of megabytes
+            from recallwatch.ingest.arrow import plain_columns  # pyarrow takes tens of megabytes
 
             if columns := plain_columns(body):
                 kinds = tuple([(name, column.dtype) for name, column in columns.items()])

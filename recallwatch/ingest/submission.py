@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from recallwatch.core.errors import Invalid
-from recallwatch.ingest.bookmark import Bookmark
 from recallwatch.ingest.columns import Columns, Rejections
+from recallwatch.ingest.dispatch import Bookmark
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import Task
 

@@ -17,7 +17,7 @@ from recallwatch.core.times import EARLIEST, HOUR, epoch_seconds, format_timesta
 from recallwatch.ingest.columns import Column, Columns, Rejections, as_list, present, types_in
 from recallwatch.inputs.labels import NO_LABEL, NOT_A_LABEL, BinaryLabels
 from recallwatch.inputs.meaning import as_name
-from recallwatch.store.ids import Hashes, hash_id
+from recallwatch.store.join.pages import Hashes, hash_id
 
 
 def _shown(value: Any) -> str:

@@ -8,8 +8,8 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Ints
 from recallwatch.core.errors import Conflict
 from recallwatch.core.times import DAY, format_timestamp
-from recallwatch.counts import marks, measures
-from recallwatch.counts.marks import CountDeltas
+from recallwatch.counts import deltas, measures
+from recallwatch.counts.deltas import CountDeltas
 from recallwatch.counts.sources import CountSource, LayerFilter
 from recallwatch.counts.stack import Stack, in_groups
 from recallwatch.counts.table import Table
@@ -125,7 +125,7 @@ def unmerged(source: CountSource, journal: Journal, spans: Ints) -> Iterator[tup
     resolution, start, end, merged = spans.T
     for layer in {_journal_layer(pick) for pick in source.picks}:
         for some in journal.after(int(merged.min()), layer, int(start[0]), int(end[-1])):
-            found = marks.joined([pick.of_marks(some) for pick in source.picks if _journal_layer(pick) == layer])
+            found = deltas.joined([pick.of_marks(some) for pick in source.picks if _journal_layer(pick) == layer])
             if found.size:
                 times = found.times
                 span = np.searchsorted(start, times, side="right") - 1
@@ -134,4 +134,4 @@ def unmerged(source: CountSource, journal: Journal, spans: Ints) -> Iterator[tup
 
 
 def _journal_layer(pick: LayerFilter) -> int:
-    return marks.source_of(pick.layer)
+    return deltas.source_of(pick.layer)

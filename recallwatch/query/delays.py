@@ -2,8 +2,7 @@
 
 from recallwatch.core.times import DAY
 from recallwatch.counts import windows
-from recallwatch.counts.cohort_series import finer_towards
-from recallwatch.counts.cohorts import Cohorts
+from recallwatch.counts.cohorts import Cohorts, finer_towards
 from recallwatch.quality.delays.arrival import DelayModel
 from recallwatch.quality.delays.learning import learn_delays, learning_span
 from recallwatch.query import needs

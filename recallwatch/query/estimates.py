@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from recallwatch.counts.cohort_series import NO_COHORTS, between
-from recallwatch.counts.cohorts import Cohorts
+from recallwatch.counts.cohorts import NO_COHORTS, Cohorts, between
 from recallwatch.quality.delays.arrival import DelayModel
 from recallwatch.quality.estimate.averages import averaged_over
 from recallwatch.quality.estimate.one_class import with_scores

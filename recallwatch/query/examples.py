@@ -10,15 +10,14 @@ from recallwatch.core.errors import Conflict
 from recallwatch.core.names import OTHER
 from recallwatch.core.times import DAY, format_timestamp, to_datetime
 from recallwatch.counts.batch import NO_LABEL, Batch, concatenated
-from recallwatch.counts.examples import MISS
 from recallwatch.quality.observed import class_number
-from recallwatch.query.example_days import MOST_DAYS, quotas, thinned
 from recallwatch.query.selection import Query, Selection
 from recallwatch.query.view import View
 from recallwatch.schema.catalog import OTHER_SEGMENTS, Model
-from recallwatch.schema.examples import Example, Kind
-from recallwatch.store import examples as stored
+from recallwatch.schema.replies import Example, Kind
 from recallwatch.store.codec import Damaged
+from recallwatch.store.examples import days as stored
+from recallwatch.store.examples.sample import MISS, MOST_DAYS, quotas, thinned
 
 _NONE_KEPT = "this model keeps no examples; set `examples` in its settings, and those counted from then on are kept"
 _NO_IDS = "there are no examples at all: only a mistake that was sent with an `id` can be one"

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from recallwatch.core.times import DAY
 from recallwatch.counts import windows
-from recallwatch.counts.cohort_series import between, finer_towards
-from recallwatch.counts.cohorts import Cohorts
+from recallwatch.counts.cohorts import Cohorts, between, finer_towards
 from recallwatch.counts.table import EMPTY
 from recallwatch.quality.delays.arrival import DelayModel
 from recallwatch.quality.estimate.from_scores import (

@@ -16,8 +16,8 @@ import numpy as np
 
 from recallwatch.core.arrays import Ints, narrowed
 from recallwatch.core.times import DAY, EARLIEST, HOUR, MINUTE
-from recallwatch.counts import keys, marks
-from recallwatch.counts.marks import CountDeltas
+from recallwatch.counts import deltas, keys
+from recallwatch.counts.deltas import CountDeltas
 from recallwatch.counts.sources import CountSource
 from recallwatch.counts.table import EMPTY, Table, merged, plainest, run_starts
 from recallwatch.counts.windows import Bucket, Span
@@ -239,7 +239,7 @@ class RunningSum:
     def add_changes(self, journal: Journal, spans: Ints) -> None:
         """Add the journal's changes to these spans, which are rows as `unmerged` takes them."""
         streams = [unmerged(source, journal, spans) for source in self.need.sources]
-        for pieces in zip_longest(*streams, fillvalue=(marks.NO_MARKS, EMPTY.keys)):
+        for pieces in zip_longest(*streams, fillvalue=(deltas.NO_MARKS, EMPTY.keys)):
             changes, starts = zip(*pieces, strict=True)
             if any(some.size for some in changes):
                 self.add(self.need.fold.of_changes(changes, starts, self.need.sources))

@@ -11,17 +11,17 @@ from recallwatch.counts.batch import NEVER_LABELLED, NO_LABEL, Batch
 from recallwatch.query.view import View
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.replies import Trace, TracedPrediction
-from recallwatch.store import ids
+from recallwatch.store.join import pages
 
 
 def trace(view: View, event_id: str) -> Trace:
     model = view.model
     try:
-        id_hash = ids.hash_id(check_name(event_id))
+        id_hash = pages.hash_id(check_name(event_id))
     except Invalid as error:
         raise Invalid(f"an id {error.detail}", "id") from None
-    rows = ids.look_up(view.reader.store.partitions(model), id_hash)
-    if not rows.size or ids.has_expired(rows, model.horizon, view.now).any():
+    rows = pages.look_up(view.reader.store.partitions(model), id_hash)
+    if not rows.size or pages.has_expired(rows, model.horizon, view.now).any():
         raise NotFound(
             f"id {quoted(event_id)} is not remembered: it was never sent, is not counted yet, "
             f"or is past the horizon of {model.settings.labels.horizon}",

@@ -373,3 +373,70 @@ class Health(Reply):
     status: Literal["ok", "unavailable"]
     detail: str | None = None
     workers: int | None = Field(None, description="How many workers have been heard from lately.")
+
+
+class Access(Reply):
+    admin: bool = Field(description="Whether the caller may change this model.")
+    every_model: bool = Field(description="False for a token that is limited to some models.")
+    declared_settings: bool = Field(description="Whether this process's config file gives the model's settings.")
+    declared_rules: list[str] = Field(description="The rules that come from a config file.")
+
+
+class LastingChange(BaseModel):
+    """A metric moved to another level, and stayed there for three days or more."""
+
+    metric: Literal["recall", "precision"]
+    time: datetime = Field(description="When it most likely came.")
+    time_range: tuple[datetime, datetime] = Field(description="The earliest and the latest likely time, at 95%.")
+    start: datetime
+    end: datetime
+    before: float = Field(description="The estimate from `start` to `time`.")
+    after: float = Field(description="The estimate from `time` to `end`.")
+    summary: str
+
+
+class LastingChanges(Windowed):
+    """`start` and `end` are those of the days searched, which reach back beyond a short window."""
+
+    changes: list[LastingChange] = Field(description="Oldest first.")
+    summary: str = Field(description="The latest change, of recall if there is one; else why there is none.")
+
+
+class SegmentChange(BaseModel):
+    key: str
+    value: str
+    before: float = Field(description="Its estimated recall in the baseline period.")
+    after: float
+    interval: Range = Field(description="For `after` less `before`: sampling error, at 95%.")
+    lost_hits: float = Field(description="How many more hits its earlier recall would have given.")
+    fell: bool = Field(description="Whether it fell by more than sampling explains, given how many were compared.")
+
+
+class SegmentChanges(Windowed):
+    baseline_start: datetime
+    baseline_end: datetime
+    segments: list[SegmentChange] = Field(description="Those that fell first, by the depth of the fall times its loss.")
+    summary: str
+
+
+Kind = Literal["fn", "fp"]
+
+
+class Example(BaseModel):
+    id: str
+    score: float | None = Field(description="Of `class_name`, if there is one. Null for a hard prediction.")
+    label: int | str | None = Field(description="1 or 0, or a multiclass event's true class. Null if it has none yet.")
+    timestamp: datetime
+    version: str | None
+    segments: dict[str, str]
+    class_name: str | None = Field(None, description="The class that was missed, or flagged wrongly.")
+    prediction: str | None = Field(None, description="A multiclass event's top class.")
+    url: str | None = Field(None, description="The model's `example_url`, with this id in it.")
+
+
+class Examples(Selected, Tabular):
+    kind: Kind
+    examples: list[Example] = Field(description="Newest first. Rare slices are favoured, so do not count them.")
+
+    def _table(self) -> ReplyTable:
+        return ReplyTable(Example, self.examples)

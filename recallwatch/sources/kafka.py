@@ -21,7 +21,7 @@ from confluent_kafka.admin import AdminClient, TopicMetadata  # type: ignore[att
 
 from recallwatch.config.sources import Kafka
 from recallwatch.core.errors import Invalid, Unavailable
-from recallwatch.ingest.bookmark import Moved
+from recallwatch.ingest.dispatch import Moved
 from recallwatch.sources.feed import PAGE_ROWS, Feed, Part
 from recallwatch.sources.ledger import Page
 from recallwatch.sources.records import decoded

@@ -14,11 +14,11 @@ import numpy as np
 import xxhash
 
 from recallwatch.core.arrays import Bools
-from recallwatch.ingest.bookmark import Moved
+from recallwatch.ingest.dispatch import Moved
 from recallwatch.sources import cursors
 from recallwatch.sources.cursors import Cursor, MarkChunk, Marks, sort_key
 from recallwatch.store.partition import Partition, SourcePosition
-from recallwatch.store.positions import drop_marks, move_position, read_position
+from recallwatch.store.sources import drop_marks, move_position, read_position
 from recallwatch.store.store import Store
 
 # Takes a stored cursor and the origin that it was stored under. Returns it for today's origin, or None if it is void.
@@ -34,11 +34,11 @@ class _Head(msgspec.Struct, frozen=True):
     accepted: int = 0
     rejected: int = 0
     writes: int = 0  # makes each position differ from all before it, and names its marks
-    origin: str = ""  # what the floor refers to, such as a Kafka topic's id; version 0.1.0 stored none
+    origin: str = ""  # what the floor refers to, such as a Kafka topic's id
 
 
 class _StoredChunk(msgspec.Struct, array_like=True):
-    """A Chunk, in MessagePack. Version 0.1.0 stored only the first three items."""
+    """A `MarkChunk` in MessagePack. Only its first three items are always there."""
 
     top: str
     read_at: float

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from recallwatch.store.connection import Connection
+from recallwatch.store.redis.connection import Connection
 
 BEAT_SECONDS = 2
 _COUNTER_SILENT_SECONDS = 10  # longer than a large commit takes

@@ -17,8 +17,8 @@ import zstandard
 
 from recallwatch.core.arrays import Ints
 from recallwatch.core.times import DAY, MINUTE
-from recallwatch.counts import marks
-from recallwatch.counts.marks import LAST_MINUTE, NO_MARKS, TYPES, Changes, CountDeltas
+from recallwatch.counts import deltas
+from recallwatch.counts.deltas import LAST_MINUTE, NO_MARKS, TYPES, Changes, CountDeltas
 from recallwatch.counts.table import run_starts
 from recallwatch.counts.windows import Bucket, Span
 from recallwatch.store.codec import Damaged, compressed, decompressed
@@ -130,10 +130,10 @@ def _in_pieces(parts: Iterable[CountDeltas]) -> Iterator[CountDeltas]:
         for first in range(0, part.size, _PIECE_MARKS):
             pending.append(part if part.size <= _PIECE_MARKS else part.part(first, first + _PIECE_MARKS))
             if (size := size + pending[-1].size) >= _PIECE_MARKS:
-                yield marks.joined(pending)
+                yield deltas.joined(pending)
                 pending, size = [], 0
     if pending:
-        yield marks.joined(pending)
+        yield deltas.joined(pending)
 
 
 def read(partition: Partition, state: JournalState, known: Journal | None = None) -> Journal | None:

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from recallwatch.core.errors import Unavailable
 from recallwatch.core.times import DAY
 from recallwatch.store import state as partition_state
-from recallwatch.store.connection import Connection
+from recallwatch.store.redis.connection import Connection
 from recallwatch.store.state import PartitionState
 
 GROUP = "fold"

@@ -11,8 +11,8 @@ from recallwatch.core.names import check_model_name
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import ModelSettings
 from recallwatch.settings import Settings
-from recallwatch.store.connection import Connection
 from recallwatch.store.partition import Partition
+from recallwatch.store.redis.connection import Connection
 from recallwatch.store.state import FORMAT
 
 _KEYS = MODELS, _STAMPS, INFO, _DELETING = [

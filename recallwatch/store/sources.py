@@ -1,9 +1,7 @@
-"""What the workers say of their sources, and which of them runs each SQL source.
-
-No count depends on any of this, and the workers write it anew as they run, so a backup leaves it out.
-"""
+"""The sources' positions, what the workers report of them, and which worker runs each."""
 
 import secrets
+import time
 from collections.abc import Collection
 from typing import Any
 
@@ -11,7 +9,29 @@ from pydantic import BaseModel
 
 from recallwatch.core.times import HOUR
 from recallwatch.schema.sources import RejectedRecord, SourceError, SourceKind, SourceState, SourceStatus, SourceType
-from recallwatch.store.connection import Connection
+from recallwatch.store.partition import Append, Outcome, Partition, SourcePosition
+from recallwatch.store.redis.connection import Connection
+
+
+def read_position(partition: Partition, field: str) -> tuple[bytes, dict[str, bytes]]:
+    """The position, or nothing, and the marks that were stored under its name."""
+    call, meta = partition.connection.call, partition.key("meta")
+    position = call("HGET", meta, field) or b""
+    names = [name.decode() for name in call("HKEYS", meta) if name.startswith(f"{field}:".encode())]
+    found = call("HMGET", meta, *names) if names else []
+    return position, {name: marks for name, marks in zip(names, found, strict=True) if marks}
+
+
+def move_position(partition: Partition, revision: int, position: SourcePosition) -> Outcome:
+    """With no rows."""
+    ((outcome, _),) = partition.append([Append(revision, 0, 0, 0, "day", b"", b"", b"", [], position)], time.time())
+    return outcome
+
+
+def drop_marks(partition: Partition, fields: Collection[str]) -> None:
+    if fields:
+        partition.connection.call("HDEL", partition.key("meta"), *fields)
+
 
 REJECTED_SHOWN = 10
 _SILENT_SECONDS = 10

@@ -7,15 +7,14 @@ from itertools import islice
 
 from recallwatch.schema.catalog import Model
 from recallwatch.store.activity import Activity, read_partitions
-from recallwatch.store.alerts import AlertStore
-from recallwatch.store.connection import Connection
-from recallwatch.store.declared import DeclaredRules
+from recallwatch.store.alerts.outbox import Outbox
+from recallwatch.store.alerts.rules import AlertStore, DeclaredRules
+from recallwatch.store.alerts.timeline import TimelineStore
 from recallwatch.store.heartbeats import Heartbeats
 from recallwatch.store.migration.steps import migrate
-from recallwatch.store.outbox import Outbox
 from recallwatch.store.partition import AWAITED, WAKE_CHANNEL, Partition
+from recallwatch.store.redis.connection import Connection
 from recallwatch.store.registry import Registry
-from recallwatch.store.timeline import TimelineStore
 
 
 class Store:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from redis.crc import key_slot
 
 from recallwatch.core.errors import Unavailable
-from recallwatch.store.connection import script
+from recallwatch.store.redis.connection import script
 from testbed.servers import HOST, eventually
 
 _AIM_SECONDS = 3

@@ -8,8 +8,8 @@ from pathlib import Path
 import httpx
 
 import recallwatch
-from recallwatch.store.connection import connect
 from recallwatch.store.partition import GROUP
+from recallwatch.store.redis.connection import connect
 from recallwatch.store.store import Store
 from testbed.faults.forked import Forked
 from testbed.kvrocks import Kvrocks

@@ -1,8 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from recallwatch.alerts.limits import Limits, judge_limits
-from recallwatch.alerts.states import Judgement, Timing, advance
+from recallwatch.alerts.states import Judgement, Limits, Timing, advance, judge_limits
 from recallwatch.quality.figures import Figure
 from recallwatch.schema.alert_state import AlertState
 from recallwatch.schema.rules import Rule

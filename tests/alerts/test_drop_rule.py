@@ -9,8 +9,7 @@ from recallwatch.alerts.drop.outlook import baseline_of, described
 from recallwatch.alerts.drop.rule import DropRule
 from recallwatch.alerts.drop.trials import trials_of
 from recallwatch.alerts.drop.verdict import DropTest
-from recallwatch.alerts.replay import replay
-from recallwatch.alerts.states import Timing
+from recallwatch.alerts.states import Timing, replay
 from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.counts.cohorts import POSITIVE
 from recallwatch.quality.delays.arrival import RECALL

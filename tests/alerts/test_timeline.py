@@ -8,7 +8,7 @@ import pytest
 from recallwatch.core.times import DAY, HOUR, MINUTE, parse_timestamp
 from recallwatch.schema.alert_records import Transitions
 from recallwatch.schema.alerts import Evidence
-from recallwatch.store import timeline as stored_timeline
+from recallwatch.store.alerts import timeline as stored_timeline
 from recallwatch.store.backup.restore import checked_backup
 from recallwatch.store.backup.save import save_backup
 from recallwatch.workers.rule_loop import RuleLoop

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 from recallwatch import Client
-from recallwatch.client import LogStats, producer, row_queue, transport
+from recallwatch.client import LogStats, buffer, producer, transport
 from testbed.servers import Recallwatch, eventually, free_port
 
 
@@ -95,7 +95,7 @@ def test_a_full_buffer_drops_counts_and_warns(peer, caplog):
 
 
 def test_a_refusal_is_not_retried_and_a_large_batch_is_split(peer, caplog, monkeypatch):
-    monkeypatch.setattr(row_queue, "FLUSH_SECONDS", 30)
+    monkeypatch.setattr(buffer, "FLUSH_SECONDS", 30)
     peer.script = [413, 401]
     with Client(peer.url, model="m") as client:
         for _ in range(4):
@@ -113,8 +113,8 @@ def test_closing_gives_up_on_a_server_that_is_away(caplog):
 
 
 def test_an_idle_thread_ends_and_the_next_event_starts_another(peer, monkeypatch):
-    monkeypatch.setattr(row_queue, "IDLE_SECONDS", 0)
-    monkeypatch.setattr(row_queue, "FLUSH_SECONDS", 0.001)
+    monkeypatch.setattr(buffer, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(buffer, "FLUSH_SECONDS", 0.001)
     client = Client(peer.url, model="m")
     for count in (1, 2):
         client.log(0.5)

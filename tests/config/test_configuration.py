@@ -12,7 +12,7 @@ from recallwatch.config.receivers import DeclaredReceiver
 from recallwatch.config.tokens import Token, load_tokens
 from recallwatch.core.errors import Invalid
 from recallwatch.settings import Settings
-from recallwatch.store.connection import connect
+from recallwatch.store.redis.connection import connect
 from recallwatch.store.store import Store
 from testbed.servers import eventually, run_command
 

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from recallwatch.core.errors import Malformed, TooLarge
-from recallwatch.ingest.compression import inflated
+from recallwatch.ingest.body_limits import inflated
 
 ROW = b'{"score":0}\n'
 

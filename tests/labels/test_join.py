@@ -9,7 +9,7 @@ import pytest
 
 from recallwatch.ingest import dispatch
 from recallwatch.store.activity import read_partitions
-from recallwatch.store.ids import hash_id
+from recallwatch.store.join.pages import hash_id
 from recallwatch.store.partition import Partition
 from recallwatch.workers import aggregator
 from tests.support.clocked import Clocked

@@ -16,14 +16,14 @@ def ids(api, **query):
 
 def stored_text(api):
     """Every id that the store holds for examples."""
-    from recallwatch.store import examples
+    from recallwatch.store.examples import days
 
     model = api.store.models.get("m")
     found = []
     for partition in api.store.partitions(model):
         for field in partition.read([("HKEYS", partition.key("examples"))])[0]:
             day, number = map(int, field.split(b":"))
-            found += examples.read(partition, day, number + 1)[-1].ids
+            found += days.read(partition, day, number + 1)[-1].ids
     return found
 
 

@@ -11,8 +11,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 from recallwatch.core.errors import Busy
-from recallwatch.ingest import allowance, bodies
-from recallwatch.ingest.allowance import Allowance
+from recallwatch.ingest import bodies, body_limits
+from recallwatch.ingest.body_limits import Allowance
 from recallwatch.query import results
 from recallwatch.service import admission
 from recallwatch.settings import MIB
@@ -80,7 +80,7 @@ def test_large_bodies_take_turns_by_their_inflated_size(encode):
 
 
 def test_a_large_body_that_waits_too_long_is_refused_while_small_ones_pass(monkeypatch):
-    monkeypatch.setattr(allowance, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(body_limits, "PATIENCE_SECONDS", 0.01)
     room = Allowance(MIB)
 
     async def take(body):

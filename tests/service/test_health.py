@@ -6,8 +6,8 @@ import pytest
 
 from recallwatch.core.errors import Invalid
 from recallwatch.settings import Settings
-from recallwatch.store.connection import connect, in_memory
-from recallwatch.store.preflight import check_servers
+from recallwatch.store.redis.connection import connect, in_memory
+from recallwatch.store.redis.preflight import check_servers
 from recallwatch.store.store import Store
 from recallwatch.workers.runner import run_worker
 from testbed.servers import eventually

@@ -17,7 +17,7 @@ from schemathesis.specs.openapi.checks import (
 
 from recallwatch.service.app import create_app
 from recallwatch.settings import Settings
-from recallwatch.store.connection import in_memory
+from recallwatch.store.redis.connection import in_memory
 from recallwatch.store.store import Store
 from testbed.servers import eventually
 from tests.support.in_process import running_api

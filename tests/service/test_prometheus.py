@@ -15,7 +15,7 @@ from sklearn.metrics import precision_score, recall_score
 
 from recallwatch.query import snapshots as snapshot_module
 from recallwatch.query.snapshots import Snapshots
-from recallwatch.workers.delivery import courier
+from recallwatch.workers.delivery import dispatch
 from testbed.servers import HOST, Process, Recallwatch, eventually, free_port, program
 from tests.support.in_process import running_api
 
@@ -190,7 +190,7 @@ def test_prometheus_scrapes_with_a_token_fires_the_example_rule_and_runs_the_das
 
 
 def test_alertmanager_gets_a_firing_gets_it_again_after_a_restart_and_resolves_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(courier, "REMIND_SECONDS", 0.5)
+    monkeypatch.setattr(dispatch, "REMIND_SECONDS", 0.5)
     config = {"route": {"receiver": "none"}, "receivers": [{"name": "none"}]}
     names, options = ["prometheus-alertmanager", "alertmanager"], ["--cluster.listen-address=", "--storage.path=am"]
     with Daemon(tmp_path, names, config, *options) as alertmanager:

@@ -9,8 +9,8 @@ import pytest
 
 from recallwatch.config.receivers import Receiver
 from recallwatch.schema.notifications import Announced
-from recallwatch.store.connection import connect
-from recallwatch.store.outbox import Outbox
+from recallwatch.store.alerts.outbox import Outbox
+from recallwatch.store.redis.connection import connect
 from recallwatch.workers.delivery.dispatch import Dispatcher
 from testbed.receivers import Hook, notification, publish, running
 from testbed.servers import Recallwatch, eventually

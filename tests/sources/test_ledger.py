@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from recallwatch.core.errors import Busy, Unavailable
-from recallwatch.ingest.bookmark import Moved
 from recallwatch.ingest.columns import Columns, Rejections
+from recallwatch.ingest.dispatch import Moved
 from recallwatch.ingest.intake import Intake
 from recallwatch.ingest.submission import Submission
 from recallwatch.settings import Settings
@@ -18,7 +18,7 @@ from recallwatch.sources.cursors import MarkChunk, Seen, next_floor
 from recallwatch.sources.ledger import Ledger, Page
 from recallwatch.store.backup.restore import checked_backup
 from recallwatch.store.backup.save import save_backup
-from recallwatch.store.connection import connect
+from recallwatch.store.redis.connection import connect
 from testbed.redis_groups import Cluster
 from testbed.servers import Redis
 from tests.support.in_process import running_api

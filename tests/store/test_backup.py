@@ -18,8 +18,8 @@ from recallwatch.settings import Settings
 from recallwatch.store.backup import save
 from recallwatch.store.backup.restore import checked_backup
 from recallwatch.store.backup.save import save_backup
-from recallwatch.store.connection import connect, in_memory
-from recallwatch.store.embedded import embedded_url
+from recallwatch.store.redis.connection import connect, in_memory
+from recallwatch.store.redis.embedded import embedded_url
 from recallwatch.store.store import Store
 from recallwatch.workers.delivery.dispatch import Dispatcher
 from recallwatch.workers.rule_loop import RuleLoop

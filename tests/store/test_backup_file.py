@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from recallwatch.core.errors import Conflict, Malformed, Refusal
 from recallwatch.store.backup.file import MAGIC, Piece, read_blocks, write_pieces
 from recallwatch.store.backup.restore import CheckedBackup
-from recallwatch.store.connection import connect, in_memory
+from recallwatch.store.redis.connection import connect, in_memory
 from testbed.servers import Redis
 from tests.stored import sample
 

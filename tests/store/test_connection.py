@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recallwatch.core.errors import Unavailable
-from recallwatch.store.connection import connect, in_memory, script
-from recallwatch.store.node import ErrorReply
-from recallwatch.store.preflight import check_servers
+from recallwatch.store.redis.connection import connect, in_memory, script
+from recallwatch.store.redis.node import ErrorReply
+from recallwatch.store.redis.preflight import check_servers
 from testbed.proxy import Proxy
 from testbed.servers import HOST, Redis, eventually, free_port
 
@@ -118,8 +118,8 @@ def test_a_refused_login_does_not_repeat_the_password(tmp_path, options):
 
 
 def test_a_repeat_that_writes_nothing_is_still_not_confirmed_ahead_of_the_replica(tmp_path, redis_server, monkeypatch):
-    monkeypatch.setattr("recallwatch.store.connection._REPLICA_MILLISECONDS", 300)
-    monkeypatch.setattr("recallwatch.store.connection.script", _with_reading_script())
+    monkeypatch.setattr("recallwatch.store.redis.connection._REPLICA_MILLISECONDS", 300)
+    monkeypatch.setattr("recallwatch.store.redis.connection.script", _with_reading_script())
     with Redis(tmp_path / "replica", "--replicaof", HOST, redis_server.port) as replica:
         eventually(lambda: connect(redis_server.url, replicas=1).run("read", ["key"], [], confirm=True) is None)
         replica.pause()

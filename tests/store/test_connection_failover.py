@@ -2,8 +2,8 @@ import pytest
 from redis.crc import key_slot
 
 from recallwatch.core.errors import Invalid, Unavailable
-from recallwatch.store.connection import connect
-from recallwatch.store.preflight import check_servers
+from recallwatch.store.redis.connection import connect
+from recallwatch.store.redis.preflight import check_servers
 from testbed.redis_groups import Cluster, Sentinels
 from testbed.servers import HOST, eventually
 
@@ -37,7 +37,7 @@ def test_each_command_runs_once_while_its_slot_moves(cluster):
 
 
 def test_a_script_that_empties_a_key_is_not_stopped_halfway_while_its_slot_moves(cluster, monkeypatch):
-    monkeypatch.setattr("recallwatch.store.connection._MOVE_SECONDS", 0.05)
+    monkeypatch.setattr("recallwatch.store.redis.connection._MOVE_SECONDS", 0.05)
     connection = connect(cluster.url)
     connection.call("SET", "{half}key", "whole")
 

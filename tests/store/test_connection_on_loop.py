@@ -7,9 +7,9 @@ import pytest
 import uvloop
 
 from recallwatch.core.errors import Unavailable
-from recallwatch.store.connection import Connection, connect
-from recallwatch.store.node import Node
-from recallwatch.store.topology import Single
+from recallwatch.store.redis.connection import Connection, connect
+from recallwatch.store.redis.node import Node
+from recallwatch.store.redis.topology import Single
 from testbed.proxy import Proxy
 from testbed.servers import HOST, eventually
 
@@ -19,7 +19,7 @@ COUNT = b"return {redis.call('INCR', KEYS[1]), #ARGV[1]}"
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 def run(request, redis_server, monkeypatch):
     digest = redis_server.ask("SCRIPT", "LOAD", COUNT).decode()
-    monkeypatch.setattr("recallwatch.store.connection.script", lambda *_: (COUNT, digest))
+    monkeypatch.setattr("recallwatch.store.redis.connection.script", lambda *_: (COUNT, digest))
     return request.param
 
 

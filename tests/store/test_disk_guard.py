@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from recallwatch.settings import MIB
-from recallwatch.store.disk_guard import DiskGuard
+from recallwatch.store.redis.embedded import DiskGuard
 
 
 @pytest.fixture

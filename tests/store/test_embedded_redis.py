@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from recallwatch.core.errors import Conflict, Unavailable
-from recallwatch.store.binaries import Binary, choose_binary, record_binary
-from recallwatch.store.connection import connect
-from recallwatch.store.embedded import EmbeddedRedis, embedded_url
+from recallwatch.store.redis.connection import connect
+from recallwatch.store.redis.data_directory import Binary, choose_binary, record_binary
+from recallwatch.store.redis.embedded import EmbeddedRedis, embedded_url
 from testbed.servers import alive, descendants, eventually, program
 from tests.support.in_process import running_api
 

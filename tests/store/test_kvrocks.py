@@ -9,12 +9,12 @@ import pytest
 import yaml
 
 from recallwatch.core.errors import Invalid, Unavailable
-from recallwatch.store import connection as connections
 from recallwatch.store.backup.restore import checked_backup
 from recallwatch.store.backup.save import save_backup
-from recallwatch.store.connection import connect
-from recallwatch.store.node import exchange
-from recallwatch.store.preflight import check_servers
+from recallwatch.store.redis import connection as connections
+from recallwatch.store.redis.connection import connect
+from recallwatch.store.redis.node import exchange
+from recallwatch.store.redis.preflight import check_servers
 from testbed.kvrocks import Kvrocks
 from testbed.servers import HOST, Process, eventually, free_port, program
 from tests.stored import sample

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from recallwatch.store import ids
 from recallwatch.store.activity import read_partitions
-from recallwatch.store.alert_keys import records_key
+from recallwatch.store.alerts.keys import records_key
 from recallwatch.store.backup import restore
 from recallwatch.store.backup.file import MAGIC
 from recallwatch.store.backup.save import save_backup
-from recallwatch.store.connection import connect
+from recallwatch.store.join import pages as ids
 from recallwatch.store.migration import steps
+from recallwatch.store.redis.connection import connect
 from recallwatch.store.registry import INFO
 from recallwatch.store.state import FORMAT
 from recallwatch.store.store import Store

@@ -4,8 +4,8 @@ import httpx
 import pytest
 
 from recallwatch.core.errors import Invalid, Unavailable
-from recallwatch.store.connection import connect
-from recallwatch.store.preflight import check_servers
+from recallwatch.store.redis.connection import connect
+from recallwatch.store.redis.preflight import check_servers
 from testbed.servers import HOST, Recallwatch, Redis, eventually, run_command
 
 NO_CONFIG = ("--rename-command", "CONFIG", "")

@@ -1,7 +1,7 @@
 import pytest
 
 from recallwatch.core.errors import Invalid
-from recallwatch.store.address import parse_address
+from recallwatch.store.redis.address import parse_address
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from recallwatch.settings import Settings
 from recallwatch.store.backup import snapshot
 from recallwatch.store.backup.restore import checked_backup
 from recallwatch.store.backup.snapshot import snapshot_path, snapshotted_memory
-from recallwatch.store.connection import connect
+from recallwatch.store.redis.connection import connect
 from recallwatch.store.store import Store
 from testbed.servers import eventually
 from tests.support.clock import NOW

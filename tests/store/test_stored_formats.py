@@ -6,9 +6,9 @@ from fastapi.testclient import TestClient
 
 from recallwatch.service.app import create_app
 from recallwatch.settings import Settings
+from recallwatch.store.alerts.outbox import Outbox
 from recallwatch.store.backup.restore import checked_backup
-from recallwatch.store.connection import in_memory
-from recallwatch.store.outbox import Outbox
+from recallwatch.store.redis.connection import in_memory
 from recallwatch.store.state import FORMAT
 from recallwatch.store.store import Store
 from recallwatch.workers.aggregator import Aggregator

@@ -7,7 +7,7 @@ from fastapi.testclient import TestClient
 
 from recallwatch.service.app import create_app
 from recallwatch.settings import Settings
-from recallwatch.store.connection import connect, in_memory
+from recallwatch.store.redis.connection import connect, in_memory
 from recallwatch.store.store import Store
 from recallwatch.workers.runner import run_worker
 

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import metrics
 
 from recallwatch.core.times import DAY, EARLIEST
-from recallwatch.counts import keys, marks
+from recallwatch.counts import deltas, keys
 from recallwatch.counts.batch import Batch
 from recallwatch.counts.grid import Cuts
 from recallwatch.counts.histogram import Histogram
@@ -25,7 +25,7 @@ def table_of(scores, labels, threshold=0.5, **columns):
     columns = {"score": np.asarray(scores, dtype=float), "label": np.asarray(labels), **columns}
     columns.setdefault("time", np.zeros(len(scores)))
     batch = Batch(len(scores), {name: np.asarray(column) for name, column in columns.items() if column is not None})
-    buckets = marks.by_bucket(marked(batch, scheme(threshold)), KEEP_ALL)
+    buckets = deltas.by_bucket(marked(batch, scheme(threshold)), KEEP_ALL)
     days = [tables[keys.COUNTS] for bucket, tables in buckets.items() if bucket.resolution == DAY]
     return merged([Table(day.keys, day.values.astype(np.int64)) for day in days])
 

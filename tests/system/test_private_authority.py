@@ -14,7 +14,7 @@ from recallwatch import Client
 from recallwatch.config.receivers import Receiver
 from recallwatch.core.errors import Unavailable
 from recallwatch.outbound import tls_context
-from recallwatch.store.connection import connect
+from recallwatch.store.redis.connection import connect
 from recallwatch.workers.delivery import http
 from testbed.servers import HOST, Redis, free_port, program
 

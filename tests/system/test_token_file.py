@@ -1,6 +1,6 @@
 import pytest
 
-from recallwatch.cli.token_file import with_file_token
+from recallwatch.config.tokens import with_file_token
 from recallwatch.core.errors import Invalid
 from recallwatch.settings import Settings
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recallwatch.store import entries
+from recallwatch.store.counting.turn import aggregate
 from recallwatch.store.partition import Append
 from recallwatch.workers import aggregator
-from recallwatch.workers.aggregation import aggregate
 from tests.support.in_process import running_api
 
 pytestmark = pytest.mark.usefixtures("fixed_clock")

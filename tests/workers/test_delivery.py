@@ -12,10 +12,9 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from recallwatch.config.receivers import Receiver, load_receivers
 from recallwatch.settings import Settings
-from recallwatch.store.connection import in_memory
-from recallwatch.store.outbox import OUTBOX, Outbox
-from recallwatch.workers.delivery.courier import Courier, back_off
-from recallwatch.workers.delivery.dispatch import Dispatcher
+from recallwatch.store.alerts.outbox import OUTBOX, Outbox
+from recallwatch.store.redis.connection import in_memory
+from recallwatch.workers.delivery.dispatch import Courier, Dispatcher, back_off
 from testbed.receivers import Hook, notification, publish, running
 from testbed.servers import eventually
 

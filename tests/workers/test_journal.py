@@ -14,8 +14,9 @@ from recallwatch.query.selection import Selection, Slicer
 from recallwatch.query.sums import TOTAL, Need
 from recallwatch.store import journal
 from recallwatch.store.activity import read_partitions
+from recallwatch.store.counting import merging, removal, turn
+from recallwatch.store.join import step as joining
 from recallwatch.store.partition import StaleClaim
-from recallwatch.workers import aggregation, joining, merging, removal
 from tests.support.clocked import Clocked
 
 pytestmark = pytest.mark.usefixtures("fixed_clock")
@@ -139,7 +140,7 @@ def assert_answers(traffic):
 def test_every_answer_is_exact_at_every_step_of_merges_and_repairs(monkeypatch, redis_url, seed):
     for module, name, size in [(merging, "_STEP_BUCKETS", 9), (removal, "_BUCKETS", 20), (joining, "_SWEEP_PAGES", 5)]:
         monkeypatch.setattr(module, name, size)
-    monkeypatch.setattr(aggregation, "_DENSE_MARKS", 20)
+    monkeypatch.setattr(turn, "_DENSE_MARKS", 20)
     # With room for few combinations, most events are counted by their lone values.
     limits = {"max_segment_combinations": 3} if seed == 3 else {}
     with Clocked(monkeypatch, redis_url, wait_seconds=0.001, **limits) as service:
@@ -209,5 +210,5 @@ def test_a_stalled_worker_cannot_read_what_its_successor_committed(monkeypatch):
         state = read_partitions([partition])[0].state
         assert journal.read(partition, state.journal).chunks
         with pytest.raises(StaleClaim):
-            rows = [aggregation.entries.decode(entry.payload) for entry in stalled.entries]
-            aggregation.aggregate(partition, stalled, service.api.store.models.get("m"), rows, service.now)
+            rows = [turn.entries.decode(entry.payload) for entry in stalled.entries]
+            turn.aggregate(partition, stalled, service.api.store.models.get("m"), rows, service.now)

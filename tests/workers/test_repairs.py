@@ -6,7 +6,7 @@ from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.counts.windows import floor_to
 from recallwatch.store import set_aside
 from recallwatch.store.activity import read_partitions
-from recallwatch.workers import joining
+from recallwatch.store.join import step
 from tests.support.clocked import Clocked
 from tests.support.in_process import running_api
 
@@ -94,7 +94,7 @@ def test_hours_and_minutes_are_removed_as_far_as_they_are_kept(service):
 
 
 def test_counting_goes_on_during_a_removal(service, monkeypatch):
-    monkeypatch.setattr(joining, "_SWEEP_PAGES", 2)
+    monkeypatch.setattr(step, "_SWEEP_PAGES", 2)
     api, day = service.api, floor_to(service.now, DAY) - 2 * DAY
     service.feed({"id": list(range(400)), "score": [0.1] * 400, "timestamp": day})
     api.delete(EVENTS, params={"start": day, "end": day + DAY}).raise_for_status()

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from recallwatch.store import heartbeats
-from recallwatch.store.connection import in_memory
 from recallwatch.store.heartbeats import Evaluators
+from recallwatch.store.redis.connection import in_memory
 from recallwatch.store.registry import new_model
 from recallwatch.workers import rule_loop
 from testbed.servers import eventually

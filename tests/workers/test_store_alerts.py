@@ -7,11 +7,10 @@ import pytest
 
 from recallwatch.config.receivers import Receiver
 from recallwatch.core.errors import Unavailable
-from recallwatch.store.connection import connect
-from recallwatch.workers import store_watch
+from recallwatch.store.redis.connection import connect
 from recallwatch.workers.delivery import store_alerts
-from recallwatch.workers.delivery.store_alerts import StoreNotifier
-from recallwatch.workers.store_watch import StoreWatch
+from recallwatch.workers.delivery import store_alerts as store_watch
+from recallwatch.workers.delivery.store_alerts import StoreNotifier, StoreWatch
 from testbed.kvrocks import Kvrocks
 from testbed.receivers import Hook
 from testbed.servers import eventually

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recallwatch.alerts.drop.baseline import FEWEST_GIVEN
+from recallwatch.alerts.drop.rule import FEWEST_GIVEN
 from recallwatch.alerts.drop.trials import Trials
 
 # To be blamed, a group must have fallen this many times as far as the rest, and this many standard errors further.

@@ -7,10 +7,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from recallwatch.alerts.drop import windows
-from recallwatch.alerts.drop.baseline import learned_period
 from recallwatch.alerts.drop.bursts import Bursts
 from recallwatch.alerts.drop.cycles import Cycles, learn_cycles
-from recallwatch.alerts.drop.rule import DropRule
+from recallwatch.alerts.drop.rule import DropRule, learned_period
 from recallwatch.alerts.drop.spread import Hours, Spread, given_spread, learn_spread
 from recallwatch.alerts.drop.trials import Trials
 from recallwatch.alerts.drop.windows import LENGTHS, Sums, Windows

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from recallwatch.alerts.drop.baseline import measure_baseline
 from recallwatch.alerts.drop.detector import WEEK, Detector, Scans
+from recallwatch.alerts.drop.rule import measure_baseline
 from recallwatch.alerts.drop.spread import A_DAY
 from recallwatch.alerts.drop.verdict import DropTest
 from recallwatch.alerts.drop.windows import LENGTHS

@@ -6,12 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from recallwatch.alerts.drop.baseline import FEWEST_GIVEN
 from recallwatch.alerts.drop.causes import Causes
 from recallwatch.alerts.drop.collapses import Collapses
 from recallwatch.alerts.drop.detector import Detector, Memo, Scans
 from recallwatch.alerts.drop.following import follow
-from recallwatch.alerts.drop.rule import DropRule
+from recallwatch.alerts.drop.rule import FEWEST_GIVEN, DropRule
 from recallwatch.alerts.drop.segments import Cells, Segments
 from recallwatch.alerts.drop.trials import Trials
 from recallwatch.alerts.states import Judgement, Timing, advance
@@ -150,3 +149,26 @@ class DropTest:
 def incidents_of(state: AlertState) -> tuple[Incident, ...]:
     """Return the incidents of a firing alert, oldest first."""
     return (*state.displaced, state.incident) if state.state == "firing" and state.incident else ()
+
+
+DROP = 0.05  # sets only how precise the baseline must be before it is frozen
+BUDGET = 0.1  # false alarms a year, in each direction
+
+
+def judge(falling: DropTest, rising: DropTest, state: AlertState, now: float) -> Judgement:
+    ongoing = incidents_of(state)
+    first, second = (rising, falling) if ongoing and ongoing[-1].rising else (falling, rising)
+    judgement, found_by = first.judge(replace(state, displaced=()), now), first
+    # Flagging that has gone from one extreme to the other has not recovered.
+    if judgement.verdict == ("clear" if ongoing else "undecided"):
+        calm = replace(state, state="ok", judged_from=state.since) if ongoing else state
+        if (other := second.judge(calm, now)).verdict == "breached":
+            judgement, found_by = other, second
+    if found_by is falling:
+        return judgement
+    finding = judgement.finding and replace(
+        judgement.finding,
+        incident=replace(judgement.finding.incident, rising=True),
+        baseline=1 - judgement.finding.baseline,
+    )
+    return replace(judgement, value=None if judgement.value is None else 1 - judgement.value, finding=finding)

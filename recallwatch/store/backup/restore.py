@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from recallwatch.core.errors import Conflict, Invalid, Unavailable, quoted
-from recallwatch.store.alert_keys import INDEX
+from recallwatch.store.alerts.keys import INDEX
+from recallwatch.store.alerts.outbox import OUTBOX, RECEIVERS
 from recallwatch.store.backup.file import Kind, Piece, damaged, read_blocks, verify
-from recallwatch.store.connection import Connection
 from recallwatch.store.migration.steps import migrate_data, migrated_document
-from recallwatch.store.outbox import OUTBOX, RECEIVERS
+from recallwatch.store.redis.connection import Connection
 from recallwatch.store.registry import DOCUMENT, INFO, MODELS, Registry
 from recallwatch.store.state import FORMAT
 

@@ -16,8 +16,8 @@ from typing import Any, BinaryIO
 from recallwatch.core.errors import Invalid, Unavailable
 from recallwatch.core.times import DAY
 from recallwatch.store.backup.file import BLOCK_BYTES, MAGIC, Kind, Piece, write_pieces
-from recallwatch.store.connection import Connection, script
 from recallwatch.store.partition import GROUP, Partition
+from recallwatch.store.redis.connection import Connection, script
 from recallwatch.store.registry import Registry
 
 Ask = Callable[..., Any]

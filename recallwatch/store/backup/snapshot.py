@@ -9,8 +9,8 @@ from pathlib import Path
 from recallwatch.core.errors import Malformed, Refusal
 from recallwatch.store.backup.restore import checked_backup
 from recallwatch.store.backup.save import DRAFT_PREFIX, DRAFT_SUFFIX, save_backup
-from recallwatch.store.connection import Connection, in_memory
-from recallwatch.store.data_directory import locked_directory
+from recallwatch.store.redis.connection import Connection, in_memory
+from recallwatch.store.redis.data_directory import locked_directory
 from recallwatch.store.registry import Registry
 
 log = logging.getLogger(__name__)

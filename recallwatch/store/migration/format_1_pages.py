@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 
 from recallwatch.counts.batch import LISTS, NEVER_LABELLED, NO_LABEL, Batch, dtype_of
-from recallwatch.store import id_rows
 from recallwatch.store.codec import Damaged
+from recallwatch.store.join import id_rows
 
 _LONG = 255
 

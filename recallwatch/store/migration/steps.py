@@ -13,11 +13,11 @@ import msgspec
 
 from recallwatch.schema.catalog import Model
 from recallwatch.store import state as partition_state
-from recallwatch.store.alert_keys import records_key
-from recallwatch.store.connection import Connection
-from recallwatch.store.ids import PAGES_PER_KEY
+from recallwatch.store.alerts.keys import records_key
+from recallwatch.store.join.pages import PAGES_PER_KEY
 from recallwatch.store.migration import format_1_pages
 from recallwatch.store.partition import Claim, Partition
+from recallwatch.store.redis.connection import Connection
 from recallwatch.store.registry import DOCUMENT, INFO, MODELS, Registry
 from recallwatch.store.state import FORMAT, PartitionState
 

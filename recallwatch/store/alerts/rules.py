@@ -1,0 +1,239 @@
+"""Stores alert rules with their state and history, and records which came from the configuration file."""
+
+import json
+import math
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from pydantic import TypeAdapter
+
+from recallwatch.core.errors import Conflict, Invalid, NotFound, Unavailable, quoted
+from recallwatch.core.times import MINUTE
+from recallwatch.schema.alert_records import Record, Transitions, ended
+from recallwatch.schema.alerts import Change
+from recallwatch.schema.catalog import Model
+from recallwatch.schema.mutes import Mute
+from recallwatch.schema.rules import DEFAULT_RULE, FLAGGING_RULE, Rule, check_rule_name, default_rule, flagging_rule
+from recallwatch.schema.timeline import TimelineEntry, mute_entry
+from recallwatch.store.alerts.keys import INDEX, findings_key, history_key, mute_key, notes_key, records_key
+from recallwatch.store.alerts.outbox import OUTBOX
+from recallwatch.store.alerts.timeline import MOST_ENTRIES
+from recallwatch.store.redis.connection import Connection
+
+MOST_RULES, MOST_HISTORY = 100, 200
+_RECORD = TypeAdapter(Record)
+_ATTEMPTS = 100
+
+
+class StoredRule(NamedTuple):
+    record: Record
+    revision: bytes  # empty for a built-in rule until it is first saved
+
+
+def _decode(pairs: list[bytes]) -> dict[str, StoredRule]:
+    split = (value.split(b" ", 1) for value in pairs[1::2])
+    stored = [StoredRule(_RECORD.validate_json(body), revision) for revision, body in split]
+    return {one.record.name: one for one in stored}
+
+
+def built_in_rules(model: Model) -> dict[str, Rule]:
+    return {DEFAULT_RULE: default_rule(model.has_classes), FLAGGING_RULE: flagging_rule(model.has_classes)}
+
+
+def _with_default(model: Model, stored: dict[str, StoredRule]) -> dict[str, StoredRule]:
+    for name, rule in built_in_rules(model).items():
+        found = stored.get(name)
+        if found is None or (found.record.default and not found.record.off and found.record.rule != rule):
+            record = Record(model.name, name, rule, default=True, mute=found.record.mute if found else None)
+            stored[name] = StoredRule(record, found.revision if found else b"")
+    return stored
+
+
+def _with_model_mute(stored: dict[str, StoredRule], document: bytes | None) -> dict[str, StoredRule]:
+    if document is None:
+        return stored
+    mute = Mute.model_validate_json(document)
+    return {name: StoredRule(replace(record, model_mute=mute), revision) for name, (record, revision) in stored.items()}
+
+
+class AlertStore:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def tokens(self) -> dict[str, bytes]:
+        """For each model with anything stored, by uid."""
+        pairs = self._connection.call("HGETALL", INDEX)
+        return dict(zip(map(bytes.decode, pairs[::2]), pairs[1::2], strict=True))
+
+    def of(self, models: Sequence[Model]) -> list[list[StoredRule]]:
+        """Each model's rules, by name."""
+        found = self._read_all(models)
+        return [[stored[name] for name in sorted(stored) if not stored[name].record.off] for stored in found]
+
+    def get(self, model: Model, name: str) -> Record:
+        return self._existing(model, self._read(model).get(name), name).record
+
+    def history(self, model: Model, name: str, most: int = MOST_HISTORY) -> list[Change]:
+        entries = self._connection.call("LRANGE", history_key(model.uid, name), 0, most - 1)
+        return [Change.model_validate_json(entry) for entry in entries]
+
+    def histories(self, model: Model) -> dict[str, list[Change]]:
+        """Of each of the model's rules, by name."""
+        names = [name.decode() for name in sorted(self._connection.call("HKEYS", records_key(model.uid)))]
+        lists = self._connection.batch([("LRANGE", history_key(model.uid, name), 0, -1) for name in names])
+        return {name: list(map(Change.model_validate_json, found)) for name, found in zip(names, lists, strict=True)}
+
+    def record_evaluation(self, model: Model, before: StoredRule, after: Record, transitions: Transitions) -> bool:
+        """False if someone else changed the rule or its state since `before` was read."""
+        return self._save(model.uid, after.name, before.revision, after, transitions, "")
+
+    def put(self, model: Model, name: str, rule: Rule, now: float) -> Record:
+        """Creates or replaces a rule. Its state is kept as long as it watches the same thing."""
+        check_rule_name(name)
+        _check_fits(rule, model)
+
+        def attempt(stored: dict[str, StoredRule]) -> Record | None:
+            record = Record(model.name, name, rule, model_mute=stored[DEFAULT_RULE].record.model_mute)
+            transitions, before = Transitions(), stored.get(name)
+            if before is None and len(stored) >= MOST_RULES:
+                raise Conflict(f"a model has at most {MOST_RULES} rules; delete one, or use `for_each`", "name")
+            if before and not before.record.off:
+                if before.record.watches_the_same_as(rule):
+                    record = replace(before.record, rule=rule, default=False)
+                else:
+                    record = replace(record, mute=before.record.mute)
+                    transitions = ended(before.record, "the rule was changed", now)
+                if record == before.record:
+                    return record
+            transitions.timeline += _declared_mute_changes(before.record if before else None, record, now)
+            saved = self._save(model.uid, name, before.revision if before else b"", record, transitions, "rule")
+            return record if saved else None
+
+        return self._retried(model, attempt)
+
+    def mute(self, model: Model, name: str, mute: Mute, now: float) -> Record:
+        """In place of the rule's earlier mute, if any."""
+
+        def attempt(stored: dict[str, StoredRule]) -> Record | None:
+            before = self._existing(model, stored.get(name), name)
+            record, transitions = replace(before.record, mute=mute), Transitions(timeline=[mute_entry(name, mute, now)])
+            return record if self._save(model.uid, name, before.revision, record, transitions, "rule") else None
+
+        return self._retried(model, attempt)
+
+    def unmute(self, model: Model, name: str, now: float) -> None:
+        """Ends the rule's own mute, also one that its `muted_until` gives. That of the model stays."""
+
+        def attempt(stored: dict[str, StoredRule]) -> Record | None:
+            before = self._existing(model, stored.get(name), name)
+            if not replace(before.record, model_mute=None).is_muted(now):
+                return before.record
+            record = replace(before.record, mute=None, rule=before.record.rule.model_copy(update={"muted_until": None}))
+            transitions = Transitions(timeline=[mute_entry(name, None, now)])
+            return record if self._save(model.uid, name, before.revision, record, transitions, "rule") else None
+
+        self._retried(model, attempt)
+
+    def reset(self, model: Model, name: str, now: float) -> Record:
+        """Takes the present as normal: a learned baseline is learned anew, and earlier events are no longer judged."""
+
+        def attempt(stored: dict[str, StoredRule]) -> Record | None:
+            before = self._existing(model, stored.get(name), name)
+            record = replace(before.record, groups=[], learn_from=math.ceil(now / MINUTE) * MINUTE)
+            transitions = ended(before.record, "the rule was reset", now)
+            return record if self._save(model.uid, name, before.revision, record, transitions, "rule") else None
+
+        return self._retried(model, attempt)
+
+    def delete(self, model: Model, name: str, now: float) -> None:
+        def attempt(stored: dict[str, StoredRule]) -> Record | None:
+            before = self._existing(model, stored.get(name), name)
+            left = replace(before.record, off=True, groups=[], mute=None) if name in built_in_rules(model) else None
+            transitions = ended(before.record, "the rule was deleted", now)
+            return before.record if self._save(model.uid, name, before.revision, left, transitions, "gone") else None
+
+        self._retried(model, attempt)
+
+    def forget(self, uid: str, now: float) -> None:
+        """Removes all that a deleted model has here."""
+        keys = [records_key(uid), INDEX, mute_key(uid), notes_key(uid), findings_key(uid)]
+        while not self._connection.run("alert_forget", keys, [uid]):
+            stored = _decode(self._connection.call("HGETALL", records_key(uid)))
+            for name, (record, revision) in stored.items():
+                self._save(uid, name, revision, None, ended(record, "the model was deleted", now), "gone")
+
+    def _read(self, model: Model) -> dict[str, StoredRule]:
+        return self._read_all([model])[0]
+
+    def _read_all(self, models: Sequence[Model]) -> list[dict[str, StoredRule]]:
+        reads = [read for one in models for read in (("HGETALL", records_key(one.uid)), ("GET", mute_key(one.uid)))]
+        replies = self._connection.batch(reads)
+        return [
+            _with_model_mute(_with_default(model, _decode(pairs)), mute)
+            for model, pairs, mute in zip(models, replies[::2], replies[1::2], strict=True)
+        ]
+
+    def _existing(self, model: Model, stored: StoredRule | None, name: str) -> StoredRule:
+        if stored is None or stored.record.off:
+            raise NotFound(f"model {quoted(model.name)} has no rule {quoted(name)}; a PUT creates it", "name")
+        return stored
+
+    def _retried(self, model: Model, attempt: Callable[[dict[str, StoredRule]], Record | None]) -> Record:
+        for _ in range(_ATTEMPTS):
+            if record := attempt(self._read(model)):
+                return record
+        raise Unavailable("the rule is being changed by many callers at once; try again")
+
+    def _save(
+        self,
+        uid: str,
+        name: str,
+        read: bytes,
+        record: Record | None,
+        transitions: Transitions,
+        change: Literal["", "rule", "gone"],
+    ) -> bool:
+        token = secrets.token_hex(6).encode()
+        body = token + b" " + _RECORD.dump_json(record, by_alias=True, exclude={"model_mute"}) if record else b""
+        notes = [entry for entry in transitions.timeline if entry.kind in ("mute", "unmute")]
+        findings = [entry for entry in transitions.timeline if entry not in notes]
+        entries = (*transitions.history, *notes, *findings, *transitions.notifications)
+        keys = [records_key(uid), INDEX, history_key(uid, name), notes_key(uid), findings_key(uid), OUTBOX]
+        counts = [MOST_HISTORY, MOST_ENTRIES, len(transitions.history), len(notes), len(findings)]
+        arguments = [name, read, body, uid, token, change, *counts, *(entry.model_dump_json() for entry in entries)]
+        return bool(self._connection.run("alert_save", keys, arguments, confirm=bool(change)))
+
+
+def _declared_mute_changes(before: Record | None, after: Record, now: float) -> list[TimelineEntry]:
+    """What a change of `muted_until` does to the rule's own mute."""
+    was = replace(before, model_mute=None).mute_at(now) if before and not before.off else None
+    mute = replace(after, model_mute=None).mute_at(now)
+    return [] if mute == was else [mute_entry(after.name, mute, now)]
+
+
+def _check_fits(rule: Rule, model: Model) -> None:
+    """Against the model's settings. What it has merely not seen yet may still come."""
+    if model.task == "binary" and (rule.class_name or rule.for_each == "class"):
+        field = "class" if rule.class_name else "for_each"
+        raise Invalid(f"model {quoted(model.name)} is binary and has no classes; remove `{field}`", field)
+    if rule.class_name and model.settings.classes and rule.class_name not in model.settings.classes:
+        raise Invalid(f"{quoted(rule.class_name)} is not among the model's `classes`", "class")
+
+
+_KEY = "rw:{alerts}:declared"  # hash: a model's uid -> the names of its declared rules
+
+
+class DeclaredRules:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def names(self, uid: str) -> set[str]:
+        return set(json.loads(self._connection.call("HGET", _KEY, uid) or "[]"))
+
+    def record(self, uid: str, names: Iterable[str]) -> None:
+        self._connection.call("HSET", _KEY, uid, json.dumps(sorted(names)))
+
+    def forget(self, uid: str) -> None:
+        self._connection.call("HDEL", _KEY, uid)

@@ -1,0 +1,37 @@
+"""A model's own mute, and the entries of its timeline that are stored as such: notes, mutes and rules' findings."""
+
+import secrets
+
+from recallwatch.schema.catalog import Model
+from recallwatch.schema.mutes import Mute
+from recallwatch.schema.timeline import TimelineEntry, mute_entry
+from recallwatch.store.alerts.keys import INDEX, findings_key, mute_key, notes_key
+from recallwatch.store.redis.connection import Connection
+
+MOST_ENTRIES = 1000  # of notes and mutes, and as many of findings
+
+
+class TimelineStore:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def entries(self, model: Model) -> list[TimelineEntry]:
+        """Those of each list in the order written."""
+        lists = self._connection.batch([("LRANGE", key(model.uid), 0, -1) for key in (notes_key, findings_key)])
+        return [TimelineEntry.model_validate_json(entry) for entries in lists for entry in reversed(entries)]
+
+    def add_note(self, model: Model, note: TimelineEntry) -> None:
+        self._add(model, note, "keep")
+
+    def mute_model(self, model: Model, mute: Mute, now: float) -> None:
+        self._add(model, mute_entry(None, mute, now), mute.model_dump_json())
+
+    def unmute_model(self, model: Model, now: float) -> None:
+        stored = self._connection.call("GET", mute_key(model.uid))
+        if stored and Mute.model_validate_json(stored).holds_at(now):
+            self._add(model, mute_entry(None, None, now), "")
+
+    def _add(self, model: Model, entry: TimelineEntry, mute: str) -> None:
+        keys = [notes_key(model.uid), mute_key(model.uid), INDEX]
+        arguments = [entry.model_dump_json(), MOST_ENTRIES, mute, model.uid, secrets.token_hex(6)]
+        self._connection.run("timeline_add", keys, arguments, confirm=True)

@@ -1,0 +1,1 @@
+"""A worker's turn at a partition: counting its entries, merging its journal, and deleting events."""

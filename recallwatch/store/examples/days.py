@@ -1,0 +1,96 @@
+"""A partition's examples: one hash, with a few numbered changes for each day.
+
+A commit adds a small change, and reads nothing. Now and then a day's changes are replaced by one that has the outcome.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+import zstandard
+
+from recallwatch.core.arrays import Ints
+from recallwatch.counts.batch import LISTS, Batch
+from recallwatch.store.codec import Damaged, compressed, decompressed
+from recallwatch.store.entries import Remove
+from recallwatch.store.examples.sample import tags
+from recallwatch.store.partition import Claim, Partition
+
+# Names and types are part of the stored format. `id` is the low half of the id's hash, and `time` counts from midnight.
+_ROW = np.dtype(
+    [
+        *[("id", "<u4"), ("time", "<u4"), ("score", "<f8"), ("label", "i1"), ("values_length", "u1")],
+        *[(name, "<u2") for name in ("version", "combination", "class", "other")],
+    ]
+)
+_COMPRESSED_FROM = 1000  # bytes
+
+
+class ExampleChange(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """Takes some of the day's examples away, and then adds some."""
+
+    rows: bytes = b""
+    ids: list[str] = []
+    values: bytes = b""
+    withdrawn: bytes = b""  # the tags of predictions that have changed
+    removal: Remove | None = None
+
+    @classmethod
+    def of(cls, day: int, rows: Batch, withdrawn: Ints | None = None) -> "ExampleChange":
+        change = cls(withdrawn=b"" if withdrawn is None else withdrawn.astype("<i8").tobytes())
+        if rows.size:
+            packed = np.zeros(rows.size, _ROW)
+            for name in (name for name in _ROW.names or () if name in rows):
+                packed[name] = rows[name] - day if name == "time" else rows[name]
+            change.rows, change.ids, change.values = packed.tobytes(), rows["name"].tolist(), rows["values"].tobytes()
+        return change
+
+
+_decode = msgspec.msgpack.Decoder(ExampleChange).decode
+
+
+def write(partition: Partition, claim: Claim, changes: Sequence[tuple[int, int, ExampleChange]]) -> None:
+    """Each comes with its day and its number."""
+    pairs: list[str | bytes] = []
+    for day, number, change in changes:
+        data = msgspec.msgpack.encode(change)
+        pairs += [f"{day}:{number}", compressed(data) if len(data) >= _COMPRESSED_FROM else data]
+    claim.write("HSET", partition.key("examples"), pairs)
+
+
+def delete(partition: Partition, claim: Claim, day: int, changes: int) -> None:
+    claim.write("HDEL", partition.key("examples"), [f"{day}:{number}" for number in range(changes)])
+
+
+def read(partition: Partition, day: int, changes: int) -> list[ExampleChange]:
+    """As of one commit: the one that left so many changes, or a later one."""
+    if not changes:
+        return []
+    (blobs,) = partition.read([("HMGET", partition.key("examples"), *(f"{day}:{at}" for at in range(changes)))])
+    try:
+        return [
+            _decode(decompressed(blob) if blob.startswith(zstandard.FRAME_HEADER) else blob) for blob in blobs if blob
+        ]
+    except (msgspec.DecodeError, zstandard.ZstdError) as error:
+        raise Damaged(f"a day's examples cannot be read: {error}") from None
+
+
+def outcome(day: int, changes: Sequence[ExampleChange]) -> Batch:
+    """The examples that stand after all the changes."""
+    packed = np.frombuffer(b"".join(change.rows for change in changes), _ROW)
+    rows = Batch(packed.size, {name: packed[name] for name in _ROW.names or ()}).with_columns(
+        id=packed["id"].astype(np.uint64),
+        time=packed["time"] + np.float64(day),
+        name=np.array([name for change in changes for name in change.ids], dtype=object),
+        values=np.frombuffer(b"".join(change.values for change in changes), LISTS["values"]),
+    )
+    stands, tag, before = np.ones(rows.size, dtype=np.bool_), tags(rows), 0
+    for change in changes:
+        if change.withdrawn:
+            stands[:before] &= ~np.isin(tag[:before], np.frombuffer(change.withdrawn, "<i8"))
+        if removal := change.removal:
+            gone = (rows["time"] >= removal.start) & (rows["time"] < removal.end)
+            gone &= removal.versions is None or np.isin(rows["version"], removal.versions)
+            stands[:before] &= ~gone[:before]
+        before += len(change.ids)
+    return rows.where(stands)

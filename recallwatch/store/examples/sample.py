@@ -1,0 +1,114 @@
+"""Which predictions are mistakes, and which of a day's mistakes are kept as examples."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from recallwatch.core.arrays import Bools, Floats, Ints
+from recallwatch.core.times import DAY, HOUR
+from recallwatch.counts import keys
+from recallwatch.counts.batch import NO_LABEL, Batch
+from recallwatch.counts.table import run_starts
+from recallwatch.counts.tally import Binning, decisions
+from recallwatch.schema.catalog import Model
+from recallwatch.store.state import PartitionState
+
+MISS = 1  # as `label`; a false alarm has 0, or NO_LABEL
+
+
+def mistakes(rows: Batch, binning: Binning, unlabelled_negative: bool) -> Batch:
+    """A row for each class that a prediction missed or flagged wrongly.
+
+    Its `label` is that class's. Of a multiclass event, `other` is the class that it was confused with.
+    """
+    labelled = rows["label"] != NO_LABEL
+    judged = labelled | rows["observable"] if unlabelled_negative else labelled
+    if not judged.any():
+        return Batch(0, {})
+    if "epoch" in rows and len(binning.thresholds) > 1:
+        # Queries go by today's threshold. An unlabelled row keeps its own, by which it is found again to be withdrawn.
+        rows = rows.with_columns(epoch=np.where(labelled, len(binning.thresholds) - 1, rows["epoch"]))
+    event, class_, score, flagged, true = decisions(rows, binning)
+    wrong = np.flatnonzero((flagged != true) & (judged & (rows["weight"] > 0))[event])
+    event, class_, true = event[wrong], class_[wrong], true[wrong]
+    other = np.zeros_like(class_)
+    if binning.task == "multiclass":  # each wrong event has two rows, whose classes are each other's
+        other = np.bincount(event, class_, rows.size).astype(np.int64)[event] - class_
+    found = rows.only("id", "time", "version", "combination", "values").in_order(event)
+    label = np.where(labelled[event], true, NO_LABEL)
+    return found.with_columns(score=score[wrong], label=label, other=other, **{"class": class_})
+
+
+def tags(rows: Batch) -> Ints:
+    """Tell one prediction from the others of its day, and order them at random, whatever the order of arrival."""
+    return (rows["id"] & np.uint64(0xFFFFFFFF)).astype(np.int64) << keys.VERSION.bits | rows["version"]
+
+
+def chosen(tag: Ints, groupings: Sequence[Ints], cells: Ints, most: int) -> Bools:
+    """At most so many rows, taken in turn from every group of each grouping, such as each country and each hour.
+
+    So a rare group keeps about as many as a common one. `cells` is a grouping too, but may have far more groups than
+    there is room for, so it is given half as much room as the others together.
+
+    >>> rare = np.arange(1000) < 5
+    >>> int(chosen(np.arange(1000)[::-1], [rare.astype(int)], np.zeros(1000, int), 10)[rare].sum())
+    5
+    """
+    if tag.size <= most:
+        return np.ones(tag.size, dtype=np.bool_)
+    order = np.argsort(tag)
+    turns = [_turns(groups[order]) for groups in groupings]
+    of_cells, count = _turns(cells[order])
+    slowed = of_cells * max(2 * count / sum(count for _, count in turns), 1)
+    turn = np.minimum.reduce([slowed, *(turn for turn, _ in turns)])
+    kept = np.zeros(tag.size, dtype=np.bool_)
+    kept[order[np.argpartition(turn, most)[:most]]] = True
+    return kept
+
+
+def _turns(groups: Ints) -> tuple[Floats, int]:
+    """Each row's place in its group, plus a fraction that keeps the rows' own order; and the number of groups."""
+    order = np.argsort(groups.astype(np.uint16), kind="stable")  # a radix sort, at this width
+    starts = run_starts(groups[order])
+    turn = np.arange(groups.size) / groups.size
+    turn[order] += np.arange(groups.size) - np.repeat(starts, np.diff(starts, append=groups.size))
+    return turn, starts.size
+
+
+MOST_DAYS = 90
+# A page asks about a few hours of one slice, so the latest days need many. Older ones are asked about whole.
+_FULL_DAYS, _OLDER_KEEP_ONE_IN = 2, 10
+
+
+def quotas(model: Model, state: PartitionState) -> dict[int, int]:
+    """For each day that keeps its examples: the most of each kind in this partition."""
+    full = -(-model.examples // model.settings.partitions)
+    days = sorted(state.examples, reverse=True)[:MOST_DAYS] if full else []
+    return {day: full if age < _FULL_DAYS else -(-full // _OLDER_KEEP_ONE_IN) for age, day in enumerate(days)}
+
+
+def thinned(model: Model, rows: Batch, most: int) -> Batch:
+    """At most so many of each kind, spread over the hours, versions, classes and segment values."""
+    is_miss = rows["label"] == MISS
+    if max(misses := np.count_nonzero(is_miss), rows.size - misses) <= most:
+        return rows
+    hour = rows["time"].astype(np.int64) % DAY // HOUR
+    groupings = [hour, rows["version"], rows["class"], *_segment_values(model, rows)]
+    tag, kept = tags(rows), np.zeros(rows.size, dtype=np.bool_)
+    for kind in map(np.flatnonzero, (is_miss, ~is_miss)):
+        kept[kind] = chosen(tag[kind], [groups[kind] for groups in groupings], rows["combination"][kind], most)
+    return rows.where(kept)
+
+
+def _segment_values(model: Model, rows: Batch) -> Iterator[Ints]:
+    """For each segment key, a number for each row's value."""
+    used, index = np.unique(rows["combination"], return_inverse=True)
+    combinations = [model.combinations[number] for number in used.tolist()]
+    owners = rows.owners("values")
+    for key, values in model.segments.items():
+        numbers = {value: number for number, value in enumerate(values, 1)}
+        found = np.array([numbers.get(pairs.get(key, ""), 0) for pairs in combinations])[index]
+        if owners.size:
+            lone = np.array([numbers.get(value, 0) * (own == key) for own, value in model.lone_values])[rows["values"]]
+            found[owners[lone > 0]] = lone[lone > 0]
+        yield found

@@ -1,0 +1,91 @@
+"""A turn's work on the remembered ids: joining new rows to them, and the sweep that lets old ones go."""
+
+import numpy as np
+
+from recallwatch.core.arrays import Bools, Floats
+from recallwatch.counts.batch import Batch
+from recallwatch.counts.pairs import Pairs, left_behind, pairs_of
+from recallwatch.schema.catalog import Model
+from recallwatch.store.join import rules
+from recallwatch.store.join.pages import IdPages, has_expired, is_removed
+from recallwatch.store.partition import Claim, Partition
+from recallwatch.store.state import PartitionState
+
+_SWEEP_PAGES = 4000
+_SWEEPS_PER_HORIZON = 50  # so an id outstays its horizon in memory by about 2%
+
+
+class JoinStep:
+    def __init__(self, partition: Partition, claim: Claim, model: Model) -> None:
+        self._claim, self._state, self._model = claim, claim.state, model
+        self._pages = IdPages(partition, claim.state)
+        self.changes: list[Batch] = []  # the events to count and to take back
+        self.pairs: list[Pairs] = []  # the same, of the ids that several versions scored
+
+    def take(self, sent: Batch) -> rules.JoinResult:
+        """Every row has an id."""
+        state, pages = self._state, self._pages
+        # Beforehand, so that new ids go straight to the pages that they will stay in.
+        new = sent.size - int(sent["is_label"].sum())
+        pages.grow(state.ids.held + new, state.page_bytes + sent["scores"].nbytes)
+        hashes = np.sort(sent["id"])
+        found = pages.find(hashes[np.append(True, hashes[1:] != hashes[:-1])])
+        held = found.rows()
+        held = held.where(~self._forget(held, self._first_arrivals(held, sent)))
+        joined = rules.join(held, sent, len(self._model.epochs) - 1, state.ids)
+        pages.cut(found)
+        pages.add(joined.after.with_columns(removals=np.full(joined.after.size, state.removals * bool(state.removing))))
+        self.changes.append(joined.changes())
+        self.pairs += [pairs_of(joined.before, joined.left, -1), pairs_of(joined.after, joined.came, 1)]
+        if state.sweep.oldest is None:
+            state.sweep.oldest = int(sent["arrival"].min())
+        return joined
+
+    def sweep(self, now: float) -> None:
+        """Go on with the pass. A split moves rows only to later pages, so none is missed."""
+        state, sweep = self._state, self._state.sweep
+        if not sweep.page:
+            sweep.started = sweep.oldest_seen = int(now)
+            sweep.removals = state.removals
+        found = self._pages.in_pages(sweep.page, _SWEEP_PAGES)
+        rows = found.rows()
+        self._pages.cut(found.where(gone := self._forget(rows, now)))
+        sweep.oldest_seen = int(rows["since"][~gone].min(initial=int(sweep.oldest_seen)))
+        sweep.page += _SWEEP_PAGES
+        if sweep.page >= self._pages.count:
+            sweep.page, sweep.oldest = 0, sweep.oldest_seen if state.ids.held else None
+            for removal in state.removing:
+                removal.has_ids &= removal.number > sweep.removals
+
+    def finish(self) -> None:
+        self._pages.grow(self._state.ids.held, self._state.page_bytes)
+        self._pages.write(self._claim)
+
+    def _first_arrivals(self, held: Batch, sent: Batch) -> Floats | float:
+        """An id's horizon is judged by when its first row of this commit arrived."""
+        latest = float(sent["arrival"].max())
+        if not has_expired(held, self._model.horizon, latest).any():
+            return latest
+        ids, first = np.unique(sent["id"], return_index=True)
+        return sent["arrival"][first[np.searchsorted(ids, held["id"])]]
+
+    def _forget(self, rows: Batch, now: Floats | float) -> Bools:
+        """Which of the rows of some whole ids are removed or have expired. They leave the counts of ids."""
+        removed = is_removed(rows, self._state.removing)
+        if removed.any():
+            rules.remove(rows, removed, self._state.ids)
+            unbounded = [removal for removal in self._state.removing if removal.at_all_times]
+            self.pairs.append(left_behind(rows, removed, is_removed(rows, unbounded)))
+        expired = has_expired(rows, self._model.horizon, now) & ~removed
+        if expired.any():
+            self.changes.append(rules.expire(rows.where(expired), self._state.ids))
+        return removed | expired
+
+
+def sweep_due(state: PartitionState, model: Model) -> float:
+    sweep = state.sweep
+    if sweep.page or any(removal.has_ids for removal in state.removing):
+        return 0
+    if sweep.oldest is None:
+        return float("inf")
+    return max(sweep.oldest + model.horizon + 1, sweep.started + model.horizon / _SWEEPS_PER_HORIZON)
