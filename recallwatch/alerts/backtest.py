@@ -1,4 +1,4 @@
-"""When a rule would have fired."""
+"""Backtests: when a rule would have fired."""
 
 from dataclasses import replace
 
@@ -60,6 +60,7 @@ def backtest(view: View, record: Record, request: BacktestRequest) -> Backtest:
 
 
 def _coarser(spans: list[Span], step: int) -> str:
+    """Explain that part of the range was evaluated less often than asked."""
     wanted = sum(span.end - span.start for span in spans) // step
     return (
         f" Before {format_timestamp(spans[-1].end)} only buckets of up to {format_duration(max(spans).resolution)} are "
@@ -69,7 +70,7 @@ def _coarser(spans: list[Span], step: int) -> str:
 
 
 def _range(view: View, request: BacktestRequest) -> tuple[int, int]:
-    """Within what is stored: nothing can be judged before the first event or after the present."""
+    """Return the requested range, limited to the time from the first event to the present."""
     first, _ = view.extent() or (view.now, view.now)
     last = min(view.activity.last_event_at() or view.now, view.now) + 1
     if request.start and request.end and request.end <= request.start:
@@ -90,7 +91,7 @@ def _count(spans: list[Span]) -> int:
 
 
 def _times(spans: list[Span], step: int) -> list[int]:
-    """Ends of buckets only: inside one, the rule would see events that had not happened yet."""
+    """Return the times to evaluate at. They are ends of buckets, so that the rule sees no later event."""
     times = {spans[-1].end}
     for resolution, start, end in spans:
         stride = max(resolution, step)

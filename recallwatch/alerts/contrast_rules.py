@@ -18,7 +18,7 @@ _RISK = 0.001  # of each evaluation; a rule is evaluated every minute, and at 5%
 
 
 class ContrastEvaluator(LimitEvaluator):
-    """It fires when the whole interval is past the limit, and resolves when the value itself is back within it."""
+    """Fires when the whole interval is past the limit, and resolves when the value itself is back within it."""
 
     def step(self, memories: Mapping[Group, AlertState], now: float) -> Outcomes:
         rule, memory = self.rule, memories.get(None, AlertState())

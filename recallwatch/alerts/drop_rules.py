@@ -35,7 +35,8 @@ from recallwatch.schema.rules import Period
 
 MOST_SLICED_GROUPS = 12
 # A model with many segment combinations is read by the hour for fewer days, which bounds the work.
-_MOST_CELLS, _FEWEST_HOURS = 400_000, 14 * 24
+_MOST_CELLS = 400_000
+_FEWEST_HOURS = 14 * 24
 _ESTIMATED_SPAN = 28 * DAY
 _LEARNED_BYTES = 3000
 _SLOW_TOLERANCE = 0.05  # what a rule learns from weeks of history moves less than a window's own delays do
@@ -49,7 +50,7 @@ class DropEvaluator(RuleEvaluator):
             if group not in self._tests:
                 self._tests[group] = self._tests_of(group, state.baseline)
             test, *rising = self._tests[group]
-            judgement = verdict.judge(test, rising[0], state, now) if rising else test.judge(state, now)
+            judgement = verdict.judge_both_ways(test, rising[0], state, now) if rising else test.judge(state, now)
             if self.past is None:
                 state, judgement = described(test, state, judgement, now)
                 if judgement.verdict in ("undecided", "insufficient_data") and (why := self._why_unknowable(group)):
@@ -76,7 +77,11 @@ class DropEvaluator(RuleEvaluator):
         return {one.group: replace(one.memory, baseline=self._held(one)) for one in self.record.groups}
 
     def _held(self, group: GroupState) -> Baseline | None:
-        """A baseline is measured anew each time, unless its events have expired or were an earlier version's."""
+        """Return the stored baseline if it must be reused, or None if it can be measured again.
+
+        It is reused once its events have expired or belong to an earlier version, unless a new threshold or a deletion
+        has voided it.
+        """
         known, basis = group.memory.baseline, self.basis(group.group, group.basis)
         if known is None or known.start is None or known.end is None or isinstance(self.rule.baseline, float):
             return None
@@ -93,7 +98,7 @@ class DropEvaluator(RuleEvaluator):
         return {}
 
     def _tests_of(self, group: Group, held: Baseline | None) -> list[DropTest]:
-        """One; or for flagging, that of a fall and that of a rise."""
+        """Build a group's test for a fall and, for a `factor` rule, a second one for a rise."""
         rule, cohorts, delays = self._drop_rule, self._cohorts.get(group, NO_COHORTS), self._delays_of(group)
         rule = replace(rule, baseline=held) if held else rule
         times, live = np.array(self.times, dtype=np.float64), self.past is None
@@ -116,7 +121,11 @@ class DropEvaluator(RuleEvaluator):
         ]
 
     def _on_true_scale(self, group: Group, trials: Trials) -> Trials:
-        """The trials know what share of each side has labels, but not that the share may depend on the score."""
+        """Rescale the hits so that the rule's level agrees with the estimate of the metrics route.
+
+        The trials allow for the labelled share of each side of the threshold. The estimate also allows for a share that
+        depends on the score.
+        """
         found = self._estimate(group)
         if found is None or "sampling" not in found[0].basis:
             return trials
@@ -126,12 +135,15 @@ class DropEvaluator(RuleEvaluator):
         return replace(trials, hit_share=trials.hit_share * seen * (1 - true) / (true * (1 - seen)))
 
     def _why_unknowable(self, group: Group) -> str | None:
-        """A rule whose labels are a biased few still pages if they fall, but must not say that all is well."""
+        """Return why recall cannot be estimated, if so. The rule then pages on a fall, but never says `ok`."""
         found = self._estimate(group)
         return found[0].unknown if found and self.rule.metric == "recall" and not found[0].awaits_labels else None
 
     def _estimate(self, group: Group) -> tuple[Estimated, int, int] | None:
-        """Of the last four weeks and the label horizon before them, with that range. None if no label is lacking."""
+        """Return the estimate over the last four weeks plus the label horizon, with that range.
+
+        Return None if no label is missing, or if the rule has too many groups to estimate each.
+        """
         view, cohorts = self.view, self._cohorts.get(group, NO_COHORTS)
         if self.rule.factor or len(self._cohorts) > MOST_SLICED_GROUPS or not cohorts.rows[:, :, UNLABELLED:].any():
             return None
@@ -166,8 +178,8 @@ class DropEvaluator(RuleEvaluator):
     def _drop_rule(self) -> DropRule:
         rule, given = self.rule, self.rule.baseline
         found = DropRule(
-            drop=rule.drop or verdict.DROP,
-            budget=(rule.false_alarms_per_year or verdict.BUDGET) / max(len(self._cohorts), 1),
+            drop=rule.drop or verdict.FLAG_DROP,
+            budget=(rule.false_alarms_per_year or verdict.FLAG_BUDGET) / max(len(self._cohorts), 1),
             wobble=rule.wobble,
             stale_after=parse_duration(rule.stale_after) if rule.stale_after else DropRule.stale_after,
             learn_from=self.record.learn_from or -math.inf,
@@ -220,6 +232,7 @@ class DropEvaluator(RuleEvaluator):
         return needs.combination_decisions(model, self._narrowed(group), rule.threshold, self._history, wanted)
 
     def _cells(self, group: Group) -> Cells | None:
+        """Return a group's hits and misses by segment combination, or None if no slices are watched."""
         if len(self._cohorts) > MOST_SLICED_GROUPS or (need := self._cells_need(group)) is None:
             return None
         model, outcomes, found = self.model, TrialCounts.of(self.ratio), self.view.get(need)
@@ -233,5 +246,6 @@ class DropEvaluator(RuleEvaluator):
 
 
 def _touches(removal: Removal, period: tuple[int, int], version: str | None) -> bool:
+    """Return whether a deletion removed events of this period and version."""
     overlaps = (removal.start is None or removal.start < period[1]) and (removal.end is None or removal.end > period[0])
     return overlaps and (version is None or removal.version in (None, version))

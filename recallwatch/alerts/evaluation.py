@@ -1,4 +1,4 @@
-"""One live evaluation of a rule: its new state, and what to tell whom."""
+"""One live evaluation of a rule: its new state, and the notifications that follow."""
 
 import math
 from dataclasses import dataclass, replace
@@ -27,6 +27,7 @@ class Evaluation:
 
 
 def evaluator_for(view: View, record: Record, past: list[Span] | None = None) -> RuleEvaluator:
+    """Return the evaluator for the rule's kind."""
     if record.rule.compares:
         return ContrastEvaluator(view, record, past)
     if record.rule.learns:
@@ -37,10 +38,10 @@ def evaluator_for(view: View, record: Record, past: list[Span] | None = None) ->
 
 
 def evaluate(view: View, record: Record, up_since: float = -math.inf) -> Evaluation:
-    """`up_since` is when the service last started, or got its store back."""
+    """Evaluate a rule now. `up_since` is when the service last started, or regained its store."""
     evaluator, now = evaluator_for(view, record), view.now
     evaluator.timing = replace(evaluator.timing, not_before=up_since + evaluator.grace())
-    before = {tracked.group: tracked for tracked in record.groups}
+    before = {one.group: one for one in record.groups}
     outcomes = evaluator.step(evaluator.memories(), now)
     again_at = evaluator.again_at(outcomes)
     transitions, groups = Transitions(), []
@@ -79,6 +80,7 @@ def _announced(
     transitions: Transitions,
     now: float,
 ) -> GroupState:
+    """Add a transition if the group fired, fired again, resolved or was unmuted. Return its state to store."""
     record, was_firing, firing = evaluator.record, old.state == "firing", new.memory.state == "firing"
     unmuted = firing and not new.told and not record.is_muted(now)
     another = firing and was_firing and new.memory.since != old.since and not record.is_muted(now)

@@ -1,4 +1,4 @@
-"""A rule looking at one model's stored counts: what the kinds of rule have in common."""
+"""The base class of the rule kinds, which evaluates one rule over one model's stored counts."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,7 +29,7 @@ MOST_CONTRIBUTORS = 5
 
 
 class RuleEvaluator(ABC):
-    """With `past`, the buckets that a backtest steps through; without, it is live."""
+    """Evaluates a rule live or, given `past`, over the buckets that a backtest steps through."""
 
     def __init__(self, view: View, record: Record, past: list[Span] | None = None) -> None:
         self.view, self.model, self.record, self.rule, self.past = view, view.model, record, record.rule, past
@@ -51,17 +51,18 @@ class RuleEvaluator(ABC):
 
     @abstractmethod
     def step(self, memories: Mapping[Group, AlertState], now: float) -> Outcomes:
-        """Every group that has events or is firing, as of `now`."""
+        """Return the new state and the judgement, as of `now`, of every group that has events or is firing."""
 
     @abstractmethod
     def again_at(self, outcomes: Outcomes) -> float:
-        """When the passing of time alone may change a live verdict."""
+        """Return the time at which a live verdict may change even if no data comes."""
 
     def memories(self) -> dict[Group, AlertState]:
-        return {tracked.group: tracked.memory for tracked in self.record.groups}
+        """Return each group's state as the last evaluation stored it."""
+        return {one.group: one.memory for one in self.record.groups}
 
     def threshold(self, group: Group) -> float | None:
-        """None where the decision is argmax."""
+        """Return the threshold that a group is judged at, or None if the decision is argmax."""
         class_name = group if self.rule.for_each == "class" else self.rule.class_name
         if self.model.task == "multiclass":
             return self.rule.threshold if self.rule.class_name else None
@@ -72,13 +73,15 @@ class RuleEvaluator(ABC):
         return values.get(self.rule.for_each or "", [])
 
     def basis(self, group: Group, before: Basis | None) -> Basis | None:
+        """Return the settings that a group's baseline is measured under, or None if the rule has no baseline."""
         return None
 
     def grace(self) -> float:
-        """How long after an outage of the service the rule does not begin to fire."""
+        """Return the seconds after an outage of the service during which the rule does not begin to fire."""
         return 0
 
     def evidence(self, group: Group, memory: AlertState, judgement: Judgement, now: float) -> Evidence:
+        """Collect the figures that a notification gives for a change of state."""
         evidence = Evidence(
             start=moment(judgement.start),
             end=moment(now),
@@ -98,7 +101,7 @@ class RuleEvaluator(ABC):
         return evidence
 
     def contributors(self, group: Group, judgement: Judgement) -> list[tuple[str, Loss]]:
-        """Where a fall of recall or precision comes from, by key. Any that stands out is first."""
+        """Return the groups that a fall of recall or precision comes from, with their keys, the clearest first."""
         view, rule = self.view, self.rule
         fell = rule.drop is not None or judgement.limit == rule.below
         if rule.metric not in ("recall", "precision") or not fell or judgement.start is None:
@@ -130,6 +133,7 @@ class RuleEvaluator(ABC):
         )
 
     def _other_keys(self) -> list[str]:
+        """List the keys that the rule's events can still be broken down by."""
         model = self.model
         keys = [key for key in model.segments if key not in self.rule.segments]
         keys += ["version"] if model.versions and self.selection.version_in(model) is None else []
@@ -137,6 +141,7 @@ class RuleEvaluator(ABC):
         return [key for key in dict.fromkeys(keys) if key != self.rule.for_each]
 
     def _narrowed(self, group: Group) -> Selection:
+        """Return the rule's selection, limited to one of its groups."""
         by = self.rule.for_each
         if by is None or group is None:
             return self.selection
@@ -147,7 +152,10 @@ class RuleEvaluator(ABC):
         return replace(self.selection, segments=(*self.selection.segments, (by, group)))
 
     def _spans(self, cuts: Iterable[float], hours: int = 0) -> list[Span]:
-        """All stored history, the last `hours` by the hour. No bucket straddles a cut, if fine ones are kept."""
+        """Cover all stored history with buckets, the last `hours` by the hour.
+
+        No bucket straddles one of `cuts`, as far as fine enough buckets are retained.
+        """
         view = self.view
         end = windows.floor_to(view.now - 2 * DAY, DAY) if self.past is None else self.past[0].start
         hourly = max(windows.floor_to(end - hours * HOUR, DAY), view.floors[DAY]) if hours else end
@@ -160,7 +168,7 @@ class RuleEvaluator(ABC):
         )
 
     def _groups(self, found: Iterable[Group], memories: Mapping[Group, AlertState]) -> list[Group]:
-        """An alert outlasts its events: their absence is no recovery."""
+        """Return the groups to judge. A firing one is included without events, since silence is no recovery."""
         firing = [group for group, memory in memories.items() if memory.state == "firing"]
         return list(dict.fromkeys([*found, *firing])) if self.rule.for_each else [None]
 

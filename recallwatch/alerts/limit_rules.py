@@ -50,7 +50,7 @@ class LimitEvaluator(RuleEvaluator):
         return self._next_minute if self._has_events_since(start) else math.inf
 
     def _quiet(self, memories: Mapping[Group, AlertState]) -> list[Group]:
-        """Groups that were judged before stay listed without events, as long as the model knows them."""
+        """Return the groups that were judged before. They stay listed as long as the model knows them."""
         known = set(self.group_names())
         return [group for group, memory in memories.items() if group in known and memory.state != "insufficient_data"]
 
@@ -109,7 +109,7 @@ class LimitEvaluator(RuleEvaluator):
         return Figure(figure.value, plausible, size=rows)
 
     def _by_scores(self, observed: Assessment, estimated: Estimated, scored: Figure) -> Figure:
-        """Scores alone may raise an alert. Unless the rule trusts them, only labels clear it."""
+        """Choose between the figures from labels and from scores, which clear an alert only if trusted."""
         assert estimated.from_labels
         labelled = self._judged(observed, estimated.from_labels)
         if judge_limits(self._limits, labelled).verdict in ("breached", "clear"):
@@ -120,6 +120,7 @@ class LimitEvaluator(RuleEvaluator):
         return replace(scored, interval=(-math.inf, math.inf), reason=f"{lack}. {_SCORES_ALONE}")
 
     def _shifts(self, start: int, end: int) -> dict[Group, Figure]:
+        """Return how far each group's scores are from those of the reference period."""
         given = self.rule.baseline
         if isinstance(given, Period):
             reference = self._windows(*self.view.round_out(given.start.timestamp(), given.end.timestamp()))

@@ -17,12 +17,13 @@ class Scores(NamedTuple):
     events: float  # the effective number
 
     def share_from(self, scores: Floats) -> Floats:
+        """Return the share of the weight at or above each of `scores`."""
         above = running_sums(self.weight)
         return above[np.searchsorted(-self.floor, -scores, side="right")] / (above[-1] or 1)
 
 
 def distance(one: Scores, other: Scores) -> tuple[float, float]:
-    """The Kolmogorov-Smirnov distance, and how much of it chance could explain."""
+    """Return the Kolmogorov-Smirnov distance, and how much of it chance could explain."""
     scores = np.union1d(one.floor, other.floor)
     gap = np.abs(one.share_from(scores) - other.share_from(scores)).max(initial=0)
     return float(gap), _KOLMOGOROV * math.sqrt(1 / one.events + 1 / other.events)

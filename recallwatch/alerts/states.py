@@ -28,7 +28,7 @@ class DropFinding:
 
 
 class Remark(NamedTuple):
-    """For the timeline alone."""
+    """A burst or a shift of mix, which goes into the timeline and notifies nobody."""
 
     kind: Literal["burst", "mix"]
     start: float
@@ -80,6 +80,7 @@ class Timing:
 
 
 def advance(memory: AlertState, judgement: Judgement, timing: Timing, now: float) -> AlertState:
+    """Return a group's next state, given what the data says now."""
     incident = judgement.finding.incident if judgement.finding else None
     if memory.state == "firing":
         if incident and memory.incident and incident.start > memory.incident.start:  # a new drop, beside the last
@@ -111,7 +112,7 @@ def advance(memory: AlertState, judgement: Judgement, timing: Timing, now: float
 
 
 def deadline(memory: AlertState, timing: Timing) -> float | None:
-    """When the state will change if the data does not."""
+    """Return when the state will change if the data does not, or None if it will not."""
     if memory.state == "pending" and memory.since is not None:
         wait = max(timing.for_, 0 if memory.behind is None else timing.catch_up)
         return max(memory.since + wait, timing.not_before)
@@ -121,7 +122,11 @@ def deadline(memory: AlertState, timing: Timing) -> float | None:
 
 
 def _is_new(memory: AlertState, timing: Timing, now: float) -> bool:
-    """A feed that lags steadily moves on once a minute, and must not restart a long `for` each time."""
+    """Return whether a pending state has only just begun.
+
+    Only then may newer data restart it. A feed that lags steadily advances once a minute, and must not restart a long
+    `for` each time.
+    """
     return memory.since is not None and now - memory.since < timing.catch_up
 
 
@@ -156,6 +161,8 @@ Step = Callable[[Mapping[Group, AlertState], float], Outcomes]
 
 @dataclass
 class Episode:
+    """One period in which a group fired, with the state and judgement that began it."""
+
     group: Group
     start: float
     memory: AlertState
@@ -170,6 +177,7 @@ class Replay:
 
 
 def replay(step: Step, times: Iterable[float]) -> Replay:
+    """Run a rule's `step` over past times, and collect the episodes in which it fired."""
     result = Replay()
     memories: dict[Group, AlertState] = {}
     firing: dict[Group, Episode] = {}

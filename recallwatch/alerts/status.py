@@ -10,7 +10,7 @@ from recallwatch.schema.alerts import Alert, BaselineStatus, GroupStatus
 
 
 def status_of(record: Record, now: float) -> Alert:
-    groups = [_group(tracked, record.failure) for tracked in sorted(record.groups, key=_severity)]
+    groups = [_group(state, record.failure) for state in sorted(record.groups, key=_severity)]
     worst = groups[0] if groups else _group(GroupState(None, reason="no events have been judged yet"), record.failure)
     return Alert(
         model=record.model,
@@ -28,24 +28,24 @@ def moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else to_datetime(seconds)
 
 
-def _severity(tracked: GroupState) -> tuple[int, float, str]:
-    baseline = tracked.memory.baseline
-    change = tracked.value - baseline.value if baseline and tracked.value is not None else 0
-    return WORST_FIRST.index(tracked.memory.state), change, tracked.group or ""
+def _severity(state: GroupState) -> tuple[int, float, str]:
+    baseline = state.memory.baseline
+    change = state.value - baseline.value if baseline and state.value is not None else 0
+    return WORST_FIRST.index(state.memory.state), change, state.group or ""
 
 
-def _group(tracked: GroupState, failure: str | None) -> GroupStatus:
-    memory = tracked.memory
+def _group(state: GroupState, failure: str | None) -> GroupStatus:
+    memory = state.memory
     return GroupStatus(
-        group=tracked.group,
+        group=state.group,
         state="stale" if failure and memory.state != "firing" else memory.state,
         since=moment(memory.since),
-        value=tracked.value,
-        reason=failure or tracked.reason,
+        value=state.value,
+        reason=failure or state.reason,
         baseline=_baseline(memory.baseline) if memory.baseline else None,
-        smallest_detectable_drop=tracked.detectable,
-        detectable=tracked.within,
-        learned=tracked.learned,
+        smallest_detectable_drop=state.detectable,
+        detectable=state.within,
+        learned=state.learned,
     )
 
 

@@ -19,7 +19,7 @@ def timeline(
     span: tuple[float, float],
     limit: int,
 ) -> Timeline:
-    """The latest `limit` entries that touch the span. `histories` are by rule, newest first."""
+    """Return the latest `limit` entries that touch the span. `histories` are by rule, newest first."""
     entries = [*_versions(model), *_thresholds(model), *_with_true_ends(stored), *_changes(histories)]
     start, end = span
     within = [one for one in entries if one.time.timestamp() < end and (one.end or one.time).timestamp() >= start]
@@ -43,7 +43,7 @@ def _changes(histories: Mapping[str, Sequence[Change]]) -> Iterator[TimelineEntr
 
 
 def _with_true_ends(stored: Iterable[TimelineEntry]) -> list[TimelineEntry]:
-    """A mute ends early where it was ended or replaced."""
+    """Shorten each mute that was ended or replaced before it ran out."""
     entries = list(stored)
     next_change: dict[str | None, datetime] = {}
     for place, entry in reversed(list(enumerate(entries))):
@@ -68,7 +68,8 @@ def _thresholds(model: Model) -> Iterator[TimelineEntry]:
 
 
 def _threshold_change(before: ThresholdPeriod, after: ThresholdPeriod) -> str:
-    """
+    """Describe a change of thresholds.
+
     >>> _threshold_change(ThresholdPeriod(0.5, {}), ThresholdPeriod(0.6, {"cat": 0.2}))
     'The threshold changed from 0.5 to 0.6; for cat from 0.5 to 0.2.'
     """

@@ -1,4 +1,4 @@
-"""The sentences that tell a person of a change of state, and of what a rule has learned."""
+"""The sentences that describe a change of state, and what a rule has learned."""
 
 from datetime import datetime
 
@@ -11,7 +11,7 @@ from recallwatch.schema.alert_state import Baseline
 from recallwatch.schema.alerts import Evidence
 from recallwatch.schema.rules import SILENCES, Rule
 
-_SMALLEST_TOLD = 0.05  # of the drop
+_SMALLEST_MENTIONED = 0.05  # variation under this share of the drop is not worth a sentence
 
 
 def summary(
@@ -22,43 +22,44 @@ def summary(
     evidence: Evidence,
     worst: tuple[str, Loss] | None,
 ) -> str:
+    """Write the text of a notification. `worst` is the key and group that most of a fall comes from."""
     rule, value = record.rule, judgement.value
     scope = _scope(rule, group)
     if value is None:
         return f"{record.model}: {rule.metric}{scope} is still out of bounds, as far as the data goes."
     if rule.metric in SILENCES:
         what = "predictions" if rule.metric == "prediction_silence" else "labels"
-        news = f"no {what}{scope} for {format_duration(value)}." if firing else f"{what}{scope} are coming again."
+        text = f"no {what}{scope} for {format_duration(value)}." if firing else f"{what}{scope} are coming again."
     elif rule.compares:
-        news = _contrast(rule, scope, value, firing, judgement, evidence)
+        text = _contrast(rule, scope, value, firing, judgement, evidence)
     elif rule.learns:
-        news = _drop(rule, scope, value, judgement, evidence) if firing else _recovery(rule, scope, value, evidence)
+        text = _drop(rule, scope, value, judgement, evidence) if firing else _recovery(rule, scope, value, evidence)
     else:
         at = "" if rule.threshold is None else _at(evidence)
-        news = f"{rule.metric}{scope}{at} is {_figure(value, evidence.limit)} over the last {rule.window}"
+        text = f"{rule.metric}{scope}{at} is {_figure(value, evidence.limit)} over the last {rule.window}"
         if not firing:
-            news += ", back within its limits"
+            text += ", back within its limits"
         elif evidence.limit is not None:
-            news += f", {'below' if evidence.limit == rule.below else 'above'} {evidence.limit:g}"
-        news += "."
+            text += f", {'below' if evidence.limit == rule.below else 'above'} {evidence.limit:g}"
+        text += "."
     if worst and worst[1].stands_out and evidence.cause not in ("slice", "mix"):
         by, loss = worst
         earlier = f"against {loss.baseline:.3f} for all before" if loss.new else f"from {loss.baseline:.3f}"
-        news += f" Most of the loss is in {by} {loss.group}: {loss.value:.3f}, {earlier}."
-    return f"{record.model}: {news}"
+        text += f" Most of the loss is in {by} {loss.group}: {loss.value:.3f}, {earlier}."
+    return f"{record.model}: {text}"
 
 
 def _contrast(rule: Rule, scope: str, value: float, firing: bool, judgement: Judgement, evidence: Evidence) -> str:
     what = f"{rule.metric}{scope}{_at(evidence)}"
     if rule.by:
-        news = f"the gap in {what} between values of {rule.by} is {value:.3f}"
+        text = f"the gap in {what} between values of {rule.by} is {value:.3f}"
     else:
-        news = f"{what} differs from that of version {rule.baseline_version} by {value:+.3f}"
-    news += f" over the last {rule.window} ({judgement.reason})"
+        text = f"{what} differs from that of version {rule.baseline_version} by {value:+.3f}"
+    text += f" over the last {rule.window} ({judgement.reason})"
     if not firing:
-        return f"{news}, back within its limits."
+        return f"{text}, back within its limits."
     side = "below" if evidence.limit == rule.below else "above"
-    return f"{news}." if evidence.limit is None else f"{news}, clearly {side} {evidence.limit:g}."
+    return f"{text}." if evidence.limit is None else f"{text}, clearly {side} {evidence.limit:g}."
 
 
 def _drop(rule: Rule, scope: str, value: float, judgement: Judgement, evidence: Evidence) -> str:
@@ -68,24 +69,24 @@ def _drop(rule: Rule, scope: str, value: float, judgement: Judgement, evidence: 
     where = _where(evidence)
     own, period = finding.in_slice, _period(rule, evidence)
     if own and not finding.incident.whole:
-        news = f"{rule.metric}{scope}{_at(evidence)} has dropped to {_rate(own.value)} in {where}, from a baseline of "
-        news += f"{_rate(own.baseline)} there, {_period(rule, evidence, counted=False)}. "
-        news += f"Overall it is {_rate(value)} in that time, against {_rate(baseline)}."
+        text = f"{rule.metric}{scope}{_at(evidence)} has dropped to {_rate(own.value)} in {where}, from a baseline of "
+        text += f"{_rate(own.baseline)} there, {_period(rule, evidence, counted=False)}. "
+        text += f"Overall it is {_rate(value)} in that time, against {_rate(baseline)}."
     else:
         verb = "risen" if finding.incident.rising else "dropped"
-        news = f"{rule.metric}{scope}{_at(evidence)} has {verb} to {_rate(value)} "
-        news += f"from a baseline of {_rate(baseline)}, {period}."
+        text = f"{rule.metric}{scope}{_at(evidence)} has {verb} to {_rate(value)} "
+        text += f"from a baseline of {_rate(baseline)}, {period}."
         if own:
-            news += f" Most of the loss is in {where}: {_rate(own.value)}, from {_rate(own.baseline)}."
+            text += f" Most of the loss is in {where}: {_rate(own.value)}, from {_rate(own.baseline)}."
     if evidence.cause == "mix":
-        news += " The cause is a change of mix: each segment does as it did, but the weaker ones have grown."
+        text += " The cause is a change of mix: each segment does as it did, but the weaker ones have grown."
     elif evidence.cause == "scores":
-        news += " This needs no labels: the model's scores or its traffic have changed."
+        text += " This needs no labels: the model's scores or its traffic have changed."
     if finding.burst:
-        news += " It looks like a burst, which may pass by itself."
+        text += " It looks like a burst, which may pass by itself."
     earliest, latest = to_datetime(finding.start_range[0]), to_datetime(ceil_to(finding.start_range[1], MINUTE))
     return (
-        news if earliest == latest else f"{news} It began between {_time(earliest)} and {_time(latest, earliest)} UTC."
+        text if earliest == latest else f"{text} It began between {_time(earliest)} and {_time(latest, earliest)} UTC."
     )
 
 
@@ -109,6 +110,7 @@ def remark(record: Record, group: str | None, found: Remark) -> str:
 
 
 def learned(rule: Rule, baseline: Baseline | None, outlook: Outlook) -> str:
+    """Describe a rule's baseline, the variation that it allows for, and the drops that it can find."""
     sentences = []
     if baseline and baseline.start is not None and baseline.end is not None:
         days = f"{to_datetime(baseline.start):%Y-%m-%d} to {to_datetime(baseline.end - 1):%Y-%m-%d}"
@@ -117,7 +119,7 @@ def learned(rule: Rule, baseline: Baseline | None, outlook: Outlook) -> str:
         )
     elif baseline:
         sentences.append(f"The rule gives a baseline of {baseline.value:g}.")
-    least = _SMALLEST_TOLD * (rule.drop or (baseline.value if baseline else 1))
+    least = _SMALLEST_MENTIONED * (rule.drop or (baseline.value if baseline else 1))
     sizes = {
         "from hour to hour": outlook.hourly,
         "from day to day": outlook.daily,
@@ -180,6 +182,6 @@ def _rate(value: float) -> str:
 
 
 def _figure(value: float, limit: float | None) -> str:
-    """With enough digits to be told from the limit."""
+    """Format a value with enough digits to differ from the limit."""
     digits = next((digits for digits in range(3, 17) if float(f"{value:.{digits}g}") != limit), 17)
     return f"{value:.{digits}g}"

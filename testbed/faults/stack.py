@@ -26,7 +26,7 @@ GUARDS = {
 
 # A worker merges the journal every ten minutes or 3,000 commits, which few faults would meet.
 _MERGING_OFTEN = """
-from recallwatch.workers import merging
+from recallwatch.store.counting import merging
 assert merging._MOST_ENTRIES
 merging._MOST_ENTRIES = 20
 """

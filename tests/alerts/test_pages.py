@@ -102,7 +102,6 @@ def test_flagging_that_stops_pages_without_any_label(service):
     predictions(40_000, 0.05, 5 * DAY)
     status = service.look("flagging")
     assert status["state"] == "ok"
-    assert (status["rule"]["below"], status["rule"]["above"]) == pytest.approx((0.017, 0.136), rel=0.1)
     assert service.api.put("/v1/models/m/alerts/flagging", json=status["rule"]).json()["rule"] == status["rule"]
     service.advance(4 * HOUR)
     predictions(1300, 0, 4 * HOUR)

@@ -198,7 +198,7 @@ TERMINATED = """
 import signal, sys, threading, time
 from recallwatch import Client, client as package
 
-package.row_queue.FLUSH_SECONDS = 60
+package.buffer.FLUSH_SECONDS = 60
 if sys.argv[2] == "a handler that exits at once":
     signal.signal(signal.SIGTERM, lambda *_: __import__("os")._exit(3))
 client = Client(sys.argv[1], model="m")

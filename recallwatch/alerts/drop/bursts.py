@@ -1,4 +1,7 @@
-"""Extra misses that pass within two hours while hits hold. That is a fraud ring; when a model breaks, hits fall."""
+"""Bursts: extra misses that pass within two hours while hits hold.
+
+A fraud ring adds misses. When a model breaks, its hits fall too.
+"""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -13,10 +16,17 @@ from recallwatch.quality.statistics import TINY, shortfall, surplus
 
 LONGEST = 2 * HOUR
 
-_USUAL_DAYS = 15
+_USUAL_DAYS = 15  # that the usual rate and volume are taken from
+_BUSY_HOURS = 6  # that show how busy today is
+_BUSY_LAG = 3  # they end this many hours back, since the latest may belong to the burst
+_BUSY_PRIOR = 20  # hits of a usual day that are added, so that a few do not make it seem busy
 _FEWEST_HOURS = 12  # with events, before the usual volume counts as known
-_SUSPECT, _STRONG, _ODD, _SURE = 1.5, 2.5, 3.0, 4.0  # in standard errors
-_PLAIN = 3.0  # standard errors of extra events, beyond which they are no accident of volume
+# How far a period's hits fall short, in standard errors.
+_SUSPECT_Z = 1.5  # joins a run; low, since a run also needs one sure period
+_STRONG_Z = 2.5  # counts towards the length of the run
+_BROKEN_Z = 3.0  # with lost hits, marks a drop rather than a burst
+_SURE_Z = 4.0  # makes its run a burst
+_EXTRA_EVENTS_Z = 3.0  # standard errors of extra events, beyond which they are no accident of volume
 _MOST_HOURS = 5  # of bursts that follow closely on each other
 _MOST_CAUGHT = 0.25  # of a burst's extra events
 
@@ -28,7 +38,7 @@ class Burst(NamedTuple):
 
 
 def is_burst(hits: Floats, count: Floats, usual_hits: Floats, usual_count: Floats) -> Bools:
-    """Whether extra events explain a low rate better than lost hits do. Never, where the usual is NaN."""
+    """Mark where extra events explain a low rate better than lost hits do. That is false where usual is NaN."""
     with np.errstate(invalid="ignore"):
         more, lost = surplus(count, usual_count), -surplus(hits, usual_hits)
         missed = hits - usual_hits < 3 * np.sqrt(usual_hits + 1) + _MOST_CAUGHT * (count - usual_count)
@@ -36,7 +46,7 @@ def is_burst(hits: Floats, count: Floats, usual_hits: Floats, usual_count: Float
 
 
 class Bursts:
-    """Looks at hours, or at days where no more is stored. Each is compared only with what came before it."""
+    """Finds bursts among hours, or days where no more is stored. Each is compared only with its past."""
 
     def __init__(self, trials: Trials, least_fall: float, now: float) -> None:
         firsts = run_starts(trials.start // HOUR)
@@ -61,12 +71,14 @@ class Bursts:
         self._extra = np.maximum(count - hits - usual_count + usual_hits, 0)
         self._score = score * is_burst(hits, count, usual_hits, usual_count)
         # Hours in which hits were lost. A busy hour beside them is part of the same drop.
-        self._broken = (self._score == 0) & (score > _ODD) & (np.nan_to_num(surplus(hits, usual_hits)) < -_SUSPECT)
-        self._plain = np.nan_to_num(surplus(count, usual_count)) > _PLAIN
+        self._broken = (
+            (self._score == 0) & (score > _BROKEN_Z) & (np.nan_to_num(surplus(hits, usual_hits)) < -_SUSPECT_Z)
+        )
+        self._plain = np.nan_to_num(surplus(count, usual_count)) > _EXTRA_EVENTS_Z
         self._runs = self._find_runs()
 
     def _usual_rate(self, trials: Trials, day: Ints) -> Floats:
-        """For each day, the median of the days before it. NaN for the first."""
+        """Return, for each day, the median rate of the days before it. That is NaN for the first."""
         hits = np.bincount(day, trials.hits / trials.hit_share * trials.mature)
         count = hits + np.bincount(day, trials.misses / trials.miss_share * trials.mature)
         judged = np.flatnonzero(count)
@@ -78,7 +90,7 @@ class Bursts:
         return np.where(latest >= 0, np.clip(medians[latest], 1e-6, 1 - 1e-6), np.nan)
 
     def _usual_volume(self, hits: Floats, unbroken: Floats, period: Trials, day: Ints, whole_day: Bools) -> Floats:
-        """The hits of each period, were there no burst. `unbroken` are those that it would have at the usual rate."""
+        """Predict each period's hits without a burst. `unbroken` are those that it would have at the usual rate."""
         hour, share = self._start // HOUR % 24, period.hit_share
         # The first hour began at any minute. Taken as whole, it would make that hour of later days seem busy.
         trust = np.append(1 if whole_day[0] else 0.001, np.ones(day.size - 1))
@@ -90,22 +102,25 @@ class Bursts:
         sums = tables[:, np.maximum(self._before, 0)].sum(axis=2)
         sums = 2 * sums + np.roll(sums, 1, -1) + np.roll(sums, -1, -1) + 0.05 * sums.mean(axis=-1, keepdims=True)
         usual = sums[0] / np.maximum(sums[1], TINY)
-        # The hours just before show how busy this day is. The last two may belong to the burst.
         tables[0, day[~whole_day], hour[~whole_day]] = (unbroken * trust)[~whole_day]
-        come, due = (np.cumsum(np.pad(one.ravel(), (9, 0))) for one in (tables[0], usual * tables[1]))
+        actual, due = (
+            np.cumsum(np.pad(one.ravel(), (_BUSY_HOURS + _BUSY_LAG, 0))) for one in (tables[0], usual * tables[1])
+        )
         slot = day * 24 + hour
-        busy = (come[slot + 6] - come[slot] + 20) / (due[slot + 6] - due[slot] + 20)
+        busy = (actual[slot + _BUSY_HOURS] - actual[slot] + _BUSY_PRIOR) / (
+            due[slot + _BUSY_HOURS] - due[slot] + _BUSY_PRIOR
+        )
         found = np.where(whole_day, usual.sum(axis=1)[day], usual[day, hour] * busy) * share
         return np.where((day > 0) & (np.arange(day.size) >= _FEWEST_HOURS), found, np.nan)
 
     def _find_runs(self) -> list[tuple[int, int, float]]:
-        """The first period of each run and the one after its last, and when it turned out to last, if ever."""
-        suspects = np.flatnonzero(self._score > _SUSPECT)
+        """Return each run of suspect periods: its first, the one after its last, and when it proved to last."""
+        suspects = np.flatnonzero(self._score > _SUSPECT_Z)
         apart = self._start[suspects[1:]] - self._end[suspects[:-1]] > LONGEST
         runs = []
-        for run in np.split(suspects, np.flatnonzero(apart) + 1) if (self._score > _SURE).any() else ():
-            if self._score[run].max() > _SURE:
-                lasting_from = self._lasting_from(run[self._score[run] > _STRONG])
+        for run in np.split(suspects, np.flatnonzero(apart) + 1) if (self._score > _SURE_Z).any() else ():
+            if self._score[run].max() > _SURE_Z:
+                lasting_from = self._lasting_from(run[self._score[run] > _STRONG_Z])
                 near = slice(*np.searchsorted(self._start, [self._start[run[0]] - HOUR, self._end[run[-1]] + HOUR]))
                 if not self._plain[run].any() and self._broken[near].any():
                     lasting_from = min(lasting_from, float(self._start[near][self._broken[near]][0]))
@@ -113,6 +128,7 @@ class Bursts:
         return runs
 
     def _lasting_from(self, strong: Ints) -> float:
+        """Return when a run of strong periods became too long for a burst, or infinity if it never did."""
         start, hourly = self._start[strong], self._end[strong] - self._start[strong] == HOUR
         for at in range(1, min(strong.size, _MOST_HOURS + 1)):
             row = strong[: at + 1][start[: at + 1] - start[at] == (np.arange(at + 1) - at) * HOUR]
@@ -124,11 +140,11 @@ class Bursts:
 
     @property
     def passed(self) -> list[Burst]:
-        """Those that did not last, the one under way included."""
+        """Return the bursts that did not last, including one that is under way."""
         found = []
         for first, after, lasting_from in self._runs:
             if lasting_from == np.inf:
-                strong = first + np.flatnonzero(self._score[first:after] > _STRONG)
+                strong = first + np.flatnonzero(self._score[first:after] > _STRONG_Z)
                 found.append(
                     Burst(int(self._start[strong[0]]), int(self._end[strong[-1]]), self._extra[first:after].sum())
                 )
@@ -136,30 +152,30 @@ class Bursts:
 
     @cached_property
     def cohorts(self) -> Bools:
-        """Those inside a burst."""
+        """Mark the cohorts inside a burst."""
         inside = np.zeros(self._start.size, np.bool_)
         for first, after, lasting_from in self._runs:
-            inside[first:after] |= (self._score[first:after] > _SUSPECT) & (lasting_from == np.inf)
+            inside[first:after] |= (self._score[first:after] > _SUSPECT_Z) & (lasting_from == np.inf)
         return inside[self._period]
 
     @cached_property
     def plain(self) -> Bools:
-        """The cohorts of those bursts, and of the start of longer ones, that cannot be a collapse in a small slice."""
+        """Mark the cohorts with so many extra events that they cannot be a collapse in a small slice."""
         inside = np.zeros(self._start.size, np.bool_)
         for first, after, lasting_from in self._runs:
             run = slice(first, after)
-            inside[run] = (self._score[run] > _SUSPECT) & self._plain[run].any() & (self._start[run] < lasting_from)
+            inside[run] = (self._score[run] > _SUSPECT_Z) & self._plain[run].any() & (self._start[run] < lasting_from)
         return inside[self._period]
 
     def may_pass(self, time: float) -> bool | None:
-        """Whether the run that the events just before `time` belong to could still be a burst. None outside any."""
+        """Return whether the run around `time` could still be a burst, or None if there is no such run."""
         for first, after, lasting_from in self._runs:
             if self._start[first] < time <= self._end[after - 1]:
                 return time <= lasting_from
         return None
 
     def explain(self, start: float, end: float, hits: float, count: float) -> bool:
-        """Whether a window of minutes looks like the beginning of one."""
+        """Return whether a window of minutes looks like the beginning of a burst."""
         at = int(np.searchsorted(self._start, end)) - 1
         if any(lasting < end <= self._end[after - 1] + HOUR for _, after, lasting in self._runs):
             return False

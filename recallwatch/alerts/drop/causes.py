@@ -31,6 +31,7 @@ class Causes:
         self._mix: tuple[Scans, MixShifts] | None = None
 
     def search(self, scans: Scans, now: float, judged_from: float) -> Judgement:
+        """Look for a drop of the whole, then for a collapse of a slice, then for a lasting shift of mix."""
         if found := incidents.breach(self.whole, scans, now, judged_from):
             return self.breached(found, scans, now, self.culprit(scans, now, found.start), whole=True)
         if not self.collapses:
@@ -44,6 +45,7 @@ class Causes:
         return self.judgement("breached", scans, now, Incident("mix", start), (start - DAY, start + DAY))
 
     def collapse(self, suspect: Slice, scans: Scans, now: float, judged_from: float = -math.inf) -> Judgement | None:
+        """Test one suspect slice as a model of its own. Return None if it has not collapsed."""
         assert self.collapses
         detector = self.collapses.detector(suspect)
         own = detector.scans(now, scans.skipped)
@@ -57,6 +59,7 @@ class Causes:
         return self.breached(found, scans, now, None if fell else suspect, whole=fell)
 
     def culprit(self, scans: Scans, now: float, start: float) -> Slice | None:
+        """Return the slice that explains the loss since `start`, if any does."""
         first, after = int(np.searchsorted(self.whole.trials.start, start)), int(scans.after[scans.rows[now]])
         return self.collapses.culprit(scans, first, after) if self.collapses else None
 
@@ -81,7 +84,7 @@ class Causes:
         start_range: tuple[float, float] | None = None,
         burst: bool = False,
     ) -> Judgement:
-        """With the figures of the events since the incident's start."""
+        """Build a judgement with the figures of the events since the incident's start."""
         value, baseline, rows = figures(self.whole, scans, now, incident.start)
         if verdict == "clear":
             return Judgement(verdict, value, start=incident.start, rows=rows)
@@ -95,7 +98,7 @@ class Causes:
 
 
 def figures(detector: Detector, scans: Scans | None, now: float, start: float) -> Figures:
-    """Of all the events since `start`, bursts included, as the metrics route would give them."""
+    """Return the rate of all events since `start`, bursts included, with its baseline and rows."""
     first, after = int(np.searchsorted(detector.trials.end, start, side="right")), detector.seen(now)
     if first >= after:
         return Figures(None, None, 0)

@@ -30,7 +30,7 @@ class Collapses:
         self._screened: tuple[Scans, list[list[Slice]]] | None = None
 
     def detector(self, chosen: Slice, without: tuple[Slice, ...] = ()) -> Detector:
-        """Of the events in a slice, less those in some others. The empty slice is all events."""
+        """Return the detector for a slice's events, less those of some others. The empty slice is all events."""
         whole, segments, key = self._whole, self._segments, (chosen, without)
         if key not in self._detectors:
             member = segments.members(chosen) & ~np.any([segments.members(other) for other in without], axis=0)
@@ -50,12 +50,13 @@ class Collapses:
         return self._detectors[key]
 
     def suspects(self, scans: Scans, now: float) -> list[Slice]:
-        """The worst first."""
+        """Return the slices that are worth a test of their own, worst first."""
         if self._screened is None or self._screened[0] is not scans:
             self._screened = scans, self._screen(scans)
         return self._screened[1][scans.rows[now]]
 
     def _screen(self, scans: Scans) -> list[list[Slice]]:
+        """Score every slice roughly, and return the suspects at each time."""
         whole, slices, after = self._whole, self._segments.slices, scans.after
         trials = whole.trials
         # Where labels come late, the windows that tell anything lie further back.
@@ -106,7 +107,7 @@ class Collapses:
         ]
 
     def culprit(self, scans: Scans, first: int, after: int) -> Slice | None:
-        """The slice that explains a window's loss better than an even fall does."""
+        """Return the slice that explains a window's loss better than an even fall does, if any."""
         whole, slices = self._whole, self._segments.slices
         trials, part = whole.trials, whole.trials[first:after]
         before = whole.calm & (np.arange(len(trials)) < first)

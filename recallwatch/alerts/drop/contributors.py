@@ -10,7 +10,8 @@ from recallwatch.alerts.drop.rule import FEWEST_GIVEN
 from recallwatch.alerts.drop.trials import Trials
 
 # To be blamed, a group must have fallen this many times as far as the rest, and this many standard errors further.
-FURTHER, SURELY = 2, 2.5
+FURTHER = 2
+SURELY = 2.5
 
 
 class Loss(NamedTuple):
@@ -32,10 +33,10 @@ class _Fall(NamedTuple):
 
 
 def losses(groups: Mapping[str | None, Trials], start: float, overall: float | None) -> list[Loss]:
-    """The named groups that have lost hits since `start`, most first.
+    """Return the named groups that have lost hits since `start`, most first.
 
-    Each is held to its own earlier rate, so that one that was always weak is not blamed; a new one, to `overall`, the
-    earlier rate of all, if that is known.
+    Each is compared with its own earlier rate, so that one that was always weak is not blamed. A new one is compared
+    with `overall`, the earlier rate of all, if that is known.
     """
     falls = {name: fall for name, trials in groups.items() if (fall := _fall(trials, start, overall))}
     total = sum(fall.lost for fall in falls.values() if fall.lost > 0)
@@ -63,6 +64,7 @@ def _fall(trials: Trials, start: float, overall: float | None) -> _Fall | None:
 
 
 def _effective(trials: Trials) -> float:
+    """Return the effective sample size of some trials."""
     return float(
         trials.gain(0.5).sum() ** 2
         / np.dot(trials.hit_square + trials.miss_square, 4 * trials.shown(0.5) * (1 - trials.shown(0.5)))
@@ -70,6 +72,7 @@ def _effective(trials: Trials) -> float:
 
 
 def _is_apart(fall: _Fall, rest: list[_Fall]) -> bool:
+    """Return whether one group has fallen clearly further than the rest."""
     if not rest:
         return fall.new  # as a version that has replaced the others
     weight = sum(one.weight for one in rest)

@@ -24,10 +24,10 @@ class Cycles:
 
 
 def learn_cycles(first_day: int, excess: Floats, gain: Floats, hourly: Bools) -> tuple[Cycles, Floats]:
-    """From [day, hour] tables of the hits over those expected, and of how much a change of rate would move them.
+    """Learn the cycles from [day, hour] tables of excess hits, and of their derivative by the rate.
 
-    Also gives what the cycles add to each hour when learned without its own day: what is left is then as large as it
-    will be on days to come.
+    Also return what the cycles add to each hour when learned without its own day. The residuals are then as large as
+    they will be on days to come.
     """
     by_hour, fitted = np.zeros(24), np.zeros_like(excess)
     weight = gain * hourly[:, None]
@@ -46,7 +46,7 @@ def learn_cycles(first_day: int, excess: Floats, gain: Floats, hourly: Bools) ->
 
 
 def _effects(excess: Floats, gain: Floats, smooth: bool) -> tuple[Floats, Floats]:
-    """Each column's rate, shrunk by how much of the columns' spread is chance; and the same without each row."""
+    """Return each column's effect, shrunk by the share of it that is chance, and the same leaving out each row."""
     total, weight = excess.sum(axis=0), gain.sum(axis=0)
     total = total - weight * total.sum() / weight.sum()
     mean = total / np.maximum(weight, TINY)

@@ -1,4 +1,4 @@
-"""One rate over time: what is normal for it, learned from its own past, and the windows that are not."""
+"""Learns what is normal for one rate from its own past, and finds the windows that fall short of it."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ HISTORY_DAYS = 90
 WEEK = 7 * DAY
 # Events before a gap of this many times `stale_after` are history, not the start of a present drop.
 GAP = 4
-_MOST_BASELINE_ERROR = 0.15
+_MOST_BASELINE_ERROR = 0.15  # a baseline with a larger standard error judges nothing
 _UNJUDGED = 2 * DAY  # the latest events may hold a drop that has not been found yet, and are not learned from
 # What is normal is learned again at the longest of these intervals of which the history holds six.
 _GRAINS = np.array([MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, WEEK])
@@ -66,9 +66,9 @@ class Scans:
 
 
 class Detector:
-    """Is asked only about the given times, at each of which it sees the cohorts before `after`.
+    """Tests one rate at the given `times`, at each of which it sees the cohorts before `after`.
 
-    All the times between one learning and the next are scanned at once, which is what makes a long backtest quick.
+    All the times between one learning and the next are scanned at once, which makes a long backtest quick.
     """
 
     def __init__(
@@ -93,26 +93,30 @@ class Detector:
 
     @cached_property
     def in_burst(self) -> Bools:
-        """The cohorts of its own bursts, and those that were given as `excused`."""
+        """Mark the cohorts of this rate's own bursts, and those that were given as `excused`."""
         return self.bursts.cohorts if self._excused is None else self.bursts.cohorts | self._excused
 
     @cached_property
     def calm(self) -> Bools:
-        """The cohorts that can be learned from."""
+        """Mark the cohorts that can be learned from: mature, outside bursts, and after the last reset."""
         trials = self.trials
         return trials.mature & ~self.in_burst & (trials.start >= self.rule.learn_from)
 
     @cached_property
     def period(self) -> tuple[float, float]:
-        """Of the baseline, or for a given number, of the segments' rates. It may end in the future."""
+        """Return the period that the baseline and the segments' rates come from. It may end in the future."""
         given = self.rule.baseline
         return given if isinstance(given, tuple) else learned_period(self.trials[self.calm], self.rule.drop)
 
     def seen(self, now: float) -> int:
+        """Return how many cohorts are visible at `now`."""
         return int(self.after[np.searchsorted(self.times, now)])
 
     def scans(self, now: float, skipped: Periods) -> Scans | None:
-        """None without a baseline. `skipped` are the periods of alerts, which are no part of it."""
+        """Return the windows that end at `now`, among others, or None if there is no baseline.
+
+        `skipped` has the periods of alerts, which are left out of the baseline.
+        """
         if self._scans and now in self._scans.rows and self._scans.skipped == skipped:
             return self._scans
         at = int(np.searchsorted(self.times, now))
@@ -127,7 +131,7 @@ class Detector:
         return self._scans
 
     def reference(self, skipped: Periods) -> Bools:
-        """The cohorts of the baseline."""
+        """Mark the cohorts of the baseline."""
         chosen = self.calm & self.trials.touching(*self.period)
         for start, end in skipped:
             chosen &= ~self.trials.touching(start, end)
@@ -135,7 +139,7 @@ class Detector:
 
     @cached_property
     def _cutoffs(self) -> Ints:
-        """For each time, how many cohorts are learned from: those before the last time of learning."""
+        """Return, for each time, how many cohorts came before the last time of learning."""
         trials = self.trials
         if not len(trials):
             return np.zeros(self.times.size, np.int64)
@@ -147,6 +151,7 @@ class Detector:
         return np.maximum.accumulate(np.minimum(np.maximum(cutoffs, first + 1), self.after))
 
     def _learn(self, cutoff: int, after: int, skipped: Periods) -> Normal | None:
+        """Learn what is normal from the cohorts before `cutoff`, to judge those before `after`."""
         trials, rule, calm = self.trials[:after], self.rule, self.calm[:after]
         reference, teaches = self.reference(skipped)[:after], calm & (np.arange(after) < cutoff)
         if skipped and skipped[-1][1] == np.inf:
@@ -171,6 +176,7 @@ class Detector:
         return Normal(level, cycles, spread, days, cutoff, reference, mix, rates, limits, events, sums)
 
     def _variation(self, history: Trials, level: float, mix: Floats, newest: float) -> Variation:
+        """Learn the cycles and the spread of a history. Also return how many days it has."""
         rule = self.rule
         if rule.wobble is not None:
             return Cycles(), given_spread(rule.wobble), 0
@@ -198,12 +204,13 @@ class Detector:
         return cycles, learn_spread(hours, prior, seen), seen
 
     def _trust(self, trials: Trials, level: float) -> Floats:
-        """Cohorts of uncertain maturity count for less, so that they cannot drown the evidence of the others."""
+        """Weight down the cohorts of uncertain maturity, so that they cannot drown the evidence of the others."""
         fallen = max(level - self.rule.drop, level / 50)
         log_odds = np.log(level * (1 - fallen) / (fallen * (1 - level)))
         return 1 / (1 + (trials.error / log_odds) ** 2)
 
     def _scan(self, normal: Normal, after: Ints, now: Floats) -> tuple[Windows, Floats, Bools, Bools]:
+        """Return the windows, their limits, and which are usable and which breached, as [time, window]."""
         trials, rule = self.trials, self.rule
         newest = np.clip(np.ceil(now / MINUTE) * MINUTE, trials.start[after - 1] + MINUTE, trials.end[after - 1])
         first = np.minimum(np.searchsorted(trials.start, newest[:, None] - LENGTHS), after[:, None] - 1)
@@ -217,24 +224,28 @@ class Detector:
         return found, limit, usable, usable & (found.score >= limit) & (found.fall >= rule.least_fall(found.baseline))
 
     def is_usable(self, normal: Normal, found: Windows) -> Bools:
-        """Whether each window's baseline is known well enough."""
+        """Mark the windows whose baseline is known well enough."""
         precise = found.baseline_error**2 <= _MOST_BASELINE_ERROR**2 + normal.spread.allowed[0]
         return (found.count > 1e-6) & (found.baseline_rows >= self.rule.fewest_rows) & precise
 
     @cached_property
     def _run_start(self) -> Ints:
-        """For each cohort, the first since the last long gap."""
+        """Return, for each cohort, the first one since the last long gap."""
         trials = self.trials
         gaps = np.append(False, trials.start[1:] - trials.end[:-1] > GAP * self.rule.stale_after)
         return np.maximum.accumulate(np.arange(len(trials)) * gaps)
 
 
 def _bounded(level: float, added: Floats) -> Floats:
+    """Add effects to a level, keeping the result clear of 0 and 1."""
     return np.clip(level + added, level / 20, 1 - (1 - level) / 20)
 
 
 def _volume(trials: Trials, level: float) -> tuple[float, float, float]:
-    """Of the last mature week: the variance by chance of one second's rate, and the labels and events in a second."""
+    """Return the sampling variance of one second's rate, and the labels and the events in a second.
+
+    All three are averages over the last mature week.
+    """
     last = len(trials) - int(np.argmax(trials.mature[::-1]))
     week = trials[:last].since(trials.end[last - 1] - WEEK)
     seconds, shown = float(week.end[-1] - week.start[0]), week.shown(level)

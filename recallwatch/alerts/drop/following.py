@@ -18,7 +18,7 @@ _FURTHER = 1.3  # a rate that has fallen varies more than the baseline's standar
 
 
 def follow(causes: Causes, scans: Scans, now: float, since: float, ongoing: tuple[Incident, ...]) -> Judgement:
-    """`ongoing` are the alert's incidents, the latest last. It last paged at `since`."""
+    """Judge a firing alert, which last paged at `since`. `ongoing` has its incidents, oldest first."""
     if new := _another(causes, scans, now, since, ongoing):
         return new
     ends = []
@@ -33,6 +33,7 @@ def follow(causes: Causes, scans: Scans, now: float, since: float, ongoing: tupl
 
 
 def _over_since(causes: Causes, scans: Scans, now: float, incident: Incident) -> float | None:
+    """Return when an incident ended, or None if it goes on."""
     whole, row = causes.whole, scans.rows[now]
     if incident.cause == "mix":
         mix = causes.mix(scans)
@@ -53,7 +54,7 @@ def _over_since(causes: Causes, scans: Scans, now: float, incident: Incident) ->
 
 
 def _has_stopped(part: Detector, whole: Detector, since: float, now: float) -> bool:
-    """Whether a slice without events has been shut off, rather than being asleep as it is every night."""
+    """Return whether a slice without events has been shut off, rather than being quiet as it is every night."""
     if now - part.trials.end[part.seen(now) - 1] > whole.rule.stale_after:
         return True
     own, every = (
@@ -64,6 +65,7 @@ def _has_stopped(part: Detector, whole: Detector, since: float, now: float) -> b
 
 
 def _another(causes: Causes, scans: Scans, now: float, since: float, ongoing: tuple[Incident, ...]) -> Judgement | None:
+    """Return the judgement of a second drop that began while the alert was firing, if there is one."""
     incident, known = ongoing[-1], tuple(tuple(one.slice.items()) for one in ongoing if one.slice)
     if incident.cause == "mix":
         judgement = causes.search(scans, now, incident.start)
@@ -85,7 +87,7 @@ def _another(causes: Causes, scans: Scans, now: float, since: float, ongoing: tu
 
 
 def _deeper(causes: Causes, scans: Scans, now: float, since: float, incident: Incident) -> Judgement | None:
-    """A collapse on top of a smaller drop."""
+    """Return the judgement of a collapse on top of a smaller drop, if there is one."""
     whole, row = causes.whole, scans.rows[now]
     found, begun = scans.windows[row], int(np.searchsorted(whole.trials.end, incident.start, side="right"))
     later = scans.breached[row] & (whole.trials.start[found.first] >= since) & (found.first > begun)

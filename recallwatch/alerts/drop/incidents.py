@@ -12,7 +12,7 @@ from recallwatch.core.times import HOUR
 
 _LIKELY = 9.0  # the starts within this deviance of the likeliest are its range
 _RECOVERY = 0.38  # the log-likelihood ratio that ends an alert, as a part of the squared limit that would begin one
-_ODD = 3.0  # standard errors
+_BURST_Z = 3.0  # standard errors, beyond which a window of minutes may be the start of a burst
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Breach:
 
 
 def breach(detector: Detector, scans: Scans, now: float, judged_from: float) -> Breach | None:
+    """Return the drop that the windows show at `now`, dated by its likeliest start, or None.
+
+    Windows that begin before `judged_from` are ignored.
+    """
     row, trials = scans.rows[now], detector.trials
     if not scans.breached[row].any():
         return None
@@ -78,7 +82,7 @@ def breach(detector: Detector, scans: Scans, now: float, judged_from: float) -> 
 
 
 def may_pass(detector: Detector, scans: Scans, now: float) -> bool:
-    """Whether the latest events look like a burst that has not yet lasted."""
+    """Return whether the latest events look like a burst that has not yet lasted."""
     row, trials = scans.rows[now], detector.trials
     found, newest = scans.windows[row], min(float(trials.end[scans.after[row] - 1]), now)
     if (known := detector.bursts.may_pass(newest)) is not None:
@@ -87,13 +91,13 @@ def may_pass(detector: Detector, scans: Scans, now: float) -> bool:
     score = np.where(found.seconds < LONGEST / 2, found.shortfall, 0)
     at = int(np.argmax(score))
     start = float(trials.start[found.first[at]])
-    return score[at] > _ODD and detector.bursts.explain(
+    return score[at] > _BURST_Z and detector.bursts.explain(
         start, max(newest, start + 1), float(found.hits[at]), float(found.count[at])
     )
 
 
 def recovery(detector: Detector, scans: Scans, now: float, since: float) -> float | None:
-    """From when the events show, about as clearly as a page demands, that the drop which began at `since` is over."""
+    """Return when the drop that began at `since` ended, or None if that is not about as clear as a page."""
     row, trials, normal = scans.rows[now], detector.trials, scans.normal
     begun, after = int(np.searchsorted(trials.end, since, side="right")), int(scans.after[row])
     if begun >= after:
@@ -114,5 +118,6 @@ def recovery(detector: Detector, scans: Scans, now: float, since: float) -> floa
 
 
 def _log_odds(level: float, fall: float) -> Floats:
+    """Return the change in log odds that a fall from `level` comes to."""
     fallen = max(level - fall, level / 50)
     return np.log(fallen * (1 - level) / (level * (1 - fallen)))

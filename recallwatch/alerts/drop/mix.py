@@ -11,12 +11,13 @@ from recallwatch.quality.statistics import TINY
 
 _DAYS = 8  # the oldest may have been caught only in part
 _FEWEST_DAYS = 5  # of baseline
-_LASTING, _ONE_DAY = 4.5, 4.0  # standard errors
+_LASTING = 4.5  # standard errors of a week, to page
+_ONE_DAY = 4.0  # standard errors of a day, for a remark in the timeline
 
 
 @dataclass(frozen=True)
 class MixShifts:
-    """For each of the times scanned."""
+    """The effect of the mix of segments, at each of the times scanned."""
 
     first: Ints  # [time, day]: the first cohort of the last day, the last two, and so on
     after: Ints
@@ -27,7 +28,7 @@ class MixShifts:
 
 
 def mix_shifts(detector: Detector, scans: Scans) -> MixShifts:
-    """Over mature cohorts, since the labels that come first are not a fair sample of the segments."""
+    """Measure the mix over mature cohorts only, since the first labels are no fair sample of the segments."""
     normal = scans.normal
     trials, size = detector.trials[: len(normal.mix)], len(normal.mix)
     calm = detector.calm[:size]
@@ -53,7 +54,7 @@ def mix_shifts(detector: Detector, scans: Scans) -> MixShifts:
 
 
 def _daily_spread(start: Ints, gain: Floats, mix: Floats) -> float:
-    """Of what the mix adds to a day's rate. By the median, so that a few odd days a month do not hide the next."""
+    """Return the standard deviation of what the mix adds to a day's rate, from the median absolute deviation."""
     day = np.unique(start // DAY, return_inverse=True)[1]
     weight = np.bincount(day, gain)
     if np.count_nonzero(weight) < _FEWEST_DAYS:

@@ -1,4 +1,4 @@
-"""What a live rule tells of itself: what it has learned, what it could find, and what belongs in the timeline."""
+"""What a live rule reports: what it has learned, what it could find, and what belongs in the timeline."""
 
 from dataclasses import replace
 
@@ -29,7 +29,7 @@ def baseline_of(test: DropTest, state: AlertState, now: float) -> Baseline | Non
 
 
 def described(test: DropTest, state: AlertState, judgement: Judgement, now: float) -> tuple[AlertState, Judgement]:
-    """The judgement with its outlook and remarks, and the state that remembers those."""
+    """Add the outlook and any remarks to a judgement. Also return the state that records those remarks."""
     scans = test.scans(state, now)
     if scans is None or judgement.verdict in ("insufficient_data", "stale"):
         return state, judgement
@@ -53,7 +53,7 @@ def described(test: DropTest, state: AlertState, judgement: Judgement, now: floa
 
 
 def _detectable(whole: Detector, scans: Scans, seconds: Floats, now: float) -> list[float | None]:
-    """If all the events of each last span had dropped, at the volume of the last week."""
+    """Return the smallest drop that each span would show at last week's volume, or None where none would."""
     normal, after = scans.normal, scans.after[:1]
     trials, level = whole.trials[: after[0]], normal.level
     # For each span: the mean share of labels that have come, and its error.
@@ -82,6 +82,7 @@ def _detectable(whole: Detector, scans: Scans, seconds: Floats, now: float) -> l
 
 
 def _remarks(test: DropTest, scans: Scans, state: AlertState, now: float) -> tuple[AlertState, tuple[Remark, ...]]:
+    """Find the bursts and shifts of mix that the timeline does not have yet."""
     whole, remarks = test.whole, []
     trials, since = whole.trials, max(state.bursts_until or 0, now - test.rule.stale_after - test.lag)
     # A burst of events that are not flagged is only a burst of traffic.

@@ -1,4 +1,4 @@
-"""What a rule that watches for a drop asks of the mathematics, and the baseline that it measures from."""
+"""The parameters of a rule that watches for a drop, and the baseline that it measures from."""
 
 import math
 from dataclasses import dataclass
@@ -10,14 +10,17 @@ from recallwatch.core.arrays import Floats
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.schema.alert_state import Baseline
 
-FEWEST_LEARNED, FEWEST_GIVEN = 100, 30
-LEARNED_DAYS = 56
-LEARNED_ERROR = 1 / 5  # as a part of the drop
+FEWEST_LEARNED = 100  # labelled events in a baseline that the rule learns
+FEWEST_GIVEN = 30  # and in one whose period the user chose
+LEARNED_DAYS = 56  # whole weeks, so that every weekday counts alike
+LEARNED_ERROR = 1 / 5  # the largest standard error of a learned baseline, as a share of the drop
 
 
 def learned_period(trials: Trials, drop: float) -> tuple[float, float]:
-    """The first eight weeks, or longer if that is too few labels. It never moves on, so a slow decline never becomes
-    normal."""
+    """Return the period of a learned baseline: the first eight weeks, or longer if those have too few labels.
+
+    The period never moves on, so a slow decline never becomes normal.
+    """
     if not len(trials):
         return np.inf, np.inf
     # Two more hits and misses keep a lucky run from seeming exact.
@@ -30,6 +33,7 @@ def learned_period(trials: Trials, drop: float) -> tuple[float, float]:
 
 
 def measure_baseline(trials: Trials) -> Baseline | None:
+    """Return the rate of these cohorts with its standard error, or None if they have too few labels."""
     value = trials.rate()
     if value is None or trials.rows.sum() < FEWEST_GIVEN:
         return None
@@ -41,7 +45,7 @@ def measure_baseline(trials: Trials) -> Baseline | None:
     return Baseline(round(value, 6), round(error, 6), round(days, 2), int(trials.start[0]), int(trials.end[-1]))
 
 
-# Until its history shows otherwise, a model's true rate is taken to stray by this many standard deviations of a single
+# Until its history shows otherwise, a model's true rate is assumed to vary by this many standard deviations of a single
 # event: at a recall of 0.8, by 0.032.
 _PRIOR = 0.08
 _FLAG_PRIOR = 0.2  # as a part of the flag rate
@@ -62,7 +66,7 @@ class DropRule:
     fewest_rows: int = 100  # in a measured baseline
 
     def least_fall(self, rate: Floats) -> Floats:
-        """Less than this never pages, however sure it is."""
+        """Return the smallest fall from `rate` that may page, however significant a smaller one is."""
         if self.collapse:
             return np.maximum(np.minimum(3 * self.drop, rate / 2), rate / 4)
         if self.factor is None:
@@ -70,7 +74,7 @@ class DropRule:
         return rate - rate / (rate + (1 - rate) * self.factor)
 
     def prior(self, level: float, seconds: float) -> float:
-        """The standard deviation to allow for, when the events so far span that long."""
+        """Return the standard deviation of the true rate to assume, given a history of this many seconds."""
         if self.factor is not None:
             return _FLAG_PRIOR * level * (1 - level)
         if isinstance(self.baseline, Baseline) and self.baseline.start is None:

@@ -38,7 +38,7 @@ class Cells:
 
 class Segments:
     def __init__(self, trials: Trials, cells: Cells) -> None:
-        """Cells of a cohort that `trials` lacks are left out."""
+        """Index the cells by cohort. Those of a cohort that `trials` lacks are left out."""
         cohort = np.minimum(np.searchsorted(trials.start, cells.start), len(trials) - 1)
         self._trials, self._cells, self._cohort = trials, cells, cohort
         self._known = trials.start[cohort] == cells.start
@@ -50,7 +50,7 @@ class Segments:
         self._mix: tuple[bytes, Floats] | None = None
 
     def _table(self, values: Floats, scale: Floats) -> sparse.csc_array:
-        """[combination, cohort]"""
+        """Arrange scaled values as [combination, cohort]."""
         shape = len(self._cells.combinations), len(self._trials)
         return sparse.csc_array(
             (values * scale[self._cohort] * self._known, (self._cells.combination, self._cohort)), shape
@@ -58,7 +58,7 @@ class Segments:
 
     @cached_property
     def slices(self) -> list[Slice]:
-        """Single values before pairs."""
+        """List the slices to watch, single values before pairs."""
         return list(self._members)
 
     @cached_property
@@ -81,7 +81,7 @@ class Segments:
 
     @cached_property
     def _membership(self) -> sparse.csr_array:
-        """[slice, combination]"""
+        """Mark the combinations of each slice, as [slice, combination]."""
         numbers = np.array([number for members in self._members.values() for number in members], np.int64)
         ends = np.cumsum([0, *map(len, self._members.values())])
         return sparse.csr_array(
@@ -89,21 +89,21 @@ class Segments:
         )
 
     def between(self, first: int, after: int) -> tuple[Floats, Floats]:
-        """The hits and the misses of some cohorts, as [slice, cohort]."""
+        """Return the hits and the misses of a range of cohorts, as [slice, cohort]."""
         return self._membership @ self._hits[:, first:after].toarray(), self._membership @ self._misses[
             :, first:after
         ].toarray()
 
     def totals(self, per_hit: Floats, per_miss: Floats) -> tuple[Floats, Floats]:
-        """Each slice's hits and misses over all cohorts, which count by these factors."""
+        """Sum each slice's hits and misses over all cohorts, with these weights for the cohorts."""
         return self._membership @ (self._hits @ per_hit), self._membership @ (self._misses @ per_miss)
 
     def members(self, chosen: Slice) -> Bools:
-        """Which combinations are in a slice."""
+        """Mark the combinations that are in a slice."""
         return np.array([set(chosen) <= combination.items() for combination in self._cells.combinations])
 
     def trials_of(self, member: Bools) -> Trials:
-        """Of the events of some combinations. Cohorts without any are kept."""
+        """Return the trials of the marked combinations. Cohorts without any of their events are included."""
         cells, whole = self._cells, self._trials
         use = member[cells.combination] & self._known
         scales = {"rows": 1.0 * (whole.hit_scale > 0), "hits": whole.hit_scale, "misses": whole.miss_scale}
@@ -115,9 +115,9 @@ class Segments:
         return replace(whole, error=np.hypot(whole.error, _OWN_DELAYS * (1 - whole.arrived)), **columns)
 
     def mix(self, reference: Bools, member: Bools | None = None) -> Floats:
-        """What each cohort's segments add to its rate, if each has the rate that it had in the reference cohorts.
+        """Return what each cohort's segments add to its rate, if each has its rate of the `reference` cohorts.
 
-        With `member`, among the events of those combinations alone.
+        With `member`, only the events of those combinations count.
         """
         name = np.flatnonzero(reference).tobytes()
         if self._mix is None or self._mix[0] != name:
@@ -130,7 +130,7 @@ class Segments:
         )
 
     def _added(self, reference: Bools) -> Floats:
-        """For each combination. A rare one borrows from the values that it is made of."""
+        """Return what each combination adds to the rate. A rare one borrows from the values that it is made of."""
         trials, added = self._trials, np.zeros(len(self._cells.combinations))
         if (level := trials[reference].rate()) is None:
             return added
@@ -146,7 +146,7 @@ class Segments:
 
     @cached_property
     def _values(self) -> list[Ints]:
-        """For each key, the number of each combination's value."""
+        """Return, for each key, the number of each combination's value."""
         found = self._cells.combinations
         keys = sorted({key for combination in found for key in combination})
         return [np.unique([combination.get(key, "") for combination in found], return_inverse=True)[1] for key in keys]

@@ -1,4 +1,4 @@
-"""How far a healthy model's true rate strays over an hour, a day or a week: the allowance for windows of each length.
+"""How far a healthy model's true rate varies over an hour, a day or a week: the allowance for windows of each length.
 
 For each of a few lengths, every window of the history is set against what was expected of it. What chance does not
 explain is the spread. The allowance is that spread, widened for how little history it rests on, and again if the worst
@@ -17,18 +17,23 @@ from recallwatch.core.times import DAY, HOUR
 from recallwatch.quality.statistics import TINY, shortfall
 
 LENGTHS = np.array([1, 3, 8, 24, 72])  # in hours
-_STRIDES = (1, 1, 2, 6, 12)
-A_DAY = 3
-_TREND_DAYS = 29
-_STEP = 0.8
+_STRIDES = (1, 1, 2, 6, 12)  # hours between the windows of each length
+A_DAY = 3  # the index of 24 hours in LENGTHS
+_TREND_DAYS = 29  # the width of the running median
+_STEP = 0.8  # a step that explains this share of the variation is a drop
 _TAIL = 3e-5  # about the chance at which a window pages
 _CAP = 4.0  # no window teaches more than one this many standard errors out
-_INCIDENT, _APART, _MOST_INCIDENTS = 5.5, 1.7, 3
-_SLACK, _POWER, _MOST_WIDENED = 0.7, 5.0, 12.0
-_LEAST_WIDENED = (0.8, 0.8, 0.6, 0.05, 0)
-_HANDED_ON = 0.7
+_INCIDENT = 5.5  # standard errors, beyond which a past fall may be an incident
+_APART = 1.7  # it is one only if it is this many times as far out as the next
+_MOST_INCIDENTS = 3  # more falls than this are the model's habit
+# These shape the widening for heavy tails. They were set by simulation.
+_SLACK = 0.7  # how far the worst stretches may pass a normal curve's before any widening
+_POWER = 5.0  # how steeply it grows beyond that
+_MOST_WIDENED = 12.0
+_LEAST_WIDENED = (0.8, 0.8, 0.6, 0.05, 0)  # by length, as a share of the spread
+_HANDED_ON = 0.7  # the power of one length's widening that the next inherits
 _PERSISTENCE = 0.75  # past the longest length, the spread falls by this power of the length; 1 if days were independent
-_CAUTIOUS_DAYS = 7
+_CAUTIOUS_DAYS = 7  # the prior holds in full until every weekday has been seen
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Spread:
     allowed: Floats
 
     def over(self, seconds: Floats) -> Floats:
+        """Return the variance to allow for the true rate of windows this many seconds long."""
         hours = np.maximum(seconds / HOUR, 1e-9)
         # An hour's spread may come from a few bad minutes.
         within = self.measured[0] * (np.clip(1 / hours, 1, 4) - 1)
@@ -48,7 +54,7 @@ class Spread:
 
 
 def given_spread(wobble: float) -> Spread:
-    """Each day has a rate of its own, and nothing else varies."""
+    """Return the spread of a model whose every day has a rate of its own, with this standard deviation."""
     return Spread(np.zeros(LENGTHS.size), wobble**2 * np.minimum(DAY / HOUR / LENGTHS, 1))
 
 
@@ -65,7 +71,7 @@ class Hours:
 
 
 def learn_spread(hours: Hours, prior: float, days: float) -> Spread:
-    """`prior` is the standard deviation that is allowed for until the history, of so many days, shows otherwise."""
+    """Learn the spread from so many `days`. `prior` is the standard deviation to assume until they tell."""
     excess = hours.excess - _step(hours) * hours.gain
     excess -= _trend(excess, hours.gain)[:, None] * hours.gain
     windows = _Windows(hours, excess)
@@ -88,7 +94,7 @@ def learn_spread(hours: Hours, prior: float, days: float) -> Spread:
 
 
 def _step(hours: Hours) -> Floats:
-    """A clear fall that still goes on is a drop that was loaded together with the history."""
+    """Return the offset of a clear fall that still goes on. That is a drop, loaded with the history."""
     used = np.flatnonzero(hours.gain)
     step = np.zeros(hours.gain.shape)
     if used.size > 2:
@@ -113,7 +119,7 @@ def _step(hours: Hours) -> Floats:
 
 
 def _trend(excess: Floats, gain: Floats) -> Floats:
-    """A running median follows a lasting change, which must not be learned as variation."""
+    """Return each day's running median. It follows a lasting change, which must not be learned as variation."""
     gain = gain.sum(axis=1)
     used = np.flatnonzero(gain)
     trend = np.zeros(len(gain))
@@ -125,6 +131,8 @@ def _trend(excess: Floats, gain: Floats) -> Floats:
 
 
 class _Windows:
+    """All the history's windows of each of `LENGTHS`, with the variation that chance does not explain."""
+
     def __init__(self, hours: Hours, excess: Floats, without: Sequence[slice] = ()) -> None:
         coarse = hours.gain * ~hours.hourly[:, None]
         table = np.stack([hours.count, hours.expected, excess, hours.gain, hours.chance, coarse]).reshape(6, -1)
@@ -138,7 +146,11 @@ class _Windows:
         self._fits = [self._fit(length, stride) for length, stride in zip(LENGTHS.tolist(), _STRIDES, strict=True)]
 
     def _fit(self, length: int, stride: int) -> tuple[Ints, Floats, float, float, float]:
-        """Each window's first hour and its shortfall; the spread; the typical variance by chance; and the freedom."""
+        """Fit the windows of one length.
+
+        Return each window's first hour and z-score, the spread, the typical sampling variance, and the degrees of
+        freedom.
+        """
         first = np.arange(self._span[1] - length, self._span[0] - 1, -stride)[::-1]
         sums = self._sums[:, first + length] - self._sums[:, first]
         use = (sums[0] > 1e-6) & (sums[4] > 1e-9) & ((length >= 24) | (sums[5] < 1e-6))
@@ -160,7 +172,7 @@ class _Windows:
         return first, scores, spread, float(np.dot(weight, noise) / weight.sum()), freedom
 
     def incidents(self) -> list[slice]:
-        """The hours of the few worst falls, if they stand too far apart from all the others to be the model's habit."""
+        """Return the hours of the few worst falls, if they stand too far from all others to be normal variation."""
         found = []
         for length, (first, scores, _, _, freedom) in zip(LENGTHS.tolist(), self._fits, strict=True):
             if freedom >= 6 and scores.max() > _INCIDENT:
@@ -175,7 +187,7 @@ class _Windows:
         return found
 
     def spread(self, at: int) -> tuple[float, float, float]:
-        """As measured; what it surely is; and what would be safe to allow."""
+        """Return one length's spread as measured, a lower bound on it, and what is safe to allow."""
         *_, spread, noise, freedom = self._fits[at]
         if freedom < 1:
             return spread, 0.0, np.inf
@@ -187,7 +199,7 @@ class _Windows:
         return spread, surely, total * widened * heavy - noise
 
     def carried_over(self) -> float:
-        """The part of a day's spread that is left in the longest windows."""
+        """Return the share of a day's spread that is left in the longest windows."""
         independent = float(LENGTHS[A_DAY] / LENGTHS[-1])
         (*_, day, day_noise, _), (*_, longest, noise, freedom) = self._fits[A_DAY], self._fits[-1]
         if freedom < 4:
@@ -196,7 +208,7 @@ class _Windows:
 
     @cached_property
     def _heavy_tails(self) -> list[float]:
-        """A long window holds the short ones, and so has some of their tail."""
+        """Return each length's widening. A long window holds the short ones, and so has some of their tail."""
         found = [1.0]
         for length, (first, scores, *_) in zip(LENGTHS.tolist(), self._fits, strict=True):
             found.append(max(self._heavy_tail(first, scores, length), found[-1] ** _HANDED_ON))
@@ -204,7 +216,7 @@ class _Windows:
 
     @staticmethod
     def _heavy_tail(first: Ints, scores: Floats, length: int) -> float:
-        """By how much to widen a variance, given how the three worst stretches compare with a normal curve's."""
+        """Return the factor to widen a variance by, from how the three worst stretches compare with a normal's."""
         apart = first.size * _STRIDES[LENGTHS.tolist().index(length)] / length
         if apart < 10:
             return 1.0

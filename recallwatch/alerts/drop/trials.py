@@ -1,4 +1,4 @@
-"""Cohorts as runs of hits and misses, with how far the labels that are lacking distort each."""
+"""Cohorts as Bernoulli trials: hits and misses, with how far missing labels distort each."""
 
 from dataclasses import dataclass, fields
 from typing import Any
@@ -13,9 +13,10 @@ from recallwatch.quality.delays.arrival import MOST_ERROR, NEGLIGIBLE, DelayMode
 Cells = tuple[tuple[int, int], ...]  # of the confusion matrix, as (flagged, outcome)
 
 _LEAST_SHARE = 1e-6  # keeps a cohort that should have no labels yet from dividing by zero
-_FEWEST_WEIGHED = 20
+_FEWEST_WEIGHED = 20  # events that it takes to tell their typical weight
 # The present share of an audit is taken from this many labels, or from a week's if those are fewer.
-_AUDIT_ROWS, _AUDIT_SECONDS = 100, 7 * DAY
+_AUDIT_ROWS = 100
+_AUDIT_SECONDS = 7 * DAY
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,15 @@ class Trials:
         return self.hits + self.misses
 
     def seen(self, rate: float | Floats) -> Floats:
-        """What each true event adds to `count`."""
+        """Return what each true event adds to `count`, at this true rate."""
         return rate * (self.hit_share + self.passing) + (1 - rate) * self.miss_share
 
     def shown(self, rate: float | Floats) -> Floats:
+        """Return the share of hits that each cohort is expected to show, at this true rate."""
         return rate * self.hit_share / self.seen(rate)
 
     def gain(self, rate: float | Floats) -> Floats:
-        """How many more hits each cohort shows for each unit of the true rate."""
+        """Return the derivative of each cohort's expected hits with respect to the true rate."""
         return self.count * self.hit_share * self.miss_share / self.seen(rate) ** 2
 
     def since(self, time: float) -> "Trials":
@@ -91,7 +93,7 @@ class Trials:
         return (self.end > start) & (self.start < end)
 
     def rate(self) -> float | None:
-        """The true rate that best explains what these cohorts show."""
+        """Return the true rate that best explains these cohorts, or None if they have no trials."""
         hits, count = self.hits.sum(), self.count
         if not count.any():
             return None
@@ -112,7 +114,10 @@ _COLUMNS = [column.name for column in fields(Trials)]
 
 
 def trials_of(cohorts: Cohorts, delay_model: DelayModel, ratio: Ratio, now: float, sampled: bool = False) -> Trials:
-    """Cohorts of unknown maturity are kept, empty and immature. With `sampled`, only some events ever get a label."""
+    """Build the trials of recall or precision. With `sampled`, only some events ever get a label.
+
+    A cohort of unknown maturity is included, but is empty and immature.
+    """
     outcomes = TrialCounts.of(ratio)
     hit_share, hit_error = delay_model.shares(cohorts, Kind.HIT, now)
     if ratio.other is None:
@@ -137,7 +142,7 @@ def trials_of(cohorts: Cohorts, delay_model: DelayModel, ratio: Ratio, now: floa
 
 
 def flag_trials(cohorts: Cohorts, outcomes: TrialCounts) -> Trials:
-    """Of `FLAGS` or `PASSES`, which need no labels."""
+    """Build the trials of `FLAGS` or `PASSES`, which need no labels."""
     ones, every = np.ones(len(cohorts.start)), np.ones(len(cohorts.start), np.bool_)
     return _scaled(
         cohorts, outcomes, every, ones, ones, 0 * ones, labelled=every, arrived=ones, error=0 * ones, mature=every
@@ -178,7 +183,7 @@ def _sum(table: Floats | Ints, cells: Cells) -> Floats:
 
 
 def _unit(cohorts: Cohorts, cells: Cells) -> float:
-    """The typical weight of these events. While they are few, the other labels on their side show what it may be."""
+    """Return the typical weight of these events. While they are few, other labels on their side stand in."""
     if _sum(cohorts.rows, cells).sum() < _FEWEST_WEIGHED:
         cells = tuple({*cells, (cells[0][0], NEGATIVE), (cells[0][0], POSITIVE)})
     if (cohorts.weight == cohorts.rows).all():
@@ -191,7 +196,7 @@ def _unit(cohorts: Cohorts, cells: Cells) -> float:
 
 
 def _labelled_share(cohorts: Cohorts, side: int, mature: Bools, sampled: bool) -> Floats:
-    """Of each cohort's events on one side, the share whose outcome will be known in the end."""
+    """Return the share of each cohort's events, on one side, whose outcome will be known in the end."""
     weight = cohorts.weight[:, side]
     known = weight[:, : UNLABELLED if sampled else UNOBSERVABLE].sum(axis=1)
     total = weight.sum(axis=1)

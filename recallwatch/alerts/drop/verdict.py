@@ -22,13 +22,15 @@ from recallwatch.schema.alert_state import AlertState, Incident
 # Data that ends longer ago than this may be a backfill that is still running.
 BEHIND = HOUR
 _SLICES_SHARE = 0.25  # of the budget
-_MOST_SKIPPED = 20
-_FEWEST_FLAG_HOURS = 18
+_MOST_SKIPPED = 20  # past alerts that are left out of the baseline
+FLAG_DROP = 0.05  # of a `factor` rule; it sets only how precise the baseline must be before it is frozen
+FLAG_BUDGET = 0.1  # its false alarms a year, in each direction
+_FEWEST_FLAG_HOURS = 18  # so that it has seen most of a daily cycle
 _LEARNING_FLAGS = "learning how flagging varies, which takes a day of events, or five daily batches"
 
 
 class DropTest:
-    """`live` sees every cohort, the open one too. A backtest sees, at each time, those that have ended."""
+    """Judges one group. With `live` it sees every cohort; in a backtest, only those that have ended."""
 
     def __init__(
         self,
@@ -61,6 +63,7 @@ class DropTest:
         return self.advanced(state, judgement, timing, now), judgement
 
     def advanced(self, state: AlertState, judgement: Judgement, timing: Timing, now: float) -> AlertState:
+        """Return the next state. The period of an alert that ends is left out of the baseline from then on."""
         new = advance(state, judgement, timing, now)
         starts = [incident.start for incident in incidents_of(state) if incident.cause != "mix"]
         if starts and new.state != "firing" and starts[0] < self.whole.period[1]:
@@ -75,13 +78,13 @@ class DropTest:
 
     @cached_property
     def _is_too_small(self) -> bool:
-        """Saves the work for new models, and for the many rare classes that a model may have."""
+        """Return whether there is too little to judge. This saves the work for new models and rare classes."""
         if self.rule.factor and self._hours[-1] < _FEWEST_FLAG_HOURS:
             return True
         return self.rule.baseline is None and bool(self._all.rows.sum() < FEWEST_GIVEN)
 
     def judge(self, state: AlertState, now: float) -> Judgement:
-        """Only a verdict that changes the state, or keeps it firing, comes with figures."""
+        """Judge the events up to `now`. Only a verdict that fires or resolves comes with figures."""
         ongoing, newest = incidents_of(state), self._newest[now]
         scans = self.scans(state, now) if newest else None
         if scans is None:
@@ -117,7 +120,7 @@ class DropTest:
 
     @cached_property
     def _hours(self) -> Floats:
-        """How many hours with events lie before each cohort. A day counts for four, as a daily batch fills only one."""
+        """Count the hours with events before each cohort. A day counts for four, since a batch fills only one."""
         trials = self.whole.trials
         since = trials.start >= self.rule.learn_from
         hours, days = ((np.diff(trials.start // length, prepend=-1) > 0) & since for length in (HOUR, DAY))
@@ -125,7 +128,7 @@ class DropTest:
         return np.append(0, np.maximum(np.cumsum(hours * lengths), 4 * np.cumsum(days)))
 
     def _is_ready(self, scans: Scans, now: float) -> bool:
-        """Whether the baseline is good enough to judge the next events by."""
+        """Return whether the baseline is good enough to judge the next events by."""
         after = scans.after[scans.rows[now], None]
         return bool(self.whole.is_usable(scans.normal, scans.normal.sums.windows(after - 1, after, now, after))[0])
 
@@ -151,11 +154,8 @@ def incidents_of(state: AlertState) -> tuple[Incident, ...]:
     return (*state.displaced, state.incident) if state.state == "firing" and state.incident else ()
 
 
-DROP = 0.05  # sets only how precise the baseline must be before it is frozen
-BUDGET = 0.1  # false alarms a year, in each direction
-
-
-def judge(falling: DropTest, rising: DropTest, state: AlertState, now: float) -> Judgement:
+def judge_both_ways(falling: DropTest, rising: DropTest, state: AlertState, now: float) -> Judgement:
+    """Judge a flag rate in both directions. `rising` tests the share of events that are not flagged."""
     ongoing = incidents_of(state)
     first, second = (rising, falling) if ongoing and ongoing[-1].rising else (falling, rising)
     judgement, found_by = first.judge(replace(state, displaced=()), now), first

@@ -1,4 +1,4 @@
-"""Every window that ends now, set against the baseline: how far it has fallen, and how far it must to page."""
+"""Compares every window that ends now with the baseline: how far it has fallen, and how far it must to page."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,21 +23,20 @@ LENGTHS = np.concatenate(
 
 # How many independent chances a window has in its own length, with the other lengths near it. Set by simulation.
 _CHANCES = 18.0
-_SHARE_POWER = 1.0
-_FEWEST_EVENTS = 3
-_LOWEST_LIMIT = 3.2
-_PATIENCE = 8 * DAY
+_FEWEST_EVENTS = 3  # a window is taken to be at least long enough for this many
+_LOWEST_LIMIT = 3.2  # standard errors, however generous the budget
+_PATIENCE = 8 * DAY  # longer windows get less of the budget
 
 
 def limits(spread: Spread, noise_a_second: float, events_a_second: float, least_fall: float, budget: float) -> Floats:
-    """For each of `LENGTHS`, the standard errors that a healthy model falls short by within its part of the budget.
+    """Return, for each of `LENGTHS`, the z-score at which a window pages within its share of the budget.
 
     Most of the budget goes to the lengths at which the drop that matters, twice the least fall, just shows.
     """
     seconds = np.maximum(LENGTHS, _FEWEST_EVENTS / events_a_second)
     variance, doubled = (noise_a_second / one + spread.over(one) for one in (seconds, 2 * seconds))
     detectable = 4 * np.sqrt(variance) / (2 * least_fall)
-    share = np.where(detectable > 1, detectable**-_SHARE_POWER, detectable**3)
+    share = np.where(detectable > 1, 1 / detectable, detectable**3)
     # A false alarm takes about its window's length to end.
     share *= np.minimum(_PATIENCE / seconds, 1)
     share /= np.dot(share * (seconds == LENGTHS), np.gradient(np.log(LENGTHS))) or share.sum()
@@ -69,32 +68,36 @@ class Windows:
 
     @cached_property
     def fall(self) -> Floats:
+        """Return how far the true rate is under what was expected."""
         return (self.expected - self.hits) / np.maximum(self.gain, TINY)
 
     @cached_property
     def shortfall(self) -> Floats:
-        """As if events were independent."""
+        """Return the z-score of the missing hits, as if events were independent."""
         return shortfall(self.hits, self.expected, self.count) / np.sqrt(self.chance)
 
     @cached_property
     def score(self) -> Floats:
+        """Return the z-score that also allows for the spread, late labels and the baseline's error."""
         return self.shortfall * np.sqrt(self.chance / (self.passing + self.lasting))
 
     @property
     def error(self) -> Floats:
-        """Of the fall."""
+        """Return the standard error of the fall."""
         return np.sqrt(self.count * self._rate * (1 - self._rate) * (self.passing + self.lasting)) / np.maximum(
             self.gain, TINY
         )
 
     @property
     def log_odds(self) -> Floats:
-        """By how much the window's log odds are off. Unlike the fall, it is the same however many labels have come."""
+        """Return the change in log odds. Unlike the fall, it is the same however many labels have come."""
         return logit((self.hits + 0.5) / (self.count + 1)) - logit(self._rate)
 
     def against(self, log_odds: Floats) -> Floats:
-        """The log-likelihood ratio of no fall against one of these log odds. The baseline's error does not count, since
-        it never averages out, and could keep an alert from ending."""
+        """Return the log-likelihood ratio of no fall against a fall of these log odds.
+
+        The baseline's error is left out, since it never averages out and could keep an alert from ending.
+        """
         fallen = np.maximum(expit(logit(self._rate) + log_odds), self._rate / 30)
         ratio = self.hits * np.log(self._rate / fallen) + (self.count - self.hits) * np.log(
             (1 - self._rate) / (1 - fallen)
@@ -119,8 +122,11 @@ class Sums:
         spread: Spread,
         error: float,
     ) -> None:
-        """`rates` are the true rates expected around `level`, and `judged` how much each cohort counts. The level is
-        corrected by the `reference` cohorts before each window; without any, it is given, with this `error`."""
+        """Sum the cohorts, each weighted by `judged`, against the true `rates` that are expected around `level`.
+
+        The level is corrected by the `reference` cohorts before each window. Without any, it is taken as given, with
+        the standard error `error`.
+        """
         shown, gain, count = trials.shown(rates), trials.gain(rates), trials.count
         expected = count * shown
         by_share = expected * np.where(trials.passing > 0, 1, 1 - shown) * trials.error
@@ -141,7 +147,7 @@ class Sums:
         self._learned = bool(reference.any())
 
     def windows(self, first: Ints, after: Ints, now: Floats | float, baseline_until: Ints | None = None) -> Windows:
-        """Of the cohorts from each `first` up to `after`. The baseline ends at `first`, unless told."""
+        """Sum the cohorts from each `first` up to `after`. The baseline ends at `first` by default."""
         at_first = self._sums[:, first]
         count, hits, expected, gain, by_share, hit_square, miss_square = self._sums[:7, after] - at_first[:7]
         count, hits = np.maximum(count, 0), np.clip(hits, 0, count)
@@ -186,5 +192,5 @@ class Sums:
 
 
 def _weight(square: Floats, weight: Floats) -> Floats:
-    """The typical weight. The floor keeps what rounding leaves of two running sums from counting."""
+    """Return the typical weight. The floor keeps the rounding error of two running sums from counting."""
     return np.maximum(square / np.maximum(weight, 1e-9), 1)
