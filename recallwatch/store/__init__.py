@@ -1,1 +1,1 @@
-"""Everything kept in Redis. No other package speaks to it."""
+"""All state that is stored in Redis. No other package talks to Redis."""

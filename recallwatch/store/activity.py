@@ -1,4 +1,4 @@
-"""How a model's partitions are doing, from one small read of each."""
+"""The backlog and state of a model's partitions, from one small read of each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -55,18 +55,18 @@ def _latest(times: Sequence[float | None]) -> float | None:
 
 @dataclass(frozen=True)
 class Activity:
-    """One model's partitions together."""
+    """The combined activity of one model's partitions."""
 
     partitions: Sequence[PartitionActivity]
 
     @property
     def token(self) -> bytes:
-        """Changes whenever any count does."""
+        """A value that changes whenever any count changes."""
         return b" ".join(partition.token for partition in self.partitions)
 
     @property
     def backlog(self) -> int:
-        """Entries that do not show in the counts yet, with the removals that do not show in full."""
+        """The number of entries that are not counted yet, plus the removals that are still clearing buckets."""
         removals = sum(removal.has_buckets for partition in self.partitions for removal in partition.state.removing)
         return removals + sum(partition.appended - partition.done for partition in self.partitions)
 
@@ -111,17 +111,18 @@ class Activity:
 
     @property
     def dropped(self) -> dict[int, int]:
+        """For each resolution, the end of the latest bucket that has lost counts to retention."""
         states = [partition.state.dropped for partition in self.partitions]
         ends = {
             resolution: [state[resolution] for state in states if resolution in state] for resolution in RESOLUTIONS
         }
-        return {resolution: max(found) for resolution, found in ends.items() if found}
+        return {resolution: max(times) for resolution, times in ends.items() if times}
 
     def last_event_at(self, version: int | None = None) -> float | None:
-        """The latest event time, of one version's number or of all."""
+        """Return the latest event time of a version, or of all versions. Return None if there is no event."""
         times = [item for partition in self.partitions for item in partition.state.last_event.items()]
         return _latest([time for number, time in times if version in (None, number)])
 
     def lag(self, now: float) -> float:
-        """How long the oldest entry that is not yet counted has waited."""
+        """Return the seconds that the oldest uncounted entry has waited, or 0 if there is none."""
         return max([0.0, *(now - partition.oldest for partition in self.partitions if partition.oldest)])

@@ -23,13 +23,13 @@ from recallwatch.store import codec
 from recallwatch.store.codec import Damaged
 from recallwatch.store.partition import Claim, Partition
 
-_TAIL = struct.Struct("<II")  # the numbers of a `_Tail`, which its table follows
+_TAIL = struct.Struct("<II")  # the `base_rows` and `written` of a `_Tail`; its table follows
 _TAILS_A_BASE = 8  # a longer tail would cost memory, and time at every read
 _SMALL_ROWS = 1000  # a table this small is simply rewritten
-# A field of each hash says what its tables hold of the journal: a day, the last entry for the buckets before that day,
-# and the last for the others.
+# Each hash has a field that records how much of the journal its tables hold: a day, the last merged entry for the
+# buckets before that day, and the last merged entry for the others.
 _MERGED_FIELD, _MERGED = "merged", struct.Struct("<qqq")
-_MOST_DAMAGED = 100  # that are noted
+_MOST_DAMAGED = 100  # damaged buckets recorded in a partition's state
 
 NO_TABLES = (EMPTY,) * len(LAYERS)
 
@@ -57,7 +57,7 @@ class StoredBucket(NamedTuple):
         return sum(codec.rows_of(base) for base, _ in self.blobs.values())
 
     def parts(self, layer: int) -> tuple[bytes, bytes]:
-        """The two encoded tables that a layer is the sum of."""
+        """Return the encoded base and tail, whose sum is the layer's table."""
         base, tail = self.blobs[layer]
         return base, _Tail.of(tail).blob
 
@@ -67,7 +67,7 @@ class StoredBucket(NamedTuple):
 
 class _Tail(NamedTuple):
     base_rows: int
-    written: int  # the rows written to the tail since the base was
+    written: int  # the rows written to the tail since the base was last rewritten
     blob: bytes
 
     @classmethod
@@ -83,7 +83,10 @@ class _Tail(NamedTuple):
 def listed(
     partitions: Sequence[Partition], spans: Sequence[Span], most: int = -1, latest: bool = False
 ) -> list[BucketRef]:
-    """The buckets that have tables, by start; of each partition and span, the first or `latest` `most` of them."""
+    """List the stored buckets in the spans, sorted by start.
+
+    `most` limits each partition and span to its earliest buckets, or with `latest` to its latest. -1 is no limit.
+    """
     asked = [(partition, span) for span in spans for partition in partitions]
     calls = []
     for partition, (resolution, start, end) in asked:
@@ -98,7 +101,7 @@ def listed(
 
 
 def read(wanted: Sequence[BucketRef], layers: Sequence[int]) -> list[StoredBucket]:
-    """Each bucket as of the listed commit, or a later one."""
+    """Read these layers of each bucket, as of the commit that it was listed at or a later one."""
     fields = []
     for partition, bucket, _ in wanted:
         names = [_MERGED_FIELD, *(_field(bucket, layer, tail) for layer in layers for tail in (False, True))]
@@ -112,12 +115,13 @@ def read(wanted: Sequence[BucketRef], layers: Sequence[int]) -> list[StoredBucke
 
 
 def add(partition: Partition, claim: Claim, changes: Changes) -> None:
+    """Add counts straight to buckets, bypassing the journal."""
     _added(partition, claim, changes).finish(changes, claim.next_token)
     claim.state.journal.written = claim.next_token.decode()
 
 
 def merge(partition: Partition, claim: Claim, changes: Changes) -> None:
-    """Add marks of the journal. The claim's state says how far that brings the merge."""
+    """Add journal marks to their buckets, and record the merge's progress from the claim's state."""
     writes, journal = _added(partition, claim, changes), claim.state.journal
     day, through = (journal.merge.day, journal.merge.through) if journal.merge else (EARLIEST, 0)
     spans = []
@@ -134,7 +138,7 @@ def note_damaged(claim: Claim, bucket: Bucket) -> None:
 
 
 def _added(partition: Partition, claim: Claim, changes: Changes) -> "_Writes":
-    """A table that cannot be read is left as it is. Its events still count in the other resolutions."""
+    """Return the writes that add `changes`. Skip a damaged table; its events still count in the other resolutions."""
     writes = _Writes(partition, claim)
     slots = [(bucket, layer, table) for bucket, tables in changes.items() for layer, table in tables.items()]
     stored = _fetch([(partition, bucket, _field(bucket, layer, True)) for bucket, layer, _ in slots])
@@ -179,7 +183,7 @@ class _Addition(NamedTuple):
 
 
 def _sums(claim: Claim, additions: list[_Addition]) -> Iterator[tuple[list[_Addition], Stack]]:
-    """Many of one layer at a time. Those that are damaged are noted, and left out."""
+    """Yield groups of additions to one layer, with their sums. Record and skip the damaged ones."""
     groups = [
         group
         for layer in {one.layer for one in additions}
@@ -260,7 +264,7 @@ def _field(bucket: Bucket, layer: int, tail: bool) -> str:
 
 
 def _fetch(fields: Sequence[tuple[Partition, Bucket, str]]) -> list[bytes]:
-    """One HMGET for each hash, so that a base, its tail and the note of what is merged are read together."""
+    """Fetch fields with one HMGET per hash, so that a base, its tail and the merge position are consistent."""
     if not fields:
         return []
     keys = [partition.key(f"buckets:{bucket.resolution}") for partition, bucket, _ in fields]

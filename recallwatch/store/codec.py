@@ -1,4 +1,4 @@
-"""A table as bytes.
+"""Encodes a table as bytes.
 
 After the number of rows and of columns come up to four sections: key differences, row counts, sign sums and weights.
 Each is compressed apart, since their statistics differ. Within one, integers are zigzagged and split into byte planes,
@@ -30,7 +30,7 @@ _BLOCK_FROM = 512  # rows from which each plane is worth a code table of its own
 _PART_ROWS = 100_000
 _CACHED_ROWS = 16_000  # that stay in the processor's cache from one pass to the next
 _SECTIONS = {1: 2, PLAIN_WIDTH: 3, WEIGHTED_WIDTH: 4}  # by the number of columns
-_BYTES = (1, 1, 2, 4, 4, 8, 8, 8, 8)  # of the integers that hold so many planes
+_BYTES = (1, 1, 2, 4, 4, 8, 8, 8, 8)  # the integer size for each number of byte planes
 
 Wanted = Callable[[Ints], Bools]
 
@@ -79,7 +79,7 @@ def encode_all(stack: Stack) -> list[bytes]:
 
 
 def rows_of(blob: bytes) -> int:
-    """What it claims. Only decoding shows whether it is whole."""
+    """Return the row count in the blob's header, without checking that the blob is intact."""
     return _HEADER.unpack_from(blob)[0] if len(blob) >= _HEADER.size else 0
 
 
@@ -91,7 +91,7 @@ def decode(blob: bytes, wanted: Wanted | None = None, signs: bool = True) -> Tab
 
 
 def decode_all(blobs: Sequence[bytes], wanted: Wanted | None = None, signs: bool = True) -> Stack:
-    """Only the rows whose keys are `wanted`, and their signs only if asked. An empty blob is an empty table."""
+    """Decode the rows whose keys are `wanted`, with sign sums only if `signs`. An empty blob is an empty table."""
     unpacked = _Unpacked(blobs, signs)
     if wanted is None or (mask := wanted(unpacked.keys)).all():
         return Stack(unpacked.sizes, *unpacked.rows(slice(None)))
@@ -100,7 +100,7 @@ def decode_all(blobs: Sequence[bytes], wanted: Wanted | None = None, signs: bool
 
 
 def plus(blobs: Sequence[bytes], changes: Stack) -> Stack:
-    """Stored tables with their changes added. A lone large one is taken a part at a time, to bound the memory."""
+    """Decode tables and add their changes. A single large table is processed in parts, to bound memory."""
     if len(blobs) > 1 or rows_of(blobs[0]) <= _PART_ROWS:
         return decode_all(blobs).plus(changes)
     stored = _Unpacked(blobs, signs=True)
@@ -134,7 +134,7 @@ def _steps(keys: Ints, firsts: Ints) -> Ints:
 
 
 def _packed(numbers: NDArray[Any], limits: list[int]) -> list[bytes]:
-    """A section for each stretch of the numbers, which it overwrites."""
+    """Return a compressed section for each range between `limits`. This may overwrite `numbers`."""
     narrow = narrowed(numbers).ravel()
     for start in range(0, narrow.size, _PART_ROWS):
         part = narrow[start : start + _PART_ROWS]
@@ -180,7 +180,7 @@ class _Sections(NamedTuple):
         return cls(rows, width, packed)
 
     def unpacked(self, section: int, columns: int) -> list[memoryview]:
-        """The section's planes. None where the table lacks it."""
+        """Return a section's byte planes, or an empty list if the table has no such section."""
         if section >= len(self.packed):
             return []
         (planes, packed), size = self.packed[section], self.rows * columns
@@ -191,7 +191,7 @@ class _Sections(NamedTuple):
 
 
 class _Unpacked:
-    """Some tables' keys, and their other columns still as planes: to widen those is most of the work."""
+    """Tables with their keys decoded. Other columns stay as byte planes until needed, since widening them is slow."""
 
     def __init__(self, blobs: Sequence[bytes], signs: bool) -> None:
         try:
@@ -205,7 +205,7 @@ class _Unpacked:
             raise Damaged(f"a bucket cannot be read: {error}") from None
 
     def rows(self, chosen: Ints | slice) -> tuple[Ints, NDArray[Any]]:
-        """Their keys and their values."""
+        """Return the keys and values of the chosen rows."""
 
         def of_chosen(planes: NDArray[np.uint8]) -> NDArray[Any]:
             return _numbers(planes[:, chosen] if isinstance(chosen, slice) else planes.take(chosen, axis=1))
@@ -236,7 +236,7 @@ def _keys(tables: list[_Sections]) -> Ints:
 
 
 def _planes(tables: list[_Sections], section: int, columns: int) -> NDArray[np.uint8]:
-    """[plane, row, column] of all the tables together. A plane that a table does not use is 0."""
+    """Return a section of all the tables, indexed [plane, row, column]. A plane that a table lacks is 0."""
     found = [table.unpacked(section, columns) for table in tables]
     count = max(1, *map(len, found))
     pieces = [
@@ -248,7 +248,7 @@ def _planes(tables: list[_Sections], section: int, columns: int) -> NDArray[np.u
 
 
 def _weight_planes(tables: list[_Sections]) -> NDArray[np.uint8]:
-    """As `_planes`. Weights are stored a column after the other."""
+    """Return the weights as `_planes` would. They are stored column by column, so they are transposed."""
     columns = WEIGHTED_WIDTH - PLAIN_WIDTH
     planes = _planes(tables, 3, columns)
     limits = pairwise(np.cumsum([0, *(table.rows for table in tables)]).tolist())
@@ -257,7 +257,7 @@ def _weight_planes(tables: list[_Sections]) -> NDArray[np.uint8]:
 
 
 def _numbers(planes: NDArray[np.uint8]) -> NDArray[Any]:
-    """In the narrowest signed type that holds them."""
+    """Join byte planes into integers of the narrowest signed type that holds them."""
     size = _BYTES[len(planes)]
     data = np.zeros((*planes.shape[1:], size), dtype=np.uint8)
     for start in range(0, len(data), _CACHED_ROWS):

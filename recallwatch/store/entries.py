@@ -1,4 +1,4 @@
-"""What a partition's stream carries, as MessagePack."""
+"""The entries of a partition's stream, encoded as MessagePack."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -59,7 +59,7 @@ def decode(payload: bytes) -> Entry:
 
 
 def joined(entries: Sequence[RowsEntry]) -> Batch:
-    """One batch of all their rows. Bytes are joined before numpy sees them, as entries may be of one row each."""
+    """Return all the entries' rows as one batch. Bytes are joined before numpy sees them, as entries may be tiny."""
     sizes = [entry.size for entry in entries]
     columns = {}
     for name in {name for entry in entries for name in entry.columns}:
@@ -77,7 +77,7 @@ def joined(entries: Sequence[RowsEntry]) -> Batch:
 
 
 def names_of(wanted: NDArray[np.uint64], hashes: NDArray[np.uint64], entries: Sequence[RowsEntry]) -> NDArray[Any]:
-    """The text of the `wanted` ids, or "" where it was not sent on. `hashes` are the ids of all the entries' rows."""
+    """Return the text of each `wanted` id, or "" if its entry lacks it. `hashes` are the ids of all the rows."""
     distinct, index = np.unique(wanted, return_inverse=True)
     sieve = np.zeros(1 << 16, dtype=np.bool_)  # spares most rows the search
     sieve[distinct.astype(np.uint16)] = True

@@ -18,7 +18,7 @@ class Heartbeat(NamedTuple):
 
 
 class Heartbeats:
-    """The workers that do one job. Each job has its own, since one thread can be stuck while another runs."""
+    """The live workers of one job. Jobs are tracked apart, since one thread can be stuck while another runs."""
 
     def __init__(self, connection: Connection, job: str = "counters", silent: int = _COUNTER_SILENT_SECONDS) -> None:
         self._connection, self._key, self._silent_seconds = connection, f"rw:{{workers}}:{job}", silent

@@ -26,8 +26,8 @@ from recallwatch.store.partition import Claim, Partition
 from recallwatch.store.state import JournalState
 
 _PIECE_MARKS = 100_000
-_MERGED_MARKS = 600_000  # that a copy keeps, for sums that were last brought up to date before a merge
-_BUSY_MARKS = 200  # of one day in one entry
+_MERGED_MARKS = 600_000  # merged marks that a copy retains, for cached sums last updated before a merge
+_BUSY_MARKS = 200  # marks of one day in one entry from which the day is tracked in `busy_days`
 _ONES = {name: np.ones(1, kind).tobytes() for name, kind in TYPES.items()}
 
 
@@ -67,7 +67,7 @@ def delete_merged(partition: Partition, claim: Claim) -> None:
 
 
 class JournalPosition(NamedTuple):
-    """How far a copy of the journal, or something summed from it, has come."""
+    """The point in the journal that a copy, or a sum made from it, has reached."""
 
     last: int
     token: str
@@ -85,7 +85,7 @@ class _Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Journal:
-    """A copy of the latest entries, among them all that the buckets lacked when it was made."""
+    """A copy of the latest entries, including all that were unmerged when it was made."""
 
     position: JournalPosition
     merged: int  # every bucket held the entries up to this one
@@ -98,11 +98,11 @@ class Journal:
 
     @cached_property
     def minutes(self) -> Ints:
-        """Those that have marks, in order."""
+        """The minutes that have marks, ascending."""
         return _minutes_of(self.chunks) if self._minutes is None else self._minutes
 
     def buckets(self, spans: Sequence[Span]) -> list[Bucket]:
-        """Those of the spans that have marks."""
+        """Return the buckets in the spans that have marks."""
         found = []
         for resolution, start, end in spans if self.chunks else ():
             first, last = self.minutes.searchsorted([start // MINUTE, end // MINUTE])
@@ -111,11 +111,11 @@ class Journal:
         return found
 
     def follows(self, position: JournalPosition) -> bool:
-        """Whether the entries since that position are all here, and are all that the journal has changed."""
+        """Return whether this copy has every entry since `position`, with no removal or failover in between."""
         return position == self.position or any(chunk.before == position for chunk in reversed(self.chunks))
 
     def after(self, entry: int, layer: int, start: int, end: int) -> Iterator[CountDeltas]:
-        """The marks that the entries after that one add to a layer in a range of time, a bounded number at a time."""
+        """Yield, in bounded pieces, a layer's marks from `start` up to `end` in the entries after `entry`."""
         chunks = takewhile(lambda chunk: chunk.after.last > entry, reversed(self.chunks))
         first, last = start // MINUTE, min(end // MINUTE, LAST_MINUTE)
         for found in _in_pieces(chunk.changes.get(layer, NO_MARKS) for chunk in chunks):
@@ -137,7 +137,7 @@ def _in_pieces(parts: Iterable[CountDeltas]) -> Iterator[CountDeltas]:
 
 
 def read(partition: Partition, state: JournalState, known: Journal | None = None) -> Journal | None:
-    """The journal as of `state`, fetching only what `known` lacks. None if that state is no longer to be had."""
+    """Return the journal as of `state`, fetching only what `known` lacks. Return None if those entries are gone."""
     target = JournalPosition(state.last, state.token, state.erased)
     if known and known.position == target:
         return known
@@ -165,7 +165,7 @@ def _still_needed(chunks: tuple[_Chunk, ...], merged: int) -> tuple[_Chunk, ...]
 
 
 def marks_of(partition: Partition, after: int, through: int) -> Changes:
-    """Of some entries that are yet to be merged."""
+    """Return the marks of the unmerged entries after `after`, up to and including `through`."""
     numbers = range(after + 1, through + 1)
     if not (entries := _entries(partition, numbers)):
         raise Damaged("the journal lacks an entry")

@@ -94,7 +94,7 @@ class Partition:
         return f"rw:{{{self.uid}.{self.number}}}:{name}"
 
     def as_of(self, claim: Claim) -> "Partition":
-        """This partition, with a `read` that raises `StaleClaim` rather than give anything newer than the claim.
+        """Return this partition with a `read` that raises `StaleClaim` if another commit has followed the claim.
 
         The commit's own check is not enough: it may run on a replica that never got the commit that was read from.
         """
@@ -110,7 +110,7 @@ class Partition:
         return replies
 
     def hurry(self) -> None:
-        """Tell a worker that is resting from this partition that someone waits. Only a hint."""
+        """Ask an idle worker to count this partition now, because a request is waiting. Delivery is not guaranteed."""
         with suppress(Unavailable):
             self.connection.call("PUBLISH", WAKE_CHANNEL, self.tag + AWAITED)
 
@@ -133,6 +133,7 @@ class Partition:
         return [self.key(name) for name in names], arguments
 
     def claim(self, consumer: str, takeover_seconds: float) -> Claim | Literal["gone", "held"]:
+        """Claim the oldest entries. Return "gone" if the partition is deleted, "held" if a worker or backup has it."""
         arguments = [GROUP, consumer, round(takeover_seconds * 1000), _MOST_ENTRIES, _CLAIM_BYTES]
         outcome, *found = self.connection.run("claim", [self.key("meta"), self.key("stream")], arguments)
         if outcome != b"claimed":

@@ -36,7 +36,7 @@ def new_model(name: str, now: float, examples: int = 0) -> Model:
 
 
 class Registry:
-    """Every read asks Redis whether the model has changed, but fetches it only if so."""
+    """Stores the models. Every read checks a model's stamp in Redis, and fetches the model only if it has changed."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -62,7 +62,7 @@ class Registry:
         raise NotFound(f"there is no model {quoted(name)}; its first event creates it, or a PUT", "model")
 
     def all(self) -> list[Model]:
-        """By name."""
+        """Return every model, sorted by name."""
         token = self._connection.call("HGET", INFO, "token")
         if token != self._all[0]:
             pairs = self._connection.call("HGETALL", _STAMPS)
@@ -86,7 +86,10 @@ class Registry:
         return [Partition(self._connection, model.uid, number) for number in range(model.settings.partitions)]
 
     def save(self, before: Model, after: Model, max_models: int = 0) -> Model | None:
-        """None if someone else changed the model since `before` was read."""
+        """Store `after` as the next revision and return it.
+
+        Return None if the model changed since `before` was read.
+        """
         revision = before.revision + 1
         settled = before.settled if after.premises == before.premises else revision
         after = replace(after, revision=revision, settled=settled, token=secrets.token_hex(6))
@@ -106,7 +109,7 @@ class Registry:
         return self._connection.run("save_model", _KEYS, arguments, confirm=True)
 
     def publish(self, model: Model) -> bool:
-        """Open the partitions of a model that was read. False if it is no longer the latest, which is then opened.
+        """Open the partitions at the model's latest revision. Return False if `model` is not that revision.
 
         What was read may have been lost in a failover since, and rows must not refer to such a revision.
         """
@@ -122,7 +125,7 @@ class Registry:
         raise _contended(model.name)
 
     def _open(self, model: Model) -> None:
-        """At a revision that the replicas have. From then on they refuse rows checked against older settings."""
+        """Open the partitions at a replicated revision. They then refuse rows checked against older settings."""
         if not model.has_data:
             return
         for partition in self.partitions(model):
@@ -152,7 +155,7 @@ class Registry:
         return self.change(name, edit, new_model(name, now, limits.examples), limits.max_models)
 
     def unregister(self, name: str) -> Model:
-        """The model is gone from here on. Its keys are left for `purge`."""
+        """Remove the model from the registry and return it. Its keys remain until `purge`."""
         while True:
             model = self.get(name)
             if self._swap(model, b"", DOCUMENT.dump_json(model), 0) == b"saved":

@@ -1,4 +1,4 @@
-"""Entries that could not be counted, kept whole until they are replayed or discarded."""
+"""Dead letters: entries that could not be counted, set aside whole until they are replayed or discarded."""
 
 import json
 from contextlib import suppress
@@ -10,11 +10,11 @@ from recallwatch.store.codec import Damaged
 from recallwatch.store.partition import WAKE_CHANNEL, Claim, ClaimedEntry, Partition
 
 _MOST_REMOVAL_BYTES = 4096  # larger entries are not opened here: one may be what killed the last worker
-MOST_ENTRIES = 100  # of a partition
+MOST_ENTRIES = 100  # per partition
 
 
 class TooManySetAside(Exception):
-    """So many fail that the fault is not theirs. The rest stay in the stream, whose limit then stops producers."""
+    """Too many entries fail for the fault to be theirs. The rest stay in the stream, whose limit stops producers."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ def notes(partition: Partition) -> list[Note]:
 
 
 def replay(partition: Partition, model: Model) -> int:
+    """Put set-aside entries back in the stream, except removals that could delete later events. Return how many."""
     keys = [partition.key(name) for name in ("meta", "stream", "aside", "aside:notes")]
     safe = (note for note in notes(partition) if not _could_delete_later_events(partition, note, model))
     replayed = sum(partition.connection.run("replay", keys, [note.id], confirm=True) for note in safe)
@@ -59,7 +60,7 @@ def discard(partition: Partition, entry_id: str) -> bool:
 
 
 def _could_delete_later_events(partition: Partition, note: Note, model: Model) -> bool:
-    """A removal deletes all that is ahead of it in the stream. That is safe only for a version that takes no more."""
+    """Return whether the entry is a removal that could delete later events. One of retired versions cannot."""
     removal = _removal_in(partition.connection.call("HGET", partition.key("aside"), note.id) or b"")
     if removal is None:
         return False

@@ -14,7 +14,7 @@ from recallwatch.store.redis.connection import Connection
 
 
 def read_position(partition: Partition, field: str) -> tuple[bytes, dict[str, bytes]]:
-    """The position, or nothing, and the marks that were stored under its name."""
+    """Return a source's position (empty if it has none), and the marks stored under its field."""
     call, meta = partition.connection.call, partition.key("meta")
     position = call("HGET", meta, field) or b""
     names = [name.decode() for name in call("HKEYS", meta) if name.startswith(f"{field}:".encode())]
@@ -23,7 +23,7 @@ def read_position(partition: Partition, field: str) -> tuple[bytes, dict[str, by
 
 
 def move_position(partition: Partition, revision: int, position: SourcePosition) -> Outcome:
-    """With no rows."""
+    """Advance a source's position without storing any rows."""
     ((outcome, _),) = partition.append([Append(revision, 0, 0, 0, "day", b"", b"", b"", [], position)], time.time())
     return outcome
 
@@ -44,11 +44,11 @@ class About(BaseModel):
     model: str
     kind: SourceKind
     type: SourceType
-    parts: str  # how the names of its present parts begin
+    parts: str  # the prefix of its current parts' names
 
 
 class Progress(BaseModel):
-    """Of one part: a Kafka partition, or a SQL source's query."""
+    """The progress of one part of a source: a Kafka partition, or a SQL source's query."""
 
     accepted: int = 0
     rejected: int = 0
@@ -59,7 +59,7 @@ class Progress(BaseModel):
 
 class Failure(BaseModel):
     error: SourceError
-    lasted_at: float  # when a worker last said that it goes on; 0 once it is over
+    lasted_at: float  # when a worker last reported that it continues; 0 once it is over
 
 
 def _key(name: str) -> str:
@@ -71,7 +71,7 @@ class SourceBoard:
         self._connection = connection
 
     def identity(self) -> str:
-        """A word that this store's workers share with no other store's."""
+        """Return a random identifier that all workers of this store share, creating it on first use."""
         if not (known := self._connection.call("GET", _IDENTITY)):
             self._connection.call("SET", _IDENTITY, secrets.token_hex(4), "NX")
         return (known or self._connection.call("GET", _IDENTITY)).decode()
@@ -99,13 +99,13 @@ class SourceBoard:
                 self.report_progress(name, part, self.progress(name, part).model_copy(update=no_lag))
 
     def lease(self, name: str, worker: str, seconds: float) -> bool:
-        """Take or keep the right to run a source. It only saves work: two that run it still count each row once."""
+        """Take or renew a source's lease, and return whether it is held. Rows count once even if two workers run it."""
         key, milliseconds = f"{_key(name)}:lease", round(seconds * 1000)
         _, holder = self._connection.batch([("SET", key, worker, "NX", "PX", milliseconds), ("GET", key)])
         return holder == worker.encode() and bool(self._connection.call("PEXPIRE", key, milliseconds))
 
     def statuses(self, now: float) -> list[SourceStatus]:
-        """By name."""
+        """Return the status of each recently announced source, sorted by name."""
         pairs = self._connection.call("ZRANGEBYSCORE", _INDEX, now - _LISTED_SECONDS, "+inf", "WITHSCORES")
         heard = sorted((name.decode(), float(at)) for name, at in zip(pairs[::2], pairs[1::2], strict=True))
         replies = self._connection.batch([("HGETALL", _key(name)) for name, _ in heard])

@@ -40,10 +40,10 @@ class Losses(msgspec.Struct, omit_defaults=True):
 
 
 class Sweep(msgspec.Struct):
-    """The pass over the id pages that lets expired and removed ids go."""
+    """The progress of the pass over the id pages that deletes expired and removed ids."""
 
     oldest: float | None = None  # no id's horizon began before this
-    page: int = 0  # where the pass in hand goes on; 0 if there is none
+    page: int = 0  # the next page of the current pass; 0 if there is none
     started: float = 0
     oldest_seen: float = 0
     removals: int = 0  # the number of the last removal when the pass began
@@ -75,18 +75,18 @@ class JournalState(msgspec.Struct):
 
 
 class Removing(msgspec.Struct):
-    """A removal that is under way. It holds for the ids at once, and reaches the pages and buckets in steps."""
+    """A removal in progress. It applies to ids at once, and reaches the pages and buckets in steps."""
 
     number: int
     start: int
     end: int
     versions: list[int] | None
     through: int  # the last journal entry before it
-    last_events: list[int]  # the versions whose last event it took
+    last_events: list[int]  # the versions whose last event it deleted
     has_ids: bool = True  # whether the sweep has yet to reach every page
     has_buckets: bool = True  # whether some are yet to be cleared
-    resolution: int = 0  # of those that are next: an index into RESOLUTIONS
-    bucket: int | None = None  # where it goes on in that resolution
+    resolution: int = 0  # the resolution being cleared, as an index into RESOLUTIONS
+    bucket: int | None = None  # the start of the next bucket to clear in that resolution
 
     @property
     def at_all_times(self) -> bool:
@@ -109,7 +109,7 @@ class PartitionState(msgspec.Struct):
     removals: int = 0  # how many there have been
     removing: list[Removing] = []
     damaged: list[Bucket] = []  # the first few buckets that were found unreadable
-    dropped: dict[int, int] = {}  # by resolution: the end of the latest bucket that retention has cost anything
+    dropped: dict[int, int] = {}  # by resolution: the end of the latest bucket that lost counts to retention
     prune_at: float = 0
     last_event: dict[int, float] = {}  # by version number
     events_arrived: float | None = None
@@ -122,7 +122,7 @@ class PartitionState(msgspec.Struct):
 
     @property
     def clearing(self) -> Removing | None:
-        """The removal whose turn it is at the buckets."""
+        """The removal that is clearing buckets now, or None."""
         return next((removal for removal in self.removing if removal.has_buckets), None)
 
 

@@ -1,4 +1,4 @@
-"""Everything that one Redis holds, in one place."""
+"""The entry point to all stored state."""
 
 import threading
 import time
@@ -35,15 +35,12 @@ class Store:
         return self.models.partitions(model)
 
     def activity(self, models: Sequence[Model]) -> list[Activity]:
-        """Of each model, in one round trip."""
-        found = iter(read_partitions([partition for model in models for partition in self.partitions(model)]))
-        return [Activity(list(islice(found, model.settings.partitions))) for model in models]
+        """Return each model's activity, in one round trip per server."""
+        partitions = iter(read_partitions([partition for model in models for partition in self.partitions(model)]))
+        return [Activity(list(islice(partitions, model.settings.partitions))) for model in models]
 
     def wakeups(self, stop: threading.Event) -> Iterator[tuple[Partition, bool]]:
-        """Partitions whose empty stream has just got an entry, or with True for which a request waits.
-
-        A hint: some may be missed.
-        """
+        """Yield each partition that needs a worker, and whether a request is waiting for it. Some may be missed."""
         for message in self.connection.listen(WAKE_CHANNEL, stop):
             tag, awaited, _ = message.decode(errors="replace").partition(AWAITED)
             uid, _, number = tag.partition(".")

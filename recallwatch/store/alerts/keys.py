@@ -17,7 +17,7 @@ def mute_key(uid: str) -> str:
     return f"{records_key(uid)}:mute"
 
 
-# What people did and what rules found are two lists, so that a restless rule cannot push a note out.
+# Notes and findings are separate lists, so that a flapping rule cannot push a note out.
 def notes_key(uid: str) -> str:
     return f"{records_key(uid)}:notes"
 

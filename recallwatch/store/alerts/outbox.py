@@ -1,4 +1,4 @@
-"""Notifications on their way to receivers, and what each was last told about the store itself."""
+"""Queued notifications, and the last notification that each receiver got about the store itself."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ ROUTED_AT_ONCE = 100
 
 @dataclass(frozen=True)
 class DeliveryLease:
-    """The right to make one attempt. Without a message, it is time to repeat the standing ones."""
+    """The right to make one delivery attempt. An empty `message` means that reminders are due."""
 
     receiver: str
     owner: str
@@ -69,6 +69,8 @@ def _pairs(reply: list[bytes]) -> dict[str, bytes]:
 
 
 class Outbox:
+    """The delivery queues. A lane holds the messages of one model, rule and group, and is delivered in order."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -77,16 +79,17 @@ class Outbox:
             self._connection.call("HSET", RECEIVERS, *(part for one in receivers for part in (one.name, _encode(one))))
 
     def receivers(self) -> dict[str, Announced]:
-        """The receivers of every process, by name. These are the names that a rule may use."""
+        """Return the receivers that any process has announced, by name. A rule may use these names."""
         stored = _pairs(self._connection.call("HGETALL", RECEIVERS))
         return {name: Announced(name, **json.loads(stored[name])) for name in sorted(stored)}
 
     def forget(self, receiver: Announced) -> bool:
+        """Delete a receiver and its queue. Return False if it has been announced again since it was read."""
         keys = [RECEIVERS, *_keys(receiver.name)]
         return bool(self._connection.run("outbox_forget", keys, [receiver.name, _encode(receiver)]))
 
     def unrouted(self) -> list[tuple[str, bytes]]:
-        """The oldest entries of the outbox: the id of each, and its notification as JSON."""
+        """Return the id and the JSON notification of the oldest outbox entries."""
         entries = self._connection.call("XRANGE", OUTBOX, "-", "+", "COUNT", ROUTED_AT_ONCE)
         return [(entry.decode(), _pairs(fields)["notification"]) for entry, fields in entries]
 
@@ -94,7 +97,7 @@ class Outbox:
         return self._connection.call("XLEN", OUTBOX)
 
     def route(self, entry: str, body: bytes, receivers: Iterable[str], now: float) -> bool:
-        """Queues an entry for these receivers. False if another worker did so first."""
+        """Queue an outbox entry for these receivers. Return False if another worker did so first."""
         notification = Notification.model_validate_json(body)
         lane = _digest(notification.model, notification.rule, notification.group)
         position = "-".join(part.zfill(20) for part in entry.split("-"))
@@ -104,12 +107,12 @@ class Outbox:
         self._connection.call("XDEL", OUTBOX, entry)
 
     def queue_test(self, receiver: str, notification: Notification) -> None:
-        """A test message goes first, and is tried once."""
+        """Queue a test message, which is sent ahead of the others and tried only once."""
         lane = _digest(notification.id)
         self._enqueue("", [receiver], lane, f"{lane} 0 {notification.model_dump_json()}".encode(), 0)
 
     def test_outcome(self, notification: Notification) -> str | None:
-        """None until it has been tried; then the error, which is empty if it was delivered."""
+        """Return a test message's error, "" if it was delivered, or None if it has not been tried yet."""
         outcome = self._connection.call("GET", _outcome_key(_digest(notification.id)))
         return None if outcome is None else outcome.decode()
 
@@ -118,11 +121,12 @@ class Outbox:
         return bool(self._connection.run("outbox_route", keys, [entry, lane, message, due]))
 
     def due(self, receivers: Sequence[str], now: float) -> list[str]:
-        """Those of these receivers that have something to send."""
+        """Return those of `receivers` that have a message due."""
         counts = self._connection.batch([("ZCOUNT", _keys(name).schedule, 0, now) for name in receivers])
         return [name for name, count in zip(receivers, counts, strict=True) if count]
 
     def claim(self, receiver: str, owner: str, lease_seconds: float, now: float) -> DeliveryLease | None:
+        """Lease the receiver's next due message. Return None if none is due, or another worker has the lease."""
         reply = self._connection.run("outbox_claim", _keys(receiver)[:4], [owner, round(lease_seconds * 1000), now])
         return DeliveryLease(receiver, owner, reply[0].decode(), reply[1], reply[2]) if reply else None
 
@@ -130,18 +134,18 @@ class Outbox:
         self._connection.run("outbox_renew", [_keys(receiver).lease], [owner, round(lease_seconds * 1000)])
 
     def standing(self, receiver: str) -> dict[str, Notification]:
-        """The last delivered notification of each lane that the receiver is being reminded of."""
+        """Return the last delivered notification of each lane that the receiver is being reminded of."""
         stored = _pairs(self._connection.call("HGETALL", _keys(receiver).standing))
         return {lane: _notification(message) for lane, message in stored.items()}
 
     def succeeded(
         self, claim: DeliveryLease, now: float, remind_at: float | None = None, ended: Iterable[str] = ()
     ) -> None:
-        """With `remind_at` the message stays standing. `ended` are the lanes that need no more reminders."""
+        """Record a delivery. Repeat the message at `remind_at`, if given, and stop reminders for the `ended` lanes."""
         self._settle(claim, now, "", 0, 0, "" if remind_at is None else remind_at, *ended)
 
     def failed(self, claim: DeliveryLease, now: float, error: str, retry_at: float, paused_until: float) -> None:
-        """The claim's lane waits until `retry_at`, and all other lanes until `paused_until`."""
+        """Record a failure. Retry its lane at `retry_at`, and pause the other lanes until `paused_until`."""
         self._settle(claim, now, error, retry_at, paused_until, "")
 
     def _settle(self, claim: DeliveryLease, *outcome: str | float) -> None:
@@ -184,6 +188,8 @@ _SEED = b"seed"
 
 
 class LastNotification:
+    """The last notification of each store alert to one receiver, cached so that it survives a store outage."""
+
     def __init__(self, connection: Connection, receiver: str) -> None:
         self._connection = connection
         self._key = f"rw:{{workers}}:told:{hashlib.sha256(receiver.encode()).hexdigest()[:24]}"
@@ -191,7 +197,10 @@ class LastNotification:
         self._fields = {_SEED: f"0 {self._owner}".encode()}  # by rule: how many messages so far, and the last
 
     def sync(self, take_turn: bool = False) -> bool:
-        """False if another process has the turn. While the store is away, every process has it."""
+        """Merge the cached record with the stored one, and with `take_turn` ask for the lease to notify.
+
+        Return whether this process holds the lease. While the store is unreachable, return True.
+        """
         with suppress(Unavailable):
             fields = [part for pair in self._fields.items() for part in pair]
             arguments = [self._owner if take_turn else "", _LEASE_MILLISECONDS, *fields]
@@ -206,7 +215,7 @@ class LastNotification:
         return last if last and last.state == "firing" else None
 
     def next_id(self, rule: str) -> str:
-        """The same in every process, also while they cannot reach the store."""
+        """Return the id of the rule's next notification. Processes agree on it even while the store is down."""
         return hashlib.sha256(self._fields[_SEED] + f" {rule} {self._last(rule)[0]}".encode()).hexdigest()[:32]
 
     def note(self, notification: Notification) -> None:

@@ -22,7 +22,8 @@ from recallwatch.store.alerts.outbox import OUTBOX
 from recallwatch.store.alerts.timeline import MOST_ENTRIES
 from recallwatch.store.redis.connection import Connection
 
-MOST_RULES, MOST_HISTORY = 100, 200
+MOST_RULES = 100  # per model
+MOST_HISTORY = 200  # state changes retained per rule
 _RECORD = TypeAdapter(Record)
 _ATTEMPTS = 100
 
@@ -63,12 +64,12 @@ class AlertStore:
         self._connection = connection
 
     def tokens(self) -> dict[str, bytes]:
-        """For each model with anything stored, by uid."""
+        """Return the change token of each model that has alert data stored, by uid."""
         pairs = self._connection.call("HGETALL", INDEX)
         return dict(zip(map(bytes.decode, pairs[::2]), pairs[1::2], strict=True))
 
     def of(self, models: Sequence[Model]) -> list[list[StoredRule]]:
-        """Each model's rules, by name."""
+        """Return each model's rules, sorted by name, without the built-in rules that were deleted."""
         found = self._read_all(models)
         return [[stored[name] for name in sorted(stored) if not stored[name].record.off] for stored in found]
 
@@ -80,17 +81,17 @@ class AlertStore:
         return [Change.model_validate_json(entry) for entry in entries]
 
     def histories(self, model: Model) -> dict[str, list[Change]]:
-        """Of each of the model's rules, by name."""
+        """Return the state changes of each of the model's rules, by rule name, newest first."""
         names = [name.decode() for name in sorted(self._connection.call("HKEYS", records_key(model.uid)))]
         lists = self._connection.batch([("LRANGE", history_key(model.uid, name), 0, -1) for name in names])
         return {name: list(map(Change.model_validate_json, found)) for name, found in zip(names, lists, strict=True)}
 
     def record_evaluation(self, model: Model, before: StoredRule, after: Record, transitions: Transitions) -> bool:
-        """False if someone else changed the rule or its state since `before` was read."""
+        """Save an evaluation's result. Return False if the rule or its state has changed since `before` was read."""
         return self._save(model.uid, after.name, before.revision, after, transitions, "")
 
     def put(self, model: Model, name: str, rule: Rule, now: float) -> Record:
-        """Creates or replaces a rule. Its state is kept as long as it watches the same thing."""
+        """Create or replace a rule. Its state is retained if it still watches the same thing."""
         check_rule_name(name)
         _check_fits(rule, model)
 
@@ -114,7 +115,7 @@ class AlertStore:
         return self._retried(model, attempt)
 
     def mute(self, model: Model, name: str, mute: Mute, now: float) -> Record:
-        """In place of the rule's earlier mute, if any."""
+        """Mute a rule, replacing its earlier mute."""
 
         def attempt(stored: dict[str, StoredRule]) -> Record | None:
             before = self._existing(model, stored.get(name), name)
@@ -124,7 +125,7 @@ class AlertStore:
         return self._retried(model, attempt)
 
     def unmute(self, model: Model, name: str, now: float) -> None:
-        """Ends the rule's own mute, also one that its `muted_until` gives. That of the model stays."""
+        """End the rule's own mute, including one set by `muted_until`. The model's mute is not affected."""
 
         def attempt(stored: dict[str, StoredRule]) -> Record | None:
             before = self._existing(model, stored.get(name), name)
@@ -137,7 +138,7 @@ class AlertStore:
         self._retried(model, attempt)
 
     def reset(self, model: Model, name: str, now: float) -> Record:
-        """Takes the present as normal: a learned baseline is learned anew, and earlier events are no longer judged."""
+        """Accept the present as normal: learn the baseline again, and stop evaluating earlier events."""
 
         def attempt(stored: dict[str, StoredRule]) -> Record | None:
             before = self._existing(model, stored.get(name), name)
@@ -157,7 +158,7 @@ class AlertStore:
         self._retried(model, attempt)
 
     def forget(self, uid: str, now: float) -> None:
-        """Removes all that a deleted model has here."""
+        """Delete a deleted model's rules, mute and timeline, and end its alerts."""
         keys = [records_key(uid), INDEX, mute_key(uid), notes_key(uid), findings_key(uid)]
         while not self._connection.run("alert_forget", keys, [uid]):
             stored = _decode(self._connection.call("HGETALL", records_key(uid)))
@@ -207,14 +208,14 @@ class AlertStore:
 
 
 def _declared_mute_changes(before: Record | None, after: Record, now: float) -> list[TimelineEntry]:
-    """What a change of `muted_until` does to the rule's own mute."""
+    """Return the timeline entry for a change to the rule's own mute through `muted_until`, if there is one."""
     was = replace(before, model_mute=None).mute_at(now) if before and not before.off else None
     mute = replace(after, model_mute=None).mute_at(now)
     return [] if mute == was else [mute_entry(after.name, mute, now)]
 
 
 def _check_fits(rule: Rule, model: Model) -> None:
-    """Against the model's settings. What it has merely not seen yet may still come."""
+    """Raise Invalid if the rule contradicts the model's settings. It may name values that are not seen yet."""
     if model.task == "binary" and (rule.class_name or rule.for_each == "class"):
         field = "class" if rule.class_name else "for_each"
         raise Invalid(f"model {quoted(model.name)} is binary and has no classes; remove `{field}`", field)
@@ -226,6 +227,8 @@ _KEY = "rw:{alerts}:declared"  # hash: a model's uid -> the names of its declare
 
 
 class DeclaredRules:
+    """The names of each model's rules that came from the configuration file."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

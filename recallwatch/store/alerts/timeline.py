@@ -1,4 +1,4 @@
-"""A model's own mute, and the entries of its timeline that are stored as such: notes, mutes and rules' findings."""
+"""Stores a model's own mute, and the notes, mutes and rule findings of its timeline."""
 
 import secrets
 
@@ -16,7 +16,7 @@ class TimelineStore:
         self._connection = connection
 
     def entries(self, model: Model) -> list[TimelineEntry]:
-        """Those of each list in the order written."""
+        """Return the notes and mutes, and then the findings, each oldest first."""
         lists = self._connection.batch([("LRANGE", key(model.uid), 0, -1) for key in (notes_key, findings_key)])
         return [TimelineEntry.model_validate_json(entry) for entries in lists for entry in reversed(entries)]
 

@@ -1,1 +1,1 @@
-"""All stored state in one file, as plain values that any supported server can take."""
+"""Backs up all stored state to one file, as plain values that any supported server can load."""

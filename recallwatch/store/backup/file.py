@@ -68,7 +68,7 @@ def write_pieces(file: BinaryIO, pieces: Iterable[Piece], store_format: int = FO
 
 
 def verify(file: BinaryIO) -> bytes:
-    """Checks that this is a whole backup in a format that this release knows, and returns its checksum."""
+    """Check that the file is a complete backup in a supported format, and return its checksum."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     header = file.read(_HEADER.size)
@@ -88,7 +88,7 @@ def verify(file: BinaryIO) -> bytes:
 
 
 def read_blocks(file: BinaryIO) -> Iterator[list[Piece]]:
-    """Of a file that `verify` has passed."""
+    """Yield the blocks of a file that has passed `verify`."""
     end = file.seek(-_DIGEST_BYTES, os.SEEK_END)
     file.seek(_HEADER.size)
     decompressor = zstandard.ZstdDecompressor()

@@ -36,7 +36,7 @@ class CheckedBackup:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._checksum = verify(file)
-        self._held: list[Piece] = []  # those that are written out of turn
+        self._held: list[Piece] = []  # the registry's pieces and the watched keys, which are written last
         self._kinds = dict(_WATCHED)
         self._last_entries: dict[str, tuple[int, ...]] = {}
         for block in read_blocks(file):
@@ -96,7 +96,7 @@ class CheckedBackup:
             raise Conflict("A model was created during the restore. Stop the producers, and restore into a new store.")
 
     def _check(self, piece: Piece) -> None:
-        """Refuses what Redis would refuse halfway through."""
+        """Reject a piece that Redis would refuse, before anything is written."""
         kind: Kind = "stream" if piece.kind == "group" else piece.kind
         if self._kinds.setdefault(piece.key, kind) != kind or not self._is_well_formed(piece):
             raise damaged("a value is not of the kind that it claims")

@@ -103,7 +103,7 @@ def _pieces(connection: Connection, registry: Registry) -> Iterator[Piece]:
                 keys |= more
                 pieces = _snapshot(ask, tag, keys)
         yield from pieces
-    # Else the registry could lack a deleted version whose counts were saved, and they could never be deleted again.
+    # Otherwise the registry could lack a deleted version whose counts were saved, leaving them undeletable.
     for model in registry.all():
         if (before := models.get(model.uid)) and (before.removals, before.retiring) != (model.removals, model.retiring):
             raise Unavailable("Events were deleted while they were being saved. Run the backup again.")
@@ -177,7 +177,7 @@ def _keys(ask: Ask, tag: str) -> set[str]:
 
 
 def _snapshot(ask: Ask, tag: str, keys: set[str]) -> list[Piece]:
-    """These keys at one instant."""
+    """Read these keys atomically."""
     # One key never exists, so a cluster refuses the script while the slot moves, when a scan can miss keys.
     names = [*sorted(keys), f"rw:{{{tag}}}:absent"]
     replies = ask("EVAL", script("snapshot")[0], len(names), *names)
@@ -210,7 +210,7 @@ def _backlog(ask: Ask, stream: str, length: int) -> Iterator[list[Any]]:
 
 
 def _keys_of_entries(ask: Ask, entries: list[Any], hashes: Sequence[str]) -> Iterator[Piece]:
-    """Idempotency keys stored after their hash was scanned. Their entries are all still in the backlog."""
+    """Yield the entries' idempotency keys, which may have been stored after their hash was scanned."""
     keys = [key for _, fields in entries if (key := dict(zip(fields[::2], fields[1::2], strict=True)).get(b"key"))]
     for name in hashes if keys else ():
         found = [pair for pair in zip(keys, ask("HMGET", name, *keys), strict=True) if pair[1] is not None]
@@ -218,7 +218,7 @@ def _keys_of_entries(ask: Ask, entries: list[Any], hashes: Sequence[str]) -> Ite
 
 
 def _next_count(count: int, size: int) -> int:
-    """Aims at one block a reply: values range from a few bytes to megabytes."""
+    """Return the COUNT that should make the next reply about one block. Values range from bytes to megabytes."""
     return max(1, min(2 * count, _MOST_ITEMS, count * BLOCK_BYTES // max(size, 1)))
 
 

@@ -14,13 +14,17 @@ from recallwatch.store.partition import Claim, Partition
 from recallwatch.store.state import JournalState, Merge, PartitionState
 
 # A merge costs about the same however few marks it brings, but a reader that starts cold must fetch them all.
-_MOST_MARKS, _MOST_ENTRIES, _MOST_SECONDS = 2_000_000, 3000, 20 * MINUTE
+_MOST_MARKS = 2_000_000  # unmerged marks that start a merge
+_MOST_ENTRIES = 3000  # unmerged entries that start a merge
+_MOST_SECONDS = 20 * MINUTE  # the age of the oldest unmerged entry that starts a merge
 _MOST_MARKS_A_DAY = 300_000  # a step takes whole days, and needs memory for them
-_BACKFILL_MARKS, _QUIET_SECONDS = 100_000, 5  # so many do not wait once nothing more comes
+_BACKFILL_MARKS = 100_000  # this many unmerged marks are treated as a backfill
+_QUIET_SECONDS = 5  # a backfill is merged once no entry has come for this long
 _KEPT_SECONDS = 2 * MINUTE  # merged entries stay this long, for readers who have yet to fetch them
-_STEP_MARKS, _STEP_BUCKETS = 150_000, 300
+_STEP_MARKS = 150_000  # per merge step, rounded up to a whole day
+_STEP_BUCKETS = 300  # likewise
 
-# The marks of the merges that a worker is at, by their tokens, so that it need not fetch them for each step.
+# A worker's cache of the marks of each merge in progress, by merge token, so that each step need not fetch them.
 Merges = MutableMapping[str, Changes]
 
 
@@ -33,6 +37,7 @@ def is_full(log: JournalState) -> bool:
 
 
 def merge_due(state: PartitionState, idle: bool = True) -> float:
+    """Return when the next merge step is due: 0 for now, or infinity if none is needed."""
     log = state.journal
     if log.merge:
         return 0
@@ -51,7 +56,7 @@ def deletion_due(log: JournalState) -> float:
 
 
 def merge_step(partition: Partition, claim: Claim, now: float, merges: Merges) -> None:
-    """It reads the stored journal, so it comes before this turn's own entry."""
+    """Merge the next few days. Call this before the turn appends its own entry, since it reads the stored journal."""
     state, log = claim.state, claim.state.journal
     if not log.merge:
         # What came after a removal must stay out of the buckets until the removal has cleared them.
@@ -61,7 +66,7 @@ def merge_step(partition: Partition, claim: Claim, now: float, merges: Merges) -
         journal.delete_merged(partition, claim)
     merge = log.merge
     changes = merges.pop(merge.token, None) or _by_time(journal.marks_of(partition, log.merged, merge.through))
-    # What was past its retention when it came is noted as dropped. All else is kept, since a removal may need it.
+    # Skip only what was already past retention on arrival. Everything else is merged, since a removal may need it.
     floors = retention_floors([math.inf] * len(RESOLUTIONS), now, state.dropped)
     rest = _between(changes, merge.day, LATEST)
     end = _step_end(rest, floors)
@@ -73,17 +78,17 @@ def merge_step(partition: Partition, claim: Claim, now: float, merges: Merges) -
 
 
 def _by_time(changes: Changes) -> Changes:
-    return {layer: found.take(np.argsort(found.columns["minute"])) for layer, found in changes.items()}
+    return {layer: marks.take(np.argsort(marks.columns["minute"])) for layer, marks in changes.items()}
 
 
 def _between(changes: Changes, start: int, end: int) -> Changes:
     limits = np.array([start // MINUTE, min(end // MINUTE, deltas.LAST_MINUTE)], dtype=np.int32)
-    return {layer: found.part(*found.columns["minute"].searchsorted(limits)) for layer, found in changes.items()}
+    return {layer: marks.part(*marks.columns["minute"].searchsorted(limits)) for layer, marks in changes.items()}
 
 
 def _step_end(changes: Changes, floors: Floors) -> int | None:
-    """The start of the first day that is left for a later step."""
-    times = max(changes.values(), key=lambda found: found.size).part(0, _STEP_MARKS + 1).times
+    """Return the start of the first day to leave for a later step, or None if this step can finish the merge."""
+    times = max(changes.values(), key=lambda marks: marks.size).part(0, _STEP_MARKS + 1).times
     touched = np.where(times >= floors[MINUTE], times, times // HOUR * HOUR)
     last = min(_STEP_MARKS, *np.flatnonzero(np.diff(touched))[_STEP_BUCKETS : _STEP_BUCKETS + 1].tolist(), times.size)
     return int(times[last]) // DAY * DAY + DAY if last < times.size else None

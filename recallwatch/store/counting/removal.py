@@ -21,7 +21,7 @@ _NO_LIMIT = 1 << 52  # a removal frees room, so a full backlog must not bar it
 
 
 def queue_removal(models: Registry, name: str, removal: Removal, now: float) -> Model:
-    """Each step can be repeated, so a request that was cut off is completed by sending it again."""
+    """Queue a removal in every partition, and return the updated model. An interrupted call is safe to repeat."""
     model, version, numbers = models.get(name), removal.version, None
     if version is not None:
         numbers = [number for number, retiring in model.retiring.items() if retiring == version]
@@ -44,7 +44,8 @@ def queue_removal(models: Registry, name: str, removal: Removal, now: float) -> 
     return models.change(name, lambda current: current.after_removal(removal, numbers or []))
 
 
-_BUCKETS, _BYTES = 100, 2 << 20  # in a step
+_BUCKETS = 100  # cleared per step, at most
+_BYTES = 2 << 20  # a step ends once it has read more than this
 
 
 def begin_removal(state: PartitionState, entry: Remove) -> None:
@@ -66,7 +67,7 @@ def begin_removal(state: PartitionState, entry: Remove) -> None:
 
 
 def clear_step(partition: Partition, claim: Claim, removal: Removing) -> None:
-    """The buckets hold all of the journal that came before the removal, and none that came after."""
+    """Clear the next few buckets. They must hold all journal entries from before the removal, and none after it."""
     claim.state.journal.erased = claim.next_token.decode()
     if removal.resolution == len(RESOLUTIONS):
         _restate_last_events(partition, claim.state, removal)
@@ -88,11 +89,11 @@ def clear_step(partition: Partition, claim: Claim, removal: Removing) -> None:
 
 
 def _clear(claim: Claim, removal: Removing, entry: BucketRef, contents: dict[Bucket, list[Table]]) -> int:
-    """Put in `contents` what is left of the bucket, and of those that hold it. Returns the bytes that it read."""
+    """Put in `contents` what remains of the bucket and of the coarser ones around it. Return the bytes read."""
     coarser = [
         Bucket(size, floor_to(entry.bucket.start, size)) for size in RESOLUTIONS if size > entry.bucket.resolution
     ]
-    # One that is wholly removed has its own turn, and is then taken out of those that hold it.
+    # A coarser bucket that is wholly removed is cleared in its own step, and subtracted from its parents then.
     if coarser and removal.start <= coarser[0].start and coarser[0].start + coarser[0].resolution <= removal.end:
         coarser = []
     if removal.versions is None and not coarser:
@@ -110,7 +111,7 @@ def _clear(claim: Claim, removal: Removing, entry: BucketRef, contents: dict[Buc
 
 
 def _tables(claim: Claim, entry: BucketRef) -> tuple[list[Table], int]:
-    """Every layer, or none of a damaged bucket; and their stored size."""
+    """Return every layer's table and their stored size, or ([], 0) if the bucket is damaged."""
     (stored,) = buckets.read([entry], keys.LAYERS)
     try:
         return [stored.table(layer) for layer in keys.LAYERS], stored.nbytes
@@ -130,7 +131,7 @@ def _is_of(table: Table, versions: list[int] | None) -> Bools:
 
 
 def _restate_last_events(partition: Partition, state: PartitionState, removal: Removing) -> None:
-    """A last event that was deleted gives way to the start of the latest bucket that still has its version."""
+    """Replace each deleted last-event time with the start of the latest earlier bucket that has the version."""
     for version in removal.last_events:
         start, end = None, removal.start
         for resolution in reversed(RESOLUTIONS):

@@ -21,7 +21,7 @@ from recallwatch.store.join.step import JoinStep, sweep_due
 from recallwatch.store.partition import Claim, Partition
 from recallwatch.store.state import PartitionState
 
-_DENSE_MARKS = 500  # for each minute that they span; so many are cheaper to add straight to their buckets
+_DENSE_MARKS = 500  # per minute spanned; at this density it is cheaper to add marks straight to their buckets
 _PRUNE_BUCKETS = 1000
 _GRACE = 2 * MINUTE  # buckets outlive their retention a little, for readers whose clocks are behind
 
@@ -75,7 +75,7 @@ def aggregate(
 
 
 def next_due(state: PartitionState, model: Model) -> float:
-    """When the partition next needs a turn, even if no entry comes."""
+    """Return when the partition next needs housekeeping, even if no entry arrives."""
     if state.removing or example_upkeep.is_due(state, model):
         return 0
     return min(state.prune_at, sweep_due(state, model), merging.merge_due(state), merging.deletion_due(state.journal))
@@ -92,13 +92,13 @@ def _tend_buckets(partition: Partition, claim: Claim, now: float, merges: Merges
 
 
 def _first_stored(claim: Claim, now: float) -> float:
-    """About when the oldest waiting entry arrived, by the store's clock."""
+    """Return about when the oldest waiting entry arrived, by the store's clock, or `now` if there is none."""
     return min(int(claim.entries[0].id.partition(b"-")[0]) / 1000 - _GRACE, now) if claim.entries else now
 
 
 def _are_dense(changes: Changes, events: Batch) -> bool:
     minutes = events["time"].max() // MINUTE - events["time"].min() // MINUTE + 1
-    return sum(found.size for found in changes.values()) >= _DENSE_MARKS * minutes
+    return sum(marks.size for marks in changes.values()) >= _DENSE_MARKS * minutes
 
 
 def _note_losses(state: PartitionState, rows: Sequence[entries.RowsEntry]) -> None:

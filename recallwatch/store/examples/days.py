@@ -1,6 +1,6 @@
 """A partition's examples: one hash, with a few numbered changes for each day.
 
-A commit adds a small change, and reads nothing. Now and then a day's changes are replaced by one that has the outcome.
+A commit appends a small change without reading anything. A day's changes are periodically compacted into one.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _COMPRESSED_FROM = 1000  # bytes
 
 
 class ExampleChange(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """Takes some of the day's examples away, and then adds some."""
+    """A change to one day's examples: first the withdrawals and the removal, then the new rows."""
 
     rows: bytes = b""
     ids: list[str] = []
@@ -50,7 +50,7 @@ _decode = msgspec.msgpack.Decoder(ExampleChange).decode
 
 
 def write(partition: Partition, claim: Claim, changes: Sequence[tuple[int, int, ExampleChange]]) -> None:
-    """Each comes with its day and its number."""
+    """Add each (day, change number, change) to the claim's writes."""
     pairs: list[str | bytes] = []
     for day, number, change in changes:
         data = msgspec.msgpack.encode(change)
@@ -63,7 +63,7 @@ def delete(partition: Partition, claim: Claim, day: int, changes: int) -> None:
 
 
 def read(partition: Partition, day: int, changes: int) -> list[ExampleChange]:
-    """As of one commit: the one that left so many changes, or a later one."""
+    """Read a day's first `changes` changes atomically. A later commit may have compacted them."""
     if not changes:
         return []
     (blobs,) = partition.read([("HMGET", partition.key("examples"), *(f"{day}:{at}" for at in range(changes)))])
@@ -76,7 +76,7 @@ def read(partition: Partition, day: int, changes: int) -> list[ExampleChange]:
 
 
 def outcome(day: int, changes: Sequence[ExampleChange]) -> Batch:
-    """The examples that stand after all the changes."""
+    """Apply a day's changes in order, and return the examples that remain."""
     packed = np.frombuffer(b"".join(change.rows for change in changes), _ROW)
     rows = Batch(packed.size, {name: packed[name] for name in _ROW.names or ()}).with_columns(
         id=packed["id"].astype(np.uint64),

@@ -17,9 +17,9 @@ MISS = 1  # as `label`; a false alarm has 0, or NO_LABEL
 
 
 def mistakes(rows: Batch, binning: Binning, unlabelled_negative: bool) -> Batch:
-    """A row for each class that a prediction missed or flagged wrongly.
+    """Return a row for each class that a prediction missed or flagged wrongly.
 
-    Its `label` is that class's. Of a multiclass event, `other` is the class that it was confused with.
+    `label` is the label for that class. For a multiclass event, `other` is the class that it was confused with.
     """
     labelled = rows["label"] != NO_LABEL
     judged = labelled | rows["observable"] if unlabelled_negative else labelled
@@ -40,12 +40,12 @@ def mistakes(rows: Batch, binning: Binning, unlabelled_negative: bool) -> Batch:
 
 
 def tags(rows: Batch) -> Ints:
-    """Tell one prediction from the others of its day, and order them at random, whatever the order of arrival."""
+    """Return a tag that identifies each prediction within its day, and gives a random order independent of arrival."""
     return (rows["id"] & np.uint64(0xFFFFFFFF)).astype(np.int64) << keys.VERSION.bits | rows["version"]
 
 
 def chosen(tag: Ints, groupings: Sequence[Ints], cells: Ints, most: int) -> Bools:
-    """At most so many rows, taken in turn from every group of each grouping, such as each country and each hour.
+    """Select at most `most` rows, round-robin from every group of each grouping, such as each country and each hour.
 
     So a rare group keeps about as many as a common one. `cells` is a grouping too, but may have far more groups than
     there is room for, so it is given half as much room as the others together.
@@ -67,7 +67,7 @@ def chosen(tag: Ints, groupings: Sequence[Ints], cells: Ints, most: int) -> Bool
 
 
 def _turns(groups: Ints) -> tuple[Floats, int]:
-    """Each row's place in its group, plus a fraction that keeps the rows' own order; and the number of groups."""
+    """Return each row's rank in its group, plus a fraction that preserves row order, and the number of groups."""
     order = np.argsort(groups.astype(np.uint16), kind="stable")  # a radix sort, at this width
     starts = run_starts(groups[order])
     turn = np.arange(groups.size) / groups.size
@@ -76,19 +76,20 @@ def _turns(groups: Ints) -> tuple[Floats, int]:
 
 
 MOST_DAYS = 90
-# A page asks about a few hours of one slice, so the latest days need many. Older ones are asked about whole.
-_FULL_DAYS, _OLDER_KEEP_ONE_IN = 2, 10
+# The dashboard queries a few hours of one slice, so recent days need many examples. Older days are queried whole.
+_FULL_DAYS = 2  # the latest days, which get the full quota
+_OLDER_KEEP_ONE_IN = 10  # older days get the quota divided by this
 
 
 def quotas(model: Model, state: PartitionState) -> dict[int, int]:
-    """For each day that keeps its examples: the most of each kind in this partition."""
+    """Return, for each day that retains examples, this partition's limit on misses and likewise on false alarms."""
     full = -(-model.examples // model.settings.partitions)
     days = sorted(state.examples, reverse=True)[:MOST_DAYS] if full else []
     return {day: full if age < _FULL_DAYS else -(-full // _OLDER_KEEP_ONE_IN) for age, day in enumerate(days)}
 
 
 def thinned(model: Model, rows: Batch, most: int) -> Batch:
-    """At most so many of each kind, spread over the hours, versions, classes and segment values."""
+    """Return at most `most` misses and `most` false alarms, spread over hours, versions, classes and segments."""
     is_miss = rows["label"] == MISS
     if max(misses := np.count_nonzero(is_miss), rows.size - misses) <= most:
         return rows
@@ -101,7 +102,7 @@ def thinned(model: Model, rows: Batch, most: int) -> Batch:
 
 
 def _segment_values(model: Model, rows: Batch) -> Iterator[Ints]:
-    """For each segment key, a number for each row's value."""
+    """Yield, for each segment key, the number of each row's value, or 0 where it has none."""
     used, index = np.unique(rows["combination"], return_inverse=True)
     combinations = [model.combinations[number] for number in used.tolist()]
     owners = rows.owners("values")

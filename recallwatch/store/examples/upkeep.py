@@ -1,4 +1,4 @@
-"""A turn's work on the examples: following what the join changed, and keeping each day to its quota."""
+"""Updates the examples in a worker's turn: applies what the join changed, and holds each day to its quota."""
 
 from collections.abc import Sequence
 
@@ -18,14 +18,17 @@ from recallwatch.store.join.rules import JoinResult
 from recallwatch.store.partition import Claim, Partition
 from recallwatch.store.state import ExampleDay, PartitionState
 
-_MOST_CHANGES = 200  # of a day; each costs more to keep than the one example that it may hold
-_STEP_DAYS = 4  # that a turn tidies, beside those that it filled
+_MOST_CHANGES = 200  # per day; a change costs more to store than the one example that it may hold
+_STEP_DAYS = 4  # days compacted per turn, in addition to those that the turn filled
 
 
 def changes_of(
     joined: JoinResult, sent: Batch, rows: Sequence[entries.RowsEntry], model: Model, state: PartitionState
 ) -> dict[int, ExampleChange]:
-    """By day. Whatever changes a prediction names its id, so `rows`, which `sent` has in one batch, have the text."""
+    """Return the change that a join makes to each day's examples.
+
+    `sent` is `rows` as one batch. Any row that changes a prediction carries its id, so `rows` supply the ids' text.
+    """
     if not model.examples:
         return {}
     withdrawn = _withdrawn(joined.before.where(joined.left), model, state)
@@ -34,7 +37,7 @@ def changes_of(
         state.unlabelled_examples |= bool((found["label"] == NO_LABEL).any())
         found = found.in_order(np.argsort(found["time"]))
         found = found.with_columns(name=entries.names_of(found["id"], sent["id"], rows))
-        found = found.where(found["name"] != "")  # it was accepted while the model kept none
+        found = found.where(found["name"] != "")  # accepted while the model retained no examples
     spans, row = dict(runs(_days(found))), np.arange(found.size)
     return {
         day: ExampleChange.of(day, found.in_order(row[spans.get(day, slice(0))]), withdrawn.get(day))
@@ -43,7 +46,7 @@ def changes_of(
 
 
 def _withdrawn(left: Batch, model: Model, state: PartitionState) -> dict[int, Ints]:
-    """By day, the tags of those that may be examples. A labelled one may have been judged at any threshold."""
+    """Return, by day, the tags of retracted rows that may be examples. Any labelled row may be: thresholds change."""
     unlabelled = left["label"] == NO_LABEL
     rows = left.where(~unlabelled)
     if state.unlabelled_examples:
@@ -61,7 +64,7 @@ def _days(rows: Batch) -> Ints:
 
 
 def note_removal(partition: Partition, claim: Claim, removal: entries.Remove) -> None:
-    """It holds for readers at once, and the ids are erased in the turns that follow."""
+    """Record a removal in each day that it touches. Readers apply it at once, and later turns erase the ids."""
     written = []
     for day, kept in claim.state.examples.items():
         if removal.start - DAY < day < removal.end:
@@ -80,7 +83,7 @@ def _is_untidy(kept: ExampleDay, most: int) -> bool:
 
 
 def keep(partition: Partition, claim: Claim, model: Model, changes: dict[int, ExampleChange], oldest: int) -> None:
-    """Write the changes, and let go of the days before `oldest` and of all that is past its quota."""
+    """Write the changes, delete the days before `oldest`, and thin the days that exceed their quota."""
     state, written, steps = claim.state, [], _STEP_DAYS
     for day in changes:
         state.examples.setdefault(day, ExampleDay())

@@ -1,4 +1,4 @@
 """Joins labels to predictions by id.
 
-`rules` decides what each row means, `pages` and `id_rows` store the ids, and `step` is a worker's part in a turn.
+`rules` decides what each row means, `pages` and `id_rows` store the ids, and `step` runs the join in a worker's turn.
 """

@@ -1,4 +1,4 @@
-"""Remembered predictions as bytes, many at a time.
+"""Encodes remembered predictions as bytes, many at a time.
 
 A row begins with its id's hash (8 bytes), its own length (2), a bit for each field that it has (2), and the time at
 which its horizon began (4). Then come those of `_FIELDS` that are not 0, and then the items of its lists. All numbers
@@ -15,7 +15,10 @@ from recallwatch.counts.batch import COLUMNS, LISTS, NEVER_LABELLED, NO_LABEL, B
 from recallwatch.store.codec import Damaged
 
 MICROSECONDS = 1_000_000
-_LENGTH, _PRESENT, _SINCE, _HEAD = 8, 10, 12, 16
+_LENGTH = 8  # byte offset of the row's length
+_PRESENT = 10  # byte offset of the bits that say which fields it has
+_SINCE = 12  # byte offset of the start of its horizon
+_HEAD = 16  # bytes in the header
 _LISTS = ("scores", "truths", "values")
 _AS_THEY_ARE = ("score", "version", "combination", "epoch", "removals", *(f"{name}_length" for name in _LISTS))
 _FIELDS: dict[str, np.dtype[Any]] = {
@@ -28,19 +31,21 @@ _FIELDS: dict[str, np.dtype[Any]] = {
     "label_time": np.dtype("<i8"),  # less NEVER_LABELLED
     "lag": np.dtype("<i8"),  # the seconds from `known_at` to `label_time`
 }
-_UNOBSERVABLE, _ORPHAN, _NO_DELAY = 1, 2, 4  # flags
+_UNOBSERVABLE = 1  # bits of the `flags` field
+_ORPHAN = 2
+_NO_DELAY = 4
 _ONE = np.float64(1).view(np.uint64)
 
 Bytes = NDArray[np.uint8]
 
 
 def _at_any_byte(data: Bytes, kind: Any) -> NDArray[Any]:
-    """A view whose item i begins at byte i."""
+    """Return a view whose item i begins at byte i."""
     return np.ndarray(max(data.size - np.dtype(kind).itemsize + 1, 0), kind, data.data, strides=(1,))
 
 
 def walk(data: Bytes, starts: Ints, ends: Ints) -> tuple[Ints, Ints, Ints, NDArray[np.uint64]]:
-    """Goes through many runs of rows side by side. Gives each row's run, its start, its length and its id."""
+    """Scan many byte ranges of rows in step. Return each row's range index, start, length and id."""
     lengths = _at_any_byte(data[_LENGTH:], "<u2")
     which = np.flatnonzero(starts < ends)
     steps = [(which, at := starts[which])]
@@ -59,7 +64,7 @@ def walk(data: Bytes, starts: Ints, ends: Ints) -> tuple[Ints, Ints, Ints, NDArr
 
 
 def encode(rows: Batch) -> tuple[bytes, Ints]:
-    """Also where each row starts, and the last ends."""
+    """Return the rows' bytes, and the offset of each row followed by the end of the last."""
     fields = _fields_of(rows)
     present, lengths = np.zeros(rows.size, np.uint16), np.full(rows.size, _HEAD)
     written = []

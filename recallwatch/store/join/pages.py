@@ -52,7 +52,7 @@ def _distinct(numbers: Ints) -> Ints:
 
 
 def ids_within(state: PartitionState, size: int) -> float:
-    """About how many ids a commit may work on, if it is to rewrite no more than that many bytes of pages."""
+    """Return about how many ids a commit may touch without rewriting more than `size` bytes of pages."""
     if state.page_bytes <= size:
         return math.inf
     # An id's page holds its own rows, and an average page's worth of others.
@@ -64,7 +64,7 @@ def has_expired(rows: Batch, horizon: int, now: float | NDArray[np.float64]) -> 
 
 
 def is_removed(rows: Batch, removals: Sequence[Removing]) -> Bools:
-    """The rows that a removal under way has deleted, although they are still in their pages."""
+    """Return which rows a removal in progress has deleted, although they are still in their pages."""
     removed = np.zeros(rows.size, dtype=np.bool_)
     for removal in removals:
         chosen = (rows["removals"] < removal.number) & (rows["time"] >= removal.start) & (rows["time"] < removal.end)
@@ -90,7 +90,7 @@ class PageRows(NamedTuple):
 
 
 class IdPages:
-    """The pages that one commit works on. What `find` or `in_pages` gives is good until the next `cut`."""
+    """The pages that one commit works on. A result of `find` or `in_pages` is valid until the next `cut`."""
 
     def __init__(self, partition: Partition, state: PartitionState) -> None:
         self.count = state.pages
@@ -100,7 +100,7 @@ class IdPages:
         self._changed: list[Ints] = []
 
     def find(self, hashes: Hashes) -> PageRows:
-        """The rows of these ids, which are distinct."""
+        """Return the rows of these ids, which must be distinct."""
         numbers = _pages_of(hashes, self.count)
         order = np.argsort(numbers)  # memory is read several times faster in order
         return self._found(numbers[order], hashes[order])
@@ -117,13 +117,13 @@ class IdPages:
         self._changed.append(found.page)
 
     def add(self, rows: Batch) -> None:
-        """Their pages have been read."""
+        """Append rows to their pages, which must have been read already."""
         if rows.size:
             data, starts = id_rows.encode(rows)
             self._append(rows["id"], data, starts[:-1], starts[1:])
 
     def grow(self, ids: int, size: int) -> None:
-        """Make room for that many ids, of that many bytes in all."""
+        """Split pages to make room for `ids` ids of `size` bytes in total."""
         count = max(-(-ids // _IDS_PER_PAGE), min(size // _PAGE_BYTES, ids))
         count = min(count, self.count + _MOST_SPLITS)
         if count <= self.count + min(self.count // 100, _SPLITS):
@@ -153,7 +153,7 @@ class IdPages:
         self._changed.append(numbers)
 
     def _found(self, numbers: Ints, hashes: Hashes | None = None) -> PageRows:
-        """In each of these pages, which ascend, the rows of its one of `hashes`, or all."""
+        """Return the rows in the ascending pages `numbers`: all, or in page `numbers[i]` those of id `hashes[i]`."""
         distinct = numbers[run_starts(numbers)]
         page = distinct.searchsorted(numbers)
         pages = self._fetched(distinct.tolist())
@@ -181,7 +181,7 @@ class IdPages:
 
 
 def look_up(partitions: Sequence[Partition], id_hash: int) -> Batch:
-    """The id's rows, if it has any."""
+    """Return an id's rows. The batch is empty if the id is unknown."""
     hashes = np.array([id_hash], dtype=np.uint64)
     partition = partitions[partitions_of(hashes, len(partitions))[0]]
     state = read_partitions([partition])[0].state

@@ -29,8 +29,8 @@ class JoinResult:
 
     before: Batch
     after: Batch
-    left: Bools  # of `before`: those whose counts are taken back
-    came: Bools  # of `after`: those that are counted anew
+    left: Bools  # mask of `before`: the rows to subtract from the counts
+    came: Bools  # mask of `after`: the rows to add to the counts
 
     def changes(self) -> Batch:
         return concatenated([as_counted(self.before.where(self.left), -1), as_counted(self.after.where(self.came), 1)])
@@ -41,14 +41,14 @@ def is_waiting(rows: Batch) -> Bools:
 
 
 def as_counted(rows: Batch, sign: int) -> Batch:
-    """Remembered predictions as the events that they stand for."""
+    """Convert remembered predictions to events, to be added (`sign` 1) or subtracted (-1)."""
     events = rows.only(*_PREDICTION, *_LABEL, "time")
     columns = {"epoch": rows["epoch"], "waiting": is_waiting(rows), "delay": rows["known_at"] - rows["time"]}
     return events.with_columns(**columns, sign=np.full(rows.size, sign, dtype=np.int8))
 
 
 def expire(rows: Batch, counts: JoinCounts) -> Batch:
-    """Forget whole ids. Their predictions stay counted, but no longer as waiting, and this gives those changes."""
+    """Expire whole ids in `counts`. Return the changes that leave their predictions counted, but not as waiting."""
     waiting, orphans = rows.where(is_waiting(rows)), int(rows["orphan"].sum())
     counts.held -= np.unique(rows["id"]).size
     counts.orphaned -= orphans
@@ -60,13 +60,13 @@ def expire(rows: Batch, counts: JoinCounts) -> Batch:
 
 
 def remove(rows: Batch, removed: Bools, counts: JoinCounts) -> None:
-    """Forget some rows of whole ids, whose counts a removal takes out of the buckets."""
+    """Update `counts` for the `removed` rows. `rows` must have every row of the ids concerned."""
     counts.held -= np.setdiff1d(rows["id"][removed], rows["id"][~removed]).size
     counts.waiting -= int((is_waiting(rows) & removed).sum())
 
 
 def join(held: Batch, sent: Batch, epoch: int, counts: JoinCounts) -> JoinResult:
-    """`held` has the remembered rows of the ids in `sent`."""
+    """Apply the `sent` rows to `held`, the remembered rows of the same ids, and update `counts`."""
     moment = np.rint(sent["time"] * MICROSECONDS).astype(np.int64)
     seconds = (moment // MICROSECONDS).astype(np.float64)
     sent = sent.with_columns(
@@ -111,7 +111,7 @@ def join(held: Batch, sent: Batch, epoch: int, counts: JoinCounts) -> JoinResult
 
 
 def _stable_order(ids: NDArray[np.uint64]) -> Ints:
-    """Brings equal ids together in their order, in half the time of a stable argsort."""
+    """Return an order that groups equal ids and preserves their order, faster than a stable argsort."""
     order = np.argsort(ids)
     number = np.cumsum(np.append(False, ids[order[1:]] != ids[order[:-1]]))
     return np.sort(number * ids.size + order) % ids.size
@@ -127,7 +127,7 @@ class _Predictions(NamedTuple):
 
 
 def _predictions(rows: Batch, owner: Ints, is_held: Bools, counts: JoinCounts) -> _Predictions:
-    """The first of an id and version stays, unless a later one says to replace it."""
+    """Choose the prediction for each id and version: the first, unless a later one has `replace`."""
     at = np.flatnonzero(~rows["is_label"] & ~rows["orphan"])
     group = owner[at] << 16 | rows["version"][at]
     order = np.argsort(group, kind="stable")
@@ -157,7 +157,7 @@ def _predictions(rows: Batch, owner: Ints, is_held: Bools, counts: JoinCounts) -
 
 
 class _Labels(NamedTuple):
-    """For each id."""
+    """The outcome of `_labels`, with one item for each id."""
 
     rows: Batch  # its label as it stands in the end
     changed: Bools  # whether that differs from the remembered one, or was known at another time
@@ -165,7 +165,7 @@ class _Labels(NamedTuple):
 
 
 def _labels(rows: Batch, owner: Ints, is_held: Bools, predictions: _Predictions, counts: JoinCounts) -> _Labels:
-    """The label with the latest time stands. Of equally late ones the first does, unless a later says to replace it."""
+    """Choose each id's label: the one with the latest time. In a tie the first wins, unless another has `replace`."""
     ids, is_label, labelled = int(owner[-1]) + 1, rows["is_label"], rows["label"] != NO_LABEL
     remembered = is_held & (rows["label_time"] != NEVER_LABELLED)
     remembered[1:] &= owner[1:] != owner[:-1]
@@ -216,12 +216,12 @@ def _labels(rows: Batch, owner: Ints, is_held: Bools, predictions: _Predictions,
 
 
 def _latest(chosen: Bools) -> Ints:
-    """For each place, the last chosen one up to it. The first is chosen."""
+    """Return, for each position, the index of the last True at or before it. The first item must be True."""
     return np.maximum.accumulate(np.where(chosen, np.arange(chosen.size), 0))
 
 
 def _content(rows: Batch, name: str) -> NDArray[np.uint64]:
-    """A hash of each row's list, whatever the order of its items."""
+    """Return a hash of each row's list that ignores the order of its items."""
     sums, items = np.zeros(rows.size, dtype=np.uint64), rows[name]
     if items.size:
         parts: list[Any] = [items["class"], items["score"].copy().view(np.uint64)] if items.dtype.names else [items]

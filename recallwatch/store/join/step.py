@@ -1,4 +1,4 @@
-"""A turn's work on the remembered ids: joining new rows to them, and the sweep that lets old ones go."""
+"""The join in a worker's turn: matches new rows to remembered ids, and sweeps out the expired ones."""
 
 import numpy as np
 
@@ -23,9 +23,9 @@ class JoinStep:
         self.pairs: list[Pairs] = []  # the same, of the ids that several versions scored
 
     def take(self, sent: Batch) -> rules.JoinResult:
-        """Every row has an id."""
+        """Join rows to the remembered ids, and collect the changes to counts. Every row must have an id."""
         state, pages = self._state, self._pages
-        # Beforehand, so that new ids go straight to the pages that they will stay in.
+        # Grow first, so that new ids go straight to the pages that they will stay in.
         new = sent.size - int(sent["is_label"].sum())
         pages.grow(state.ids.held + new, state.page_bytes + sent["scores"].nbytes)
         hashes = np.sort(sent["id"])
@@ -42,7 +42,7 @@ class JoinStep:
         return joined
 
     def sweep(self, now: float) -> None:
-        """Go on with the pass. A split moves rows only to later pages, so none is missed."""
+        """Sweep the next pages for expired and removed ids. A split moves rows only forward, so none is missed."""
         state, sweep = self._state, self._state.sweep
         if not sweep.page:
             sweep.started = sweep.oldest_seen = int(now)
@@ -62,7 +62,7 @@ class JoinStep:
         self._pages.write(self._claim)
 
     def _first_arrivals(self, held: Batch, sent: Batch) -> Floats | float:
-        """An id's horizon is judged by when its first row of this commit arrived."""
+        """Return the time to check each held row's expiry at: when its id first arrived in this commit."""
         latest = float(sent["arrival"].max())
         if not has_expired(held, self._model.horizon, latest).any():
             return latest
@@ -70,7 +70,7 @@ class JoinStep:
         return sent["arrival"][first[np.searchsorted(ids, held["id"])]]
 
     def _forget(self, rows: Batch, now: Floats | float) -> Bools:
-        """Which of the rows of some whole ids are removed or have expired. They leave the counts of ids."""
+        """Return which rows are removed or expired, and update the id counts. `rows` must hold whole ids."""
         removed = is_removed(rows, self._state.removing)
         if removed.any():
             rules.remove(rows, removed, self._state.ids)

@@ -1,4 +1,4 @@
--- Removes a deleted model's mute and timeline, unless it still has a rule, whose end must be announced first.
+-- Removes a deleted model's mute and timeline. Returns 0 if it still has a rule, which must be ended first.
 local records, index, model_mute, notes, findings = unpack(KEYS)
 local model_uid = ARGV[1]
 

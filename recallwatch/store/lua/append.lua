@@ -83,7 +83,7 @@ if added > 0 then
   if added_ids > 0 then redis.call('HINCRBY', meta, 'queued_ids', added_ids) end
   if backlog == 0 then
     redis.call('HSET', meta, 'oldest', first_id)
-    -- Only a hint: workers also look for themselves, so an ACL that forbids the channel costs only time.
+    -- Only a hint: workers also poll, so an ACL that forbids the channel costs only time.
     redis.pcall('PUBLISH', wake_channel, wake_message)
   end
 end

@@ -29,7 +29,7 @@ if #pending > 0 then
     deliveries = deliveries + 1
     redis.call('XCLAIM', stream, group, me, 0, ids[1], 'RETRYCOUNT', deliveries, 'JUSTID')
   end
-  -- DELCONSUMER discards what a consumer still holds, so look first.
+  -- DELCONSUMER discards what a consumer still holds, so check first.
   if holder ~= me and #redis.call('XPENDING', stream, group, '-', '+', 1, holder) == 0 then
     redis.call('XGROUP', 'DELCONSUMER', stream, group, holder)
   end

@@ -1,4 +1,4 @@
--- Gives up a set-aside entry.
+-- Deletes a set-aside entry. Returns 0 if there is no such entry.
 local meta, set_aside, notes = unpack(KEYS)
 local entry_id = ARGV[1]
 

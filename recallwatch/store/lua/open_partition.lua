@@ -1,5 +1,5 @@
--- Makes a partition ready for appends, and tells it the model's revision.
--- `settled` is the oldest revision whose rows are still good.
+-- Makes a partition ready for appends, and records the model's revision in it.
+-- `settled` is the oldest revision whose rows are still accepted.
 local meta, stream = unpack(KEYS)
 local revision, settled, group = unpack(ARGV)
 

@@ -1,4 +1,4 @@
--- Removes a receiver and its messages, unless a process has announced it since the caller looked.
+-- Removes a receiver and its messages, unless a process has announced it since the caller read it.
 local receivers, own_keys = KEYS[1], {unpack(KEYS, 2)}
 local name, announcement_seen = unpack(ARGV)
 

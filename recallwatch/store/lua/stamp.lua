@@ -1,2 +1,2 @@
--- A model's stamp. It is a script so that replicas can be made to confirm what it saw.
+-- Returns a model's stamp. This is a script so that the caller can wait for the replicas to confirm what it read.
 return redis.call('HGET', KEYS[1], ARGV[1])

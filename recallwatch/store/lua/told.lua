@@ -1,7 +1,7 @@
--- Merges what a process has told a receiver about the store into what all have, and may give it the turn to tell more.
--- Returns whether it has the turn, and the merged record.
+-- Merges one process's record of the store alerts sent to a receiver into the shared record, and may grant the lease.
+-- Returns whether the caller holds the lease to notify, and the merged record.
 local told, lease = unpack(KEYS)
-local owner, lease_ms = unpack(ARGV, 1, 2) -- '' asks for no turn
+local owner, lease_ms = unpack(ARGV, 1, 2) -- an owner of '' does not ask for the lease
 local first_field = 3 -- fields and values follow; a value starts with a number, and the higher one is newer
 
 -- Each write follows a deletion, which lets it through over maxmemory.

@@ -1,1 +1,1 @@
-"""Reaches Redis, whatever its shape, checks that it is fit for the data, and runs a private one."""
+"""Connects to a single Redis, Sentinels or a cluster, checks that it is safe for the data, and runs a private one."""

@@ -1,4 +1,4 @@
-"""What a Redis URL says: which kind of deployment, where, and how to log in. No message here repeats the URL."""
+"""Parses a Redis URL into a kind of deployment, addresses and a login. No error message repeats the URL."""
 
 import ssl
 from dataclasses import dataclass, field
@@ -107,7 +107,7 @@ def _tls(options: dict[str, str]) -> dict[str, Any]:
 
 
 def _check_files(authorities: str | None, certificate: str | None, key: str | None) -> None:
-    """Loads the TLS files at once, since a wrong one would later look like a server that is down."""
+    """Load the TLS files now, since a bad one would later look like a server that is down."""
     if key and not certificate:
         raise _invalid("has an ssl_keyfile, and needs the ssl_certfile that goes with it.")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

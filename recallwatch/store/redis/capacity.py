@@ -35,7 +35,7 @@ class Capacity:
 
 
 def read_capacity(connection: Connection) -> Capacity:
-    """Of every primary. One that forbids INFO adds nothing. Raises Unavailable unless all answer."""
+    """Return the capacity of every primary that allows INFO. Raise Unavailable unless all of them answer."""
     reports = {}
     for node in connection.primaries():
         node.ask("PING")  # a server that is loading its data answers INFO, but not this
@@ -48,7 +48,7 @@ def read_capacity(connection: Connection) -> Capacity:
 
 
 def try_write(connection: Connection) -> None:
-    """Raises Full or Unavailable as an append would."""
+    """Make a trial write, which raises Full or Unavailable as an append would."""
     connection.call("SET", "rw:{workers}:probe", "", "PX", 1000)
 
 
@@ -73,5 +73,5 @@ def _rooms(node: Node, info: dict[str, str]) -> list[Room]:
 
 
 def _disk(node: Node, size: int, free: int, data: int) -> Room:
-    """A compaction needs about the size of the data. A large disk that others have nearly filled may still do."""
+    """Return a disk's room. Its reserve is at least the size of the data, which a compaction needs."""
     return Room(node.name, "disk", size, free, max(data, min(_RESERVE * size, _DISK_RESERVE_BYTES)))

@@ -1,4 +1,4 @@
-"""The way to Redis, whatever its shape. Thread-safe; replies are plain RESP2.
+"""The connection to a single Redis, Sentinels or a cluster. It is thread-safe, and replies are plain RESP2.
 
 A command is sent again only when the server said that it did not run, or when it was never sent. Any other failure
 is `Unavailable`, and the write may or may not have happened. An error that is no outage is `ErrorReply`.
@@ -39,11 +39,14 @@ class Connection:
         self.has_sentinels = isinstance(topology, Sentinel)
 
     def call(self, command: str, key: str | bytes, *args: Any) -> Any:
-        """`command` is all the words before the key, as in "XGROUP CREATE". It may block for a few seconds at most."""
+        """Send one command and return its reply. It may block for a few seconds at most.
+
+        `command` is all the words before the key, as in "XGROUP CREATE".
+        """
         return self._send(key, (*command.split(), key, *args))
 
     def batch(self, calls: Sequence[Sequence[Any]]) -> list[Any]:
-        """The replies to many (command, key, *args), in one round trip to each server. Not atomic."""
+        """Send many (command, key, *args) in one round trip per server, and return their replies. Not atomic."""
         commands = [(*call[0].split(), *call[1:]) for call in calls]
         shares: dict[Node, list[int]] = defaultdict(list)
         for index, call in enumerate(calls):
@@ -62,13 +65,13 @@ class Connection:
         return replies
 
     def run(self, script_name: str, keys: Sequence[str | bytes], args: Sequence[Any], confirm: bool = False) -> Any:
-        """Runs lua/<script_name>.lua. With `confirm`, returns only once the replicas have all that it wrote or saw."""
+        """Run lua/<script_name>.lua. With `confirm`, return only once the replicas have all that it wrote or read."""
         return self._send(
             keys[0], self._script_call(script_name, keys, args), script(script_name, self.clustered)[0], confirm
         )
 
     async def run_confirmed(self, script_name: str, keys: Sequence[str], args: Sequence[Any], threads: Executor) -> Any:
-        """`run` with `confirm`, for an event loop.
+        """Do what `run` does with `confirm`, from an event loop.
 
         A thread cannot send while the loop holds the interpreter, so Redis and the API would work in turns. So the
         usual case is sent by the loop itself, and only what could block is left to `threads`.
@@ -86,7 +89,7 @@ class Connection:
         return await asyncio.get_running_loop().run_in_executor(threads, self.run, script_name, keys, args, True)
 
     def scan(self, pattern: str) -> Iterator[bytes]:
-        """Every key that matches, on every primary. A key can come twice."""
+        """Yield every matching key on every primary. A key may be yielded twice."""
         for node in self.primaries():
             cursor = None
             while cursor != b"0":
@@ -94,7 +97,7 @@ class Connection:
                 yield from keys
 
     def listen(self, channel: str, stop: threading.Event) -> Iterator[bytes]:
-        """The channel's messages, until `stop`. Those sent while the server was away are missed."""
+        """Yield the channel's messages until `stop` is set. Those sent during an outage are missed."""
         while not stop.is_set():
             try:
                 yield from self._subscribe(channel, stop)
@@ -104,8 +107,10 @@ class Connection:
 
     @contextmanager
     def pinned(self, key: str) -> Iterator[Callable[..., Any]]:
-        """Sends commands over one socket to the key's server. A restart, failover or moved slot is then an error,
-        so a cursor is never carried to a server where it means something else."""
+        """Yield a function that sends commands over one socket to the key's server.
+
+        A restart, failover or moved slot is then an error, so a scan cursor never reaches another server.
+        """
         node = self._topology.node_for(key)
         try:
             with node.socket() as socket:
@@ -115,7 +120,7 @@ class Connection:
             raise
 
     def is_kvrocks(self, key: str) -> bool:
-        """Of the key's server, when it was last reached."""
+        """Return whether the key's server was Kvrocks when it was last connected to."""
         return self._topology.node_for(key).is_kvrocks
 
     def primaries(self) -> list[Node]:
@@ -215,7 +220,7 @@ def connect(url: str, replicas: int = 0, needs_aof: bool = False) -> Connection:
 
 
 def in_memory() -> Connection:
-    """A store that lasts as long as this process."""
+    """Return a connection to an in-memory store that lasts as long as this process."""
     import fakeredis  # slow to import, and not needed with a real server
 
     make_socket = partial(fakeredis.FakeRedisConnection, server=fakeredis.FakeServer(), protocol=2, driver_info=None)
@@ -227,13 +232,13 @@ def _ask(node: Node, socket: Socket, command: Command, asking: bool) -> Any:
 
 
 def _beside(key: str | bytes, name: str) -> str | bytes:
-    """A key with the same hash tag, and so in the same slot."""
+    """Return a key with the same hash tag, and so in the same slot."""
     return f"{key}:{name}" if isinstance(key, str) else key + b":" + name.encode()
 
 
 @cache
 def script(name: str, drop_last_key: bool = False) -> tuple[bytes, str]:
-    """Its source, and the digest by which Redis knows it."""
+    """Return a script's source, and the SHA-1 digest by which Redis knows it."""
     source = resources.files("recallwatch.store").joinpath(f"lua/{name}.lua").read_bytes()
     if drop_last_key:
         source = b"table.remove(KEYS) " + source

@@ -70,7 +70,7 @@ def holds_data(directory: Path) -> bool:
 
 
 def choose_binary(directory: Path) -> Binary | None:
-    """The first server on PATH that can read the directory, or None if there is neither a server nor any data."""
+    """Return a server on PATH that can read the directory, or None if there is neither a server nor any data."""
     programs = [program for program in _installed() if program.release >= OLDEST]
     writer = _writer(directory) if holds_data(directory) else None
     if writer:
@@ -112,7 +112,7 @@ def _installed() -> list[Binary]:
             banner = subprocess.run([path, "--version"], capture_output=True, text=True, timeout=10).stdout
         except (OSError, subprocess.TimeoutExpired):
             continue
-        # By its banner, since Valkey also installs itself as redis-server.
+        # Identify it by its banner, since Valkey also installs itself as redis-server.
         if match := re.search(r"v=(\d+)\.(\d+)", banner):
             family = "redis" if banner.startswith("Redis") else "valkey"
             programs.append(Binary(path, family, (int(match[1]), int(match[2]))))

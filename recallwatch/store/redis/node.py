@@ -109,7 +109,7 @@ class Node:
 
     @contextmanager
     def socket(self) -> Iterator[Socket]:
-        """A connection for the caller alone. It is used again only if the caller finishes without an error."""
+        """Lend a connection to the caller. It returns to the pool only if the block ends without an error."""
         socket = self._take_idle() or self._open()
         try:
             yield socket
@@ -124,13 +124,13 @@ class Node:
             socket.disconnect()
 
     def ask(self, *command: Any) -> Any:
-        """One command for this very server, such as INFO."""
+        """Send one command, such as INFO, to this server and return its reply. Redirects are not followed."""
         with self.socket() as socket:
             (reply,) = exchange(socket, [command])
         return self.checked(reply)
 
     def send(self, socket: Socket, command: Command) -> Any:
-        """One command on a socket of this server. An error reply is returned as `ErrorReply`."""
+        """Send one command on a socket of this server. An error reply is returned as `ErrorReply`, not raised."""
         return _outcome(exchange(socket, self._atomic(command)))
 
     async def send_on_loop(self, command: Command, needs_aof: bool = False) -> Any:
@@ -168,17 +168,17 @@ class Node:
         self._lacks_aof = isinstance(persistence, bytes) and b"\naof_enabled:0" in persistence
 
     def _atomic(self, command: Command) -> list[Command]:
-        """Kvrocks writes a script's commands to disk one by one, and a transaction's all at once.
+        """Wrap a script in a transaction for Kvrocks, which would otherwise write its commands to disk one by one.
 
         Redis needs no transaction, and over maxmemory would refuse one, although the script may free memory.
         """
         return [("MULTI",), command, ("EXEC",)] if self.is_kvrocks and command[0] in _SCRIPTS else [command]
 
     def checked(self, reply: Any) -> Any:
-        """The reply, unless it is an error."""
+        """Return the reply, or raise Full, Unavailable or ErrorReply if it is an error."""
         if not isinstance(reply, ErrorReply):
             return reply
-        if reply.code == "NOREPLICAS" and self.name.endswith(PRIVATE_SOCKET):  # see disk_guard.py
+        if reply.code == "NOREPLICAS" and self.name.endswith(PRIVATE_SOCKET):  # see DiskGuard in embedded.py
             raise Full("The disk of the data directory is full. Free some space; writes then resume.")
         if reply.code in _REASONS:
             kind = Full if reply.code in ("OOM", "MISCONF") else Unavailable
@@ -233,7 +233,7 @@ class Node:
 
 
 def exchange(socket: Socket, commands: Sequence[Command]) -> list[Any]:
-    """Sends the commands together and reads every reply. An error reply is returned as `ErrorReply`, not raised."""
+    """Send the commands together and read every reply. An error reply is returned as `ErrorReply`, not raised."""
     socket.send_packed_command([b"".join([_pack(socket, command) for command in commands])])
     replies = []
     for _ in commands:
@@ -256,7 +256,7 @@ async def _exchange_on_loop(socket: Socket, commands: Sequence[Command]) -> list
 
 
 def _outcome(replies: list[Any]) -> Any:
-    """The reply to a command that was sent alone, or alone in a transaction."""
+    """Return the reply to a single command, unwrapping the transaction if it was sent in one."""
     if len(replies) == 1:
         return replies[0]
     if refusal := next((reply for reply in replies if isinstance(reply, ErrorReply)), None):
@@ -277,7 +277,7 @@ def _pack(socket: Socket, command: Command) -> bytes:
 
 
 class AsyncPool:
-    """Unlike redis-py's pool, it serves several loops, and needs no closing: connections end with their loop."""
+    """A connection pool that serves several event loops. It needs no closing: connections end with their loop."""
 
     def __init__(self, make: Callable[[], AbstractConnection]) -> None:
         self._make = make
@@ -285,7 +285,7 @@ class AsyncPool:
         self._closers: set[asyncio.Task[None]] = set()
 
     async def take(self) -> AbstractConnection:
-        """An idle connection that is still open, or else one that has not connected yet."""
+        """Return an idle connection that is still open, or else a new one that has not connected yet."""
         idle = self._idle.get(asyncio.get_running_loop())
         while idle:
             connection = idle.pop()

@@ -1,4 +1,4 @@
-"""Whether someone else's Redis is fit to hold the data. INFO tells most of it, as managed services forbid CONFIG."""
+"""Checks that an external Redis is safe for the data. It mostly reads INFO, as managed services forbid CONFIG."""
 
 import logging
 import math
@@ -46,7 +46,7 @@ def check_servers(
 def _primary_reports(connection: Connection, patience: float) -> dict[Node, dict[str, str]]:
     """Return the INFO of every primary, once all of them are ready for commands."""
     deadline = time.monotonic() + patience
-    told = False
+    logged = False
     while True:
         try:
             reports = {node: server_info(node) for node in connection.primaries()}
@@ -55,9 +55,9 @@ def _primary_reports(connection: Connection, patience: float) -> dict[Node, dict
                     _require_supported(node, info, connection)
                 connection.call("EXISTS", "rw:{registry}:info")  # a cluster in mid-failover answers INFO, but not this
                 return reports
-            if not told:
+            if not logged:
                 log.info("Waiting for Redis to load its data.")
-                told = True
+                logged = True
         except Unavailable:
             if time.monotonic() > deadline:
                 raise
@@ -139,7 +139,7 @@ def _title(node: Node, info: dict[str, str]) -> str:
 
 
 def _release(version: str) -> tuple[float, ...]:
-    """A build from source calls itself "unstable", and passes for the newest."""
+    """Return (major, minor). A build from source reports "unstable", and is treated as the newest."""
     return tuple(int(part) if part.isdecimal() else math.inf for part in version.split(".")[:2])
 
 

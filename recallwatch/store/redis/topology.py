@@ -21,20 +21,20 @@ class Topology(ABC):
 
     @abstractmethod
     def known_node(self, key: str | bytes) -> Node | None:
-        """`node_for`, if that needs no look-up."""
+        """Return the key's node, or None if finding it would need a network look-up."""
 
     @abstractmethod
     def primaries(self) -> list[Node]: ...
 
     @abstractmethod
     def doubt(self) -> None:
-        """Makes the next request look the primaries up again, after what may be a failover or a moved slot."""
+        """Make the next request look up the primaries again, after a possible failover or moved slot."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     def redirected(self, origin: Node, target: str) -> Node | None:
-        """The node that an ASK or MOVED reply names, if it may be followed."""
+        """Return the node that an ASK or MOVED reply names, or None if this topology follows no redirects."""
         return None
 
 
