@@ -71,11 +71,11 @@ class Batch:
         return Batch(self.size, self.columns | columns)
 
     def owners(self, name: str) -> Ints:
-        """The row that each item of a list belongs to."""
+        """Return the row that each item of a list column belongs to."""
         return np.repeat(np.arange(self.size), self[f"{name}_length"])
 
     def pieces(self, rows: int) -> list["Batch"]:
-        """In order, each of at most that many rows."""
+        """Split the batch, in order, into batches of at most `rows` rows."""
         if self.size <= rows:
             return [self] if self.size else []
         limits = np.append(np.arange(0, self.size, rows), self.size)
@@ -85,7 +85,7 @@ class Batch:
         return [Batch(size, {name: part[at] for name, part in parts.items()}) for at, size in enumerate(sizes)]
 
     def in_order(self, rows: Ints) -> "Batch":
-        """The rows with these numbers."""
+        """Return the rows at these indexes, in that order."""
         places = {name: self._items_of(name, rows) for name in LISTS if name in self.columns}
         return Batch(rows.size, {name: column.take(places.get(name, rows)) for name, column in self.columns.items()})
 
@@ -99,13 +99,14 @@ class Batch:
         return self.in_order(np.flatnonzero(chosen))
 
     def only(self, *names: str) -> "Batch":
-        """These columns and lists, where it has them."""
+        """Return a batch with only these columns and lists. Absent ones stay absent."""
         wanted = {*names, *(f"{name}_length" for name in names)}
         return Batch(self.size, {name: column for name, column in self.columns.items() if name in wanted})
 
 
 def ranges(starts: Ints, lengths: Ints) -> Ints:
-    """
+    """Return the concatenation of `arange(start, start + length)` for each start and length.
+
     >>> ranges(np.array([10, 0]), np.array([2, 3])).tolist()
     [10, 11, 0, 1, 2]
     """

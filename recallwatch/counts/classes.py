@@ -18,13 +18,13 @@ def sums_by(index: Ints, values: Ints, size: int) -> Ints:
 
 
 def event_totals(table: Table) -> Ints:
-    """[outcome, measure] over all events. Those with a label are under POSITIVE."""
+    """Return sums over all events, indexed [outcome, measure]. Labelled events are under POSITIVE."""
     events = table.where(keys.KIND.of(table.keys) == keys.EVENT)
     return sums_by(keys.CELL.of(events.keys), events.values, 4)
 
 
 def with_unscored(table: Table, classes: int) -> Table:
-    """The scores of the first `classes` classes, where an event that gave a class no score ranks below all that did."""
+    """Return the scores of the first `classes` classes. An event that did not score a class ranks lowest in it."""
     kind, class_ = keys.KIND.of(table.keys), keys.CLASS.of(table.keys)
     chosen = (kind <= UNOBSERVABLE) & (class_ < classes)
     scores, totals = table.where(chosen), event_totals(table)

@@ -57,7 +57,10 @@ class Cohorts:
 
     @cached_property
     def fully_labelled(self) -> Bools:
-        """A small cohort may be so by luck, and counting on that would favour the labels that come first."""
+        """Whether each cohort is complete. A small one with late labels needs all earlier cohorts complete too.
+
+        It may have all its labels by luck, and trusting that would favour the labels that come first.
+        """
         waiting = self.rows[:, :, UNLABELLED].sum(axis=1)
         inline = np.bincount(self.late.cohort, minlength=len(waiting)) == 0
         large = self.rows.sum(axis=(1, 2)) >= _LARGE_ROWS
@@ -72,7 +75,10 @@ NO_COHORTS = Cohorts(
 
 
 def finer_towards(start: int, now: float, cuts: Iterable[float] = (), floors: Floors = _ALL_KEPT) -> list[Span]:
-    """Minutes for the last hour or two, and hours for the last two days or three. No bucket straddles a cut."""
+    """Return spans from `start` to `now`: days, then hours for the last 2-3 days, then minutes for the last 1-2 hours.
+
+    No bucket straddles one of `cuts`.
+    """
     end = round_up(floor_to(now, MINUTE) + MINUTE, floors)
     minutes_from, hours_from = floor_to(now - HOUR, HOUR), floor_to(now - 2 * DAY, DAY)
     inner = {round_down(edge, floors) for edge in (minutes_from, hours_from, *cuts)}
@@ -83,7 +89,7 @@ def finer_towards(start: int, now: float, cuts: Iterable[float] = (), floors: Fl
 
 
 def between(cohorts: Cohorts, start: int, end: int) -> Cohorts:
-    """Those that begin in a range."""
+    """Return the cohorts that begin from `start` up to `end`."""
     first, last = np.searchsorted(cohorts.start, [start, end]).tolist()
     late = _picked(cohorts.late, (cohorts.late.cohort >= first) & (cohorts.late.cohort < last))
     return Cohorts(**_picked(cohorts, slice(first, last)), late=LateLabels(**late | {"cohort": late["cohort"] - first}))

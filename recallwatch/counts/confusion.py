@@ -61,7 +61,7 @@ class Confusion:
         return float(self.weight[:, POSITIVE].sum())
 
     def metrics(self, beta: float = 1.0) -> dict[str, float | None]:
-        """None stands for 0/0."""
+        """Return every metric by name. A metric is None where it would be 0/0."""
         tp, fp, fn, tn = self.counts
         recall, specificity = ratio(tp, tp + fn), ratio(tn, tn + fp)
         return {
@@ -83,7 +83,7 @@ def ratio(part: float, whole: float) -> float | None:
 
 
 def threshold_bounds(certain: Confusion, doubtful: Confusion) -> dict[str, tuple[float, float] | None]:
-    """The range of precision and recall, where any of the events flagged only in `doubtful` may truly be flagged."""
+    """Return the bounds of precision and recall, if any event flagged only in `doubtful` may truly be flagged."""
     (tp, fp, fn, _), (most_tp, most_fp, _, _) = certain.counts, doubtful.counts
     corners = [ratio(hits, hits + alarms) for hits in (tp, most_tp) for alarms in (fp, most_fp)]
     precisions = [precision for precision in corners if precision is not None]

@@ -21,7 +21,7 @@ class DecisionRule:
 
 
 def decided(table: Table, rule: DecisionRule) -> Table:
-    """In the result, KIND is the outcome and PART is 1 for flagged. SLICE is kept."""
+    """Reduce scores to decisions. In the result, KIND is the outcome, PART is 1 for flagged, and SLICE is unchanged."""
     if not rule.classes and rule.thresholds is not None:
         return _flagged(table.where(keys.KIND.of(table.keys) <= UNOBSERVABLE), rule.thresholds, rule.cuts)
     groups = []
@@ -37,7 +37,7 @@ def decided(table: Table, rule: DecisionRule) -> Table:
 
 
 def _flagged(scores: Table, thresholds: Floats, cuts: grid.Cuts) -> Table:
-    """Scores in a threshold's own cell are flagged only where they are known to reach it."""
+    """Rekey scores by whether they are flagged. In a threshold's own cell, only those known to reach it are."""
     cells = grid.cells_of(thresholds)
     on_edge, below = grid.edges()[cells] == thresholds, cuts.parts_below(thresholds)
     above = np.where(below == grid.INSIDE, -1, below + 1)
@@ -47,7 +47,7 @@ def _flagged(scores: Table, thresholds: Floats, cuts: grid.Cuts) -> Table:
 
 
 def delays_at(delays: Table, thresholds: Floats) -> Table:
-    """Restate which late labels were flagged. In the band that a threshold splits, they keep the side that they had."""
+    """Rekey late labels by whether `thresholds` flag them. In a band that a threshold splits, use the stored flag."""
     cells = grid.cells_of(thresholds)
     class_ = _classes(delays, thresholds)
     band, own_band = keys.CELL.of(delays.keys), grid.bands()[cells]

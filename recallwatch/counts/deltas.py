@@ -47,7 +47,7 @@ class CountDeltas:
         return CountDeltas(self.columns | {"key": new})
 
     def summed(self, period: Ints | None = None, signs: bool = True) -> tuple[Ints, Ints]:
-        """For each period and key, in that order: one of its marks, and the columns of its row in a table."""
+        """Sum the marks by period and key. Return the index of one mark of each group, and the group's table row."""
         order, starts = grouped(self.keys, period)
         prints, weight, sign = (
             self.columns[name].take(order) if name in self.columns else None
@@ -82,19 +82,19 @@ def joined(parts: Sequence[CountDeltas]) -> CountDeltas:
 
 
 def source_of(layer: int) -> int:
-    """The layer under which `Changes` has this one's marks."""
+    """Return the layer under which `Changes` holds the marks of `layer`."""
     return layer - 1 if layer % 2 and layer - 1 in keys.LAYERS else layer
 
 
 def _in_layer(marks: CountDeltas, layer: int) -> CountDeltas:
-    """The marks of `source_of(layer)`, as that layer counts them."""
+    """Convert the marks of `source_of(layer)` to those that `layer` counts."""
     if source_of(layer) != layer:
         return marks.where(keys.COMBINATION.of(marks.keys) != 0)
     return marks if layer % 2 else marks.rekeyed(marks.keys & ~keys.COMBINATION.mask)
 
 
 def by_bucket(changes: Changes, floors: Floors) -> dict[Bucket, dict[int, Table]]:
-    """The tables to add to each bucket, by layer. Buckets that start before their floor are left out.
+    """Return the tables to add to each bucket, by layer. Buckets that start before their floor are left out.
 
     Their values are narrow, to save memory, so they are to be added as a `Stack`.
     """
@@ -107,7 +107,7 @@ def by_bucket(changes: Changes, floors: Floors) -> dict[Bucket, dict[int, Table]
 
 
 def _tables(marks: CountDeltas, floors: Floors, signs: bool) -> Iterator[tuple[Bucket, Table]]:
-    """Each resolution sums what the finer one has already summed."""
+    """Yield each bucket's table. Each resolution is summed from the sums of the finer one."""
     time, key, values = marks.times, marks.keys, None
     latest = time.max()
     for resolution in (resolution for resolution in RESOLUTIONS if latest >= floors[resolution]):

@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Floats, Ints
 
-ON_EDGE, INSIDE, FIRST_CUT = 0, 1, 2  # cut r of a cell has parts FIRST_CUT + 2r (below) and the next (at or above)
+ON_EDGE = 0  # the part of a score that equals its cell's edge
+INSIDE = 1  # the part of any other score, unless a threshold cuts the cell
+FIRST_CUT = 2  # cut r of a cell has parts FIRST_CUT + 2r (below) and the next (at or above)
 CUTS_PER_CELL = 127
 NEVER = 0  # the cell of -inf, which stands for a hard "no" and for a class that was given no score
 
@@ -23,7 +25,7 @@ _SLOT_SHIFT = 42  # leaves sign, exponent and ten bits of a float: finer than th
 
 @cache
 def edges() -> Floats:
-    """Ascending, from -inf to +inf, which stands for a hard "yes"."""
+    """Return the grid's edges, ascending from -inf to +inf. +inf stands for a hard "yes"."""
     # Integer division rounds once, so each edge is the float that its decimal spelling parses to.
     digits = range(100, 1000)
     sizes = [m / 10**k for k in range(1, 33) for m in digits] + [float(m * 10**k) for k in range(28) for m in digits]
@@ -41,7 +43,7 @@ def ceilings() -> Floats:
 
 @cache
 def _slots() -> NDArray[np.int32]:
-    """For each run of floats that share their top bits: its lowest cell, or -1 if it spans more than two."""
+    """Return a look-up table from a float's top bits to its lowest cell, or -1 if they span more than two cells."""
     top = np.arange(1 << (63 - _SLOT_SHIFT), dtype=np.int64)
     covered = top[(top >> 10 > 900) & (top >> 10 < 1150)] << _SLOT_SHIFT
     low, high = (_search(bits.view(np.float64)) for bits in (covered, covered + (1 << _SLOT_SHIFT) - 1))
@@ -55,7 +57,8 @@ def _search(scores: Floats) -> Ints:
 
 
 def cells_of(scores: Floats) -> Ints:
-    """
+    """Return the cell of each score.
+
     >>> edges()[cells_of(np.array([0.57, 0.5712, 0.99951234, -1.234, 651.9]))].tolist()
     [0.57, 0.571, 0.999512, -1.24, 651.0]
     """
@@ -72,7 +75,7 @@ def cells_of(scores: Floats) -> Ints:
 
 @cache
 def bands() -> Ints:
-    """For each cell, the first cell of its band: the same grid with two significant digits."""
+    """Return, for each cell, the first cell of its band. Bands are the same grid with two significant digits."""
     coarse = [m / 10**k for k in range(1, 32) for m in range(10, 100)]
     coarse += [float(m * 10**k) for k in range(29) for m in range(10, 100)]
     near_one = [(10**k + sign * m) / 10**k for k in range(2, 19) for m in range(10, 100) for sign in (-1, 1)]
@@ -96,12 +99,12 @@ class Cuts:
         return threshold in self._parts
 
     def parts_below(self, thresholds: Floats) -> Ints:
-        """The part just under each threshold, or INSIDE for one that is not a cut."""
+        """Return the part just below each threshold, or INSIDE for one that is not a cut."""
         return np.array([self._parts.get(threshold, INSIDE) for threshold in thresholds.tolist()], dtype=np.int64)
 
 
 def place(scores: Floats, thresholds: Floats, which: Ints | int, cuts: Cuts) -> tuple[Ints, Ints]:
-    """The cell and part of each score, where `thresholds[which]` is the threshold in force for it."""
+    """Return the cell and part of each score. `thresholds[which]` is the threshold that applies to it."""
     cells = cells_of(scores)
     parts = (scores != edges()[cells]).astype(np.int64)
     below = cuts.parts_below(thresholds)

@@ -50,7 +50,7 @@ class Histogram:
 
     @classmethod
     def of(cls, table: Table, cuts: grid.Cuts, unlabelled_negative: bool = False) -> "Histogram":
-        """From a table whose keys hold an outcome, a cell and a part, and no more."""
+        """Build a histogram from a table whose keys hold only an outcome, a cell and a part."""
         table = _without_partial_cuts(table, cuts)
         place = table.keys & (keys.CELL.mask | keys.PART.mask)
         order = np.argsort(place, kind="stable")[::-1]  # the quick sort here, as each outcome is in order already
@@ -92,7 +92,7 @@ class Histogram:
         return Ranks(starts[at], at, measures.weights(positives), measures.weights(negatives), squares)
 
     def signs(self, bins: Ints) -> Ints:
-        """Of the positives and negatives of these bins together."""
+        """Return the sign sums of these bins, over positives and negatives together."""
         rows = self.table_rows[: UNOBSERVABLE if self.unlabelled_negative else UNLABELLED].take(bins, axis=1)
         found = self.table.values.take(rows, axis=0)
         found[rows < 0] = 0
@@ -117,7 +117,7 @@ class Histogram:
         return Confusion.of(sums, self.unlabelled_negative)
 
     def curve(self) -> "ThresholdCurve":
-        """The counts at each threshold that flags something more."""
+        """Return the counts at each threshold that flags more events than the one above it."""
         last = np.append(run_starts(self.floor.view(np.int64))[1:], self.floor.size)[: self.floor.size] - 1
         if measures.is_weighted(self.values):  # events of weight 0 add no point
             last = last[
@@ -145,7 +145,7 @@ class ThresholdCurve:
     flag_rate: Floats
 
     def thinned(self, most: int) -> Ints:
-        """At most `most` points, both ends among them, spread evenly along the PR and ROC curves together."""
+        """Return the indexes of at most `most` points, including both ends, spread over the PR and ROC curves."""
         if self.threshold.size <= most:
             return np.arange(self.threshold.size)
         with np.errstate(invalid="ignore"):
@@ -156,7 +156,7 @@ class ThresholdCurve:
 
 
 def _without_partial_cuts(table: Table, cuts: grid.Cuts) -> Table:
-    """A cut can split its cell only if all the scores inside that cell were counted under it."""
+    """Undo each cut that not all of its cell's scores were counted under, since it cannot split that cell."""
     if (part := table.keys.astype(np.uint8)).max(initial=0) < grid.FIRST_CUT:  # PART is the lowest byte
         return table
     cell, rekeyed = keys.CELL.of(table.keys), table.keys

@@ -1,4 +1,4 @@
-"""What a stored count is a count of, packed into one integer so that tables sort and merge as plain arrays."""
+"""The key of a count: its fields packed into one integer, so that tables sort and merge as plain arrays."""
 
 from dataclasses import dataclass
 from functools import cached_property

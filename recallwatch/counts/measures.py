@@ -12,8 +12,10 @@ from recallwatch.core.arrays import Floats, Ints
 
 ROWS = 0
 SIGNS = slice(1, 9)
-PLAIN_WIDTH, WEIGHTED_WIDTH = 9, 18
-SMALLEST_WEIGHT, LARGEST_WEIGHT = 1e-9, 1e12
+PLAIN_WIDTH = 9  # columns: ROWS and SIGNS
+WEIGHTED_WIDTH = 18  # those, four limbs of weights and five of squared weights
+SMALLEST_WEIGHT = 1e-9
+LARGEST_WEIGHT = 1e12
 
 NO_SIGNS = 256  # the fingerprint of a count that needs no evidence of ties
 _WEIGHT, _SQUARE = slice(9, 13), slice(13, 18)
@@ -26,7 +28,7 @@ _WORDS = np.ascontiguousarray(_LANES.view(np.int64).T)
 
 
 def fingerprints(scores: Floats) -> Ints:
-    """Eight well-mixed bits of each score."""
+    """Return an eight-bit hash of each score."""
     bits = scores.view(np.uint64)
     for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
         bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(multiplier)
@@ -34,7 +36,7 @@ def fingerprints(scores: Floats) -> Ints:
 
 
 def of_runs(starts: Ints, size: int, fingerprint: Ints | None, weight: Floats | None, sign: Ints | None) -> Ints:
-    """The columns of each run of `size` events. One whose `sign` is -1 is subtracted.
+    """Sum `size` events into one table row for each run that begins at `starts`. A `sign` of -1 subtracts the event.
 
     Without fingerprints and weights there is one column, ROWS.
     """
@@ -68,7 +70,7 @@ def is_weighted(values: Ints) -> bool:
 
 
 def without_signs(values: Ints) -> Ints:
-    """Return the rows as they are where the evidence of ties is not read."""
+    """Return the rows with their sign sums dropped or zeroed, as they are decoded without `signs`."""
     if not is_weighted(values):
         return values[:, :1]
     values = values.copy()
@@ -77,7 +79,7 @@ def without_signs(values: Ints) -> Ints:
 
 
 def weights(values: Ints) -> Floats:
-    """The sums of weights, along the last axis."""
+    """Return the sum of weights in each row. Columns are on the last axis."""
     if not is_weighted(values):
         return values[..., ROWS].astype(np.float64)
     millions, units, millionths, rest = np.moveaxis(values[..., _WEIGHT], -1, 0)
@@ -86,7 +88,7 @@ def weights(values: Ints) -> Floats:
 
 
 def squares(values: Ints) -> Floats:
-    """The sums of squared weights, along the last axis."""
+    """Return the sum of squared weights in each row. Columns are on the last axis."""
     if not is_weighted(values):
         return weights(values)
     limbs = values[..., _SQUARE].copy()

@@ -24,7 +24,7 @@ LOW_FLAGGED, HIGH_FLAGGED = keys.Field(1, 1), keys.Field(0, 1)  # of a model wit
 
 @cache
 def _coarse_bands() -> Ints:
-    """For each cell, its number on the same grid with a second digit of 0 or 5. They are part of the stored format."""
+    """Return each cell's band on the grid whose second digit is 0 or 5. Band numbers are part of the stored format."""
     digits = range(10, 100, 5)
     sizes = [m / 10**k for k in range(1, 32) for m in digits] + [float(m * 10**k) for k in range(29) for m in digits]
     near_one = [(10**k + sign * m) / 10**k for k in range(2, 19) for m in digits for sign in (-1, 1)]
@@ -33,7 +33,8 @@ def _coarse_bands() -> Ints:
 
 
 def coarse_places(cells: Ints, flagged: Bools) -> Ints:
-    """
+    """Return twice each cell's coarse band, plus 1 if it is flagged.
+
     >>> scores = np.array([0.3, 0.31, 0.34, 0.35])
     >>> np.diff(coarse_places(grid.cells_of(scores), scores >= 0.333)).tolist()
     [0, 1, 2]
@@ -42,7 +43,7 @@ def coarse_places(cells: Ints, flagged: Bools) -> Ints:
 
 
 def are_removed(stored: Ints, versions: list[int], at_all_times: bool) -> Bools:
-    """Which pairs of a bucket go when these versions' predictions in it do."""
+    """Return which pair keys of a bucket are deleted along with these versions' predictions in it."""
     removed = np.zeros(stored.size, dtype=np.bool_)
     for version, later in ((keys.VERSION, OWN_LATER), (OTHER_VERSION, OTHER_LATER)):
         removed |= np.isin(version.of(stored), versions) & (at_all_times | (later.of(stored) == 0))

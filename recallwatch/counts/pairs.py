@@ -28,7 +28,7 @@ _MOST_MARKS = 4_000_000  # of one commit
 
 
 def most_ids(versions: int) -> int:
-    """How many a commit may take, should every version have scored them all: a label moves each pair's three marks."""
+    """Return how many ids a commit may take if every version scored each. A label moves three marks of each pair."""
     return _MOST_MARKS // max(3 * versions * (versions - 1), 1) + 1
 
 
@@ -48,18 +48,18 @@ class Pairs(NamedTuple):
         return np.minimum(self.low["time"], self.high["time"])
 
     def are_later(self) -> tuple[Bools, Bools]:
-        """Whether the low one, or the high one, lies in a later minute than the pair."""
+        """Return whether the low prediction, and whether the high one, lies in a later minute than the pair."""
         low, high = self.low["time"] // MINUTE, self.high["time"] // MINUTE
         return low > high, high > low
 
 
 def pairs_of(rows: Batch, changed: Bools, sign: int) -> Pairs:
-    """Those that have a `changed` row. The rows of an id are together."""
+    """Return the pairs that include a `changed` row. The rows of each id must be adjacent."""
     return _taken(rows, *_places(rows, changed), sign)
 
 
 def left_behind(rows: Batch, removed: Bools, at_all_times: Bools) -> Pairs:
-    """The pairs to take back, since they lose a prediction but are counted in a minute where it was not."""
+    """Return the pairs to subtract because they lose a prediction, but lie in a minute that the removal leaves."""
     low, high = _places(rows, removed)
     minute = rows["time"] // MINUTE
     cleared = at_all_times[low] | at_all_times[high]
@@ -106,7 +106,7 @@ def marked_pairs(found: list[Pairs], binning: Binning) -> Changes:
 
 
 def _shared(pairs: Pairs) -> Batch:
-    """The one event that a pair stands for, where its two predictions say different things of it."""
+    """Return one event for each pair, reconciling the segments, time and weight of its two predictions."""
     low, high = pairs
     # The segments are the earlier one's, unless it has none.
     from_high = (low["combination"] == 0) | ((high["time"] < low["time"]) & (high["combination"] != 0))
@@ -119,7 +119,7 @@ def _shared(pairs: Pairs) -> Batch:
 
 
 def _binary(pairs: Pairs, binning: Binning, outcome: Ints, low: Ints, high: Ints) -> list[Increments]:
-    """`low` and `high` begin the keys that go under each of the two versions."""
+    """Return a binary model's pair counts. `low` and `high` are the key prefixes of the two versions."""
     found, places = [], []
     for rows, start in zip(pairs, (low, high), strict=True):
         fine = scored(rows, binning, slice(None), 0, rows["score"], outcome)
@@ -130,7 +130,7 @@ def _binary(pairs: Pairs, binning: Binning, outcome: Ints, low: Ints, high: Ints
 
 
 def _classes(pairs: Pairs, binning: Binning, outcome: Ints, low: Ints) -> list[Increments]:
-    """A class that is false and that neither flagged is not marked: the totals imply it."""
+    """Return pair counts by class. A false class that neither version flagged is omitted: the totals imply it."""
     labelled, is_true = pairs.low["label"] != NO_LABEL, 4
     outcome = np.where(labelled, POSITIVE, outcome)
     places, bits = [], []

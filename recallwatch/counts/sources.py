@@ -1,6 +1,6 @@
-"""A table as a query wants it: some versions and combinations of stored layers, added up in groups.
+"""Selects versions and combinations from stored layers, and sums them in the groups that a query needs.
 
-This is linear. So the same source serves for a bucket and for a change to it, and a sum is kept up to date by changes.
+This is linear, so a source applies equally to a bucket and to a change to it, and cached sums can be updated.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
@@ -21,13 +21,13 @@ UNKNOWN = -2  # a combination that is newer than the model that the query was ma
 
 @dataclass
 class LayerFilter:
-    """Some rows of one layer. In the result VERSION is clear, and COMBINATION is the group."""
+    """Selects and groups the rows of one layer. In the result VERSION is clear, and COMBINATION is the group."""
 
     layer: int
-    # By number: the group, or a reason to leave it out. At most one of the two has groups other than 0.
+    # Indexed by number: its group, LEFT_OUT or UNKNOWN. At most one of the two has groups other than 0.
     versions: Ints
     combinations: Ints
-    taken_from: int | None = None  # a group that also holds these rows, and is to lose them
+    taken_from: int | None = None  # a group that also holds these rows, from which they are subtracted
     met_unknown: bool = False
 
     def _groups(self, stored: Ints) -> Ints:
@@ -60,7 +60,7 @@ class LayerFilter:
         return Table(summed.keys, summed.values.astype(np.int64, copy=False))
 
     def of_marks(self, marks: CountDeltas) -> CountDeltas:
-        """Those without segments may be among them, since no pick of a sliced layer wants those."""
+        """Filter and regroup marks. They may include marks without segments, which no sliced filter selects."""
         groups = self._groups(marks.keys)
         marks = marks.rekeyed(_in_group(marks.keys, groups)).where(groups >= 0)
         if self.taken_from is None:
@@ -81,15 +81,15 @@ def _in_group(stored: Ints, group: Ints | int) -> Ints:
 
 @dataclass(frozen=True)
 class CountSource:
-    """The sum of its picks."""
+    """A table that is the sum of several layer filters."""
 
-    name: Hashable  # tells its picks from those of every other source of the model
+    name: Hashable  # a cache key, unique among the model's sources
     picks: Sequence[LayerFilter]
-    signs: bool = True  # whether the evidence of ties is wanted
+    signs: bool = True  # whether to read the sign sums, which show ties
 
     @property
     def is_complete(self) -> bool:
-        """Whether all that was read through it so far may be kept under its name."""
+        """Whether what was read so far may be cached under `name`: no filter has met an unknown combination."""
         return not any(pick.met_unknown for pick in self.picks)
 
     def of_stacks(self, layers: Mapping[int, Stack], numbers: Ints) -> Table:

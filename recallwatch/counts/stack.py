@@ -23,7 +23,7 @@ class Stack(NamedTuple):
 
     @classmethod
     def of(cls, tables: Sequence[Table]) -> "Stack":
-        """They are of one layer, so either all have signs or none. An empty one has no say in that."""
+        """Stack tables of one layer. Either all the non-empty ones have sign sums, or none has."""
         filled = [table.values for table in tables if len(table)] or [tables[0].values]
         width = max(values.shape[1] for values in filled)
         values = narrowed(np.concatenate([widened(values, width) for values in filled]))
@@ -31,7 +31,7 @@ class Stack(NamedTuple):
 
     @property
     def numbers(self) -> Ints:
-        """Of each row's table."""
+        """The index of the table that each row belongs to."""
         return np.repeat(np.arange(self.sizes.size), self.sizes)
 
     @property
@@ -42,12 +42,12 @@ class Stack(NamedTuple):
         return [Table(self.keys[start:end], self.values[start:end]) for start, end in pairwise(self.limits)]
 
     def only(self, chosen: Bools) -> "Stack":
-        """Some of the tables."""
+        """Return a stack of the chosen tables."""
         rows = np.repeat(chosen, self.sizes)
         return Stack(self.sizes[chosen], self.keys[rows], self.values.compress(rows, axis=0))
 
     def plus(self, other: "Stack") -> "Stack":
-        """Table by table."""
+        """Add two stacks, table by table."""
         if not self.keys.size:
             return other
         if not other.keys.size:
@@ -63,7 +63,7 @@ class Stack(NamedTuple):
 
 
 def in_groups(items: Iterable[T], rows_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """In their order, as many at a time as make a good stack. A reader numbers them in VERSION."""
+    """Yield the items in order, in groups that fit the processor's cache and can be numbered in VERSION."""
     group, rows = list[T](), 0
     for item in items:
         size = rows_of(item)

@@ -11,7 +11,9 @@ from recallwatch.counts.keys import Field
 from recallwatch.counts.measures import PLAIN_WIDTH, is_weighted
 
 _MANY_ROWS = 20_000  # from here on, a table outgrows the processor's cache
-_FEW_ROWS, _FEW_RUNS, _LONG_RUN = 2000, 8, 8
+_FEW_ROWS = 2000  # up to this many rows, the plain sort and merge are used
+_FEW_RUNS = 8  # up to this many breaks in the keys' order, a stable sort is quicker
+_LONG_RUN = 8  # the mean rows per run from which `sum_runs` uses reduceat
 
 
 @dataclass(frozen=True)
@@ -33,19 +35,19 @@ class Table:
         return self if chosen.all() else Table(self.keys[chosen], self.values.compress(chosen, axis=0))
 
     def part(self, first: Ints | int, end: Ints | int) -> "Table":
-        """The rows with keys from `first` up to `end`."""
+        """Return the rows with keys from `first` up to `end`."""
         span = slice(*self.keys.searchsorted(np.array([first, end])))
         return Table(self.keys[span], self.values[span])
 
     def rekeyed(self, keys: Ints) -> "Table":
-        """The same counts under other keys. Those that now share a key are added."""
+        """Return the same counts under new keys, adding the rows that now share a key."""
         return Table(keys, self.values) if (keys[1:] > keys[:-1]).all() else summed(keys, self.values)
 
     def without(self, *fields: Field) -> "Table":
         return self.rekeyed(self.keys & ~sum(field.mask for field in fields))
 
     def split(self, field: Field) -> Iterator[tuple[int, "Table"]]:
-        """The table of each value of `field`, which must be the highest that is set, with that field cleared."""
+        """Yield each value of `field` and its table, with the field cleared. No higher field may be set."""
         for value, span in runs(self.keys >> field.shift):
             yield value, Table(self.keys[span] & ~field.mask, self.values[span])
 
@@ -54,7 +56,7 @@ EMPTY = Table(np.empty(0, dtype=np.int64), np.empty((0, PLAIN_WIDTH), dtype=np.i
 
 
 def run_starts(ordered: Ints) -> Ints:
-    """Where each run of equal values begins."""
+    """Return the index at which each run of equal values begins."""
     changes = np.ones(ordered.size, dtype=np.bool_)
     np.not_equal(ordered[1:], ordered[:-1], out=changes[1:])
     return np.flatnonzero(changes)
@@ -79,9 +81,9 @@ def sum_runs(values: Ints, starts: Ints) -> Ints:
 
 
 def grouped(keys: Ints, period: Ints | None = None) -> tuple[Ints, Ints]:
-    """The order that sorts by period and then key, and where each run of one period and key starts in it."""
-    if keys.size > _FEW_ROWS and (found := _grouped_by_packing(keys, period)):
-        return found
+    """Return the order that sorts by period and then key, and where each (period, key) run starts in it."""
+    if keys.size > _FEW_ROWS and (grouping := _grouped_by_packing(keys, period)):
+        return grouping
     order = np.argsort(keys)
     if period is None:
         return order, run_starts(keys[order])
@@ -120,7 +122,7 @@ def _grouped_by_packing(keys: Ints, period: Ints | None) -> tuple[Ints, Ints] | 
 
 
 def summed(keys: Ints, values: Ints) -> Table:
-    """A table from rows in any order. Rows that cancel are dropped."""
+    """Build a table from rows in any order, adding those that share a key. Rows that cancel are dropped."""
     if keys.size > _FEW_ROWS and np.count_nonzero(keys[1:] < keys[:-1]) > _FEW_RUNS:
         order, starts = grouped(keys)
     else:
@@ -130,11 +132,12 @@ def summed(keys: Ints, values: Ints) -> Table:
 
 
 def tidied(keys: Ints, values: Ints) -> Table:
-    """A table in its one canonical form: no empty row, and no weight columns that say nothing."""
+    """Return a table in canonical form: no all-zero row, and no weight columns if they are all zero."""
     return plainest(keys, values).where(nonzero_rows(values))
 
 
 def plainest(keys: Ints, values: Ints) -> Table:
+    """Return a table without its weight columns if they are all zero."""
     return Table(keys, values[:, :PLAIN_WIDTH] if is_weighted(values) and not values[:, PLAIN_WIDTH:].any() else values)
 
 
@@ -150,6 +153,7 @@ def widened(values: Ints, width: int) -> Ints:
 
 
 def merged(tables: Sequence[Table]) -> Table:
+    """Return the sum of the tables."""
     tables = [table for table in tables if len(table)]
     if len(tables) <= 1:
         return tables[0] if tables else EMPTY
@@ -166,7 +170,7 @@ def merged(tables: Sequence[Table]) -> Table:
 
 
 def _patched(large: Table, small: Table, width: int) -> Table:
-    """Their sum, for one copy of the large table and no sort."""
+    """Add a small table to a large one, with one copy of the large table and no sort."""
     values, at = widened(large.values, width), np.searchsorted(large.keys, small.keys)
     known = large.keys.take(at, mode="clip") == small.keys
     changed = values.take(at, axis=0, mode="clip")

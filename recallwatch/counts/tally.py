@@ -1,4 +1,4 @@
-"""From events to the counts that they add."""
+"""Converts events to the marks that they add to the counts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from recallwatch.counts.table import run_starts
 
 @dataclass(frozen=True)
 class Binning:
-    """What tallying needs to know of a model."""
+    """The task and thresholds of a model, which decide the keys that its events are counted under."""
 
     task: str
     thresholds: Floats  # [epoch, class]; one column serves all classes
@@ -27,7 +27,7 @@ class Binning:
 
 @dataclass(frozen=True)
 class Increments:
-    """Counts to add: each is one more, for its event, under its key."""
+    """Counts to add: each adds 1 under its key, on behalf of its event."""
 
     event: Ints | slice
     keys: Ints
@@ -35,7 +35,7 @@ class Increments:
 
 
 def marked(batch: Batch, binning: Binning) -> Changes:
-    """What the events add to each layer, not yet summed."""
+    """Return the marks that the events add to each layer, not yet summed."""
     counts, delays = _binary(batch, binning) if binning.task == "binary" else _classes(batch, binning)
     if "waiting" in batch:
         waiting = np.flatnonzero(batch["waiting"])
@@ -43,18 +43,18 @@ def marked(batch: Batch, binning: Binning) -> Changes:
     return placed(batch, counts, keys.COUNTS) | placed(batch, delays, keys.DELAYS)
 
 
-def placed(batch: Batch, found: Sequence[Increments], layer: int) -> Changes:
-    """As marks of an even layer, and of the layer of its lone values."""
-    if not any(one.keys.size for one in found):
+def placed(batch: Batch, increments: Sequence[Increments], layer: int) -> Changes:
+    """Convert increments to marks of the even `layer`, and of the matching layer of single segment values."""
+    if not any(one.keys.size for one in increments):
         return {}
-    changes = {layer: _marks_of(batch, found, weighted=layer not in keys.ROWS_ONLY)}
-    if batch["values"].size and (lone := _by_value(batch, found, changes[layer])).size:
+    changes = {layer: _marks_of(batch, increments, weighted=layer not in keys.ROWS_ONLY)}
+    if batch["values"].size and (lone := _by_value(batch, increments, changes[layer])).size:
         changes[keys.VALUES_OF[layer + 1]] = lone
     return changes
 
 
 def outcomes(batch: Batch) -> Ints:
-    """POSITIVE for any labelled event of a model with classes."""
+    """Return each event's label, or UNLABELLED or UNOBSERVABLE if it has none."""
     label = batch["label"].astype(np.int64)
     missing = np.where(batch["observable"], UNLABELLED, UNOBSERVABLE) if "observable" in batch else UNLABELLED
     return np.where(label == NO_LABEL, missing, label)
@@ -93,7 +93,7 @@ def _binary(batch: Batch, binning: Binning) -> tuple[list[Increments], list[Incr
 
 
 class Decisions(NamedTuple):
-    """For each class of each event that is scored or true. A binary event has one class, 0."""
+    """One row for each class of each event that is scored or true. A binary event has one class, 0."""
 
     event: Ints
     class_: Ints
@@ -127,7 +127,7 @@ def decisions(batch: Batch, binning: Binning) -> Decisions:
 
 
 def _classes(batch: Batch, binning: Binning) -> tuple[list[Increments], list[Increments]]:
-    """Each class is scored against the rest. A false class with no score is not marked: the totals imply it."""
+    """Return count and delay increments, each class against the rest. The totals imply unscored false classes."""
     labelled = batch["label"] != NO_LABEL
     outcome = np.where(labelled, POSITIVE, outcomes(batch))
     event, class_, score, flagged, true = decisions(batch, binning)
@@ -145,23 +145,23 @@ def _classes(batch: Batch, binning: Binning) -> tuple[list[Increments], list[Inc
 
 
 def _first_highest(event: Ints, score: Floats) -> Ints:
-    """For each event, the place of its top score; of equal ones the first, as numpy's argmax has it."""
+    """Return the index of each event's top score. In a tie the first wins, as in numpy's argmax."""
     highest = np.flatnonzero(score == np.maximum.reduceat(score, run_starts(event))[event])
     return highest[run_starts(event[highest])]
 
 
-def _marks_of(batch: Batch, found: Sequence[Increments], weighted: bool) -> CountDeltas:
-    """With the time, version, combination, sign and weight of their events."""
+def _marks_of(batch: Batch, increments: Sequence[Increments], weighted: bool) -> CountDeltas:
+    """Convert increments to marks, adding the time, version, combination, sign and weight of their events."""
 
     def spread(name: str) -> NDArray[Any]:
-        return np.concatenate([batch[name][one.event] for one in found])
+        return np.concatenate([batch[name][one.event] for one in increments])
 
-    key = np.concatenate([one.keys for one in found])
+    key = np.concatenate([one.keys for one in increments])
     for name, field in (("version", keys.VERSION), ("combination", keys.COMBINATION)):
         if name in batch:
             key |= spread(name).astype(np.int64) << field.shift
     prints = [
-        np.full(one.keys.size, measures.NO_SIGNS) if one.fingerprint is None else one.fingerprint for one in found
+        np.full(one.keys.size, measures.NO_SIGNS) if one.fingerprint is None else one.fingerprint for one in increments
     ]
     columns = {"minute": np.floor(spread("time")).astype(np.int64) // MINUTE, "key": key}
     columns["fingerprint"] = np.concatenate(prints)
@@ -169,9 +169,9 @@ def _marks_of(batch: Batch, found: Sequence[Increments], weighted: bool) -> Coun
     return CountDeltas(columns | {name: spread(name) for name in optional if name in batch})
 
 
-def _by_value(batch: Batch, found: Sequence[Increments], marks: CountDeltas) -> CountDeltas:
-    """The same marks again for each lone segment value of their events."""
-    event = np.concatenate([np.arange(batch.size)[one.event] for one in found])
+def _by_value(batch: Batch, increments: Sequence[Increments], marks: CountDeltas) -> CountDeltas:
+    """Return a copy of each mark for each single segment value of its event."""
+    event = np.concatenate([np.arange(batch.size)[one.event] for one in increments])
     lengths = batch["values_length"].astype(np.int64)
     value = batch["values"][ranges((np.cumsum(lengths) - lengths)[event], lengths[event])].astype(np.int64)
     copies = marks.take(np.repeat(np.arange(event.size), lengths[event]))

@@ -36,7 +36,10 @@ def ceil_to(time: float, step: int) -> int:
 
 
 def retention_floors(retention: Sequence[float], now: float, dropped: Floors) -> dict[int, int]:
-    """`dropped` marks where buckets are already gone, which a longer retention cannot bring back."""
+    """Return the start of the oldest retained bucket of each resolution.
+
+    `dropped` says where buckets are already gone, which a longer retention cannot bring back.
+    """
     floors, floor = {}, EARLIEST
     for resolution, kept in zip(reversed(RESOLUTIONS), reversed(retention), strict=True):
         floor = max(floor, floor_to(max(now - kept, EARLIEST), resolution), dropped.get(resolution, EARLIEST))
@@ -45,7 +48,7 @@ def retention_floors(retention: Sequence[float], now: float, dropped: Floors) ->
 
 
 def round_out(start: float, end: float, floors: Floors) -> tuple[int, int]:
-    """The smallest range that holds this one and can be covered with buckets that are still kept."""
+    """Return the smallest range that contains this one and can be covered by retained buckets."""
     grain = next((resolution for resolution in (MINUTE, HOUR) if start >= floors[resolution]), DAY)
     first, last = floor_to(start, grain), ceil_to(end, MINUTE)
     for fine, coarse in pairwise(RESOLUTIONS):
@@ -61,7 +64,7 @@ def _shared_grain(time: float, floors: Floors) -> int:
 
 
 def round_down(time: float, floors: Floors) -> int:
-    """A time at which any range may start or end, whatever its other end."""
+    """Round down to a time at which any range may start or end, whatever its other end."""
     return floor_to(time, _shared_grain(time, floors))
 
 
@@ -70,7 +73,7 @@ def round_up(time: float, floors: Floors) -> int:
 
 
 def cover(start: int, end: int, coarsest: int = DAY) -> list[Span]:
-    """In order of time. `start` and `end` are whole minutes.
+    """Return the fewest buckets that cover a range, as spans in time order. `start` and `end` are whole minutes.
 
     >>> cover(3540, 7260)
     [Span(resolution=60, start=3540, end=3600), Span(resolution=3600, start=3600, end=7200), \
