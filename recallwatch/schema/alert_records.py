@@ -1,4 +1,4 @@
-"""A rule as it is stored, with its state, and the messages that its changes of state give rise to."""
+"""A rule as it is stored, with its state, and the notifications that its state changes produce."""
 
 import uuid
 from dataclasses import dataclass, field, replace
@@ -18,16 +18,16 @@ _SUBJECT = {"metric", "baseline", "for_each", "version", "segment", "class_name"
 
 @dataclass(frozen=True)
 class Basis:
-    """What a baseline was measured under, besides the threshold."""
+    """The conditions that a baseline was measured under, other than the threshold."""
 
     version: str | None
     unlabelled_negative: bool
-    removals: int  # how many of the model's had been carried out
+    removals: int  # how many of the model's removals had been carried out
 
 
 @dataclass(frozen=True)
 class GroupState:
-    """One group of a rule."""
+    """The state of one group of a rule."""
 
     group: str | None
     memory: AlertState = field(default_factory=AlertState)
@@ -36,7 +36,7 @@ class GroupState:
     detectable: float | None = None
     threshold: float | None = None  # that the baseline was measured at
     basis: Basis | None = None
-    # Whoever heard of the firing hears of its end, even if the rule has since been muted or sent elsewhere.
+    # Receivers that were notified of the firing are notified of its end, even if the rule is muted or rerouted since.
     told: bool = False
     receivers: list[str] | None = None
     within: Detectable | None = None
@@ -52,12 +52,12 @@ class Record:
     off: bool = False  # what is left of a built-in rule once it is deleted
     learn_from: float | None = None
     groups: list[GroupState] = field(default_factory=list)
-    failure: str | None = None  # why the last evaluation came to nothing
+    failure: str | None = None  # why the last evaluation failed
     mute: Mute | None = None
     model_mute: Mute | None = None  # stored once for the model, and filled in as the record is read
 
     def mute_at(self, now: float) -> Mute | None:
-        """Of those in force, the one that lasts longest."""
+        """Return the longest-lasting mute in force, or None if the rule is not muted."""
         declared = Mute(until=self.rule.muted_until, scope="rule") if self.rule.muted_until else None
         in_force = [mute for mute in (self.mute, self.model_mute, declared) if mute and mute.holds_at(now)]
         return max(in_force, key=lambda mute: mute.until, default=None)
@@ -72,7 +72,7 @@ class Record:
 
 @dataclass
 class Transitions:
-    """What is stored in one step with a record."""
+    """The history, notifications and timeline entries that are saved atomically with a record."""
 
     history: list[Change] = field(default_factory=list)
     notifications: list[Notification] = field(default_factory=list)
@@ -88,7 +88,7 @@ class Transitions:
         text: str,
         evidence: Evidence,
     ) -> None:
-        """For the timeline alone: nobody is told. The record must remember it, or the next evaluation adds it again."""
+        """Add a timeline entry without notifying. The record must remember it, or the next evaluation repeats it."""
         self.timeline.append(
             TimelineEntry(
                 kind=kind,
@@ -104,7 +104,7 @@ class Transitions:
     def add(
         self,
         record: Record,
-        tracked: GroupState,
+        group_state: GroupState,
         state: Literal["firing", "resolved"],
         started_at: float,
         summary: str,
@@ -114,16 +114,16 @@ class Transitions:
         change = Change(
             id=str(uuid.uuid4()),
             state=state,
-            group=tracked.group,
+            group=group_state.group,
             at=to_datetime(now),
             started_at=to_datetime(started_at),
-            value=tracked.value,
+            value=group_state.value,
             summary=summary,
             evidence=evidence,
-            muted=not tracked.told,
+            muted=not group_state.told,
         )
         self.history.append(change)
-        if tracked.told:
+        if group_state.told:
             self.notifications.append(
                 Notification(
                     **change.model_dump(exclude={"evidence", "muted"}),
@@ -131,18 +131,18 @@ class Transitions:
                     rule=record.name,
                     metric=record.rule.metric,
                     evidence=evidence.model_dump(mode="json", exclude_defaults=True),
-                    receivers=tracked.receivers,
+                    receivers=group_state.receivers,
                 )
             )
 
 
 def ended(record: Record, because: str, now: float) -> Transitions:
-    """Resolves whatever is firing, for a reason other than a recovery."""
+    """Return the transitions that resolve every firing group, for a reason other than a recovery."""
     transitions = Transitions()
-    for tracked in record.groups:
-        if tracked.memory.state == "firing":
-            where = "" if tracked.group is None else f" for {record.rule.for_each} {tracked.group}"
+    for group_state in record.groups:
+        if group_state.memory.state == "firing":
+            where = "" if group_state.group is None else f" for {record.rule.for_each} {group_state.group}"
             summary = f"{record.model}: alert {record.name}{where} has ended because {because}."
-            started_at = tracked.memory.since or now
-            transitions.add(record, replace(tracked, value=None), "resolved", started_at, summary, Evidence(), now)
+            started_at = group_state.memory.since or now
+            transitions.add(record, replace(group_state, value=None), "resolved", started_at, summary, Evidence(), now)
     return transitions

@@ -1,4 +1,4 @@
-"""What a rule remembers between evaluations. Plain data, since the mathematics reads it too."""
+"""What a rule remembers between evaluations. It is plain data, since the drop detector reads it too."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ Cause = Literal["overall", "slice", "mix", "scores"]
 
 @dataclass(frozen=True)
 class Baseline:
-    """With a period, it was measured: `error` is its sampling error, and it averages the wobble of `days` days."""
+    """A metric's normal value. If measured over a period, it has a sampling `error` and averages `days` days."""
 
     value: float
     error: float = 0.0
@@ -26,7 +26,7 @@ class Incident:
     start: float
     slice: dict[str, str] | None = None
     whole: bool = True  # whether it shows in the whole model too
-    rising: bool = False  # of a rule that looks both ways
+    rising: bool = False  # for a rule that watches both directions
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class AlertState:
     since: float | None = None
     clear_since: float | None = None
     behind: int | None = None
-    # Where the evidence of the last change began. Earlier events have had their say, and cannot undo the change.
+    # Where the evidence for the last change began. Earlier events are not used again, so cannot undo the change.
     judged_from: float | None = None
     baseline: Baseline | None = None
     incident: Incident | None = None
     skipped: tuple[tuple[float, float], ...] = ()  # the periods of past alerts, which are no part of a learned baseline
-    # How far the timeline has been told of bursts, and of a shift of mix that still goes on.
+    # The end of the bursts already in the timeline, and the start of a recorded shift of mix that continues.
     bursts_until: float | None = None
     mix_since: float | None = None
-    displaced: tuple[Incident, ...] = ()  # earlier ones of the same alert, which must be over too before it resolves
+    displaced: tuple[Incident, ...] = ()  # earlier incidents of this alert, which must also end before it resolves

@@ -1,4 +1,4 @@
-"""What the API tells about alert rules: their state, their history and backtests."""
+"""The API's replies about alert rules: their state, their history and backtests."""
 
 from datetime import datetime
 from typing import Literal

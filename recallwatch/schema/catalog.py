@@ -14,8 +14,10 @@ from recallwatch.counts.tally import Binning
 from recallwatch.inputs.labels import BinaryLabels
 from recallwatch.schema.model import ModelSettings, Task
 
-NO_VERSION, OTHER_VERSION = 0, 1
-NO_SEGMENTS, OTHER_SEGMENTS = 0, 1
+NO_VERSION = 0  # the version number of events that name none
+OTHER_VERSION = 1  # the version number of `__other__`
+NO_SEGMENTS = 0  # the combination number of events without segments
+OTHER_SEGMENTS = 1  # the combination number of `__other__`
 _START_AGAIN = "delete the model to start again, or use another name"
 
 
@@ -30,7 +32,7 @@ class ThresholdPeriod:
 
 @dataclass(frozen=True)
 class Removal:
-    """Events that were deleted. None is no limit."""
+    """A period or version whose events were deleted. A field that is None does not restrict the removal."""
 
     start: int | None
     end: int | None
@@ -57,7 +59,7 @@ class Model:
     version_numbers: dict[str, int] = field(default_factory=dict)
     retiring: dict[int, str] = field(default_factory=dict)  # deleted versions whose removal is not yet queued
     last_version_number: int = OTHER_VERSION
-    # Those that a removal left without events. They take up no place, but keep their numbers.
+    # Those that a removal left without events. They do not count towards the limits, but retain their numbers.
     vacant_classes: list[str] = field(default_factory=list)
     vacant_combinations: list[int] = field(default_factory=list)
     segments_overflowed: bool = False  # whether any event is counted under OTHER_SEGMENTS
@@ -101,7 +103,7 @@ class Model:
 
     @cached_property
     def classes(self) -> list[str]:
-        """In the order to show them."""
+        """The classes in display order: as declared, or else sorted."""
         return self.settings.classes or self.classes_with_data
 
     @cached_property
@@ -110,7 +112,7 @@ class Model:
 
     @cached_property
     def class_numbers(self) -> dict[str, int]:
-        """A declared class that no event has named yet gets a number after the others, for reading only."""
+        """Each class's number. Declared classes without events are numbered last, for reading only."""
         return {name: number for number, name in enumerate(dict.fromkeys([*self.seen_classes, *self.classes]))}
 
     @cached_property
@@ -149,7 +151,7 @@ class Model:
 
     @property
     def premises(self) -> tuple[object, ...]:
-        """What rows were checked against, other than the lists that only grow."""
+        """The state that incoming rows are validated against, other than the lists that only grow."""
         vacancies = (self.vacant_classes, self.vacant_combinations, self.segments_overflowed)
         return self.settings, self.retiring, self.removals, vacancies
 
@@ -161,7 +163,7 @@ class Model:
         return replace(self, settings=self.settings.model_copy(update={"task": task}), task_is_provisional=provisional)
 
     def configured(self, settings: ModelSettings, max_classes: int, now: float | None = None) -> "Model":
-        """This model under new settings, unless they would change what its stored counts mean."""
+        """Return this model with new settings. Raise Conflict if they would change what its stored counts mean."""
         if max(len(settings.classes or ()), len(settings.thresholds)) > max_classes:
             raise Invalid(f"a model has at most {max_classes} classes; raise RECALLWATCH_MAX_CLASSES", "classes")
         if settings.examples is None:
@@ -199,7 +201,7 @@ class Model:
         return before if settings.names_labels or self.settings.names_labels else self.label_meanings
 
     def without_version(self, version: str) -> "Model":
-        """Frees the name. Its number stays reserved until `after_removal`."""
+        """Return this model with the version's name freed. Its number stays reserved until `after_removal`."""
         if self.version_numbers.get(version, OTHER_VERSION) == OTHER_VERSION:
             return self
         numbers = {name: number for name, number in self.version_numbers.items() if name != version}
@@ -213,7 +215,10 @@ class Model:
         return replace(self, retiring=retiring, removals=[*self.removals, removal])
 
     def with_version(self, version: str) -> "Model":
-        """Numbers are given in turn, so that a deleted version's is the last to be used again."""
+        """Return this model with a number for the version, or unchanged if none is free.
+
+        Numbers are assigned in rotation, so a deleted version's is the last to be reused.
+        """
         if version == OTHER:
             return replace(self, version_numbers=self.version_numbers | {OTHER: OTHER_VERSION})
         taken = {NO_VERSION, OTHER_VERSION, *self.version_numbers.values(), *self.retiring}

@@ -9,7 +9,9 @@ from pydantic import BaseModel, Field
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.schema.replies import Reply
 
-POSITIVES, NEGATIVES, FLAGGED = "positives", "negatives", "flagged events with a label"
+POSITIVES = "positives"
+NEGATIVES = "negatives"
+FLAGGED = "flagged events with a label"
 # The groups of events that each metric rests on. Every one of them must be large enough.
 RESTS_ON: dict[str, tuple[str, ...]] = {
     "recall": (POSITIVES,),

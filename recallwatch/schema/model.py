@@ -149,7 +149,7 @@ class ModelSettings(Strict):
             raise Invalid(f"with the settings that the model keeps, {cause.detail}", cause.field) from None
 
     def patched(self, changes: dict[str, Any]) -> "ModelSettings":
-        """These settings with `changes` laid over them. `labels` and `retention` change field by field."""
+        """Return these settings with `changes` applied. `labels` and `retention` change field by field."""
         merged = self.model_dump(exclude_unset=True) | {"partitions": self.partitions}
         for name, value in changes.items():
             nested = name in ("labels", "retention") and isinstance(value, dict)

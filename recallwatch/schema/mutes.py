@@ -1,4 +1,4 @@
-"""A mute keeps a rule, or all of a model's, from announcing that it fires."""
+"""A mute stops one rule, or all of a model's rules, from sending notifications."""
 
 from datetime import datetime
 from typing import Annotated, Literal, Self

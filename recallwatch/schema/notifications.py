@@ -1,4 +1,4 @@
-"""What receivers are told, and what the API tells about receivers."""
+"""The notifications sent to receivers, and the API's replies about receivers."""
 
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Self
@@ -41,7 +41,7 @@ class Notification(BaseModel):
 
 
 class Announced(NamedTuple):
-    """A receiver as the processes that have it make it known to the others, and when one last did."""
+    """A receiver as a process announces it to the others. `at` is the time of the latest announcement."""
 
     name: str
     kind: ReceiverKind

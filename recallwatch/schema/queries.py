@@ -20,7 +20,7 @@ class Option:
 
 
 class Scope(TypedDict, total=False):
-    """Which events."""
+    """The options that select events."""
 
     window: Annotated[str | None, Option("How far back, such as 15m, 7d or all. Default: 24h", str, "SPAN")]
     start: Annotated[
@@ -42,7 +42,7 @@ class Scope(TypedDict, total=False):
 
 
 class Scoring(Scope, total=False):
-    """Which events, and how the metrics are defined."""
+    """The options that select events and define the metrics."""
 
     beta: Annotated[
         float | None,
@@ -60,7 +60,7 @@ class Scoring(Scope, total=False):
 
 
 class MetricsOptions(Scoring, total=False):
-    """Which events, how they are decided, and how the metrics are defined."""
+    """The options that select events, turn scores into decisions, and define the metrics."""
 
     threshold: Annotated[
         float | None, Option("A score at or above it is positive. Default: the model's", float, "SCORE")

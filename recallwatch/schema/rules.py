@@ -10,7 +10,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.times import parse_duration, parse_timestamp, to_datetime
 
-DEFAULT_RULE, FLAGGING_RULE = "recall-drop", "flagging"
+DEFAULT_RULE = "recall-drop"
+FLAGGING_RULE = "flagging"
 
 RuleMetric = Literal[
     "recall",
@@ -78,7 +79,7 @@ class Period(BaseModel):
 
 
 def _number_or_period(value: object) -> object:
-    """Picks the shape first, so that a mistake gets one message rather than one for each shape."""
+    """Choose the type before validating, so that a mistake gets one message rather than one per type."""
     if isinstance(value, dict):
         return Period.model_validate(value)
     is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
@@ -194,7 +195,7 @@ class Rule(BaseModel):
 
     @property
     def learns(self) -> bool:
-        """Whether it learns what is normal, rather than being told a limit."""
+        """Whether the rule learns what is normal, rather than having a fixed limit."""
         return self.drop is not None or self.factor is not None
 
     @property

@@ -40,13 +40,13 @@ class Tabular:
         raise NotImplementedError
 
     def to_pandas(self) -> Any:
-        """A pandas DataFrame. An undefined figure is NaN, and times are in UTC."""
+        """Return a pandas DataFrame. An undefined figure is NaN, and times are in UTC."""
         pandas, columns = _library("pandas"), self._table().columns()
         types = {float: "float64", int: "int64", bool: "boolean", str: "string", datetime: "datetime64[us, UTC]"}
         return pandas.DataFrame({name: pandas.Series(v, dtype=types[kind]) for name, (kind, v) in columns.items()})
 
     def to_polars(self) -> Any:
-        """A Polars DataFrame. An undefined figure is null, and times are in UTC."""
+        """Return a Polars DataFrame. An undefined figure is null, and times are in UTC."""
         polars, columns = _library("polars"), self._table().columns()
         types = {float: polars.Float64, int: polars.Int64, bool: polars.Boolean, str: polars.String}
         types[datetime] = polars.Datetime("us", "UTC")
@@ -82,7 +82,7 @@ class TableRows(Tabular, list[Row]):
 
 
 def _cells(shape: type[BaseModel], row: BaseModel | None, prefix: str = "") -> Iterator[_Cell]:
-    """A part's fields take its name as a prefix, and a range becomes two columns. Tables in a row are left out."""
+    """Flatten a row into cells. Nested fields get a prefix, a range takes two columns, and tables are skipped."""
     for name, field in shape.model_fields.items():
         value, column, options = getattr(row, name, None), prefix + name, list(_options(field.annotation))
         kinds = {get_origin(option) or option for option in options}
@@ -108,7 +108,7 @@ def _cells(shape: type[BaseModel], row: BaseModel | None, prefix: str = "") -> I
 
 
 def _options(annotation: Any) -> Iterator[Any]:
-    """The members of a union."""
+    """Yield the members of a union type, or the type itself."""
     if get_origin(annotation) in (None, list, dict, tuple):
         yield annotation
     else:

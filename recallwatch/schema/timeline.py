@@ -54,7 +54,7 @@ class NoteRequest(BaseModel):
 
 
 def mute_entry(rule: str | None, mute: Mute | None, now: float) -> TimelineEntry:
-    """Of one rule, or else of the model. Without `mute`, for the end of one."""
+    """Return the timeline entry for muting a rule, or the model if `rule` is None. A `mute` of None is an unmute."""
     subject = "The model" if rule is None else f"Rule {rule}"
     if mute is None:
         return TimelineEntry(kind="unmute", time=to_datetime(now), text=f"{subject} was unmuted.", rule=rule)
