@@ -27,10 +27,13 @@ from recallwatch.store.store import Store
 log = logging.getLogger(__name__)
 
 _MOST_DELIVERIES = 6  # an entry that this many workers died holding is taken to have killed them
-# In one commit. They keep it short for Redis, and a turn well under the time after which another worker takes over.
-_MOST_IDS, _MOST_PAGE_BYTES = 150_000, 16 << 20
+# Limits on one commit. They keep it short for Redis, and a turn well under the takeover time.
+_MOST_IDS = 150_000
+_MOST_PAGE_BYTES = 16 << 20
 _JOINS_PER_HORIZON = 1000
-_LONGEST_REST, _REST_AFTER_A_JOIN = 0.05, 2.0  # a request that waits for its rows cuts a rest short
+# Pauses between turns, which let entries accumulate. A request that waits for its rows cuts a pause short.
+_LONGEST_REST = 0.05  # seconds, after a commit without ids
+_REST_AFTER_A_JOIN = 2.0  # seconds, after a commit with ids
 _RETRY_SECONDS = 0.25
 
 
@@ -41,7 +44,7 @@ class Aggregator:
         self._next_turn: dict[Partition, float] = {}
         self._woken: queue.SimpleQueue[tuple[Partition, bool]] = queue.SimpleQueue()
         self._merges: Merges = TTLCache(4, 60)
-        self._revisions: dict[Partition, int] = {}  # the settings that each one's examples were found to meet
+        self._revisions: dict[Partition, int] = {}  # the revision at which each one's examples were within quota
         self._claimed: dict[Partition, int] = {}  # the revision that each one was last worked on at
         self._in_trouble = False
 
@@ -65,7 +68,7 @@ class Aggregator:
                     self._serve(partition)
 
     def _scan(self) -> bool:
-        """Find what no wake-up announced: a dead worker's entries, and housekeeping."""
+        """Schedule work that no wake-up announced, such as a dead worker's entries. Return False on an outage."""
         try:
             self._store.heartbeats.beat(self._name)
             self._store.finish_deletions()
@@ -110,12 +113,12 @@ class Aggregator:
             self._next_turn[partition] = time.monotonic() + pause
 
     def turn(self, partition: Partition, now: float) -> float | None:
-        """Claim, compute and commit once. Returns the seconds until another turn, or None if none is needed."""
+        """Claim, compute and commit once. Return the seconds until the next turn, or None if none is needed."""
         started = time.monotonic()
         claim = partition.claim(self._name, self._takeover)
         if isinstance(claim, str):
             return None if claim == "gone" else _RETRY_SECONDS
-        # Also if the known one seems as new: a failover may have lost it, and its number been given again.
+        # Refresh even if the cached model seems current: a failover may have lost that revision and reused its number.
         if partition.uid not in self._models or self._claimed.get(partition) != claim.revision:
             self._refresh_models()
         model = self._models.get(partition.uid)
@@ -146,7 +149,10 @@ class Aggregator:
     def _process(
         self, partition: Partition, claim: Claim, model: Model, now: float
     ) -> tuple[Claim, list[ClaimedEntry]]:
-        """Count as many entries as can be. If that fails, halve them until the one at fault stands first and alone."""
+        """Count as many entries as possible, and return the claim to commit and the entries to retire.
+
+        After an error, halve the entries until the faulty one is first and alone, and then set it aside.
+        """
         count = len(claim.entries) if claim.deliveries < _MOST_DELIVERIES - 2 else 1
         log_state, upkeep = claim.state.journal, claim.deliveries < _MOST_DELIVERIES - 2
         if is_full(log_state) and (log_state.merge or claim.state.clearing):
@@ -167,7 +173,7 @@ class Aggregator:
             except Exception as error:
                 if not count:
                     raise
-                if upkeep:  # which is no fault of any entry
+                if upkeep:  # retry without housekeeping, whose failure is no entry's fault
                     upkeep = False
                 elif count > 1:
                     count //= 2
@@ -182,13 +188,13 @@ class Aggregator:
 def _next_work(
     claim: Claim, model: Model, claimed: list[ClaimedEntry]
 ) -> tuple[list[entries.RowsEntry], entries.Remove | None]:
-    """The rows of as many entries as one commit should take, or else the removal that is first."""
+    """Return the entries that one commit should count, or no entries and the removal that is first in line."""
     rows: list[entries.RowsEntry] = []
     ids, most_ids = 0, min(_MOST_IDS, pairs.most_ids(len(model.versions)), ids_within(claim.state, _MOST_PAGE_BYTES))
     for entry in (entries.decode(item.payload) for item in claimed):
         if isinstance(entry, entries.Remove):
             return rows, None if rows else entry
-        # A join takes its rows to have come at about one time.
+        # A join assumes that its rows arrived at about the same time.
         if ids and abs(entry.arrival - rows[0].arrival) > model.horizon / _JOINS_PER_HORIZON:
             break
         rows.append(entry)

@@ -32,20 +32,22 @@ log = logging.getLogger(__name__)
 Lane = Literal["quick", "slow"]
 
 TICK_SECONDS = 0.25
-# A model that has not changed for a while is asked less often whether it has.
-QUIET_AFTER_SECONDS, QUIET_POLL_SECONDS = 10, 2.0
-QUIET_LIST_SECONDS = 1.0  # the same for the lists of models and rules
+# A model that has been unchanged for a while is polled less often.
+QUIET_AFTER_SECONDS = 10  # without a change, after which a model is quiet
+QUIET_POLL_SECONDS = 2.0  # between polls of a quiet model
+QUIET_LIST_SECONDS = 1.0  # between reads of the lists of models and rules, while those are quiet
 THREADS: dict[Lane, int] = {"quick": 3, "slow": 1}
 SLOW_SECONDS = 0.2  # of processor time, for one evaluation of a rule
-# The share of a core that a rule may take before it is evaluated less often, and the time that it can save up.
-ALLOWANCE, SAVED_SECONDS = 0.0025, 1.5
+ALLOWANCE = 0.0025  # the share of a core that a rule may use before it is evaluated less often
+SAVED_SECONDS = 1.5  # of unused processor time, which a rule can accumulate
 # With such a backlog, as in an import, counts change by millions between evaluations and make each take seconds.
-_BEHIND_BYTES, _LONGEST_YIELD = 4 << 20, 5 * MINUTE
+_BEHIND_BYTES = 4 << 20
+_LONGEST_YIELD = 5 * MINUTE  # the longest that a rule's evaluation is deferred for such a backlog
 
 
 class _Done(NamedTuple):
     cost: float
-    again_at: float  # when the rule needs another look if nothing changes
+    again_at: float  # when the rule needs another evaluation if nothing changes
 
 
 @dataclass
@@ -54,7 +56,7 @@ class _Rule:
     due_at: float = 0
     rested_at: float = 0
     paid_at: float = 0  # when its allowance will have covered its evaluations so far
-    yields_until: float = 0  # the same, as it holds while counting is behind
+    yields_until: float = 0  # like `paid_at`, with the longer limit that applies while counting is behind
 
     def note(self, done: _Done, now: float) -> None:
         self.lane = "slow" if done.cost > SLOW_SECONDS else "quick"
@@ -72,7 +74,7 @@ class _Rule:
 
 @dataclass
 class _Schedule:
-    """When a model is next looked at, and each of its rules evaluated."""
+    """When a model is next polled, and when each of its rules is next evaluated."""
 
     rules: dict[str, _Rule] = field(default_factory=dict)
     rules_seen: tuple[int, bytes | None] | None = None  # the model's revision, and the token of its rules
@@ -91,7 +93,7 @@ class _Schedule:
                     self.poll_at = min(self.poll_at, rule.next_at)
 
     def is_asked(self, model: Model, rules: bytes | None, now: float) -> bool:
-        """New counts are of no use to a rule that rests, but an edit ends the rest."""
+        """Return whether to poll the model now. Skip it while all its rules are throttled, unless it was edited."""
         if (model.revision, rules) != self.rules_seen:
             return now >= self.retry_at
         return now >= self.poll_at and not (self.rules and all(rule.rested_at > now for rule in self.rules.values()))
@@ -138,7 +140,7 @@ class RuleLoop:
             self._schedules.clear()
 
     def evaluate_model(self, model: Model, now: float, names: Collection[str] | None = None) -> dict[str, _Done]:
-        """Evaluates the rules that are named, or all."""
+        """Evaluate the named rules, or all. Return each one's cost and next due time, by name."""
         started = time.thread_time()
         # The state is read before the counts, so a worker with older counts cannot undo another's change.
         (rules,) = self._store.alerts.of([model])
@@ -171,7 +173,7 @@ class RuleLoop:
     def _beat(self) -> None:
         if time.monotonic() >= self._beat_at:
             try:
-                # A worker that joins a running service owes its models no grace.
+                # A worker that joins a running service adopts its start time, so the grace period does not restart.
                 self._up_since = self._evaluators.beat(self._up_since)
             except Full:
                 self._evaluators.assume_alone()
@@ -197,7 +199,7 @@ class RuleLoop:
                 schedule.poll_at = min([beat, *(rule.next_at for rule in schedule.rules.values())])
 
     def _listed(self, now: float) -> tuple[Mapping[str, bytes], list[Model]]:
-        """The token of each model's rules, and the models."""
+        """Return the token of each model's rules, and the models. Delete the rules of models that are gone."""
         if not self._listed_at <= now < self._list_at:
             # In this order, a model that has rules but is not listed has surely been deleted.
             found = tokens, models = self._store.alerts.tokens(), self._store.models.all()

@@ -50,7 +50,7 @@ def run_worker(store: Store, settings: Settings, stop: threading.Event) -> None:
 
 
 def _show_heartbeat(heartbeats: Heartbeats, name: str, path: Path, stop: threading.Event) -> None:
-    """Touch a file for probes, as a worker has no port, whenever the store shows a new heartbeat of its counting."""
+    """Touch a file for liveness probes whenever the store shows a new heartbeat from this worker's counting."""
     last = None
     while not stop.wait(0.5):
         with suppress(Unavailable):

@@ -32,7 +32,7 @@ class SourceRunner:
         running = [_Running(self.feed(name, stop), reader, self._worker) for name, (_, reader) in self.readers.items()]
         for one in running:
             one.thread.start()
-        # From here, so that a source that waits for a slow query is still seen to be run.
+        # Heartbeats come from this thread, so that a source blocked on a slow query still shows as running.
         while not stop.is_set():
             for one in running:
                 one.beat()
@@ -55,7 +55,7 @@ class SourceRunner:
 class _Running:
     def __init__(self, feed: Feed, reader: SourceReader, worker: str) -> None:
         self._feed, self._reader, self._worker = feed, reader, worker
-        # A daemon, since a driver can wait without end. To be cut off loses nothing.
+        # A daemon, since a driver can block for ever. Killing it loses nothing.
         self.thread = threading.Thread(target=self._keep_reading, name=f"source-{feed.name}", daemon=True)
 
     def beat(self) -> None:

@@ -128,11 +128,13 @@ RESOLVED_REMINDERS_SECONDS = 900
 
 
 def back_off(streak: int) -> float:
-    """The wait after a failure that follows `streak` others. Jittered, so that many alerts do not retry as one."""
+    """Return the seconds to wait after a failure that follows `streak` others, with jitter to spread retries."""
     return min(FIRST_RETRY_SECONDS * 2 ** min(streak, 16), LONGEST_RETRY_SECONDS) * random.uniform(0.8, 1)
 
 
 class Courier:
+    """Delivers one receiver's queued messages."""
+
     def __init__(
         self,
         outbox: Outbox,
@@ -150,7 +152,7 @@ class Courier:
         self._owner = uuid.uuid4().hex
 
     def attempt(self) -> bool:
-        """Tries the next message. False if none is due, or if another worker is serving this receiver."""
+        """Try to deliver the next message. Return False if none is due, or another worker has this receiver."""
         claim = self._outbox.claim(self._name, self._owner, self._lease_seconds, self._clock())
         if claim is None:
             return False
@@ -169,7 +171,7 @@ class Courier:
         return True
 
     def renew(self) -> None:
-        """Keeps other workers away during a slow attempt."""
+        """Extend the lease, so that no other worker takes over during a slow attempt."""
         self._outbox.renew(self._name, self._owner, self._lease_seconds)
 
     def _deliver(self, claim: DeliveryLease) -> None:
@@ -184,7 +186,7 @@ class Courier:
         self._outbox.succeeded(claim, now, remind_at=now + REMIND_SECONDS if forgetful else None)
 
     def _remind(self, claim: DeliveryLease) -> None:
-        """Alertmanager keeps alerts in memory and lets them lapse, so it is told again, of recent resolutions too."""
+        """Resend firing and recently resolved alerts to Alertmanager, which holds them in memory and expires them."""
         if not isinstance(self._sender, AlertmanagerSender):  # the name now belongs to another kind of receiver
             self._outbox.succeeded(claim, self._clock())
             return

@@ -1,4 +1,4 @@
-"""One POST to a receiver. A failure is told in our own words, since those of a library or a server may hold the URL."""
+"""One POST to a receiver. Failures get our own messages, since a library's or a server's may contain the URL."""
 
 import socket
 import ssl
@@ -18,7 +18,7 @@ _trust = cache(tls_context)  # loading the certificates takes far longer than a 
 
 
 class Undelivered(Exception):
-    """`reason` is safe to show. `retry_after` is how long the receiver asked to be left alone, in seconds."""
+    """A delivery failed. `reason` is safe to show, and `retry_after` is the seconds the receiver asked to wait."""
 
     def __init__(self, reason: str, retry_after: float = 0) -> None:
         super().__init__(reason)

@@ -23,7 +23,7 @@ def deliver(store: Store, settings: Settings, stop: threading.Event) -> None:
 
 @contextmanager
 def delivering(store: Store, settings: Settings) -> Iterator[None]:
-    """Delivers from a thread for the length of the block."""
+    """Run delivery in a thread for the length of the block."""
     stop = threading.Event()
     thread = threading.Thread(target=deliver, args=(store, settings, stop), name="deliver", daemon=True)
     thread.start()
@@ -37,8 +37,8 @@ def delivering(store: Store, settings: Settings) -> Iterator[None]:
 def _still_firing(store: Store, notification: Notification) -> bool:
     model = store.models.find(notification.model)
     return any(
-        tracked.group == notification.group and tracked.memory.state == "firing"
+        group_state.group == notification.group and group_state.memory.state == "firing"
         for stored in (store.alerts.of([model])[0] if model else ())
         if stored.record.name == notification.rule
-        for tracked in stored.record.groups
+        for group_state in stored.record.groups
     )

@@ -16,7 +16,7 @@ _RESOLVING_PATHS = {"acknowledge": "acknowledge", "note": "notes"}  # what a URL
 
 
 def _incident(prefix: str | None, title: str) -> str:
-    """A fixed key in the URL would merge all alerts, so it is only a prefix.
+    """Return an alert's incident key. A key in the URL is only a prefix, since it would merge all alerts.
 
     The digest is the key that Apprise makes for PagerDuty's `action=map`, under which incidents may be open.
     """
@@ -62,7 +62,7 @@ class Opsgenie:
 
 
 def pager_for(service: Any, receiver: Receiver) -> PagerDuty | SplunkOnCall | Opsgenie | None:
-    """`address` then points Apprise's `service` at one alert's incident. None for a service without incidents."""
+    """Return the adapter that points `service` at one alert's incident, or None if it has no incidents."""
     from apprise.plugins import jira, opsgenie, pagerduty, splunk  # slow to import
 
     match service:

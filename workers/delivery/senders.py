@@ -1,4 +1,4 @@
-"""How a notification is put to each kind of receiver. Each `send` returns on success, and else raises Undelivered."""
+"""Sends a notification to each kind of receiver. Each `send` returns on success, or raises Undelivered."""
 
 import base64
 import hmac
@@ -136,7 +136,7 @@ def _shortened(text: str, longest: int) -> str:
 
 
 def _inert(text: str) -> str:
-    """One line in which no name can mention anybody: chat services act on @everyone even in plain text."""
+    """Return the text as one line with mentions disabled, since chat services act on @everyone in plain text."""
     line = "".join(" " if unicodedata.category(letter) in ("Cc", "Cf", "Zl", "Zp") else letter for letter in text)
     return line.replace("@", "@\N{WORD JOINER}")
 

@@ -1,4 +1,4 @@
-"""Judges whether the store is nearly full, full or away, and tells receivers directly, since the outbox is in it."""
+"""Detects a nearly full, full or unreachable store, and notifies receivers directly, as the outbox is in the store."""
 
 import logging
 import threading
@@ -22,13 +22,13 @@ from recallwatch.workers.delivery.senders import AlertmanagerSender, sender_for
 LOOK_SECONDS = 5
 
 log = logging.getLogger(__name__)
-# Seconds that each trouble must last. A restart or a failover is over sooner than `away` is told.
+# Seconds that each condition must last before it fires. A restart or a failover ends before `away` does.
 PATIENCE = {"nearly-full": 60, "full": 10, "away": 60}
-CALM_SECONDS = 120  # without the trouble, before it counts as over
+CALM_SECONDS = 120  # without the condition, before it resolves
 _GAP_SECONDS = 12  # a store at its limit takes some writes between refusals, which is no recovery
 _AMPLE = 4 / 3  # times the reserve: the room at which a store is no longer nearly full
 
-_MENDS = {
+_FIXES = {
     "memory": "Give it more memory, or shorten the label horizon or the retention of a model.",
     "disk": "Free some space on its disk.",
     "max-db-size": "Raise max-db-size.",
@@ -43,8 +43,8 @@ class StoreCondition:
 
 
 @dataclass
-class _Spell:
-    """How long one trouble has been there, or gone."""
+class _Debouncer:
+    """Tracks how long one condition has been present or absent."""
 
     patience: float
     bad_since: float | None = None
@@ -66,13 +66,13 @@ class _Spell:
 class StoreWatch:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._spells = {rule: _Spell(seconds) for rule, seconds in PATIENCE.items()}
+        self._debouncers = {rule: _Debouncer(seconds) for rule, seconds in PATIENCE.items()}
         self._refusals: int | None = None
 
     def look(self, now: float) -> dict[str, StoreCondition]:
-        """What has lasted long enough to be told, by rule. A rule that is left out stays as it was."""
+        """Probe the store, and return the conditions that have lasted long enough, by rule. Others are unchanged."""
         seen = self._probe()
-        lasting = {rule: spell.lasting(seen.get(rule), now) for rule, spell in self._spells.items()}
+        lasting = {rule: debouncer.lasting(seen.get(rule), now) for rule, debouncer in self._debouncers.items()}
         return {rule: verdict for rule, verdict in lasting.items() if verdict}
 
     def _probe(self) -> dict[str, StoreCondition]:
@@ -111,11 +111,11 @@ class StoreWatch:
 def _describe(room: Room) -> str:
     free, limit = max(room.free, 0) / 1e6, room.limit / 1e6
     left = f"The server at {room.server} has {free:,.0f} MB of {limit:,.0f} MB left ({room.resource})."
-    return f"{left} {_MENDS[room.resource]}"
+    return f"{left} {_FIXES[room.resource]}"
 
 
 def start_store_alerts(connection: Connection, receivers: Sequence[Receiver], stop: threading.Event) -> None:
-    """Each receiver has a thread, so that a slow one holds up no other. They end at `stop`, and are not waited for."""
+    """Start a thread that probes the store, and one per receiver. They end at `stop`, and are not joined."""
     # A store in trouble blinds every rule, so it must reach somebody even if all receivers are for named rules.
     chosen = [receiver for receiver in receivers if receiver.takes != "named"] or receivers
     if not chosen or not connection.durable:
@@ -127,10 +127,10 @@ def start_store_alerts(connection: Connection, receivers: Sequence[Receiver], st
         nonlocal verdicts
         verdicts = watch.look(time.monotonic())
 
-    def telling(teller: StoreNotifier) -> Callable[[], None]:
-        return lambda: teller.tell(verdicts, time.time())
+    def notifying(notifier: StoreNotifier) -> Callable[[], None]:
+        return lambda: notifier.tell(verdicts, time.time())
 
-    for step in [look, *(telling(StoreNotifier(connection, receiver)) for receiver in chosen)]:
+    for step in [look, *(notifying(StoreNotifier(connection, receiver)) for receiver in chosen)]:
         threading.Thread(target=_repeat, args=(step, stop), name="store-alerts", daemon=True).start()
 
 
@@ -144,30 +144,32 @@ def _repeat(step: Callable[[], None], stop: threading.Event) -> None:
 
 
 class StoreNotifier:
+    """Notifies one receiver when a store alert fires or resolves."""
+
     def __init__(self, connection: Connection, receiver: Receiver) -> None:
         self._name, self._sender = receiver.name, sender_for(receiver)
-        self._told = LastNotification(connection, receiver.name)
+        self._last = LastNotification(connection, receiver.name)
         self._retry_at = self._remind_at = 0.0
 
     def tell(self, verdicts: Mapping[str, StoreCondition], now: float) -> None:
-        self._told.sync()
+        self._last.sync()
         if now < self._retry_at:
             return
-        # The news is looked for again with the turn in hand, since another process may just have told it.
-        if self._news(verdicts, now) and self._told.sync(take_turn=True):
-            for notification in self._news(verdicts, now):
+        # Check again once the lease is held, since another process may just have sent the notification.
+        if self._unsent(verdicts, now) and self._last.sync(take_turn=True):
+            for notification in self._unsent(verdicts, now):
                 if self._send(notification, now):
-                    self._told.note(notification)
+                    self._last.note(notification)
                     log.warning("LastNotification receiver %s: %s", self._name, notification.summary)
         if isinstance(self._sender, AlertmanagerSender) and now >= self._remind_at:
             self._remind_at = now + REMIND_SECONDS
-            for notification in filter(None, map(self._told.firing, PATIENCE)):
+            for notification in filter(None, map(self._last.firing, PATIENCE)):
                 self._send(notification, now)
 
-    def _news(self, verdicts: Mapping[str, StoreCondition], now: float) -> list[Notification]:
+    def _unsent(self, verdicts: Mapping[str, StoreCondition], now: float) -> list[Notification]:
         return [
             Notification(
-                id=self._told.next_id(rule),
+                id=self._last.next_id(rule),
                 model=STORE,
                 rule=rule,
                 state=verdict.state,
@@ -178,7 +180,7 @@ class StoreNotifier:
                 at=to_datetime(now),
             )
             for rule, verdict in verdicts.items()
-            if bool(firing := self._told.firing(rule)) != (verdict.state == "firing")
+            if bool(firing := self._last.firing(rule)) != (verdict.state == "firing")
         ]
 
     def _send(self, notification: Notification, now: float) -> bool:
