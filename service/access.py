@@ -39,7 +39,7 @@ class _Denial(NamedTuple):
 
 
 def need_of(method: str, path: str) -> Requirement | None:
-    """None for what anyone may fetch: probes, and files that are the same on every server."""
+    """Return what a request needs, or None if it is public: probes, and files that are the same on every server."""
     reads = method in _READS
     match path.split("/"):
         case ["", "v1", "models", model, "events" | "labels" | "inferences"] if method == "POST":
@@ -56,7 +56,7 @@ def need_of(method: str, path: str) -> Requirement | None:
 
 
 def may_see(request: Request, model: str) -> bool:
-    """Whether a list may show this model to the caller."""
+    """Return whether the caller's token allows a list to show this model."""
     token: Token | None = request.scope.get(_TOKEN)
     return token is None or token.covers(model)
 
@@ -72,7 +72,7 @@ def sees_every_model(request: Request) -> bool:
 
 
 class AccessControl:
-    """Demands a token if there are any, and keeps other sites from using the browser of someone who is let in."""
+    """Requires a token if any are configured, and blocks cross-site requests from a user's browser."""
 
     def __init__(self, app: ASGIApp, tokens: Sequence[Token], settings: Settings) -> None:
         self._app = app
@@ -102,8 +102,8 @@ class AccessControl:
             return None
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
-            mend = "send the header `Authorization: Bearer TOKEN`, or set RECALLWATCH_TOKEN for the client and the CLI"
-            return _Denial(401, f"This server needs a token: {mend}.", "Bearer")
+            hint = "send the header `Authorization: Bearer TOKEN`, or set RECALLWATCH_TOKEN for the client and the CLI"
+            return _Denial(401, f"This server needs a token: {hint}.", "Bearer")
         token = self._find(given.strip())
         if token is None:
             detail = "This token is not known here; use the server's RECALLWATCH_TOKEN, or one from its --config file."
@@ -169,7 +169,7 @@ def _is_address(name: str) -> bool:
 
 
 def describe_access(spec: dict[str, Any]) -> None:
-    """Adds the bearer scheme to an OpenAPI document, and to each operation the right that it needs."""
+    """Add the bearer scheme to an OpenAPI document, and to each operation the right that it needs."""
     scheme = {"type": "http", "scheme": "bearer", "description": "Needed only if the server has been given tokens."}
     spec.setdefault("components", {})["securitySchemes"] = {"bearer": scheme}
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}

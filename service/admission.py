@@ -1,4 +1,4 @@
-"""Limits on the requests under way and on the size of small bodies, so that a crowd is told to retry."""
+"""Limits concurrent requests and the size of small bodies, so that an overloaded server answers 429."""
 
 import asyncio
 import re
@@ -13,8 +13,9 @@ from recallwatch.ingest.body_limits import PATIENCE_SECONDS, TOO_MANY, too_large
 from recallwatch.service.problems import problem
 from recallwatch.settings import MIB
 
-# More at once would finish no sooner, as they share the interpreter. One model never has every place.
-_READS, _READS_OF_A_MODEL = 3, 2
+# More concurrent reads would finish no sooner, as they share the interpreter.
+_READS = 3
+_READS_OF_A_MODEL = 2  # so that one model never takes every slot
 _MODEL_ROUTE = re.compile("/v1/models/([^/]+)/.")
 _ALWAYS_TAKEN_BYTES = 64 << 10
 
@@ -51,7 +52,7 @@ class ReadQueue:
 
 
 class Uploads:
-    """The bodies that this process holds. They count as they arrive, so a stalled sender takes up little."""
+    """The memory budget for request bodies. Bytes count as they arrive, so a stalled sender uses little."""
 
     def __init__(self, max_body_bytes: int) -> None:
         self.limit = max_body_bytes

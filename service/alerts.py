@@ -32,7 +32,7 @@ _LATEST_CHANGES = 10
 
 
 def _reply(content: BaseModel) -> Response:
-    """By alias, since a rule's `for` and `class` cannot be the names of attributes."""
+    """Serialise by alias, since a rule's `for` and `class` are Python keywords."""
     return Response(content.model_dump_json(by_alias=True), media_type="application/json")
 
 
@@ -61,8 +61,8 @@ def list_alerts(model: ModelName, store: TheStore) -> Response:
 @router.get(_RULE, response_model=AlertDetail, responses=problems(404))
 def get_alert(model: ModelName, name: RuleName, store: TheStore) -> Response:
     """A rule, its state as last evaluated, and its latest changes of state."""
-    found = store.models.get(model)
-    return _detailed(store, found, store.alerts.get(found, name))
+    stored_model = store.models.get(model)
+    return _detailed(store, stored_model, store.alerts.get(stored_model, name))
 
 
 @router.put(_RULE, response_model=AlertDetail, responses=problems(400, 409, 413, 422))
@@ -78,11 +78,11 @@ def put_alert(model: ModelName, name: RuleName, rule: Rule, store: TheStore, lim
         have = f"use one of {quoted(list(known), 300)}" if known else "define it in the server's --config file"
         raise Invalid(f"there is no receiver {quoted(unknown[0])}; {have}", "receivers")
     now = time.time()
-    found = store.models.find(model)
-    found = found or store.models.change(
+    stored_model = store.models.find(model)
+    stored_model = stored_model or store.models.change(
         model, lambda same: same, new_model(model, now, limits.examples), limits.max_models
     )
-    return _detailed(store, found, store.alerts.put(found, name, rule, now))
+    return _detailed(store, stored_model, store.alerts.put(stored_model, name, rule, now))
 
 
 @router.delete(_RULE, status_code=204, responses=problems(404))
@@ -94,22 +94,22 @@ def delete_alert(model: ModelName, name: RuleName, store: TheStore) -> None:
 @router.get(f"{_RULE}/history", response_model=History, responses=problems(404))
 def get_alert_history(model: ModelName, name: RuleName, store: TheStore) -> Response:
     """The last 200 times that a rule fired or resolved, with the evidence."""
-    found = store.models.get(model)
-    return _reply(History(history=store.alerts.history(found, store.alerts.get(found, name).name)))
+    stored_model = store.models.get(model)
+    return _reply(History(history=store.alerts.history(stored_model, store.alerts.get(stored_model, name).name)))
 
 
 @router.post(f"{_RULE}/reset", response_model=AlertDetail, responses=problems(404))
 def reset_alert(model: ModelName, name: RuleName, store: TheStore) -> Response:
     """Accept the present as normal: resolve the alert, and learn the baseline anew from the events to come."""
-    found = store.models.get(model)
-    return _detailed(store, found, store.alerts.reset(found, name, time.time()))
+    stored_model = store.models.get(model)
+    return _detailed(store, stored_model, store.alerts.reset(stored_model, name, time.time()))
 
 
 @router.post(f"{_RULE}/mute", response_model=AlertDetail, responses=problems(400, 404, 413, 422))
 def mute_alert(model: ModelName, name: RuleName, request: MuteRequest, store: TheStore) -> Response:
     """Mute a rule. It is still evaluated, and if it is firing when the mute ends, that is announced then."""
-    found, now = store.models.get(model), time.time()
-    return _detailed(store, found, store.alerts.mute(found, name, request.starting(now, "rule"), now))
+    stored_model, now = store.models.get(model), time.time()
+    return _detailed(store, stored_model, store.alerts.mute(stored_model, name, request.starting(now, "rule"), now))
 
 
 @router.delete(f"{_RULE}/mute", status_code=204, responses=problems(404))
@@ -121,9 +121,9 @@ def unmute_alert(model: ModelName, name: RuleName, store: TheStore) -> None:
 @router.post("/models/{model}/mute", response_model=Alerts, responses=problems(400, 404, 413, 422))
 def mute_model(model: ModelName, request: MuteRequest, store: TheStore) -> Response:
     """Mute all of a model's rules, also those that are made while the mute lasts."""
-    found, now = store.models.get(model), time.time()
-    store.timeline.mute_model(found, request.starting(now, "model"), now)
-    return _listed(store, [found])
+    stored_model, now = store.models.get(model), time.time()
+    store.timeline.mute_model(stored_model, request.starting(now, "model"), now)
+    return _listed(store, [stored_model])
 
 
 @router.delete("/models/{model}/mute", status_code=204, responses=problems(404))
@@ -153,8 +153,12 @@ class TimelineQuery(Parameters):
 def get_timeline(model: ModelName, query: Annotated[TimelineQuery, Query()], store: TheStore) -> Response:
     """In time order: changes of state, bursts, shifts of mix, mutes, notes, new versions and changes of threshold."""
     span = Period.parse(query.window, query.start, query.end).exact(time.time())
-    found = store.models.get(model)
-    return reply(timeline(found, store.alerts.histories(found), store.timeline.entries(found), span, query.limit))
+    stored_model = store.models.get(model)
+    return reply(
+        timeline(
+            stored_model, store.alerts.histories(stored_model), store.timeline.entries(stored_model), span, query.limit
+        )
+    )
 
 
 @router.post(

@@ -35,5 +35,5 @@ def view_of(reader: Reader, model: str) -> View:
 
 
 def reply(content: BaseModel, status: int = 200) -> Response:
-    """Serialised here, on the route's thread: FastAPI would check it again and write it on the event loop."""
+    """Serialise a reply on the route's thread. FastAPI would validate it again and write it on the event loop."""
     return Response(content.model_dump_json(), status, media_type="application/json")

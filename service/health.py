@@ -1,4 +1,4 @@
-"""The routes that tell how the service and its sources are doing."""
+"""The routes that report the health of the service and its sources."""
 
 import json
 import logging
@@ -63,7 +63,7 @@ def _is_full(connection: Connection) -> bool:
 
 
 def _log_change(request: Request, trouble: str | None) -> None:
-    """Logs an outage of the store once, and not at every probe."""
+    """Log when the store becomes unreachable or recovers, rather than at every probe."""
     state = request.app.state
     if trouble != getattr(state, "store_trouble", None):
         state.store_trouble = trouble

@@ -20,7 +20,7 @@ router = APIRouter(prefix="/v1/models", tags=["Models"], responses=problems(503)
 
 
 def _without_facts(body: Any) -> Any:
-    """Drops the read-only fields, so that what GET returns can be edited and PUT back."""
+    """Drop the read-only fields, so that what GET returns can be edited and PUT back."""
     facts = ModelInfo.model_fields.keys() - ModelSettings.model_fields.keys()
     return {name: value for name, value in body.items() if name not in facts} if isinstance(body, dict) else body
 

@@ -59,7 +59,7 @@ def _whole_minute(text: str | None, field: str) -> int | None:
 
 
 def _refuse_past_retention(reader: Reader, model: str, removal: Removal) -> None:
-    """Part of a day can be taken out of it only while the hours or minutes of that part are kept."""
+    """Raise Invalid if the removal needs hour or minute buckets that are past their retention."""
     floors = view_of(reader, model).floors
     start, end = EARLIEST if removal.start is None else removal.start, LATEST if removal.end is None else removal.end
     for span in cover(start, end):
@@ -74,7 +74,7 @@ def _refuse_past_retention(reader: Reader, model: str, removal: Removal) -> None
 
 
 def _refuse_while_set_aside(store: Store, model: str) -> None:
-    """A removal does not reach set-aside entries, so a replay would bring removed events back."""
+    """Raise Conflict if entries are set aside, since replaying them would bring removed events back."""
     (activity,) = store.activity([store.models.get(model)])
     if activity.set_aside:
         raise Conflict("the model has set-aside entries, which may hold such events; replay or delete those first")
@@ -90,7 +90,7 @@ async def delete_events(
     await asyncio.to_thread(_refuse_past_retention, reader, model, removal)
     changed = await asyncio.to_thread(queue_removal, store.models, model, removal, time.time())
     done = await counted(store, changed, settings.wait_seconds, removals=True)
-    # Twice, since an event accepted during the first look may have used a place that it found empty.
+    # Twice, since an event accepted during the first pass may have used a class or combination found vacant.
     for _ in range(2):
         if done:
             changed = await asyncio.to_thread(
