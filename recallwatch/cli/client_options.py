@@ -76,5 +76,5 @@ def connected(url: str | None, model: str | None) -> Iterator["Client"]:
         with Client(url, model=model) as client:
             yield client
     except (RecallwatchError, Refusal) as error:
-        mend = " (the token is read from RECALLWATCH_TOKEN)" if isinstance(error, Unauthorized) else ""
-        raise Refusal(visible(error.detail) + mend) from None
+        hint = " (the token is read from RECALLWATCH_TOKEN)" if isinstance(error, Unauthorized) else ""
+        raise Refusal(visible(error.detail) + hint) from None

@@ -33,11 +33,14 @@ class Configuration:
         self.receivers = load_receivers(settings, self._document)
 
     def check_sources(self) -> None:
-        """For a process that has a worker. An API alone needs neither the sources' secrets nor their extras."""
+        """Validate the sources. Only a process with a worker does, as an API needs neither their secrets nor extras."""
         load_readers(self._document)
 
     def apply(self, store: Store) -> None:
-        """If Redis takes no writes, this is left for later: a worker must be able to start, and drain a full one."""
+        """Migrate the store and apply the configuration.
+
+        If Redis refuses writes, retry in the background: a worker must be able to start and drain a full Redis.
+        """
         store.migrate()
         try:
             self._apply(store)
@@ -103,7 +106,7 @@ class Configuration:
 
 
 def _still_muted(rule: Rule, current: Rule | None) -> Rule:
-    """Keeps a stored mute on a declared rule, so that a restart does not page whoever muted it."""
+    """Copy the stored `muted_until` to a declared rule that has none, so that a restart does not unmute it."""
     if current is None or "muted_until" in rule.model_fields_set:
         return rule
     return rule.model_copy(update={"muted_until": current.muted_until})

@@ -66,7 +66,7 @@ class Report:
             self._warn(text)
 
     def ask(self, question: Question, arguments: list[str]) -> None:
-        """Print the doubt, and for each reading the user's own command with the options that settle it."""
+        """Print the ambiguity, and for each interpretation the user's command with the options that select it."""
         if self._err.is_terminal:
             self._bar.stop()
         arguments = [re.sub(r"(?<=://)[^/]*@", "PASSWORD@", argument) for argument in arguments]

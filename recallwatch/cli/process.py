@@ -16,7 +16,7 @@ _M_ARENA_MAX = -8
 
 
 def tune_interpreter() -> None:
-    """Call it once the server's modules are loaded."""
+    """Tune garbage collection and memory allocation. Call this once the server's modules are loaded."""
     # A batch makes thousands of short-lived lists and tuples, none in a cycle; by default each 700 start a collection.
     gc.freeze()
     gc.set_threshold(20_000)
@@ -51,14 +51,14 @@ class _JsonLines(logging.Formatter):
 def configure_logs(log_format: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines() if log_format == "json" else _TextLines())
-    # Libraries are heard from WARNING up: below that, httpx logs each URL, and a webhook's URL is a secret.
+    # Libraries log from WARNING up: below that, httpx logs each URL, and a webhook's URL is a secret.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("recallwatch").setLevel(logging.INFO)
     logging.captureWarnings(True)
 
 
 def log_crashes() -> None:
-    """Sends uncaught exceptions to the log. Python's own printing would break a log of one JSON object a line."""
+    """Send uncaught exceptions to the log. Python's own printing would break a log of one JSON object a line."""
     log = logging.getLogger("recallwatch")
     sys.excepthook = lambda _, error, __: log.critical("The process failed.", exc_info=error)
     threading.excepthook = lambda crash: log.critical("A thread failed.", exc_info=crash.exc_value)

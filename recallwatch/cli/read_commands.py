@@ -57,7 +57,7 @@ def metrics(
 
 
 def _watch(read: Callable[[], "Metrics"], json: bool, interval: float) -> None:
-    """Outlasts a restart of the server, and never leaves old figures on show as if they were current."""
+    """Refresh the metrics until Ctrl-C. While the server is down, show the error in place of stale figures."""
     from rich.live import Live
 
     from recallwatch.cli import terminal
@@ -119,7 +119,7 @@ def curve(
 
 
 def _print_csv(reply: "Curve") -> None:
-    """Numbers only, so that no name can reach a spreadsheet as a formula."""
+    """Print the curve as CSV. It has only numbers, so that no name can reach a spreadsheet as a formula."""
     rows = [point.model_dump() for point in reply.points]
     writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
     writer.writeheader()

@@ -124,7 +124,7 @@ def worker(
 
 
 def _run(role: Callable[["Settings"], None], settings: "Settings") -> None:
-    """Runs a role. With a JSON log, the error that ends it is logged as JSON too."""
+    """Run a role. With a JSON log, the error that ends it is logged as JSON too."""
     if settings.log_format != "json":
         return role(settings)
     log_crashes()
@@ -140,7 +140,7 @@ def backup(file: BackupFile, data_dir: DataDir = None, redis_url: RedisUrl = Non
     from recallwatch.cli.stores import stored_data
     from recallwatch.store.backup.save import save_backup
 
-    # As an exception, so that the unfinished file is removed and the workers are let go on.
+    # Exit by an exception, so that the unfinished file is removed and the workers are released.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("error: The backup was stopped before it was complete."))
     with stored_data(_store_settings(data_dir, redis_url), to_fill=False) as connection:
         models = save_backup(connection, file)
@@ -177,7 +177,7 @@ def _store_settings(data_dir: Path | None, redis_url: str | None, **options: Any
 
 
 def load_settings(**options: Any) -> "Settings":
-    """The environment, overridden by the options that are not None."""
+    """Return the settings from the environment, overridden by the options that are not None."""
     from pydantic import ValidationError
 
     from recallwatch.settings import Settings
@@ -214,7 +214,7 @@ def demo(host: Host = None, port: Port = None, notify: Notify = None, allow_open
         roles.serve(settings, partial(play, token=given.token.get_secret_value() if given.token else None))
 
 
-# For values whose variables are not set, as in CI. Any other gets a word of its own.
+# Placeholders, by key, for values whose variables are not set, as in CI. Other keys get a unique word.
 _STAND_INS = {
     "webhook": "https://unset.invalid",
     "alertmanager": "https://unset.invalid",

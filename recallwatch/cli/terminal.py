@@ -22,7 +22,8 @@ _STYLES = {"ok": "green", "firing": "bold red", "pending": "yellow"}
 
 
 def visible(text: str) -> str:
-    r"""
+    r"""Escape the characters that could control a terminal or reorder its text.
+
     >>> print(visible("a\x1b[31m\nb"))
     a\x1b[31m\nb
     """
@@ -47,7 +48,7 @@ def line(text: str, style: str = "") -> Text:
 
 
 def print_json(reply: BaseModel, indent: int | None = 2) -> None:
-    """In ASCII, so that no name reaches a terminal as a control code."""
+    """Print a reply as ASCII JSON, so that no name reaches a terminal as a control code."""
     print(json.dumps(reply.model_dump(mode="json", by_alias=True, exclude_unset=True), indent=indent), flush=True)
 
 
@@ -100,7 +101,7 @@ def metrics_view(metrics: Metrics) -> RenderableType:
 
 
 def _estimated(part: Metrics | ClassMetrics) -> Estimate | None:
-    """None where it would only repeat the observed figures."""
+    """Return the estimate, or None if it would only repeat the observed figures."""
     return part.estimate if part.estimate.basis != ["labels"] else None
 
 
@@ -133,7 +134,7 @@ def _metric_row(quality: Quality, name: str) -> list[str]:
 
 
 def _binning(bounds: tuple[float, float] | None) -> str | None:
-    """Six decimals would otherwise pass for scikit-learn's. Rounded outwards, so that they stay certain."""
+    """Describe a figure's binning bounds, rounded outwards. Return None if they agree to six decimals."""
     if bounds is None or figure(bounds[0]) == figure(bounds[1]):
         return None
     low, high = math.floor(bounds[0] * 1e6) / 1e6, math.ceil(bounds[1] * 1e6) / 1e6

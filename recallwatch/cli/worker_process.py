@@ -25,7 +25,7 @@ _MOST_PAUSE_SECONDS = 10.0
 
 @contextmanager
 def worker_process(settings: Settings) -> Iterator[None]:
-    """Keeps one worker running for the length of the block."""
+    """Keep one worker running for the length of the block."""
     stop = threading.Event()
     supervisor = threading.Thread(target=_supervise, args=(settings, stop), name="worker-supervisor", daemon=True)
     supervisor.start()

@@ -56,7 +56,7 @@ class Document:
                 self.refuse((key,), f"no such section; there are {', '.join(SECTIONS)}")
 
     def section(self, name: str, shape: TypeAdapter[T], empty: T, *, secrets: bool = False) -> T:
-        """One section, checked. With `secrets`, each ${NAME} in it is replaced by that environment variable."""
+        """Validate and return a section, or `empty` if it is absent. With `secrets`, expand each ${NAME} first."""
         content = self._sections.get(name)
         if content is None:
             return empty

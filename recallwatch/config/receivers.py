@@ -40,7 +40,7 @@ class Receiver:
 
 
 def keep_urls_out_of_logs() -> None:
-    """Silences the libraries that log whole URLs, since a receiver's URL is its password."""
+    """Silence the libraries that log whole URLs, since a receiver's URL is its password."""
     for name in ("apprise", "httpcore", "httpx", "urllib3"):
         logger = logging.getLogger(name)
         logger.propagate = False

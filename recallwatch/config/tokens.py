@@ -69,7 +69,7 @@ def is_loopback(host: str) -> bool:
 
 
 def refuse_open_listener(settings: Settings) -> None:
-    """Raises Invalid if the API would be open to other machines, or if its tokens cannot be loaded."""
+    """Raise Invalid if the API would be open to other machines, or if its tokens cannot be loaded."""
     if not load_tokens(settings) and not settings.allow_open and not is_loopback(settings.host):
         raise Invalid(
             f"Listening on {settings.host} without a token would let anyone on the network read and delete data. "

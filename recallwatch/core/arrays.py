@@ -11,7 +11,7 @@ Bools = NDArray[np.bool_]
 
 
 def running_sums(values: ArrayLike) -> NDArray[Any]:
-    """Along the last axis, from 0, so that the sum of any stretch is the difference of two.
+    """Return cumulative sums along the last axis, starting from 0, so that any range's sum is a difference of two.
 
     >>> running_sums([2, 3]).tolist()
     [0, 2, 5]

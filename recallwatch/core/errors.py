@@ -41,7 +41,7 @@ class Unavailable(Refusal):
 
 
 def quoted(value: object, most: int = 60) -> str:
-    """A user's value as it may appear in a message: escaped, and short."""
+    """Return a user's value escaped and truncated, for use in a message."""
     text = repr(value[: most + 1] if isinstance(value, str) else value)
     return text if len(text) <= most else text[:most] + "..."
 

@@ -12,7 +12,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def check_name(value: object) -> str:
-    """A class, version, segment or id as text. An integer is its digits; nothing else is converted."""
+    """Validate a class, version, segment or id, and return it as text. Only integers are converted."""
     if type(value) is int:
         value = str(value) if value.bit_length() < 4 * LONGEST_NAME else "9" * (LONGEST_NAME + 1)
     if not isinstance(value, str):

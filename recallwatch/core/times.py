@@ -7,8 +7,11 @@ from typing import Any
 
 from recallwatch.core.errors import Invalid, quoted
 
-MINUTE, HOUR, DAY = 60, 3600, 86400
-EARLIEST, LATEST = -62135596800, 253402214400  # 0001-01-01 and 9999-12-31
+MINUTE = 60  # seconds
+HOUR = 3600
+DAY = 86400
+EARLIEST = -62135596800  # 0001-01-01, in epoch seconds
+LATEST = 253402214400  # 9999-12-31
 SMALLEST_EPOCH = 1e8  # below this, a number is as likely to be a date such as 20240301
 # An epoch number is in milliseconds, microseconds or nanoseconds from these sizes on. Each is a time in 1973.
 FINER_UNITS_FROM = (1e11, 1e14, 1e17)
@@ -21,11 +24,14 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?", re.ASCII)
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
 _DURATION_PART = re.compile(r"(\d{1,12})([wdhms])", re.ASCII)
-_MEND = "use RFC 3339, such as 2026-03-01T10:00:00Z, or epoch seconds, milliseconds, microseconds or nanoseconds"
+_TIMESTAMP_HINT = (
+    "use RFC 3339, such as 2026-03-01T10:00:00Z, or epoch seconds, milliseconds, microseconds or nanoseconds"
+)
 
 
 def parse_timestamp(value: object, field: str = "timestamp") -> float:
-    """
+    """Convert a date, a time or an epoch number to epoch seconds. A time without a zone is in UTC.
+
     >>> parse_timestamp("2026-03-01 10:00:00") == parse_timestamp(1772359200000) == 1772359200
     True
     """
@@ -36,13 +42,13 @@ def parse_timestamp(value: object, field: str = "timestamp") -> float:
         elif _NUMBER.fullmatch(text):
             seconds = _from_number(float(text), field)
         else:
-            raise Invalid(f"{quoted(value)} is not a timestamp; {_MEND}", field)
+            raise Invalid(f"{quoted(value)} is not a timestamp; {_TIMESTAMP_HINT}", field)
     elif isinstance(value, int | float) and not isinstance(value, bool):
         seconds = _from_number(value, field)
     else:
-        raise Invalid(f"{quoted(value)} is not a timestamp; {_MEND}", field)
+        raise Invalid(f"{quoted(value)} is not a timestamp; {_TIMESTAMP_HINT}", field)
     if not EARLIEST <= seconds <= LATEST:
-        raise Invalid(f"{quoted(value)} is outside the years 1 to 9999; {_MEND}", field)
+        raise Invalid(f"{quoted(value)} is outside the years 1 to 9999; {_TIMESTAMP_HINT}", field)
     return seconds
 
 
@@ -72,10 +78,10 @@ def epoch_seconds(numbers: Any) -> tuple[Any, Any]:
 
 def _from_number(number: float, field: str) -> float:
     if not abs(number) < 1000 * FINER_UNITS_FROM[-1]:
-        raise Invalid(f"{quoted(number)} is too large to be a time; {_MEND}", field)
+        raise Invalid(f"{quoted(number)} is too large to be a time; {_TIMESTAMP_HINT}", field)
     seconds, clear = epoch_seconds(float(number))
     if not clear:
-        raise Invalid(f"{number:.17g} is ambiguous: it could be a date or an epoch time; {_MEND}", field)
+        raise Invalid(f"{number:.17g} is ambiguous: it could be a date or an epoch time; {_TIMESTAMP_HINT}", field)
     return seconds
 
 
@@ -88,7 +94,8 @@ def format_timestamp(seconds: float) -> str:
 
 
 def parse_duration(text: str, field: str = "duration") -> int:
-    """
+    """Return a duration in seconds.
+
     >>> parse_duration("1h30m")
     5400
     """

@@ -14,36 +14,38 @@ Names = np.typing.NDArray[np.str_]
 MODEL = "simulated-fraud"
 BROKEN = "BR"
 FAULT_NOTE = "Deployed the new address lookup for BR."
-MEND_NOTE = "Rolled back the address lookup, which gave the model empty fields."
+FIX_NOTE = "Rolled back the address lookup, which gave the model empty fields."
 
 _COUNTRIES = {"US": 0.3, "BR": 0.3, "DE": 0.15, "IN": 0.13, "GB": 0.12}
 _CHANNELS = {"app": 0.55, "web": 0.45}
-_PER_SECOND, _FRAUD_SHARE = 2.5, 0.15
+_PER_SECOND = 2.5  # payments, on average
+_FRAUD_SHARE = 0.15
 # How far apart each version puts fraud and honest payments, in standard deviations; and how much the fault takes off.
 _VERSIONS = {"v7": (2.9, 1.7), "v8": (3.1, 0.2)}
-_SHADOW, _SHADOW_SECONDS = "v8", 26 * HOUR
+_SHADOW = "v8"
+_SHADOW_SECONDS = 26 * HOUR  # of history that the shadow version has scored
 _HORIZON_HOURS = 1
 
 
 class Fraud:
-    """From `broken_at` until it is mended, fraud in one country scores lower. The payments themselves stay as usual."""
+    """Simulates payments. From `broken_at` until the fix, payments in one country score lower."""
 
     def __init__(self, client: Client, random: np.random.Generator, broken_at: float) -> None:
         self._client, self._random = client, random
         self._sent = 0
         self._labels = np.empty((0, 3))  # id, outcome, when it becomes known
-        self._broken_at, self._mended_at = broken_at, math.inf
+        self._broken_at, self._fixed_at = broken_at, math.inf
 
     def set_up(self) -> None:
         self._client.configure(primary_version="v7", labels={"horizon": f"{_HORIZON_HOURS}h"}, retention=RETENTION)
         self._client.note(FAULT_NOTE, time=self._broken_at)
 
-    def mend(self, now: float) -> None:
-        self._mended_at = now
-        self._client.note(MEND_NOTE, time=now)
+    def fix(self, now: float) -> None:
+        self._fixed_at = now
+        self._client.note(FIX_NOTE, time=now)
 
     def send_history(self, start: float, end: float) -> None:
-        """Old payments carry their labels, which is quick. The delays are learned from the later ones."""
+        """Send the history. Old payments carry their labels, for speed; recent ones get late labels, to show delays."""
         settled = end - 4 * _HORIZON_HOURS * HOUR
         times, fraud, segments, scores = self._payments(start, settled)
         for version, column in scores.items():
@@ -55,7 +57,7 @@ class Fraud:
         self.send(settled, end)
 
     def send(self, start: float, end: float) -> None:
-        """The payments of this period, and the labels that become known by its end."""
+        """Send the payments of this period, and the labels that become known by its end."""
         times, fraud, segments, scores = self._payments(start, end)
         ids = self._sent + np.arange(times.size)
         self._sent += times.size
@@ -67,11 +69,11 @@ class Fraud:
         self._send_labels(end)
 
     def _payments(self, start: float, end: float) -> tuple[Floats, Bools, dict[str, Names], dict[str, Floats]]:
-        """Their times, whether they are fraud, their segments, and each version's scores."""
+        """Generate payments. Return their times, whether they are fraud, their segments, and each version's scores."""
         times = arrivals(self._random, start, end, _PER_SECOND)
         fraud = self._random.random(times.size) < _FRAUD_SHARE
         segments = {"country": self._pick(_COUNTRIES, times.size), "channel": self._pick(_CHANNELS, times.size)}
-        affected = (segments["country"] == BROKEN) & (times >= self._broken_at) & (times < self._mended_at)
+        affected = (segments["country"] == BROKEN) & (times >= self._broken_at) & (times < self._fixed_at)
         return times, fraud, segments, self._scores(fraud, affected)
 
     def _send_labels(self, now: float) -> None:
@@ -85,7 +87,7 @@ class Fraud:
         return self._random.choice(list(shares), size, p=list(shares.values()))
 
     def _scores(self, fraud: Bools, affected: Bools) -> dict[str, Floats]:
-        """Each is the true probability of fraud, but for the fault."""
+        """Return each version's scores, which are calibrated probabilities except where the fault applies."""
         noise, scores = self._random.standard_normal(fraud.size), {}
         for version, (gap, loss) in _VERSIONS.items():
             signal = noise + gap * (fraud - 0.5) - loss * affected
@@ -94,7 +96,7 @@ class Fraud:
         return scores
 
     def _delays(self, flagged: Bools) -> Floats:
-        """Most customers answer a prompt at once. Of the rest, flagged payments are reviewed sooner."""
+        """Return label delays in seconds. Most customers answer at once; of the rest, flagged payments come sooner."""
         prompt = self._random.random(flagged.size) < 0.7
         median = np.where(prompt, 2, np.where(flagged, 3 * MINUTE, 12 * MINUTE))
         return np.minimum(median * self._random.lognormal(0, 0.6, flagged.size), 0.95 * _HORIZON_HOURS * HOUR)

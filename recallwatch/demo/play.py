@@ -1,4 +1,4 @@
-"""Sends the simulated traffic over HTTP, as any producer would, and tells what is happening."""
+"""Sends the simulated traffic over HTTP, as any producer would, and logs what is happening."""
 
 import logging
 import math
@@ -17,9 +17,11 @@ from recallwatch.schema.rules import DEFAULT_RULE
 
 log = logging.getLogger(__name__)
 
-FRAUD_DAYS, TICKET_DAYS, RETRAINED_DAYS = 3, 16, 6
+FRAUD_DAYS = 3  # of history
+TICKET_DAYS = 16  # of history
+RETRAINED_DAYS = 6  # since the ticket model was retrained
 BROKEN_SECONDS = 40 * MINUTE  # before the demo starts, so that nobody has to wait for the evidence
-MEND_SECONDS = 120  # after the alert: time to look at it
+FIX_SECONDS = 120  # after the alert: time to look at it
 TICK_SECONDS = 1
 _SEED = 7
 
@@ -52,7 +54,7 @@ def _play(payments: Client, support: Client, url: str, stop: threading.Event) ->
     support.note(tickets.NOTE, time=retrained_at)
     log.info("A deploy broke the fraud model in %s, %d minutes ago.", fraud.BROKEN, BROKEN_SECONDS // MINUTE)
 
-    state, mend_at = "broken", math.inf
+    state, fix_at = "broken", math.inf
     while not stop.wait(TICK_SECONDS):
         sent_until, now = now, time.time()
         model.send(sent_until, now)
@@ -62,12 +64,12 @@ def _play(payments: Client, support: Client, url: str, stop: threading.Event) ->
         except Unavailable:  # visitors keep the server busy
             continue
         if state == "broken" and firing:
-            state, mend_at = "caught", now + MEND_SECONDS
+            state, fix_at = "caught", now + FIX_SECONDS
             log.info("Caught. See the alert at %s/?model=%s&tab=alerts&rule=%s", url, fraud.MODEL, DEFAULT_RULE)
-        elif state == "caught" and now >= mend_at:
-            state = "mended"
-            model.mend(now)
+        elif state == "caught" and now >= fix_at:
+            state = "fixed"
+            model.fix(now)
             log.info("The deploy is rolled back. The alert resolves once enough labels show the recovery.")
-        elif state == "mended" and not firing:
+        elif state == "fixed" and not firing:
             state = "resolved"
             log.info("The alert has resolved. Healthy traffic goes on until you stop the demo.")

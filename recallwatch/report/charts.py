@@ -13,7 +13,10 @@ from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figure, Figures
 from recallwatch.query.changes import LevelChange
 
-LEFT, RIGHT, TOP, BOTTOM = 40, 750, 22, 180
+LEFT = 40  # the edges of the plot area, in SVG units
+RIGHT = 750
+TOP = 22
+BOTTOM = 180
 _LEAST_SPAN = 0.1
 
 Point = tuple[float, float]

@@ -26,7 +26,9 @@ _METRICS = {
     "roc_auc": "ROC AUC",
 }
 _STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 7 * DAY, 28 * DAY)
-_FEWEST_POINTS, _MOST_POINTS, _POSITIVES_A_POINT = 30, 90, 200
+_FEWEST_POINTS = 30  # that a chart aims for
+_MOST_POINTS = 90
+_POSITIVES_A_POINT = 200  # between those limits, this sets the number of points
 _MOST_ROWS = 12
 
 
@@ -110,7 +112,7 @@ def _weakest_classes(quality: WindowQuality) -> list[tuple[str, WindowQuality]]:
 
 
 def _confused_pairs(quality: WindowQuality) -> list[tuple[str, str, float, float]]:
-    """List the actual class, the predicted one, the events, and their share of the actual class, the most first."""
+    """Return (actual, predicted, events, share of the actual class) for each confusion, largest first."""
     if (matrix := quality.observed.matrix) is None:
         return []
     labels = quality.observed.window.model.classes
