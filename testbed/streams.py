@@ -72,11 +72,11 @@ class Stream:
         start = START + self.step * np.arange(len(self.hits))
         cohorts = inline_cohorts(start, self.step, self.hits.sum(axis=1), self.misses.sum(axis=1))
         built_in, times = flagging_rule(has_classes=False), 1.0 * (start + self.step)[first_step:]
-        rule = DropRule(verdict.DROP, verdict.BUDGET, factor=built_in.factor)
+        rule = DropRule(verdict.FLAG_DROP, verdict.FLAG_BUDGET, factor=built_in.factor)
         falling, rising = (DropTest(rule, flag_trials(cohorts, one), INLINE, times, False) for one in (FLAGS, PASSES))
 
         def step(states, now):
-            reading = verdict.judge(falling, rising, state := states.get(None, AlertState()), now)
+            reading = verdict.judge_both_ways(falling, rising, state := states.get(None, AlertState()), now)
             return {None: (falling.advanced(state, reading, Timing(catch_up=0), now), reading)}
 
         return replay(step, times.tolist()).episodes

@@ -90,8 +90,8 @@ class Report:
             return
         if tally.refused:
             self._warn(
-                "To add the refused rows, mend them in a file of their own, under the same header. Do not import "
-                "this file again once mended: it would stop, or count every row again if its first row has changed."
+                "To add the refused rows, fix them in a file of their own, under the same header. Do not import "
+                "this file again once fixed: it would stop, or count every row again if its first row has changed."
             )
         version = next(iter(outcome.versions)) if len(outcome.versions) == 1 else None
         try:

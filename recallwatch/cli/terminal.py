@@ -195,7 +195,7 @@ def alerts_view(alerts: list[Alert]) -> RenderableType:
 def _condition(alert: Alert) -> str:
     rule = alert.rule
     limits = {"drops by": rule.drop, "below": rule.below, "above": rule.above}
-    if rule.factor or rule.gap:
+    if rule.factor or rule.gap is not None:
         limits = {"moves by a factor of": rule.factor, f"differs by {rule.by} by over": rule.gap}
     condition = " or ".join(f"{word} {limit:g}" for word, limit in limits.items() if limit is not None)
     return f"{rule.metric} {condition}" + (f", each {rule.for_each}" if rule.for_each else "")

@@ -95,7 +95,7 @@ class Estimate(BaseModel):
     average_precision: float | None = None
     roc_auc: float | None = None
     intervals: dict[str, Range | None] = Field({}, description="At 95%, if all that is assumed holds.")
-    undefined: dict[str, str] = Field({}, description="Why a figure is null, and what would mend that.")
+    undefined: dict[str, str] = Field({}, description="Why a figure is null, and what would fix that.")
     assumes: list[str] = Field([], description="What the figures take on trust.")
 
 

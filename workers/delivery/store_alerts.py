@@ -160,7 +160,7 @@ class StoreNotifier:
             for notification in self._unsent(verdicts, now):
                 if self._send(notification, now):
                     self._last.note(notification)
-                    log.warning("LastNotification receiver %s: %s", self._name, notification.summary)
+                    log.warning("Notified receiver %s: %s", self._name, notification.summary)
         if isinstance(self._sender, AlertmanagerSender) and now >= self._remind_at:
             self._remind_at = now + REMIND_SECONDS
             for notification in filter(None, map(self._last.firing, PATIENCE)):

@@ -94,7 +94,7 @@ def _summarised(found: Estimated, below: Filled | _Unknown, above: Filled | _Unk
     missing = [side for side in (below, above) if isinstance(side, _Unknown)]
     figures = {**found.figures, **summary.decided(known[:-1], known[-1:])}
     if missing:
-        # What no wait will mend is named first.
+        # What no wait will fix is named first.
         first = min(missing, key=lambda one: one.awaits_labels)
         precision = Figure(None, reason=above.reason) if isinstance(above, _Unknown) else figures["precision"]
         figures = summary.unknown(first.reason) | {"precision": precision}
@@ -243,14 +243,14 @@ def _undeclared(
     """Labels depend on the score, in a way that only the model's owner can know."""
     below, above = (side.rows.sum(axis=0) for side in sides)
     only_positives = below[POSITIVE] >= _ONLY_POSITIVES and not below[NEGATIVE]
-    mends = [
+    fixes = [
         "to `sampled` if events are picked for review at random, given their score",
         "to `negative` if every positive is reported",
     ]
     reason = (
         f"labels come for {_percent(shares[1])} of the events above the threshold and {_percent(shares[0])} of those "
         f"below, so the figures over labelled events are biased; set `labels.unlabelled` "
-        + ", or ".join(mends[::-1] if only_positives else mends)
+        + ", or ".join(fixes[::-1] if only_positives else fixes)
     )
     warning, reason = reason, reason + (f". Besides, {found.unknown}" if found.unknown else "")
     figures = summary.unknown(reason)

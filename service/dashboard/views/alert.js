@@ -45,9 +45,9 @@ export async function alertPage(context) {
   const events = around(viewOf(alert, group, fired?.evidence), began, resolved?.at);
   const scope = { ...scopeOf(events), threshold: events.threshold };
   const name = chartedMetric(alert.rule);
-  const mended = [resolved?.evidence.start, resolved?.at].find((time) => Date.parse(time) > Date.parse(began));
-  const during = { ...scopeOf(overPeriod(events, began, mended)), threshold: events.threshold };
-  // A rule may name a class that the model lacks. Its page is where that gets mended.
+  const fixed = [resolved?.evidence.start, resolved?.at].find((time) => Date.parse(time) > Date.parse(began));
+  const during = { ...scopeOf(overPeriod(events, began, fixed)), threshold: events.threshold };
+  // A rule may name a class that the model lacks. Its page is where that gets fixed.
   const whole = await get(modelPath(model.name, "metrics"), scope).catch(unlessRefused);
   const from = whole?.start ?? model.created_at;
   const [series, { timeline }, examples] = await Promise.all([
