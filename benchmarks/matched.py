@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks import rig
 from recallwatch.counts import grid, keys
 from recallwatch.counts.batch import Batch
-from recallwatch.counts.pairs import marked_pairs, pairs_of
+from recallwatch.counts.pairs import pair_deltas, pairs_of
 from recallwatch.counts.tally import Binning
 from recallwatch.quality import paired
 from recallwatch.quality.observed import MetricOptions, assess
@@ -27,7 +27,7 @@ def _shared(scored: Scored) -> SharedIds:
     size = 2 * scored.labels.size
     columns = {"id": np.arange(size) // 2, "version": np.arange(size) % 2, "time": np.zeros(size)}
     rows = Batch(size, columns | {"score": np.column_stack(scored[1:]).ravel(), "label": scored.labels.repeat(2)})
-    table = marked_pairs([pairs_of(rows, np.ones(size, bool), 1)], BINNING)[keys.PAIRS].table()
+    table = pair_deltas([pairs_of(rows, np.ones(size, bool), 1)], BINNING)[keys.PAIRS].table()
     tables = [part.without(keys.CLASS) for _, part in table.split(keys.VERSION)]
     return SharedIds.of(Model("m", "m", 0), *tables, candidate_is_low=True)
 

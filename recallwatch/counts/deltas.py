@@ -63,7 +63,7 @@ class CountDeltas:
         return tidied(self.keys[first], values)
 
 
-NO_MARKS = CountDeltas({name: np.empty(0, TYPES[name]) for name in ("minute", "key", "fingerprint")})
+NO_DELTAS = CountDeltas({name: np.empty(0, TYPES[name]) for name in ("minute", "key", "fingerprint")})
 
 # By layer. The marks of an even layer have their combinations, and stand for the next layer too.
 Changes = dict[int, CountDeltas]
@@ -72,7 +72,7 @@ Changes = dict[int, CountDeltas]
 def joined(parts: Sequence[CountDeltas]) -> CountDeltas:
     parts = [part for part in parts if part.size]
     if len(parts) <= 1:
-        return parts[0] if parts else NO_MARKS
+        return parts[0] if parts else NO_DELTAS
 
     def column(part: CountDeltas, name: str) -> NDArray[Any]:
         return part.columns[name] if name in part.columns else np.ones(part.size, TYPES[name])

@@ -86,7 +86,7 @@ def _taken(rows: Batch, low: Ints, high: Ints, sign: int) -> Pairs:
     return Pairs(rows.in_order(low).with_columns(sign=np.full(low.size, sign, dtype=np.int8)), rows.in_order(high))
 
 
-def marked_pairs(found: list[Pairs], binning: Binning) -> Changes:
+def pair_deltas(found: list[Pairs], binning: Binning) -> Changes:
     pairs = Pairs(concatenated([one.low for one in found]), concatenated([one.high for one in found]))
     if not pairs.size:
         return {}

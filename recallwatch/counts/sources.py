@@ -11,12 +11,15 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Ints, holding, largest
 from recallwatch.counts import keys
 from recallwatch.counts.deltas import CountDeltas, joined
-from recallwatch.counts.measures import ROWS
+from recallwatch.counts.measures import WEIGHTED_WIDTH
 from recallwatch.counts.stack import Stack
 from recallwatch.counts.table import EMPTY, Table, merged, run_starts
 
 LEFT_OUT = -1
 UNKNOWN = -2  # a combination that is newer than the model that the query was made from
+_MIXERS = (
+    np.random.default_rng(0).integers(1 << 63, size=2 + WEIGHTED_WIDTH, dtype=np.uint64) * 2 + 1
+)  # any odd numbers
 
 
 @dataclass
@@ -59,7 +62,7 @@ class LayerFilter:
         summed = Table(wanted.keys, narrow).rekeyed(wanted.keys)
         return Table(summed.keys, summed.values.astype(np.int64, copy=False))
 
-    def of_marks(self, marks: CountDeltas) -> CountDeltas:
+    def of_deltas(self, marks: CountDeltas) -> CountDeltas:
         """Filter and regroup marks. They may include marks without segments, which no sliced filter selects."""
         groups = self._groups(marks.keys)
         marks = marks.rekeyed(_in_group(marks.keys, groups)).where(groups >= 0)
@@ -71,8 +74,16 @@ class LayerFilter:
         )
 
 
-def _rows(table: Table) -> int:
-    return int(table.values[:, ROWS].sum())
+def _checksum(table: Table) -> int:
+    """Return a hash that is linear in the counts and ignores their groups.
+
+    Equal totals would prove nothing, since a bucket may hold a correction whose original is still in the journal.
+    """
+    mixed = (table.keys & ~keys.COMBINATION.mask).view(np.uint64) * _MIXERS[0]
+    mixed ^= mixed >> np.uint64(32)
+    mixed *= _MIXERS[1]
+    mixed ^= mixed >> np.uint64(29)
+    return int(((mixed | np.uint64(1)) @ table.values.view(np.uint64)) @ _MIXERS[2 : 2 + table.values.shape[1]])
 
 
 def _in_group(stored: Ints, group: Ints | int) -> Ints:
@@ -84,22 +95,24 @@ class CountSource:
     """A table that is the sum of several layer filters."""
 
     name: Hashable  # a cache key, unique among the model's sources
-    picks: Sequence[LayerFilter]
+    filters: Sequence[LayerFilter]
     signs: bool = True  # whether to read the sign sums, which show ties
 
     @property
     def is_complete(self) -> bool:
         """Whether what was read so far may be cached under `name`: no filter has met an unknown combination."""
-        return not any(pick.met_unknown for pick in self.picks)
+        return not any(layer_filter.met_unknown for layer_filter in self.filters)
 
     def of_stacks(self, layers: Mapping[int, Stack], numbers: Ints) -> Table:
-        """Sum the picks over decoded layers, with each table's number in VERSION."""
-        parts = [pick.of_stack(layers[pick.layer], numbers) for pick in self.picks]
-        if [pick.taken_from for pick in self.picks] == [None, 0] and _rows(parts[0]) == _rows(parts[1]):
+        """Sum the filters over decoded layers, with each table's number in VERSION."""
+        parts = [layer_filter.of_stack(layers[layer_filter.layer], numbers) for layer_filter in self.filters]
+        if [layer_filter.taken_from for layer_filter in self.filters] == [None, 0] and _checksum(parts[0]) == _checksum(
+            parts[1]
+        ):
             return parts[1]  # Every event is in some other group, so nothing would be left of the totals.
         taken = [
-            -part.rekeyed(part.keys & ~keys.COMBINATION.mask | pick.taken_from << keys.COMBINATION.shift)
-            for pick, part in zip(self.picks, parts, strict=True)
-            if pick.taken_from is not None
+            -part.rekeyed(part.keys & ~keys.COMBINATION.mask | layer_filter.taken_from << keys.COMBINATION.shift)
+            for layer_filter, part in zip(self.filters, parts, strict=True)
+            if layer_filter.taken_from is not None
         ]
         return merged(parts + taken)

@@ -92,7 +92,7 @@ def top_label_error_of(window: WindowCounts, bins: int) -> Figure:
 
 
 def top_label_error(classes: Sequence[Histogram], predicted: Floats, right: float, bins: int) -> Figure:
-    """The expected calibration error of the top score, as the chance that its class is the true one.
+    """Return the expected calibration error of the top score, as the chance that its class is the true one.
 
     `predicted` is the labelled weight that each class was predicted for, and `right` the weight predicted rightly.
     Scores are stored class by class. One over a half is surely its event's top score. The other events share one bin,
@@ -123,5 +123,5 @@ def top_label_error(classes: Sequence[Histogram], predicted: Floats, right: floa
 
 
 def _first(weight: Floats, score: Floats, amount: float) -> float:
-    """The sum of the first scores, up to so much weight."""
+    """Sum the first scores, up to so much weight."""
     return float(np.clip(amount - (np.cumsum(weight) - weight), 0, weight) @ score)

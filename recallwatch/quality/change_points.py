@@ -32,7 +32,7 @@ class ChangePoint:
 
 
 def change_points(rates: Floats, sizes: Floats) -> list[ChangePoint]:
-    """`sizes` are the numbers of trials behind the rates. The same input always gives the same answer.
+    """Find where `rates`, each from `sizes` trials, moved to another level. The result is deterministic.
 
     >>> rates = np.array([0.8, 0.82, 0.79, 0.81] * 3 + [0.6, 0.62, 0.59, 0.61] * 2)
     >>> change_points(rates, np.full(20, 500))
@@ -62,7 +62,7 @@ def change_points(rates: Floats, sizes: Floats) -> list[ChangePoint]:
 
 
 def likeliest_start(rates: Floats, sizes: Floats, before: float, after: float) -> int:
-    """Where a change between two known levels began, as an index from 0 to the number of points."""
+    """Return where a change between two known levels began, as an index from 0 to the number of points."""
     nearer_before = sizes * (rates - (before + after) / 2) * np.sign(before - after)
     return int(np.argmax(np.append(0, np.cumsum(nearer_before))))
 
@@ -95,7 +95,7 @@ class _Stretch:
         self._steps = np.stack([np.zeros_like(ends), ends])
 
     def unusual_run(self) -> list[int]:
-        """The inner ends of the run that differs most from the rest, unless chance explains it."""
+        """Return the inner ends of the run that differs most from the rest, unless chance explains it."""
         total = float(self._deviations @ self._deviations)
         if total < 1e-12:
             return []
@@ -128,7 +128,10 @@ class _Stretch:
         return ChangePoint(int(ends[best]), int(likely[0]), int(likely[-1]))
 
     def _inner_runs(self) -> list[Ints]:
-        """Their lengths grow by a third, and long ones start less often: `step` then finds the exact ends."""
+        """List the candidate runs that touch neither end, as [start or end, run] for each length.
+
+        Lengths grow by a third, and long runs start less often. `step` then finds the exact ends.
+        """
         runs, length = [], LEAST_LASTING
         while length <= self._size - 2 * LEAST_LASTING:
             starts = np.arange(LEAST_LASTING, self._size - LEAST_LASTING - length + 1, max(length // 4, 1))
@@ -137,7 +140,7 @@ class _Stretch:
         return runs
 
     def _explained(self, deviations: Floats, runs: Ints) -> Floats:
-        """The part of the sum of squares that a level of its own, for each run, explains. Rows are shuffles."""
+        """Return the sum of squares that giving each run its own level explains. Rows are shuffles."""
         sums = np.insert(np.cumsum(np.sqrt(self._weights) * deviations, axis=-1), 0, 0, axis=-1)
         weights = np.append(0, np.cumsum(self._weights))
         share = (weights[runs[1]] - weights[runs[0]]) / weights[-1]
@@ -152,7 +155,7 @@ class _Stretch:
         return self._deviations - roots * levels[inside]
 
     def _noise(self, run: Ints) -> float:
-        """The variance that a long mean has, for each of its points. Like neighbours make it larger."""
+        """Return the long-run variance of one point, which is larger where neighbours are alike."""
         left = self._residuals(run)
         squares = max(float(left @ left), 1e-12)
         # Fitting levels takes some of the likeness out, and few points measure it poorly: err on the high side.

@@ -132,12 +132,12 @@ class Assessment:
 
     @property
     def unlabelled(self) -> float:
-        """The weight of the events without a label, observable or not."""
+        """Return the weight of the events without a label, observable or not."""
         return float(measures.weights(self.window.totals[UNLABELLED:].sum(axis=0)))
 
     @property
     def incomplete(self) -> bool:
-        """Whether some events have no label. The figures may then be far from the truth: judge by the estimate."""
+        """Return whether some events have no label. The figures may then be far from the truth."""
         return bool(self.window.totals[UNLABELLED:, measures.ROWS].any())
 
 

@@ -89,7 +89,7 @@ def labelled_outcomes(unlabelled_negative: bool) -> slice:
 
 
 def labels_follow_decisions(joint: Joint, unlabelled_negative: bool) -> bool:
-    """Whether an id's chance of a label depends on which version flagged it, and no weights make up for that."""
+    """Return whether an id's chance of a label depends on which version flagged it, with no weights to undo that."""
     cell, rows = 2 * (joint.candidate & 1) + (joint.baseline & 1), joint.values[:, measures.ROWS]
     labelled = joint.outcome < labelled_outcomes(unlabelled_negative).stop
     sizes = np.bincount(cell, rows, 4)

@@ -88,7 +88,7 @@ def choose_threshold(own: WindowQuality, goal: Goal, options: MetricOptions) -> 
 
 
 def best_threshold(curve: ThresholdCurve, goal: Goal, above_all: float) -> float | None:
-    """Of equally good thresholds, return the one with the best recall, then precision, then the highest.
+    """Return the best threshold for a goal. Ties go to the best recall, then precision, then the highest.
 
     `above_all` is a threshold that flags nothing, which can be the cheapest choice.
     """

@@ -69,7 +69,7 @@ class BucketReader:
     def decoded(self, refs: Sequence[BucketRef], sources: Sequence[CountSource]) -> Iterator[Decoded]:
         """Decode each layer of the buckets once, a few buckets at a time, and sum it for every source."""
         distinct = {source.name: source for source in sorted(sources, key=lambda source: source.signs)}
-        layers = sorted({pick.layer for source in distinct.values() for pick in source.picks})
+        layers = sorted({layer_filter.layer for source in distinct.values() for layer_filter in source.filters})
         for group in in_groups(self._stored(refs, layers), lambda pair: pair[1].rows):
             for ref, stored in group:
                 journal = self.journals[ref.partition]
@@ -103,10 +103,12 @@ class BucketReader:
 
 def _decode(group: list[tuple[BucketRef, StoredBucket]], layer: int, sources: list[CountSource]) -> Stack:
     """Decode the rows of one layer that any source wants."""
-    users = [(source, pick) for source in sources for pick in source.picks if pick.layer == layer]
+    users = [
+        (source, layer_filter) for source in sources for layer_filter in source.filters if layer_filter.layer == layer
+    ]
 
     def wanted(keys: Ints) -> Bools:
-        return np.logical_or.reduce([pick.wants(keys) for _, pick in users])
+        return np.logical_or.reduce([layer_filter.wants(keys) for _, layer_filter in users])
 
     try:
         blobs = [blob for _, stored in group for blob in stored.parts(layer)]
@@ -123,9 +125,15 @@ def unmerged(source: CountSource, journal: Journal, spans: Ints) -> Iterator[tup
     `spans` has a row for each, in order of time: resolution, start, end, and the last entry that it holds already.
     """
     resolution, start, end, merged = spans.T
-    for layer in {_journal_layer(pick) for pick in source.picks}:
+    for layer in {_journal_layer(layer_filter) for layer_filter in source.filters}:
         for some in journal.after(int(merged.min()), layer, int(start[0]), int(end[-1])):
-            found = deltas.joined([pick.of_marks(some) for pick in source.picks if _journal_layer(pick) == layer])
+            found = deltas.joined(
+                [
+                    layer_filter.of_deltas(some)
+                    for layer_filter in source.filters
+                    if _journal_layer(layer_filter) == layer
+                ]
+            )
             if found.size:
                 times = found.times
                 span = np.searchsorted(start, times, side="right") - 1
@@ -133,5 +141,5 @@ def unmerged(source: CountSource, journal: Journal, spans: Ints) -> Iterator[tup
                 yield found.where(is_new), (times - times % resolution[span])[is_new]
 
 
-def _journal_layer(pick: LayerFilter) -> int:
-    return deltas.source_of(pick.layer)
+def _journal_layer(layer_filter: LayerFilter) -> int:
+    return deltas.source_of(layer_filter.layer)

@@ -50,7 +50,8 @@ class Validity:
     tolerance: float = TOLERANCE
 
     def holds(self, now: Inputs) -> bool:
-        """
+        """Return whether the result may still be used.
+
         >>> validity = Validity(Inputs(7, 1000, 0), lifetime=60)
         >>> [validity.holds(Inputs(*now)) for now in [(7, 1005, 30), (8, 1000, 30), (7, 1020, 30), (7, 1000, 60)]]
         [True, False, False, False]

@@ -184,7 +184,10 @@ def segment_changes(view: View, query: Query) -> SegmentMoves:
 
 
 def _two_periods(view: View, query: Query) -> tuple[Range, Range]:
-    """With no events before it, the period is cut in two: at its latest lasting fall, or else in the middle."""
+    """Return the period before and the query's own. With no earlier events, cut the query's in two.
+
+    The cut is at its latest lasting fall, or else in the middle.
+    """
     start, end = query.period.resolve(view)
     earlier = period_before(view, start, end)
     if earlier and len(results.counts(view, query.selection, *earlier).table):

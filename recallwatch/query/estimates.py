@@ -74,7 +74,7 @@ class Estimator:
 
     @cached_property
     def _needs(self) -> dict[str | None, _Needs]:
-        """Each class of each group has cohorts of its own. Only with no other grouping are classes read together."""
+        """Return the needs by class name. Classes are read together, under None, unless there are groups too."""
         selection, by = self._selection, self._by
         if self._has_too_many:
             return {None: _Needs(needs.known({}), needs.known({}), self._delays(selection, None))}

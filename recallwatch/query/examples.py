@@ -116,7 +116,7 @@ def _lacking(view: View, selection: Selection, kind: Kind, threshold: float | No
 
 
 def by_day(view: View, start: int, end: int) -> Iterator[Batch]:
-    """The examples of a range of time, a day at a time and the latest day first."""
+    """Yield the examples of a range of time, a day at a time and the latest day first."""
     model = view.model
     states = [activity.state for activity in view.activity.partitions]
     sources = list(

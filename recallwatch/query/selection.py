@@ -122,15 +122,15 @@ class Slicer:
 
     def source(self, whole: int = keys.COUNTS, sliced: int = keys.SLICED_COUNTS, signs: bool = True) -> CountSource:
         """Return what to read of a pair of layers. Without `signs` it is quicker, but of no use for ranking."""
-        picks = [] if self._filtered else [LayerFilter(whole, self._versions, _ALL_IN_ONE)]
+        filters = [] if self._filtered else [LayerFilter(whole, self._versions, _ALL_IN_ONE)]
         if segments := self._segments:
             # The events without segments are the whole less the sliced.
-            picks.append(LayerFilter(sliced, self._versions, segments.combinations, None if self._filtered else 0))
+            filters.append(LayerFilter(sliced, self._versions, segments.combinations, None if self._filtered else 0))
             if segments.lone_values is not None and sliced in keys.VALUES_OF:
                 overflow = int(segments.combinations[OTHER_SEGMENTS])
                 taken_from = None if overflow == LEFT_OUT else overflow
-                picks.append(LayerFilter(keys.VALUES_OF[sliced], self._versions, segments.lone_values, taken_from))
-        return CountSource((whole, *self._name), picks, signs)
+                filters.append(LayerFilter(keys.VALUES_OF[sliced], self._versions, segments.lone_values, taken_from))
+        return CountSource((whole, *self._name), filters, signs)
 
     def known_groups(self, table: Table) -> Table:
         """Drop the groups that are newer than this model, which a cached sum may have."""

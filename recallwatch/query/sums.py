@@ -209,7 +209,7 @@ class RunningSum:
         self._pending_bytes = 0
 
     def is_current(self, cached: CachedSum | None) -> bool:
-        """Whether the journal alone has all that is new, so that the buckets need not even be listed."""
+        """Return whether the journal has all that is new, so that the buckets need not even be listed."""
         is_same = cached is not None and (cached.spans, cached.written) == (self.spans, self._written)
         return is_same and self._continues(cached)
 
@@ -239,7 +239,7 @@ class RunningSum:
     def add_changes(self, journal: Journal, spans: Ints) -> None:
         """Add the journal's changes to these spans, which are rows as `unmerged` takes them."""
         streams = [unmerged(source, journal, spans) for source in self.need.sources]
-        for pieces in zip_longest(*streams, fillvalue=(deltas.NO_MARKS, EMPTY.keys)):
+        for pieces in zip_longest(*streams, fillvalue=(deltas.NO_DELTAS, EMPTY.keys)):
             changes, starts = zip(*pieces, strict=True)
             if any(some.size for some in changes):
                 self.add(self.need.fold.of_changes(changes, starts, self.need.sources))
@@ -250,7 +250,7 @@ class RunningSum:
         return CachedSum(self.spans, positions, self._written, self._tokens, state)
 
     def _continues(self, cached: CachedSum | None) -> bool:
-        """Whether each journal goes on from where the cached sum left it. After a failover it may not."""
+        """Return whether each journal goes on from where the cached sum left it. After a failover it may not."""
         journals = self._reader.journals.values()
         if cached is None or len(journals) != len(cached.positions):
             return False

@@ -166,7 +166,7 @@ class Rule(BaseModel):
         ge=1.1,
         le=1000,
         description="For `flag_rate`: fires when the odds of a flag fall or rise by this factor, and by more than the "
-        "model usually varies. Replies give the flag rates that this comes to as `below` and `above`.",
+        "model usually varies.",
     )
     bursts: Literal["timeline", "notify"] | None = Field(
         None,

@@ -18,7 +18,7 @@ import zstandard
 from recallwatch.core.arrays import Ints
 from recallwatch.core.times import DAY, MINUTE
 from recallwatch.counts import deltas
-from recallwatch.counts.deltas import LAST_MINUTE, NO_MARKS, TYPES, Changes, CountDeltas
+from recallwatch.counts.deltas import LAST_MINUTE, NO_DELTAS, TYPES, Changes, CountDeltas
 from recallwatch.counts.table import run_starts
 from recallwatch.counts.windows import Bucket, Span
 from recallwatch.store.codec import Damaged, compressed, decompressed
@@ -118,7 +118,7 @@ class Journal:
         """Yield, in bounded pieces, a layer's marks from `start` up to `end` in the entries after `entry`."""
         chunks = takewhile(lambda chunk: chunk.after.last > entry, reversed(self.chunks))
         first, last = start // MINUTE, min(end // MINUTE, LAST_MINUTE)
-        for found in _in_pieces(chunk.changes.get(layer, NO_MARKS) for chunk in chunks):
+        for found in _in_pieces(chunk.changes.get(layer, NO_DELTAS) for chunk in chunks):
             minute = found.columns["minute"]
             if (wanted := (minute >= first) & (minute < last) & (found.columns["entry"] > entry)).any():
                 yield found.where(wanted)
@@ -204,7 +204,7 @@ def _joined(parts: Sequence[dict[str, bytes]], numbers: range | None) -> CountDe
 
 def _minutes_of(chunks: Sequence[_Chunk]) -> Ints:
     found = [found.columns["minute"] for chunk in chunks for found in chunk.changes.values()]
-    minutes = np.sort(np.concatenate([NO_MARKS.columns["minute"], *found])).astype(np.int64)
+    minutes = np.sort(np.concatenate([NO_DELTAS.columns["minute"], *found])).astype(np.int64)
     return minutes[run_starts(minutes)]
 
 

@@ -11,6 +11,7 @@ from recallwatch.core.times import DAY
 from recallwatch.store import buckets
 from testbed.score_shapes import draw
 from tests.support import oracle
+from tests.support.clocked import Clocked
 from tests.support.in_process import running_api
 
 pytestmark = pytest.mark.usefixtures("fixed_clock")
@@ -220,3 +221,18 @@ def test_a_cold_breakdown_fetches_no_bucket_twice(api, monkeypatch):
     groups = api.read("breakdown", by="country", window="25d")["groups"]
     assert [group["estimate"]["recall"] is not None for group in groups] == [True, True]
     assert len(fetched) >= 20 and set(fetched.values()) == {1}
+
+
+def test_a_breakdown_sees_a_correction_that_reached_its_bucket_before_the_events_did(monkeypatch):
+    """Small commits go to the journal, and a dense one straight to its bucket, which then holds negative counts."""
+    with Clocked(monkeypatch) as service:
+        service.feed([{"score": 0.9, "label": 1, "segments": {"c": "a"}}])
+        for first in range(0, 600, 50):
+            service.feed({"id": list(range(first, first + 50)), "score": [0.1] * 50, "label": [0] * 50})
+        service.advance(1)
+        service.feed({"id": list(range(600)), "label": [1] * 600}, "labels")
+        groups = service.api.read("breakdown", by="c")["groups"]
+    assert {group["value"]: (group["counts"]["fn"], group["counts"]["tn"]) for group in groups} == {
+        None: (600, 0),
+        "a": (0, 0),
+    }

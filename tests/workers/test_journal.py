@@ -140,7 +140,7 @@ def assert_answers(traffic):
 def test_every_answer_is_exact_at_every_step_of_merges_and_repairs(monkeypatch, redis_url, seed):
     for module, name, size in [(merging, "_STEP_BUCKETS", 9), (removal, "_BUCKETS", 20), (joining, "_SWEEP_PAGES", 5)]:
         monkeypatch.setattr(module, name, size)
-    monkeypatch.setattr(turn, "_DENSE_MARKS", 20)
+    monkeypatch.setattr(turn, "_DENSE_DELTAS", 20)
     # With room for few combinations, most events are counted by their lone values.
     limits = {"max_segment_combinations": 3} if seed == 3 else {}
     with Clocked(monkeypatch, redis_url, wait_seconds=0.001, **limits) as service:

@@ -71,6 +71,7 @@ class Collapses:
         earlier = self._segments.totals(older / trials.hit_share, older / trials.miss_share)
 
         def within(values: Floats) -> Floats:
+            """Sum values by cohort over the judged cohorts of every window, as [..., time, window]."""
             sums = running_sums(values * judged)
             return sums[..., after - since, None] - sums[..., first - since]
 

@@ -63,7 +63,7 @@ class DelayModel:
     gaps: dict[int, Gaps] = field(default_factory=dict)  # by side
 
     def shares(self, cohorts: Cohorts, kind: Kind, now: float) -> tuple[Floats, Floats]:
-        """For each cohort, the share of these labels that should have come (NaN if unknown), and its error."""
+        """Return the share of these labels that each cohort should have by now (NaN if unknown), and its error."""
         share, error = np.ones(len(cohorts.start)), np.zeros(len(cohorts.start))
         distribution = self.distributions.get(kind)
         if distribution is None:
@@ -100,12 +100,12 @@ class DelayModel:
 
 
 def exposure(cohorts: Cohorts, side: int) -> Floats:
-    """The predictions on one side of the threshold that can get a label."""
+    """Return each cohort's weight of predictions, on one side of the threshold, that can get a label."""
     return cohorts.weight[:, side, :UNOBSERVABLE].sum(axis=1)
 
 
 def ages_of(cohorts: Cohorts, as_of: float, now: float) -> tuple[Floats, Floats]:
-    """Of each cohort's youngest and oldest event, at a time no later than now."""
+    """Return the ages of each cohort's youngest and oldest event at `as_of`, which is no later than now."""
     return as_of - np.minimum(cohorts.end, np.maximum(now, cohorts.start)), as_of - cohorts.start.astype(np.float64)
 
 

@@ -34,7 +34,7 @@ class Delays:
     rows: Ints
 
     def tally(self, bins: int, among: Bools | None = None) -> tuple[Floats, Floats]:
-        """For each bin, among the cohorts that have filled it: the labels in it, and those in it or before it."""
+        """Count the labels in each bin, and those up to it, among the cohorts old enough to have filled it."""
         rows = self.rows * (self.delay < self.reach) * (True if among is None else among)
         inside = np.bincount(self.delay, rows, bins + 1).astype(np.float64)
         return inside[:bins], np.cumsum(inside - np.bincount(self.reach, rows, bins + 1))[:bins]
@@ -50,7 +50,7 @@ class DelayCurve:
     scatter: Floats  # the part of the error by which cohorts really differ
 
     def between(self, youngest: Floats, oldest: Floats) -> tuple[Floats, Floats]:
-        """The same for cohorts whose events are spread between two ages."""
+        """Return the share and its error for cohorts whose events are spread between two ages."""
         ages = youngest[:, None] + (oldest - youngest)[:, None] * _STEPS
         share = np.interp(ages, self.ages, self.share)
         error = np.interp(ages, self.ages, self.error, left=0, right=0).sum(axis=1) / len(_STEPS)
@@ -58,7 +58,7 @@ class DelayCurve:
         return share.sum(axis=1) / len(_STEPS), np.hypot(error, (share[:, -1] - share[:, 0]) / 4)
 
     def surely_by(self, ages: Floats) -> Floats:
-        """The share in the bins that have ended by each age, even for a slow cohort."""
+        """Return the share in the bins that have ended by each age, even for a slow cohort."""
         edge = np.maximum(np.searchsorted(self.ages, ages, side="right") - 1, 0)
         return self.share[edge] - 2 * self.scatter[edge]
 
@@ -71,7 +71,7 @@ class DelayCurve:
 
 
 def learn_curve(delays: Delays, edges: Floats) -> DelayCurve | None:
-    """None where too few labels come from cohorts that have had the whole horizon."""
+    """Learn a delay curve. Return None if too few labels are from cohorts that have had the whole horizon."""
     inside, so_far = delays.tally(len(edges) - 1)
     if so_far[-1] < FEWEST_LABELS:
         return None
@@ -88,7 +88,7 @@ def learn_curve(delays: Delays, edges: Floats) -> DelayCurve | None:
 
 
 def _scatter(delays: Delays, share: Floats) -> Floats:
-    """How far one cohort strays from the curve beyond chance, as weekends and weekly batches make it."""
+    """Return how far a cohort deviates from the curve beyond chance, as weekends and weekly batches make it."""
     use = (share[delays.reach] >= 0.9) & (delays.delay < delays.reach)
     _, first, cohort = np.unique(delays.cohort[use], return_index=True, return_inverse=True)
     cells = np.bincount(cohort * len(share) + delays.delay[use] + 1, delays.rows[use], len(first) * len(share))
@@ -101,7 +101,7 @@ def _scatter(delays: Delays, share: Floats) -> Floats:
 
 
 def mismatch(delays: Delays, recent: Bools, curve: DelayCurve) -> Floats | None:
-    """By how much the curve may be wrong at each age, if the recent labels' delays differ from the others'.
+    """Return the curve's possible error at each age if recent labels' delays differ from the rest, else None.
 
     A log-rank test in reverse time. It looks only at how each cohort's labels are spread over its life so far, so more
     or fewer labels, as in an attack, do not move it.

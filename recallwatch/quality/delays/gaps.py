@@ -48,7 +48,7 @@ class Gaps:
     worst: Shortfall
 
     def within(self, start: Ints, end: Ints) -> Floats:
-        """The part that other periods lack."""
+        """Return the share of its labels that each of these periods lacks."""
         lacking = self.missing * (self.end - self.start)
         so_far = np.cumsum(lacking)
         times, sums = np.ravel([self.start, self.end], "F"), np.ravel([so_far - lacking, so_far], "F")
@@ -64,9 +64,10 @@ def find_gaps(
     reach: float,
     is_real: Callable[[float, float], bool],
 ) -> Gaps | None:
-    """On one side of the threshold. An outage also thins the cohorts up to `reach` away from those that it empties.
+    """Find the cohorts on one side of the threshold whose labels are missing, or return None if none are.
 
-    `is_real` tells whether the model itself explains why a period has no labels.
+    An outage also thins the cohorts up to `reach` away from those that it empties. `is_real` tells whether the model
+    itself explains why a period has no labels.
     """
     flows = [positives] if negatives is None else [positives, negatives]
     seen, due, surely_due = np.sum(flows, axis=0)
@@ -92,7 +93,7 @@ def find_gaps(
 
 
 def find_shortfall(cohorts: Cohorts) -> Shortfall | None:
-    """For a model whose labels come inside their events: a period with far fewer than the others have."""
+    """Return a period with far fewer labels than the others, for a model whose labels come inside its events."""
     rows, seen = (cohorts.rows[..., :outcomes].sum(axis=(1, 2)) * 1.0 for outcomes in (UNOBSERVABLE, UNLABELLED))
     if not seen.any():
         return None
@@ -105,11 +106,16 @@ def find_shortfall(cohorts: Cohorts) -> Shortfall | None:
 
 
 def _worst(start: Ints, end: Ints, seen: Floats, due: Floats, struck: Bools) -> Shortfall:
+    """Return the run of marked cohorts that lacks the most labels."""
     runs = [slice(*ends) for ends in np.flatnonzero(np.diff(struck, prepend=False, append=False)).reshape(-1, 2)]
     run = max(runs, key=lambda run: (due[run] - seen[run]).sum())
     return Shortfall(int(start[run][0]), int(end[run][-1]), float(1 - seen[run].sum() / (due[run].sum() or 1)))
 
 
 def _in_empty_run(seen: Floats, due: Floats) -> Bools:
+    """Mark the cohorts in a run without any label, over which so many were due that it is no chance.
+
+    Each cohort with a label starts a new run, so the running count of those numbers the runs.
+    """
     run, empty = np.cumsum(seen > 0), seen == 0
     return empty & (np.bincount(run, due * empty)[run] >= OVERDUE)

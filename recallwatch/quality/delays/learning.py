@@ -41,7 +41,7 @@ Curves = dict[Kind, DelayCurve]
 
 
 def learning_span(horizon: float) -> float:
-    """How far back delays are learned from."""
+    """Return how many seconds of history the delays are learned from."""
     return max(3 * horizon, 30 * DAY)
 
 
@@ -108,7 +108,7 @@ class _Side:
 
     @cached_property
     def since_late(self) -> Bools:
-        """The cohorts from the first that got a late label. Earlier ones may have been a backfill, sent otherwise."""
+        """Mark the cohorts from the first that got a late label. Earlier ones may have been a backfill."""
         return np.arange(len(self.recent)) >= self.late.cohort[self.late.rows > 0].min()
 
     def cells(self, kind: Kind) -> Bools:
@@ -119,7 +119,7 @@ class _Side:
 
     @cached_property
     def predictions(self) -> Floats:
-        """Those that late labels could come for: none in a cohort whose labels all came inside their events."""
+        """Count each cohort's predictions that late labels could be for: none if all its labels came inline."""
         rows = self.cohorts.rows[:, self.side, :UNOBSERVABLE].sum(axis=1).astype(np.float64)
         return rows * (self.waiting + self.per_cohort(self.teaches) > 0)
 
@@ -140,17 +140,17 @@ class _Side:
 
     @cached_property
     def last_heard(self) -> float:
-        """A label has surely come since. How much later, the width of cohorts and bins hides."""
+        """Return the latest time since which a label has surely come. The width of the bins hides the exact one."""
         late = self.late
         return float(np.max(self.cohorts.start[late.cohort[self.teaches]] + self.edges[late.delay[self.teaches]]))
 
     @property
     def last_labelled(self) -> float:
-        """The end of the newest cohort that has a label."""
+        """Return the end of the newest cohort that has a label."""
         return float(self.cohorts.end[self.late.cohort[self.teaches]].max())
 
     def overdue(self, curves: Curves) -> float:
-        """How many labels should surely have come since the last one."""
+        """Return how many labels should surely have come since the last one."""
         youngest, _ = ages_of(self.cohorts, self.now, self.now)
         return self._due(curves, lambda curve: curve.surely_by(youngest))
 
@@ -200,7 +200,7 @@ class _Side:
         return find_gaps(start, end, self.waiting[use], flow(positive), negatives, reach, is_real)
 
     def surged(self, kind: Kind, curve: DelayCurve, as_of: float, start: float, end: float) -> bool:
-        """Whether the cohorts of a period have far more of these labels than the others."""
+        """Return whether the cohorts of a period have far more of these labels than the others."""
         among = (self.cohorts.start >= start) & (self.cohorts.start < end)
         share, error = curve.between(*ages_of(self.cohorts, as_of, self.now))
         labels = self.per_cohort(self.cells(kind))
@@ -209,14 +209,14 @@ class _Side:
         return bool(labels[among].sum() > SURGE * due + CHANGE_SCORE * math.sqrt(due + 1))
 
     def changes(self, kind: Kind, curve: DelayCurve, as_of: float) -> list[tuple[float, Floats]]:
-        """The spans of recent cohorts whose delays differ from the earlier ones', and the doubt that each casts."""
+        """List the spans of recent cohorts whose delays differ from the earlier ones', with the error of each."""
         delays = self.delays(kind, as_of)
         age = as_of - self.cohorts.start[delays.cohort]
         spans = [self.horizon, *(span for n in range(10) if (span := self.horizon / 2 / 4**n) >= 5 * MINUTE)]
         return [(span, doubt) for span in spans if (doubt := mismatch(delays, age <= span, curve)) is not None]
 
     def uneven_flow(self, curves: Curves, as_of: float) -> Floats:
-        """For each age, by what part recent cohorts have more or fewer labels than usual, as in a backlog."""
+        """Return, for each age, the share by which recent cohorts have more or fewer labels than usual."""
         seen, expected, stragglers = np.zeros((3, len(self.recent)))
         ripe_from, labelled, gap = 0.0, 0.0, np.zeros(len(self.edges))
         for kind, curve in curves.items():
@@ -242,7 +242,7 @@ class _Side:
         return np.minimum(gap, 1)
 
     def inline_share(self, kind: Kind, curve: DelayCurve | None, as_of: float) -> float:
-        """Among the cohorts still open. Older ones may have been sent in another way, as a backfill is."""
+        """Return the share of labels that come inside their events, among the cohorts that are still open."""
         open_ = (as_of - self.cohorts.end < self.horizon) & ~self.cohorts.fully_labelled
         open_ &= self.since_late
         late = self.per_cohort(self.cells(kind))[open_].sum()

@@ -72,7 +72,7 @@ def _once(groups: Iterable[Iterable[_Item]]) -> tuple[_Item, ...]:
 
 
 def _is_empty(figure: Figure) -> bool:
-    """Whether it is null for being 0/0, and not for being unknown."""
+    """Return whether a figure is null for being 0/0, and not for being unknown."""
     return figure.reason in REASONS.values()
 
 

@@ -50,7 +50,7 @@ class _Unknown:
 
 
 def from_labels(labels: Labels, observed: Figures) -> Estimated:
-    """The metrics at the threshold. Those of the ranking are left to be read from the result's `sides`."""
+    """Estimate the metrics at the threshold. The caller computes those of the ranking from the result's `sides`."""
     mode, assumes = labels.unlabelled, [ALL_REPORTED] * (labels.unlabelled == "negative")
     sides, arrivals, weighted = list(labels.sides), [], False
     for flagged in (0, 1):
@@ -112,7 +112,7 @@ def _summarised(found: Estimated, below: Filled | _Unknown, above: Filled | _Unk
 
 
 def _without_negatives(found: Estimated, spared: tuple[str, ...], reason: str) -> Estimated:
-    """Where the negatives of a side cannot be projected, only what does not count them is known."""
+    """Make all figures but those `spared` unknown, since a side's negatives cannot be projected."""
     lost = {name: figure for name, figure in summary.unknown(reason).items() if name not in spared}
     plausible = {name: ends for name, ends in found.plausible.items() if name in spared}
     return replace(found, figures={**found.figures, **lost}, plausible=plausible, sides=())
@@ -123,7 +123,7 @@ def _scales(arrivals: tuple[Arrival, Arrival]) -> Floats:
 
 
 def _eventual_share(side: Side, arrivals: tuple[Arrival, Arrival]) -> float:
-    """Of a side's observable rows, the share that will have a label."""
+    """Return the share of a side's observable rows that will have a label in the end."""
     rows = side.rows[:, :UNOBSERVABLE].sum(axis=0)
     if not rows[UNLABELLED] or all(one.unknown for one in arrivals):
         return 1.0
@@ -181,7 +181,7 @@ def _as_counted(side: Side, mode: str) -> Filled:
 
 
 def _gap(side: Side, flagged: int, mode: str, standing: Floats) -> _Unknown | None:
-    """Whether some stretch of scores has nothing to stand in for it."""
+    """Return why a side is unknown if some stretch of its scores has no label to stand in for it."""
     every = side.rows.sum(axis=1)
 
     def lack(bins: slice, where: str) -> _Unknown:
@@ -208,7 +208,7 @@ def _gap(side: Side, flagged: int, mode: str, standing: Floats) -> _Unknown | No
 
 
 def _certain(sides: list[Side]) -> dict[str, Interval]:
-    """Whatever the missing labels are."""
+    """Return the ranges that recall and precision lie in, whatever the missing labels are."""
     (_, misses, waiting, _), (alarms, hits, unreviewed, _) = (side.weight.sum(axis=0).tolist() for side in sides)
     found = {}
     if hits + misses:
@@ -219,7 +219,7 @@ def _certain(sides: list[Side]) -> dict[str, Interval]:
 
 
 def _imbalance(sides: list[Side], arrivals: list[tuple[Arrival, Arrival]], cohorts: Cohorts | None) -> float | None:
-    """How many times as often flagged events will have a label, if delay does not explain the difference."""
+    """Return how many times as often flagged events will have a label, unless delay explains the difference."""
     if cohorts is not None:
         sums = cohorts.rows.astype(np.float64)
     else:  # audit weights are judged by what they stand for

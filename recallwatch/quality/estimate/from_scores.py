@@ -75,13 +75,13 @@ class ScoreCalibration:
         return np.interp(_finite(floor), self.floor, self.rate)
 
     def shift_of(self, outcomes: ScoredOutcomes) -> Shift:
-        """From a segment's labels in the whole reference."""
+        """Estimate how far a segment departs from the calibration, from its labels in the whole reference."""
         belief = _likelihood(self.rates(outcomes.floor), outcomes) * _bell(_SEGMENT_SPREAD)
         mean = float(np.average(_OFFSETS, weights=belief))
         return Shift(mean, float(np.sqrt(np.average((_OFFSETS - mean) ** 2, weights=belief))))
 
     def reaches(self, sides: Sides) -> bool:
-        """Whether the reference had labelled events with scores like these."""
+        """Return whether the reference had labelled events with scores like these."""
         for side, rows in zip(sides, self.rows, strict=True):
             floor, weight = _finite(side.floor), side.weight.sum(axis=1)
             outside = weight[(floor < self.floor[0]) | (floor > self.floor[-1])].sum()
@@ -115,7 +115,7 @@ class ScoreCalibration:
 def calibrate(
     periods: Sequence[tuple[ScoredOutcomes, ScoredOutcomes]], start: float, end: float
 ) -> ScoreCalibration | None:
-    """From the two sides of successive periods. None where either outcome has too few labels."""
+    """Learn a calibration from the two sides of successive periods, or None if an outcome has too few labels."""
     from scipy.optimize import isotonic_regression  # here, since it is large and most servers never need it
 
     every = [side for period in periods for side in period]
@@ -146,7 +146,7 @@ def _followed(likelihoods: Sequence[Floats]) -> Floats:
 
 
 def _likelihood(rate: Floats, outcomes: ScoredOutcomes) -> Floats:
-    """Of each offset. Bins are pooled by their rate first, to a tenth in log odds."""
+    """Return the likelihood of each offset in log odds. Bins are first pooled by their rate, to a tenth."""
     total = outcomes.positive + outcomes.negative
     if not total.any():
         return np.ones(len(_OFFSETS))
@@ -165,7 +165,7 @@ def _moved(belief: Floats, periods: float) -> Floats:
 
 
 def _blurred(curves: Floats, spreads: Floats) -> Floats:
-    """Each account's curve over the offsets, with normal noise of its own spread added to the offset."""
+    """Add normal noise to the offset of each curve, with that curve's own spread."""
     size = 1024
     frequency = 2 * np.pi * np.fft.rfftfreq(size, _OFFSETS[1] - _OFFSETS[0])
     spectrum = np.fft.rfft(curves, size) * np.exp(-0.5 * (spreads[:, None] * frequency) ** 2)

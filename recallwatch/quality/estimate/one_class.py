@@ -42,7 +42,7 @@ def estimate_class(
     observed: Figures,
     task: str = "binary",
 ) -> Estimated:
-    """`by_score` is `sides` itself, unless the decision is argmax."""
+    """Estimate all metrics of one class. `by_score` is `sides` itself, unless the decision is argmax."""
     found = from_labels(Labels(sides, unlabelled, arrivals, cohorts), observed)
     stands_in = any(text in found.assumes for text in _BY_CLASS)
     uneven = (
@@ -74,7 +74,7 @@ def with_scores(
     end: int,
     observed: Figures,
 ) -> Estimated:
-    """In place of an estimate that lacks labels, if the calibration reaches these scores."""
+    """Replace an estimate that lacks labels by one from scores, if the calibration covers these scores."""
     if not calibration.reaches(sides):
         return found
     below, above = (calibration.filled(sides[flagged], flagged, start, end, shift[flagged]) for flagged in (0, 1))
@@ -103,11 +103,11 @@ def _ranked(found: Estimated, sides: tuple[Filled, ...], observed: Figures) -> E
 
 
 def _by_confidence(predicted: Side, by_score: Sides) -> Floats:
-    """The rows predicted as a class: those with a score over a half, which is surely the top one, then the rest."""
+    """Bin the rows predicted as a class: by score where it is over a half, and so the top one; then the rest."""
     sure = np.concatenate([side.rows[side.floor > 0.5] for side in by_score[::-1]])
     return np.vstack([sure, (predicted.rows.sum(axis=0) - sure.sum(axis=0)).round().clip(0)])
 
 
 def _is_uneven(rows: Floats, unlabelled: str) -> bool:
-    """Whether the share of stand-ins changes anywhere along these bins."""
+    """Return whether the labelled share changes anywhere along these bins."""
     return is_uneven(rows[:, : UNLABELLED if unlabelled == "sampled" else UNOBSERVABLE].sum(axis=1), rows.sum(axis=1))

@@ -32,7 +32,7 @@ class SamplingStep(NamedTuple):
 
 
 def step_in(standing: Floats, rows: Floats) -> SamplingStep | None:
-    """Where the share of stand-ins changes most clearly, as it does where reviews end and an audit begins."""
+    """Find where the labelled share changes most clearly, as it does where reviews end and an audit begins."""
     some, total = standing.sum(), rows.sum()
     if len(rows) < 2 or not 0 < some < total:
         return None
@@ -52,7 +52,7 @@ def is_uneven(standing: Floats, rows: Floats) -> bool:
 
 
 def bands(standing: Floats, rows: Floats) -> Ints:
-    """The first bin of each band. Every band has stand-ins, of which there must be some."""
+    """Return the first bin of each band of scores. Every band has labelled rows, so there must be some."""
     step = step_in(standing, rows)
     if step is None or not (standing[: step.at].any() and standing[step.at :].any()):
         return _even_bands(standing, rows)
@@ -73,13 +73,13 @@ def _even_bands(standing: Floats, rows: Floats) -> Ints:
 
 
 def scales(starts: Ints, standing: Floats, total: Floats) -> Floats:
-    """For each bin, the factor that brings the stand-ins of its band up to the weight of the whole band."""
+    """Return each bin's factor, which brings the labelled rows of its band up to the weight of the whole band."""
     some, whole = np.add.reduceat(standing, starts), np.add.reduceat(total, starts)
     return np.repeat(np.divide(whole, some, out=np.ones(len(some)), where=some > 0), np.diff(starts, append=len(total)))
 
 
 def bare_start(standing: Floats, rows: Floats) -> int:
-    """How many of the first bins have no stand-in, if that is more than chance explains. Else 0."""
+    """Count the first bins that have no labelled row. Return 0 if chance explains that many."""
     so_far = np.cumsum(standing)
     first = int(np.searchsorted(so_far, 0, side="right"))
     if not first:
@@ -95,7 +95,7 @@ SCORE, RATIO = 3.3, 1.05
 
 
 def imbalance(labelled: Floats, due: Floats, doubt: float) -> float | None:
-    """How many times as often flagged events get a label, if the two sides clearly differ.
+    """Return how many times as often flagged events get a label, or None unless the two sides clearly differ.
 
     The tables are [cohort, flagged]: the rows with a label, and those whose label would have come by now. Sides are
     compared within each cohort (Mantel and Haenszel), so a period without labels is no imbalance. `doubt` is the
@@ -115,7 +115,7 @@ def imbalance(labelled: Floats, due: Floats, doubt: float) -> float | None:
 
 
 def carries_audit_weights(side: Side, late: Floats) -> bool:
-    """Whether the labelled rows were weighted to stand for the unlabelled ones, which were sent as well.
+    """Return whether the labelled rows were weighted to stand for unlabelled ones that were sent as well.
 
     They are then heavier than those, and together weigh what all the rows would. `late` scales each outcome up to the
     labels that it will end with.

@@ -47,7 +47,7 @@ def split_at(histogram: Histogram, flagged_bins: int) -> Sides:
 
 
 def split_by_argmax(argmax: Argmax, class_: int) -> Sides:
-    """One class against the rest. The bins are the predicted classes, by falling share of labels."""
+    """Split one class against the rest. The bins are the predicted classes, by falling share of labels."""
     every = Side.of(np.zeros(0), np.zeros(0, np.bool_), argmax.sums[:, 1])
     labelled = every.weight[:, :UNLABELLED].sum(axis=1)
     true = np.divide(argmax.matrix[class_], labelled, out=np.zeros(len(labelled)), where=labelled > 0).clip(0, 1)

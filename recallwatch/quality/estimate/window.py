@@ -116,13 +116,13 @@ def _with_borrowed(own: DelayModel, pooled: DelayModel, mode: str) -> tuple[Dela
 
 
 def _has_no_miss_yet(observed: Assessment) -> bool:
-    """With no late label to learn from, labels are taken to come inside their events, but only once a miss has."""
+    """Return whether misses may still be on their way: unflagged events wait, and none is a miss yet."""
     misses, unlabelled = observed.confusion.weight[0, [POSITIVE, UNLABELLED]]
     return bool(unlabelled and not misses and observed.window.label_status().waiting)
 
 
 def lacks_labels(observed: Assessment, found: Estimated) -> bool:
-    """Whether labels say so little that the scores should be asked. They cannot be where the decision is argmax."""
+    """Return whether labels say so little that scores should be used. They cannot be for an argmax decision."""
     weight, mode = observed.confusion.weight, observed.window.model.settings.labels.unlabelled
     few = mode == "ignore" and not found.adjusted and weight[:, :UNLABELLED].sum() < FEW_LABELS * weight.sum()
     return observed.threshold_used is not None and (found.awaits_labels or bool(few))

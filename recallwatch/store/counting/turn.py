@@ -8,7 +8,7 @@ from recallwatch.core.times import DAY, EARLIEST, HOUR, MINUTE
 from recallwatch.counts import deltas
 from recallwatch.counts.batch import NO_LABEL, Batch, concatenated
 from recallwatch.counts.deltas import Changes
-from recallwatch.counts.pairs import marked_pairs
+from recallwatch.counts.pairs import pair_deltas
 from recallwatch.counts.tally import marked
 from recallwatch.counts.windows import RESOLUTIONS, Floors, Span, floor_to, retention_floors
 from recallwatch.schema.catalog import Model
@@ -21,7 +21,7 @@ from recallwatch.store.join.step import JoinStep, sweep_due
 from recallwatch.store.partition import Claim, Partition
 from recallwatch.store.state import PartitionState
 
-_DENSE_MARKS = 500  # per minute spanned; at this density it is cheaper to add marks straight to their buckets
+_DENSE_DELTAS = 500  # per minute spanned; at this density it is cheaper to add marks straight to their buckets
 _PRUNE_BUCKETS = 1000
 _GRACE = 2 * MINUTE  # buckets outlive their retention a little, for readers whose clocks are behind
 
@@ -62,7 +62,7 @@ def aggregate(
 
     if joining.changes:
         unjoined = unjoined.with_columns(epoch=np.full(unjoined.size, len(model.epochs) - 1))
-    changes = marked_pairs(joining.pairs, model.scheme)
+    changes = pair_deltas(joining.pairs, model.scheme)
     if (events := concatenated([unjoined, *joining.changes])).size:
         changes |= marked(events, model.scheme)
         _note_skipped(state, events["time"], floors)
@@ -98,7 +98,7 @@ def _first_stored(claim: Claim, now: float) -> float:
 
 def _are_dense(changes: Changes, events: Batch) -> bool:
     minutes = events["time"].max() // MINUTE - events["time"].min() // MINUTE + 1
-    return sum(marks.size for marks in changes.values()) >= _DENSE_MARKS * minutes
+    return sum(marks.size for marks in changes.values()) >= _DENSE_DELTAS * minutes
 
 
 def _note_losses(state: PartitionState, rows: Sequence[entries.RowsEntry]) -> None:
