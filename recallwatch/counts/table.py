@@ -153,20 +153,22 @@ def widened(values: Ints, width: int) -> Ints:
 
 
 def merged(tables: Sequence[Table]) -> Table:
-    """Return the sum of the tables."""
+    """Add tables. They may hold narrow integers; the sum has 64 bits."""
     tables = [table for table in tables if len(table)]
     if len(tables) <= 1:
-        return tables[0] if tables else EMPTY
+        return _wide(tables[0]) if tables else EMPTY
     width = max(table.values.shape[1] for table in tables)
     large, *others = sorted(tables, key=len, reverse=True)
     if len(large) > max(_FEW_ROWS, sum(map(len, others))):
-        return _patched(large, merged(others), width)
+        return _patched(_wide(large), merged(others), width)
     keys, values = np.concatenate([table.keys for table in tables]), [widened(table.values, width) for table in tables]
-    if keys.size < _MANY_ROWS:
-        return summed(keys, np.concatenate(values))
     # Moving the values is most of the cost of a large sum, so it is done in the narrowest integers that can hold it.
-    total = summed(keys, np.concatenate(values, dtype=holding(sum(map(largest, values))), casting="unsafe"))
-    return Table(total.keys, total.values.astype(np.int64))
+    dtype = np.int64 if keys.size < _MANY_ROWS else holding(sum(map(largest, values)))
+    return _wide(summed(keys, np.concatenate(values, dtype=dtype, casting="unsafe")))
+
+
+def _wide(table: Table) -> Table:
+    return table if table.values.dtype == np.int64 else Table(table.keys, table.values.astype(np.int64))
 
 
 def _patched(large: Table, small: Table, width: int) -> Table:

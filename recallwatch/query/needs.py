@@ -12,7 +12,7 @@ from recallwatch.core.arrays import Floats, Ints
 from recallwatch.counts import decisions, keys, measures, windows
 from recallwatch.counts.cohorts import Cohorts, LateLabels
 from recallwatch.counts.pair_keys import OTHER_VERSION
-from recallwatch.counts.table import EMPTY, Table, run_starts, runs
+from recallwatch.counts.table import EMPTY, Table, merged, run_starts, runs
 from recallwatch.counts.windows import Span
 from recallwatch.quality.observed import WindowCounts
 from recallwatch.query.selection import DISCARDED, EVERY_COMBINATION, Selection, Slicer
@@ -79,7 +79,7 @@ class Steps:
     def __iter__(self) -> Iterator[tuple[int, WindowCounts]]:
         """Yield the number and the counts of each step that has events."""
         for step, starts in groupby(sorted(self.by_bucket), lambda start: bisect.bisect(self.boundaries, start) - 1):
-            yield step, WindowCounts(self.model, BY_BUCKET.sum([self.by_bucket[start] for start in starts]))
+            yield step, WindowCounts(self.model, merged([self.by_bucket[start] for start in starts]))
 
 
 def steps(model: Model, selection: Selection, boundaries: list[int]) -> Need[Steps]:

@@ -76,7 +76,8 @@ class Total(Fold[Table]):
     name = "total"
 
     def of_buckets(self, tables: Tables, starts: Ints) -> Table:
-        return merged([plainest(part.keys, part.values) for _, part in tables[0].split(keys.VERSION)])
+        total = merged([plainest(part.keys, part.values) for _, part in tables[0].split(keys.VERSION)])
+        return Table(total.keys, narrowed(total.values))  # until `add` sums the parts, which may be many
 
     def of_changes(
         self, changes: Sequence[CountDeltas], starts: Sequence[Ints], sources: Sequence[CountSource]
@@ -101,9 +102,14 @@ class ByBucket(Fold[dict[int, Table]]):
         return self.add([{int(starts[at]): Table(part.keys, narrowed(part.values).copy())} for at, part in parts])
 
     def add(self, parts: Sequence[dict[int, Table]]) -> dict[int, Table]:
+        if len(parts) == 1:
+            return parts[0]
         found: dict[int, Table] = {}
         for start, table in (item for part in parts for item in part.items()):
-            found[start] = self.sum([found[start], table], narrow=True) if start in found else table
+            if start in found:
+                total = merged([found[start], table])
+                table = Table(total.keys, narrowed(total.values))
+            found[start] = table
         return found
 
     def nbytes(self, state: dict[int, Table]) -> int:
@@ -111,11 +117,6 @@ class ByBucket(Fold[dict[int, Table]]):
 
     def only(self, state: dict[int, Table], starts: list[int]) -> dict[int, Table]:
         return {start: state[start] for start in starts if start in state}
-
-    @staticmethod
-    def sum(tables: Sequence[Table], narrow: bool = False) -> Table:
-        total = merged([Table(table.keys, table.values.astype(np.int64)) for table in tables])
-        return Table(total.keys, narrowed(total.values)) if narrow else total
 
 
 @dataclass(frozen=True)
@@ -246,7 +247,7 @@ class RunningSum:
 
     def result(self) -> CachedSum:
         positions = [journal.position for journal in self._reader.journals.values()]
-        state = self._parts[0] if len(self._parts) == 1 else self.need.fold.add(self._parts)
+        state = self.need.fold.add(self._parts)
         return CachedSum(self.spans, positions, self._written, self._tokens, state)
 
     def _continues(self, cached: CachedSum | None) -> bool:
