@@ -11,8 +11,9 @@ from pydantic import Field
 
 from recallwatch.core.errors import TooLarge
 from recallwatch.ingest.body_limits import inflated
-from recallwatch.ingest.inferences import events_of, is_request
+from recallwatch.ingest.inferences import events_of, is_request, task_of
 from recallwatch.ingest.submission import Submission
+from recallwatch.schema.model import Task
 from recallwatch.schema.replies import IngestReply
 from recallwatch.service.admission import AdmittedUpload
 from recallwatch.service.context import ModelName, TheSettings, TheStore
@@ -53,20 +54,22 @@ async def post_inferences(
     headers, state = request.headers, request.app.state
     attributes = {name: unquote(headers.get(f"ce-{name}", "")) for name in ("id", "time", "type")}
 
-    def converted(body: bytes) -> bytes | None:
+    def converted(body: bytes) -> tuple[bytes, Task | None] | None:
         if len(body) > _MOST_BYTES:
             raise TooLarge(f"this route takes a body of at most {_MOST_BYTES} bytes; send more to the events route")
         body = inflated(body, min(_MOST_BYTES, limits.max_body_bytes))
-        events = events_of(body, attributes, store.models.find(model), query.output, query.version, query.batched)
-        return msgspec.json.encode(events) if events else None
+        found = store.models.find(model)
+        events = events_of(body, attributes, found, query.output, query.version, query.batched)
+        return (msgspec.json.encode(events), task_of(events, found)) if events else None
 
     with AdmittedUpload(state.uploads) as upload:
         body = (
             None if is_request(attributes) else await upload.read(request, headers.get("content-length", "").encode())
         )
-        if body is not None and (rows := await asyncio.to_thread(converted, body)):
+        if body is not None and (result := await asyncio.to_thread(converted, body)):
+            rows, task = result
             submission = Submission(
-                model, rows, False, time.time(), key=headers.get("idempotency-key"), wait=query.wait
+                model, rows, False, time.time(), key=headers.get("idempotency-key"), wait=query.wait, task=task
             )
             # 200, since the logger reports any other status as an error.
             return receipt_reply(await state.intake.submit(submission), 200)

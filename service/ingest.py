@@ -38,6 +38,8 @@ _PARAMETERS = [
     ("header", "Idempotency-Key", {"type": "string"}, "A request that repeats this key, and its body, counts once."),
     ("query", "must_repeat", {"type": "boolean"}, "Store nothing unless an earlier request had this Idempotency-Key."),
     ("query", "task", {"enum": list(TASKS)}, "The model's task. It spares a new model the guess from its first rows."),
+    ("query", "partial", {"type": "boolean"}, "Refuse a new model's rows if later ones could show another task."),
+    ("query", "na_is_class", {"type": "boolean"}, "The labels NA and N/A name classes."),
     (
         "header",
         DROPPED_HEADER,
@@ -156,7 +158,7 @@ def _options(request: Request) -> dict[str, Any]:
     """Read the query parameters as fields of a `Submission`."""
     given = dict(request.query_params)
     options: dict[str, Any] = {}
-    for name in ("wait", "strict", "replace", "must_repeat"):
+    for name in ("wait", "strict", "replace", "must_repeat", "partial", "na_is_class"):
         if (value := given.pop(name, "false").lower()) not in _FLAGS:
             raise Invalid(f"`{name}` must be true or false", name)
         options[name] = _FLAGS[value]
@@ -165,6 +167,6 @@ def _options(request: Request) -> dict[str, Any]:
     if (task := given.pop("task", None)) not in (None, *TASKS):
         raise Invalid("`task` must be binary, multiclass or multilabel", "task")
     for name in given:
-        known = "wait, strict, replace, remember, must_repeat and task"
+        known = "wait, strict, replace, remember, must_repeat, task, partial and na_is_class"
         raise Invalid(f"unknown parameter {quoted(name)}; this route takes {known}", name[:60])
     return options | {"lasting": remember == "forever", "task": task}

@@ -54,11 +54,14 @@ def import_file(
     missing: Annotated[
         list[str] | None, _reading("--missing", "A value that stands for no label. May be repeated.", "VALUE")
     ] = None,
+    na_is_class: Annotated[
+        bool, option("--na-is-class", "The labels NA and N/A name classes.", rich_help_panel="Values")
+    ] = False,
     separator: Annotated[
         str | None, _reading("--separator", "Between the fields of a row: one character, or tab.", "MARK")
     ] = None,
     class_separator: Annotated[
-        str | None, _reading("--class-separator", "Between the classes in one cell, as in a|b.", "MARK")
+        str | None, _reading("--class-separator", "Between the classes in one cell, as in a|b, or newline.", "MARK")
     ] = None,
     header_row: Annotated[
         int | None,
@@ -127,7 +130,8 @@ def import_file(
         sheet=sheet,
         missing=missing or (),
         separator="\t" if separator in ("tab", r"\t") else separator,
-        class_separator=class_separator,
+        class_separator="\n" if class_separator in ("newline", r"\n") else class_separator,
+        na_is_class=na_is_class,
         header_row=header_row,
         spellings=spellings,
         output_values=output_values,

@@ -13,7 +13,15 @@ from recallwatch.core.arrays import Bools
 from recallwatch.core.errors import Invalid
 from recallwatch.inputs.arrow_types import check_whole, plain_array
 from recallwatch.inputs.meaning import is_multiclass, same_classes
-from recallwatch.inputs.score_lists import class_scores, listed_binary_scores, listed_positive, literal
+from recallwatch.inputs.score_lists import (
+    OFF_SCALE,
+    binary_scores,
+    class_scores,
+    listed_positive,
+    literal,
+    pair_scale,
+    score_pairs,
+)
 from recallwatch.schema.model import ModelSettings
 
 Settings = Callable[[], ModelSettings | None]  # asks the server, so it is called only where the data leaves a doubt
@@ -81,7 +89,13 @@ def _from_listed(rows: list[dict[str, Any]], classes: Any, settings: Settings) -
     numbered = names == list(map(str, range(len(names))))
     meant = _class_names(classes, len(names)) if numbered and classes is not None else names
     if (positive := positive_of(meant, settings)) is not None:
-        return listed_binary_scores(rows, dict(zip(meant, names, strict=True)).get(positive, positive))
+        if len(names) == 2 and (model := settings()) and model.task == "binary":  # the server knows the model's scale
+            return {name: [row.get(key) for row in rows] for name, key in zip(meant, names, strict=True)}
+        pairs = score_pairs(rows, dict(zip(meant, names, strict=True)).get(positive, positive))
+        scores = binary_scores(*pairs, pair_scale(*pairs))
+        if np.isnan(scores).all():
+            raise Rejected(f"scores: {OFF_SCALE}")
+        return scores
     if numbered:
         return np.array([[row.get(name) for name in names] for row in rows], float)
     return {name: [row.get(name) for row in rows] for name in names}

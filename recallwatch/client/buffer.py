@@ -18,6 +18,7 @@ BATCH_ROWS = 2000
 FLUSH_SECONDS = 0.2
 TERMINATING_SECONDS = 0.005  # after SIGTERM, since a server may end with no exit hooks once its last request is done
 IDLE_SECONDS = 10
+UNCLEAR_TASK_SECONDS = 1  # between attempts while the server cannot infer a new model's task
 WARN_SECONDS = 10
 MOST_CAUSES = 5  # that are logged at a time, since a message that quotes a value may differ for every batch
 FIELDS: dict[Kind, tuple[str, ...]] = {
@@ -75,6 +76,8 @@ class RowQueue:
         self._hurry = threading.Event()
         self._running = False
         self._refused = False  # whether the batch under way has had a 429
+        self._unclear_attempts = 0  # requests refused because the model's task was unclear
+        self._closing = False  # whether finish() is under way
         self._taken = self._settled = self._sent = self._rejected = self._dropped = 0
         self._abandoned = 0  # rows taken up to this count are no longer retried
         self._untold: dict[str, int] = {}  # losses by cause, since the last warning
@@ -109,13 +112,19 @@ class RowQueue:
             target = self._taken + len(self._rows)
             self._hurry.set()
             if self._running:
-                return self._state.wait_for(lambda: self._settled >= target, timeout)
+                # If the task is unclear, only a declaration helps. One of two attempts began after this call.
+                attempts = self._unclear_attempts + 2
+                self._state.wait_for(lambda: self._settled >= target or self._unclear_attempts >= attempts, timeout)
+                return self._settled >= target
         self._send_all(retry_seconds=0)  # from Python 3.12, no thread starts once the interpreter is exiting
         return True
 
     def finish(self, timeout: float) -> None:
         """Flushes, then gives up whatever is left."""
-        if not self.flush(timeout):
+        self._closing = True
+        flushed = self.flush(timeout)
+        self._closing = False
+        if not flushed:
             with self._state:
                 left = self._take(len(self._rows))
                 self._settled += len(left)
@@ -172,11 +181,17 @@ class RowQueue:
         while rows := self._take(BATCH_ROWS):
             if self._after and retry_seconds:
                 self._after._wait_for_rows_so_far()
-            if encoded := [line for row in rows if (line := self._encoded(row))]:
-                self._send(encoded, retry_seconds)
+            lines = self._lines(rows)
+            while lines and (lines := self._send(lines, retry_seconds)):
+                self._hurry.wait(UNCLEAR_TASK_SECONDS)
+                self._hurry.clear()
+                lines += self._lines(self._take(BATCH_ROWS - len(lines)))
             self._warn()
             if len(rows) < BATCH_ROWS and retry_seconds:
                 return  # caught up: let the next batch gather
+
+    def _lines(self, rows: list[tuple[Any, ...]]) -> list[bytes]:
+        return [line for row in rows if (line := self._encoded(row))]
 
     def _encoded(self, row: tuple[Any, ...]) -> bytes | None:
         pairs = zip(FIELDS[self._kind], row, strict=True)
@@ -188,12 +203,17 @@ class RowQueue:
             self._settle(dropped=1, cause=f"dropped: {error}")
             return None
 
-    def _send(self, lines: list[bytes], retry_seconds: float) -> None:
+    def _send(self, lines: list[bytes], retry_seconds: float) -> list[bytes]:
+        """Send one batch. Return the rows to resend, with later ones, because the model's task is still unclear."""
+        can_wait = bool(retry_seconds) and not self._closing and not process_exit.terminating
+        partial = (can_wait and not self._sent) or None
         body, key = b"[" + b",".join(lines) + b"]", uuid.uuid4().hex
         dropped = self._dropped - self._reported
         try:
             reply = retried(
-                lambda: self._transport.ingest(self._model or "", self._kind, body, JSON, key, dropped),
+                lambda: self._transport.ingest(
+                    self._model or "", self._kind, body, JSON, key, dropped, partial=partial
+                ),
                 retry_seconds,
                 self._stalled,
             )
@@ -203,19 +223,26 @@ class RowQueue:
                     self._server_warnings |= dict.fromkeys(reply.warnings)
         except RecallwatchError as error:
             if error.status == 413 and len(lines) > 1:
-                self._send(lines[: len(lines) // 2], retry_seconds)
-                self._send(lines[len(lines) // 2 :], retry_seconds)
-                return
+                first, second = lines[: len(lines) // 2], lines[len(lines) // 2 :]
+                unsent = self._send(first, retry_seconds)
+                return unsent + second if unsent else self._send(second, retry_seconds)
+            if error.status == 422 and error.field == "task" and can_wait and self._settled >= self._abandoned:
+                self._warn_waiting(error)
+                with self._state:
+                    self._unclear_attempts += 1
+                    self._state.notify_all()
+                return lines
             if not error.errors:
                 self._settle(dropped=len(lines), cause=f"dropped: {error}")
-                return
+                return []
             rejected, errors = len(lines), error.errors
         except Exception as error:  # the thread must outlive anything, or the buffer would fill in silence
             self._settle(dropped=len(lines), cause=f"dropped: {error!r}")
-            return
+            return []
         self._reported += dropped
         cause = f"rejected, the first for {errors[0].field}: {errors[0].detail}" if errors else ""
         self._settle(sent=len(lines) - rejected, rejected=rejected, cause=cause)
+        return []
 
     def _stalled(self, error: RecallwatchError) -> None:
         if self._settled < self._abandoned:
@@ -224,6 +251,9 @@ class RowQueue:
             with self._state:
                 self._refused = True
                 self._state.notify_all()
+        self._warn_waiting(error)
+
+    def _warn_waiting(self, error: RecallwatchError) -> None:
         if time.monotonic() >= self._next_warning:
             logger.warning("%d logged rows are waiting, and will be retried: %s", self.stats().pending, error)
             self._warn(now=True)

@@ -14,8 +14,8 @@ from recallwatch.importing.options import MOST_ANSWERS, Answer, Options, Questio
 from recallwatch.importing.table import counted
 from recallwatch.inputs.arrow_types import PANDAS_INDEX
 from recallwatch.inputs.labels import NEGATIVE_LABEL, SIDES, is_fraction
-from recallwatch.inputs.meaning import canonical, folded, mostly_one
-from recallwatch.inputs.score_lists import are_both_sides, listed_positive
+from recallwatch.inputs.meaning import canonical, folded
+from recallwatch.inputs.score_lists import PairScale, are_both_sides, listed_positive, pair_scale, score_pairs
 from recallwatch.schema.model import ModelSettings
 
 _OPTIONS = {"version": "--version-column"}
@@ -208,14 +208,31 @@ class ColumnFinder:
             layout.top_scores |= listed is not None and not all(map(str.isdecimal, classes))
             return
         others = [at for name, at in classes.items() if name != positive]
+        scale = self._scale(rows, positive, classes, listed)
         if listed is not None:
-            layout.fields["score"] = lists.binary_column(self._frame, listed, positive)
-        elif len(others) == 1 and not mostly_one([sum(row.values()) for row in rows]):
+            layout.fields["score"] = lists.binary_column(self._frame, listed, positive, scale)
+        elif scale == "logit":
             layout.fields["score"] = lists.softmax_column(self._frame, classes[positive], others[0])
         else:
             layout.fields["score"] = classes[positive]
         layout.class_scores = {}
         self._ignored.update(classes.values())
+
+    def _scale(
+        self, rows: list[dict[str, float]], positive: str, classes: dict[str, int], listed: int | None
+    ) -> PairScale:
+        """Return the scale of a binary model's two scores, or ask if their first rows do not show it."""
+        pairs = score_pairs(rows, positive)
+        if (scale := pair_scale(*pairs)) or not np.any(np.maximum(*pairs) > 1):
+            return scale or "probability"
+        doubt = (
+            f"the scores in {self._frame.shown(classes.values())} add up to neither 1 nor 100, and could be logits or "
+            "counts. Name one column of scores with --score; for logits, add a column with their difference"
+        )
+        if listed is not None or self._options.class_scores:
+            raise Invalid(doubt)
+        name = self._frame.address(classes[positive])
+        raise Question(doubt, answer(f"{quoted(name)} alone is the score", ("--score", name)))
 
     def _checked_labels_only(self) -> Layout:
         fields, options = self._layout.fields, self._options

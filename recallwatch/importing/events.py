@@ -38,7 +38,7 @@ class Conversion:
         layout = self._plan.layout
         readers: dict[str, Callable[[int], pa.Array]] = {
             "score": self._score,
-            "prediction": lambda at: self._required(at, self._outcome(at, self._name(at), empty_is_no_class=True)),
+            "prediction": self._prediction,
             "label": lambda at: self._required(at, self._label(at)) if layout.labels_only else self._label(at),
             "id": self._id,
             "timestamp": self._time,
@@ -84,7 +84,7 @@ class Conversion:
         confidence, unscored = scores.to_numpy(), np.full(len(scores), np.nan)
         self._refuse(at, (confidence < 0.5) | (confidence > 1), "is not from 0.5 to 1, as the likelier of two is")
         predicted = self._required(decision, self._side(decision, self._plan.labels, _NO_SIDE))
-        return pa.array(np.where(mask(predicted), confidence, binary_scores(unscored, confidence)))
+        return pa.array(np.where(mask(predicted), confidence, binary_scores(unscored, confidence, "probability")))
 
     def _name(self, at: int) -> pa.Array:
         names = as_names(self._chunk.columns[at])
@@ -104,10 +104,16 @@ class Conversion:
         return times
 
     def _label(self, at: int) -> pa.Array:
-        cells, options = self._name(at), self._plan.options
-        if missing := {*map(canonical, options.missing)}:
-            cells = mapped(cells, lambda cell: None if canonical(cell) in missing else cell, pa.string())
-        return self._outcome(at, cells, empty_is_no_class="" in options.negatives)
+        return self._outcome(at, self._without_missing(at), empty_is_no_class="" in self._plan.options.negatives)
+
+    def _prediction(self, at: int) -> pa.Array:
+        cells = self._without_missing(at) if self._plan.task == "binary" else self._name(at)
+        return self._required(at, self._outcome(at, cells, empty_is_no_class=True))
+
+    def _without_missing(self, at: int) -> pa.Array:
+        if not (missing := {*map(canonical, self._plan.options.missing)}):
+            return self._name(at)
+        return mapped(self._name(at), lambda cell: None if canonical(cell) in missing else cell, pa.string())
 
     def _outcome(self, at: int, cells: pa.Array, empty_is_no_class: bool) -> pa.Array:
         """Read a column of labels or predictions. A cell that stands for no label becomes null."""
@@ -129,7 +135,7 @@ class Conversion:
         options, classes = self._plan.options, self._plan.classes
         if canonical(cell) in map(canonical, options.negatives):
             return []
-        names = class_list(cell, options.class_separator)
+        names = [cell] if options.class_separator and cell in classes else class_list(cell, options.class_separator)
         return None if names is None or not classes.keys() >= set(names) else [classes[name] for name in names]
 
     def _side(self, at: int, labels: BinaryLabels, why: str, cells: pa.Array | None = None) -> pa.Array:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,8 @@ from recallwatch.importing.plan import Plan, make_plan
 from recallwatch.importing.source import open_table, plain_file
 from recallwatch.importing.table import Refused, as_ids, without_point
 from recallwatch.importing.upload import Tally, Upload
+from recallwatch.inputs.labels import UNCLEAR_WORDS
+from recallwatch.inputs.meaning import canonical
 from recallwatch.inputs.plausibility import of_ids
 from recallwatch.schema.model import ModelSettings
 from recallwatch.schema.replies import ModelInfo
@@ -74,6 +76,9 @@ def run_import(
     with plain_file(name) as path:
         info = _if_readable(client.info)
         model = _settings_of(info) if info else ModelSettings()
+        if info and info.classes:  # NA is a class only if the model declares it
+            gaps = UNCLEAR_WORDS - {*map(canonical, info.classes)}
+            options = replace(options, missing=[*options.missing, *gaps])
         table = Frame(open_table(path, options))
         has_data = bool(info and (info.last_event_at or info.backlog))
         plan = make_plan(path, table, options, model, partial(observer.progress, "Checking"), has_data)
@@ -85,7 +90,9 @@ def run_import(
         late = plan.layout.labels_only  # an export may correct a label and keep its date
         if options.threshold not in (None, model.threshold) and not dry_run:
             (client.update if info else client.configure)(threshold=options.threshold)
-        sender = client._sender("labels" if late else "events", remember="forever", task=plan.stated_task, replace=late)
+        na_is_class = any(name.lower() in UNCLEAR_WORDS for name in plan.classes.values())
+        params = {"task": plan.stated_task, "replace": late, "na_is_class": na_is_class or None}
+        sender = client._sender("labels" if late else "events", remember="forever", **params)
         upload = Upload(
             sender,
             plan,

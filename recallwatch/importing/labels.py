@@ -10,7 +10,10 @@ from recallwatch.inputs.labels import (
     NO_LABEL_WORDS,
     NOT_A_LABEL,
     POSITIVE_LABEL,
+    SIDES,
+    UNCLEAR_WORDS,
     BinaryLabels,
+    could_be_classes,
     is_fraction,
     no_label_words,
 )
@@ -39,9 +42,12 @@ def choose_task(evidence: TaskClues, options: Options, model: ModelSettings) -> 
 
 def _answer_for(reading: TaskChoice) -> Answer:
     if reading.class_separator:
-        return answer(reading.meaning, ("--class-separator", reading.class_separator))
-    if reading.positive:
-        return answer(reading.meaning, ("--positive", reading.positive))
+        return answer(reading.meaning, ("--class-separator", reading.class_separator.replace("\n", "newline")))
+    if reading.missing:
+        return answer(reading.meaning, *(("--missing", value) for value in reading.missing[:MOST_ANSWERS]))
+    if reading.positive:  # a single negative is found without an option
+        negatives = _negatives(reading.negatives) if len(reading.negatives) > 1 else []
+        return answer(reading.meaning, ("--positive", reading.positive), *negatives)
     return answer(reading.meaning, *_negatives(reading.negatives) or [("--task", reading.task)])
 
 
@@ -49,15 +55,24 @@ def _negatives(values: Sequence[str]) -> list[tuple[str, str]]:
     return [("--negative", value) for value in values[:MOST_ANSWERS]]
 
 
-def choose_binary_labels(counts: Counter[str], options: Options, model: ModelSettings) -> BinaryLabels:
+def choose_binary_labels(
+    truths: Counter[str], predicted: Counter[str], options: Options, model: ModelSettings
+) -> BinaryLabels:
     """Return the spellings of the file's two sides. Rows with other values are refused later; a doubt stops here."""
+    missing = {*map(canonical, options.missing)}
+    counts = Counter({value: rows for value, rows in (truths + predicted).items() if canonical(value) not in missing})
     shown = listed(value for value, _ in counts.most_common())
     first: dict[str, str] = {}
     for value, _ in counts.most_common():
         first.setdefault(canonical(value), value)
     values = [value for bare, value in first.items() if not is_fraction(value)]
     if options.positive is not None:
-        labels = _named_labels(values, options.positive, options.negatives, shown)
+        # The options may name the predictions while the labels have the usual spellings, or the other way round.
+        named = {*map(canonical, [options.positive, *options.negatives])}
+        columns = [{*map(canonical, column)} - missing for column in (truths, predicted)]
+        usual = next((one for one in columns if _are_usual_sides(one) and named.isdisjoint(SIDES)), set())
+        rest = [value for value in values if canonical(value) not in usual or not all(columns)]
+        labels = _named_labels(rest, options.positive, options.negatives, shown, exclusive=rest == values)
     else:
         labels = BinaryLabels(model.positive_label, [model.negative_label, *options.negatives])
         own = model.positive_label
@@ -68,6 +83,10 @@ def choose_binary_labels(counts: Counter[str], options: Options, model: ModelSet
     strays = [value for value, side in sides.items() if side == NOT_A_LABEL]
     for word in (value for value in strays if canonical(value) in MISSING):
         raise _negative_or_missing(word, shown)
+    if NEGATIVE_LABEL not in map(labels.side, truths) and model.labels.unlabelled != "negative":
+        for word in (value for value in truths if canonical(value) in UNCLEAR_WORDS):
+            if model.negative_label is None and not options.negatives:
+                raise _negative_or_missing(word, listed(truths))
     both = [first.get(number) for number in ("0", "-1")]
     if all(sides.get(one or "") == NEGATIVE_LABEL for one in both) and -1 not in labels.declared:
         raise Question(
@@ -90,7 +109,13 @@ def choose_binary_labels(counts: Counter[str], options: Options, model: ModelSet
     return labels
 
 
-def _named_labels(values: list[str], positive: str, negatives: Sequence[str], shown: str) -> BinaryLabels:
+def _are_usual_sides(values: set[str]) -> bool:
+    return bool(values) and values <= {*SIDES, *NO_LABEL_WORDS} and not values.isdisjoint(SIDES)
+
+
+def _named_labels(
+    values: list[str], positive: str, negatives: Sequence[str], shown: str, exclusive: bool = True
+) -> BinaryLabels:
     """Return labels that accept only the named values. Where the file has just one other, that is the negative."""
     if canonical(positive) in map(canonical, negatives):
         raise Invalid(f"{quoted(positive)} cannot be both --positive and --negative")
@@ -104,7 +129,7 @@ def _named_labels(values: list[str], positive: str, negatives: Sequence[str], sh
             answer("all the others are", *_negatives(others)),
             answer(f"only {quoted(others[0])} is, and the rest are to be refused", *_negatives(others[:1])),
         )
-    return BinaryLabels(canonical(positive), [canonical(name) for name in negatives or others], exclusive=True)
+    return BinaryLabels(canonical(positive), [canonical(name) for name in negatives or others], exclusive)
 
 
 def _negative_or_missing(word: str, shown: str) -> Question:
@@ -116,12 +141,21 @@ def _negative_or_missing(word: str, shown: str) -> Question:
 
 
 def choose_classes(
-    labels: Collection[str], predicted: Collection[str], scored: Collection[str], model: ModelSettings
+    labels: Collection[str], predicted: Collection[str], scored: Collection[str], model: ModelSettings, options: Options
 ) -> dict[str, str]:
     """Return the class that each label or prediction names. Those that stand for no label are left out."""
     declared = model.classes or []
     known = {*predicted, *scored, *declared}
     gaps = no_label_words((label for label in labels if not same_class(label, scored)), known)
+    unclear = could_be_classes(gaps, known)
+    if options.na_is_class:
+        gaps -= unclear
+    elif unclear and not scored:
+        raise Question(
+            f"the label {quoted(min(unclear))} may be a class that is never predicted, or may stand for no label",
+            answer("it is a class", "--na-is-class"),
+            answer("it stands for no label", ("--missing", min(unclear))),
+        )
     values = {*labels, *predicted} - gaps
     # A CSV file has no types, so whole numbers that were floats have kept their point.
     whole = {value: value.removesuffix(".0") for value in values if canonical(value) not in MISSING}

@@ -5,16 +5,15 @@ from collections import Counter
 from operator import methodcaller
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.importing.frame import Frame
 from recallwatch.importing.numbers import read_numbers
 from recallwatch.importing.table import as_names
-from recallwatch.inputs.labels import SIDES, no_label_words, split_classes
+from recallwatch.inputs.labels import SIDES, braced_classes, no_label_words, split_classes
 from recallwatch.inputs.meaning import canonical, indicated, indicator_width, is_multiclass
-from recallwatch.inputs.score_lists import CLASS_PARTS, binary_scores, class_scores, listed_binary_scores, literal
+from recallwatch.inputs.score_lists import CLASS_PARTS, PairScale, binary_scores, class_scores, literal, score_pairs
 from recallwatch.inputs.tasks import SCORED_ROWS
 
 MOST_LABELS = 10_000
@@ -28,7 +27,9 @@ def class_list(cell: str, separator: str | None = None) -> list[str] | None:
     >>> class_list("a | b", "|"), class_list("a", "|")
     (['a', 'b'], ['a'])
     """
-    if not isinstance(items := literal(cell), list) or not {*map(type, items)} <= {str, int}:
+    if not isinstance(items := literal(cell), list):
+        items = braced_classes(cell)
+    if items is None or not {*map(type, items)} <= {str, int}:
         return split_classes(cell, separator) if separator and not no_label_words([cell], ()) else None
     names = [str(item).encode(errors="backslashreplace").decode().strip() for item in items]
     if not all(map(str.isascii, names)):
@@ -79,10 +80,10 @@ def first_scores(
     return [row for row in rows if row or keep_empty]
 
 
-def binary_column(frame: Frame, at: int, positive: str) -> int:
-    """Add the positive class's probability, from a column of lists."""
+def binary_column(frame: Frame, at: int, positive: str, scale: PairScale) -> int:
+    """Add the positive class's score, from a column of lists."""
     name = f"{frame.names[at]}[{positive}]"
-    return frame.add(name, [at], lambda cells: pa.array(listed_binary_scores(_scores(cells), positive)))
+    return frame.add(name, [at], lambda cells: pa.array(binary_scores(*score_pairs(_scores(cells), positive), scale)))
 
 
 def softmax_column(frame: Frame, positive: int, negative: int) -> int:
@@ -90,7 +91,7 @@ def softmax_column(frame: Frame, positive: int, negative: int) -> int:
 
     def read(*columns: pa.Array) -> pa.Array:
         own, other = (read_numbers(column, ".") for column in columns)
-        return pa.array(np.where(np.isnan(own + other), np.nan, binary_scores(own, other)))
+        return pa.array(binary_scores(own, other, "logit"))
 
     return frame.add(f"{frame.names[positive]}-{frame.names[negative]}", [positive, negative], read)
 

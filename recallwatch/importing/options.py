@@ -40,6 +40,7 @@ class Options:
     header_row: int | None = None
     class_separator: str | None = None
     missing: Sequence[str] = ()
+    na_is_class: bool = False
     spellings: Literal["merge", "keep"] | None = None
     output_values: Literal["rows", "classes"] | None = None
     text_columns: Sequence[str] = ()

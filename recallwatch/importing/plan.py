@@ -99,7 +99,7 @@ def _plan_binary(plan: Plan, survey: Survey, model: ModelSettings, has_data: boo
     if layout.class_scores:
         names = listed(layout.class_scores)
         raise Invalid(f"the model is binary, but the file scores the classes {names}; name one column with --score")
-    plan.labels = choose_binary_labels(survey.counts["label"] + survey.counts["prediction"], plan.options, model)
+    plan.labels = choose_binary_labels(survey.counts["label"], survey.counts["prediction"], plan.options, model)
     plan.spelled = _own_spelling(model)
     if "score" in layout.fields and not layout.is_confidence:
         plan.notes += survey.scores.check(plan.labels, model.threshold, plan.options, has_data)
@@ -133,7 +133,7 @@ def _plan_classes(plan: Plan, survey: Survey, model: ModelSettings) -> None:
     no_class = {*map(canonical, options.negatives)}
     labels = Counter({label: rows for label, rows in labels.items() if canonical(label) not in no_class})
     layout.class_scores = spelled_as(layout.class_scores, model.classes or [], labels)
-    plan.classes = choose_classes(labels, predicted, layout.class_scores, model)
+    plan.classes = choose_classes(labels, predicted, layout.class_scores, model, options)
     if options.spellings != "keep":
         known = [*(model.classes or ()), *layout.class_scores]
         plan.classes = merge_spellings(plan.classes, labels + predicted, known, options.spellings == "merge")

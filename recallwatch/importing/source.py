@@ -81,6 +81,10 @@ def open_table(path: Path, options: Options) -> FileTable:
     file = TextFile(path, options.encoding)
     with file.open() as stream:
         start = stream.read(1024)
+    if start.lstrip().startswith('"{""'):
+        raise Invalid("each line is JSON in quotes, as a spreadsheet saves it; import the original JSON Lines file")
+    if line := file.line_of_appended_utf16():
+        raise Invalid(f"the file turns into UTF-16 at line {line}, as PowerShell's >> writes it; split the file there")
     if sum(one < "\t" or unicodedata.category(one) == "Cn" for one in start) > len(start) / 100 + 1:
         raise Invalid("the file is not CSV, TSV, JSON, JSON Lines, Parquet or xlsx; convert it, or name its --encoding")
     opening = None if options.separator else records.json_opening(file)

@@ -39,6 +39,11 @@ class Survey:
         for cells in map(chunk.columns.__getitem__, self._layout.used()):
             if self._check_encoding and pa.types.is_string(cells.type):
                 self._ask_encoding(chunk.cite(cells, mask(pc.match_substring(cells, table.UNDECODED))))
+        for at in [
+            *(fields[key] for key in ("label", "prediction", "id", "version") if key in fields),
+            *self._layout.segments.values(),
+        ]:
+            self._stop_at_spreadsheet_error(chunk, at)
         for at in [*self._layout.class_scores.values(), *(fields[key] for key in ("score", "weight") if key in fields)]:
             self.decimals.see(chunk, at)
         if "timestamp" in fields:
@@ -58,6 +63,23 @@ class Survey:
         scores = lists.first_scores(self._frame, self._layout.class_scores, decimal)
         has_score = "score" in self._layout.fields
         return TaskClues(self.counts["label"], self.counts["prediction"], has_score, self.saw_lists, scores, True)
+
+    def _stop_at_spreadsheet_error(self, chunk: Chunk, at: int) -> None:
+        """Stop at a cell such as #REF!, which would count as a name. Among numbers and times its row is refused."""
+        cells, is_label = chunk.columns[at], at == self._layout.fields.get("label")
+        errors = [one for one in table.SPREADSHEET_ERRORS if not is_label or canonical(one) not in self._missing]
+        if (
+            not pa.types.is_string(cells.type)
+            or not (rows := mask(pc.is_in(cells, pa.array(errors, pa.string())))).any()
+        ):
+            return
+        error = cells[int(rows.argmax())].as_py()
+        cause = "a formula with no saved value" if error == table.UNCALCULATED else "a formula's error"
+        raise Question(
+            f"{chunk.cite(cells, rows)} in {quoted(self._frame.names[at])} is {cause}. Fix or recalculate it in a "
+            "spreadsheet, and save the file again",
+            *[answer("such rows have no label", ("--missing", error))] * is_label,
+        )
 
     def _ask_encoding(self, place: str | None) -> None:
         if place and self._check_encoding and table.TextFile(self._path, None).is_undecodable():

@@ -2,7 +2,9 @@
 
 import io
 import json
+import mmap
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +23,9 @@ from recallwatch.importing.options import Question, answer
 from recallwatch.inputs.meaning import MISSING
 
 CHUNK_ROWS = 16384
+UNCALCULATED = "#UNCALCULATED!"  # stands for a formula whose value the workbook does not hold
+# #N/A is left out, since it is how a lookup says that there is no label.
+SPREADSHEET_ERRORS = (UNCALCULATED, "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
 
 
 class Refused(NamedTuple):
@@ -153,6 +158,16 @@ class TextFile:
 
     def progress(self, stream: io.TextIOWrapper) -> float:
         return min(os.lseek(stream.fileno(), 0, os.SEEK_CUR) / self._size, 1.0)
+
+    def line_of_appended_utf16(self) -> int | None:
+        """Return the line at which UTF-16 text follows text in another encoding, if it does."""
+        if self._encoding.startswith(("utf-16", "utf-32")) or self._size == 1:
+            return None
+        with self._path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            start = data.rfind(b"\n", 0, max(data.find(b"\0"), 0)) + 1
+            if not start or not re.match(rb"(\xff\xfe)?([\t -~]\0){3}", data[start : start + 8]):
+                return None
+            return data[:start].count(b"\n") + 1
 
     def is_undecodable(self) -> bool:
         """False if the file itself spells UNDECODED."""

@@ -1,16 +1,28 @@
 """Spreadsheets: xlsx, and the xls, xlsb and ods that the same reader takes."""
 
+import re
+import zipfile
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
 from recallwatch.core.errors import Invalid, listed, quoted
 from recallwatch.importing.frame import ROWS_SEARCHED, find_header
 from recallwatch.importing.options import Options, Question, answer
-from recallwatch.importing.table import CHUNK_ROWS, Chunk, cell_text, chunk_of
+from recallwatch.importing.table import CHUNK_ROWS, UNCALCULATED, Chunk, cell_text, chunk_of
 from recallwatch.inputs.meaning import folded
+
+_XLSX_INDEXES = ("workbook.xml", "_rels/workbook.xml.rels")  # the sheets' names, and the file that holds each
+_LINK_ID = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
+# An xlsx cell's column, row and attributes, then either the error that it holds or a formula with no value.
+_BROKEN_CELL = re.compile(
+    rb'<c r="([A-Z]{1,3})(\d+)"([^<>]*)>'
+    rb"(?:(?:<f[^<]*(?:</f>)?)?<v>(#[^<]*)</v>|<f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>)"
+)
 
 
 class WorkbookTable:
@@ -33,14 +45,39 @@ class WorkbookTable:
             raise Question("more than one sheet could hold the data", *answers)
         self._header, self._sheet = tables[0]
         self.names = [name.strip() for name in _head(self._sheet, options)[self._header.at]]
+        self._broken = _broken_cells(path, self._sheet)
 
     def chunks(self, columns: Sequence[int]) -> Iterator[Chunk]:
         below = islice(enumerate(self._sheet.iter_rows(), 1), self._header.at + 1, None)
         filled = ((number, row) for number, row in below if any(str(cell).strip() for cell in row))
         while numbered := list(islice(filled, CHUNK_ROWS)):
-            rows = [[None if cell == "" else cell for cell in row] for _, row in numbered]
+            rows = [[None if cell == "" else cell for cell in self._with_errors(*one)] for one in numbered]
             lines = [number for number, _ in numbered]
             yield chunk_of(rows, lines, columns, min(lines[-1] / self._sheet.height, 1.0))
+
+    def _with_errors(self, number: int, row: list[Any]) -> list[Any]:
+        if broken := self._broken.get(number):
+            return [broken.get(at, cell) for at, cell in enumerate(row)]
+        return row
+
+
+def _broken_cells(path: Path, sheet: CalamineSheet) -> dict[int, dict[int, str]]:
+    """Return an xlsx sheet's errors and uncalculated formulas by row and column. The reader gives them as empty."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            book, links = (ElementTree.fromstring(archive.read(f"xl/{name}")) for name in _XLSX_INDEXES)
+            entry = next(one for one in book.iterfind(".//{*}sheet") if one.get("name") == sheet.name)
+            target = next(link.attrib["Target"] for link in links if link.get("Id") == entry.get(_LINK_ID))
+            cells = _BROKEN_CELL.findall(archive.read(target[1:] if target.startswith("/") else f"xl/{target}"))
+    except (zipfile.BadZipFile, KeyError, StopIteration, ElementTree.ParseError):  # not xlsx
+        return {}
+    broken: dict[int, dict[int, str]] = {}
+    first_column = sheet.start[1] if sheet.start else 0
+    for letters, row, attributes, error in cells:
+        if b't="str"' not in attributes and error != b"#N/A":  # a formula's text may be empty, or start with #
+            column = sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters))) - 1
+            broken.setdefault(int(row), {})[column - first_column] = error.decode(errors="replace") or UNCALCULATED
+    return broken
 
 
 def _sheets(book: CalamineWorkbook, wanted: str | None) -> list[CalamineSheet]:

@@ -13,9 +13,11 @@ from recallwatch.counts import keys
 from recallwatch.counts.batch import NO_LABEL, SCORED
 from recallwatch.ingest.columns import Columns, Rejections, present, types_in
 from recallwatch.ingest.values import Names, entries, numbers, texts
-from recallwatch.inputs.labels import no_label_words
+from recallwatch.inputs.labels import could_be_classes, no_label_words
 from recallwatch.inputs.meaning import as_name, indicated, indicator_width, same_classes
 from recallwatch.schema.catalog import Model
+
+_UNCLEAR_NA = "NA could be a class, or stand for no label. Send null for no label, or list the model's `classes`"
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,9 @@ class ClassRows:
     labelled: Bools
 
 
-def check_classes(columns: Columns, model: Model, rejections: Rejections, warnings: list[str]) -> ClassRows:
+def check_classes(
+    columns: Columns, model: Model, rejections: Rejections, warnings: list[str], na_is_class: bool
+) -> ClassRows:
     several = model.task == "multilabel"
     named: dict[str, Names] = {}
     scores, labelled = np.empty(0), np.zeros(columns.size, dtype=np.bool_)
@@ -42,7 +46,15 @@ def check_classes(columns: Columns, model: Model, rejections: Rejections, warnin
             cells = columns.values(field)
             cells = list(map(as_name, cells)) if float in types_in(cells) else cells
             if field == "label":
-                cells = _without_gaps(cells, known, warnings)
+                if gaps := _no_label_words(cells, known):
+                    unclear = could_be_classes(gaps, known)
+                    if na_is_class:
+                        gaps -= unclear
+                    elif not (several or model.settings.classes or "scores" in columns):
+                        rows = [row for row, cell in enumerate(cells) if type(cell) is str and cell in unclear]
+                        rejections.add(rows, field, _UNCLEAR_NA)
+                        gaps -= unclear
+                    cells = _without_gaps(cells, gaps, warnings)
                 labelled = present(cells)
             else:
                 rejections.add(np.flatnonzero(columns.given(field) & ~present(cells)), field, "must not be NaN")
@@ -51,10 +63,14 @@ def check_classes(columns: Columns, model: Model, rejections: Rejections, warnin
     return ClassRows(named, scores, labelled)
 
 
-def _without_gaps(labels: list[Any], known: set[str], warnings: list[str]) -> list[Any]:
-    """Replace the words that stand for no label by None."""
+def _no_label_words(labels: list[Any], known: set[str]) -> set[str]:
     words = set(labels) if types_in(labels) == {str} else {label for label in labels if type(label) is str}
-    if not (gaps := no_label_words(words - known, known)):
+    return no_label_words(words - known, known)
+
+
+def _without_gaps(labels: list[Any], gaps: set[str], warnings: list[str]) -> list[Any]:
+    """Replace the words that stand for no label by None."""
+    if not gaps:
         return labels
     warnings.append(f"the label {quoted(min(gaps))} counts as no label. If it is a class, list it in `classes`")
     return [None if type(label) is str and label in gaps else label for label in labels]
@@ -67,8 +83,8 @@ def _without_indicators(
     lists = [cell for cell in cells if type(cell) is list] if list in types_in(cells) else []
     if not (width := indicator_width(lists)) or any(name.isdecimal() and float(name) >= width for name in known):
         return cells
-    could_be_classes = width == 2 and all(sorted(row) == [0, 1] and bool not in types_in(row) for row in lists)
-    if several and could_be_classes and not (known and known.isdisjoint("01")):
+    are_classes = width == 2 and all(sorted(row) == [0, 1] and bool not in types_in(row) for row in lists)
+    if several and are_classes and not (known and known.isdisjoint("01")):
         return cells
     numbered = list(map(str, range(width)))
     if not known <= {*numbered, *same_classes(numbered, known).values()}:

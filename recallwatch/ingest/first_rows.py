@@ -18,13 +18,13 @@ _MOST_VALUES = 20_000  # of a larger request, an even sample of the labels and p
 _LARGEST_SCORE = 1e300  # so that a row's sum is finite too
 
 
-def with_task(model: Model, columns: Columns, stated: Task | None) -> Model:
+def with_task(model: Model, columns: Columns, stated: Task | None, partial: bool) -> Model:
     """Return the model with the task that these rows are for. `stated` is the one that the producer names."""
     may_change = model.task_is_provisional and stated != "binary"
     if stated and model.task not in (None, stated) and not may_change:
         raise Conflict(f"the model is {model.task}, and these rows are for a {stated} one; use another model", "task")
     if not model.has_data:
-        task = model.task or stated or _inferred(columns, model)
+        task = model.task or stated or _inferred(columns, model, partial)
         is_guess = task == "multiclass" and not (model.task or stated)
         return replace(model.with_task(task, provisional=is_guess), has_data=True)
     if may_change and (stated or columns.given("label").any()):
@@ -32,12 +32,12 @@ def with_task(model: Model, columns: Columns, stated: Task | None) -> Model:
     return model
 
 
-def _inferred(columns: Columns, model: Model) -> Task:
+def _inferred(columns: Columns, model: Model, partial: bool = False) -> Task:
     """Raise Invalid, naming the settings for each reading, if the rows could be for more than one task."""
     settings = model.settings
     if settings.names_labels:
         return "binary"
-    evidence = _evidence(columns, model)
+    evidence = replace(_evidence(columns, model), is_partial=partial)
     if settings.thresholds and not evidence.has_score:
         return "multilabel"
     try:
@@ -50,6 +50,8 @@ def _inferred(columns: Columns, model: Model) -> Task:
 def _fix(reading: TaskChoice) -> str:
     if reading.class_separator:
         return "send them as a list"
+    if reading.missing:
+        return "send null in their place"
     named = {
         "task": reading.task,
         "positive_label": reading.positive,

@@ -13,8 +13,9 @@ from recallwatch.core.names import check_name
 from recallwatch.core.times import parse_timestamp
 from recallwatch.inputs.labels import USUAL_LABELS, BinaryLabels
 from recallwatch.inputs.meaning import add_up_to_one
-from recallwatch.inputs.score_lists import class_scores, listed_binary_scores, positive_class
+from recallwatch.inputs.score_lists import class_scores, positive_class
 from recallwatch.schema.catalog import Model
+from recallwatch.schema.model import Task
 
 MOST_ROWS = 100_000
 _SCORE_OUTPUTS = ("predict_proba", "probabilities")  # MLServer's name, and ONNX's
@@ -44,7 +45,7 @@ def events_of(
     output counts events; without it, an output that allows both readings is refused.
 
     >>> events_of(b'{"predictions": [[0.3, 0.699999988079071], [1, 0]]}', {"id": "a"}, None, None, None)
-    [{'score': 0.7, 'id': 'a:0'}, {'score': 0.0, 'id': 'a:1'}]
+    [{'scores': {'0': 0.3, '1': 0.7}, 'id': 'a:0'}, {'scores': {'0': 1, '1': 0}, 'id': 'a:1'}]
     """
     reply = _parse(body)
     if "specversion" in reply:
@@ -104,12 +105,19 @@ def _event(row: Any, scored: bool, model: Model | None, labels: BinaryLabels) ->
         return {"scores": scores or row}
     if scores is None:
         return {"score": row}  # which is then rejected, and costs no other row
-    if positive := positive_class(scores, labels):
-        return {"score": listed_binary_scores([scores], positive).item()}
-    if list(scores) == ["0", "1"]:  # labels such as 1 and 2: scikit-learn's columns are in their sorted order
-        numbered = sorted((name, side) for name, side in labels.spellings.items() if type(name) is int)
-        return {"score": listed_binary_scores([scores], "0" if len(numbered) == 2 and numbered[0][1] else "1").item()}
+    if list(scores) == ["0", "1"] and not positive_class(scores, labels):
+        # With labels such as 1 and 2, scikit-learn's columns are in their sorted order.
+        numbered = sorted(name for name in labels.spellings if type(name) is int)
+        if len(numbered) != 2:
+            return {"score": scores["1"]}
+        return {"scores": dict(zip(map(str, numbered), scores.values(), strict=True))}
     return {"scores": scores}
+
+
+def task_of(events: list[dict[str, Any]], model: Model | None) -> Task | None:
+    """Return "binary" if a new model's reply scores a positive and a negative class, whatever the two add up to."""
+    scores = events[0].get("scores") if events and not (_takes_classes(model) or _is_binary(model)) else None
+    return "binary" if scores and positive_class(scores, USUAL_LABELS) else None
 
 
 def _takes_classes(model: Model | None) -> bool:

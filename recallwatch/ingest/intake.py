@@ -5,10 +5,11 @@ import itertools
 import threading
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from recallwatch.core.errors import Conflict, Refusal, Unavailable
+from recallwatch.core.errors import Conflict, Invalid, Refusal, Unavailable
 from recallwatch.ingest import bodies
 from recallwatch.ingest.batcher import Appender
 from recallwatch.ingest.body_limits import SMALL_BYTES, Allowance
@@ -69,7 +70,8 @@ class Intake:
 
         checked: Checked | None = None
         if model:
-            checked = await _run(large, self._check, submission, columns, model)
+            with suppress(Invalid, Conflict):  # the cached model may have been deleted, so `_settle` decides
+                checked = await _run(large, self._check, submission, columns, model)
         dispatch = self._dispatch(submission, key)
         for _ in range(_ATTEMPTS):
             if not checked or checked.model is not model or not checked.batch.size or _refused(checked, submission):
@@ -118,7 +120,8 @@ class Intake:
         return bodies.read(body, bodies.LABELS if is_label else bodies.EVENTS, task == "multilabel", self._limits)
 
     def _check(self, submission: Submission, columns: Columns, model: Model) -> Checked:
-        return check(columns, submission.is_label, model, self._limits, submission.now, submission.task)
+        hints = (submission.task, submission.partial, submission.na_is_class)
+        return check(columns, submission.is_label, model, self._limits, submission.now, *hints)
 
     def _settle(self, submission: Submission, columns: Columns) -> Checked:
         """Check the rows against the model as it is now, and save it if they add to it."""

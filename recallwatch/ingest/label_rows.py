@@ -10,7 +10,7 @@ from recallwatch.core.arrays import Bools, Ints
 from recallwatch.core.errors import quoted
 from recallwatch.counts.batch import Batch
 from recallwatch.ingest.columns import Column, Columns, Rejections
-from recallwatch.inputs.labels import NEGATIVE_LABEL
+from recallwatch.inputs.labels import NEGATIVE_LABEL, UNCLEAR_WORDS
 from recallwatch.inputs.meaning import WHOLE_AS_FLOAT, canonical
 from recallwatch.inputs.plausibility import MINUS_ONE
 from recallwatch.schema.catalog import Model
@@ -39,6 +39,17 @@ def reject_unclear_minus_one(model: Model, labels: Column, sides: Ints, rejectio
             "model's negative_label to -1"
         )
         rejections.add(np.flatnonzero(minus_one), "label", detail)
+
+
+def reject_unclear_na(model: Model, labels: Column, sides: Ints, rejections: Rejections) -> None:
+    """Reject the labels NA and N/A until the model has had a negative, since they may be how it spells one."""
+    if model.negatives_seen or model.settings.negative_label is not None or model.unlabelled_negative:
+        return
+    if isinstance(labels, list) and not (sides == NEGATIVE_LABEL).any():
+        words = {word for word in {one for one in labels if type(one) is str} if canonical(word) in UNCLEAR_WORDS}
+        rows = [row for row, label in enumerate(labels) if type(label) is str and label in words]
+        detail = "N/A could be the negative, or stand for no label. Send null for no label, or set negative_label"
+        rejections.add(rows, "label", detail)
 
 
 def note_negatives(model: Model, labels: Column, sides: Ints, good: Bools, warnings: list[str]) -> Model:

@@ -1,5 +1,6 @@
 """Checking a body's rows against a model: the good ones as a batch, and the model with what they add to it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from recallwatch.ingest import class_rows, first_rows, label_rows, slices, value
 from recallwatch.ingest.columns import Columns, Rejections
 from recallwatch.inputs.labels import NEGATIVE_LABEL, NOT_A_LABEL, POSITIVE_LABEL, USUAL_LABELS
 from recallwatch.inputs.meaning import without_missing_ids
-from recallwatch.inputs.score_lists import binary_scores
+from recallwatch.inputs.score_lists import OFF_SCALE, PairScale, binary_scores, pair_scale
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import Task
 from recallwatch.settings import Settings
@@ -31,32 +32,41 @@ class Checked:
 
 
 def check(
-    columns: Columns, is_label: bool, model: Model, limits: Settings, now: float, task: Task | None = None
+    columns: Columns,
+    is_label: bool,
+    model: Model,
+    limits: Settings,
+    now: float,
+    task: Task | None = None,
+    partial: bool = False,
+    na_is_class: bool = False,
 ) -> Checked:
-    """Check every row. `task` is the one that the producer states, if it does."""
+    """Check every row against the model. The last three arguments are those of `Submission`."""
     rejections = columns.rejections.copy()
     if not columns.size:
         return Checked(model, Batch(0, {}), rejections, [])
-    before, model = model, first_rows.with_task(model, columns, task)
+    before, model = model, first_rows.with_task(model, columns, task, partial)
 
     batch: dict[str, NDArray[Any]] = {}
     warnings: list[str] = []
     classes = labels = None
+    scales: dict[str, PairScale] = {}
+    versions = slices.check_versions(columns, rejections) if "version" in columns else None
     if model.has_classes:
         if not is_label:
             _one_output(columns, model, "scores", rejections)
-        classes = class_rows.check_classes(columns, model, rejections, warnings)
+        classes = class_rows.check_classes(columns, model, rejections, warnings, na_is_class)
     else:
         if not is_label:
-            batch["score"] = _binary_scores(columns, model, rejections)
+            batch["score"], scales = _binary_scores(columns, model, versions, rejections)
         if "label" in columns:
             batch["label"], labels = values.binary(columns.plain["label"], "label", model.labels, rejections)
             label_rows.reject_unclear_minus_one(model, labels, batch["label"], rejections)
+            label_rows.reject_unclear_na(model, labels, batch["label"], rejections)
     batch |= _optional_columns(columns, model, rejections, now)
     if is_label:
         nameless = np.flatnonzero(batch["id"] == 0) if "id" in batch else np.arange(columns.size)
         rejections.add(nameless, "id", "a label needs the `id` of its prediction")
-    versions = slices.check_versions(columns, rejections) if "version" in columns else None
     segments = slices.check_segments(columns, rejections) if "segments" in columns else None
 
     # Only now is it known which rows are good, and only they may take up a model's places.
@@ -85,6 +95,8 @@ def check(
             model, versions, rejections.good, limits.max_versions, warnings
         )
         model = slices.date_new_versions(model, numbered, batch["version"], batch.get("time"), now)
+    if scales := {name: scale for name, scale in scales.items() if not name or name in model.version_numbers}:
+        model = replace(model, pair_scales=model.pair_scales | scales)
     if segments:
         model, numbers = slices.number_segments(model, segments, rejections.good, limits, warnings)
         batch |= numbers
@@ -108,21 +120,42 @@ def _one_output(columns: Columns, model: Model, scored_by: str, rejections: Reje
     rejections.add(np.flatnonzero(~scored & ~hard), scored_by, detail)
 
 
-def _binary_scores(columns: Columns, model: Model, rejections: Rejections) -> Floats:
+def _binary_scores(
+    columns: Columns, model: Model, versions: list[str | None] | None, rejections: Rejections
+) -> tuple[Floats, dict[str, PairScale]]:
+    """Return each row's score, and the scale of each version whose pairs of scores show one for the first time."""
+    scales: dict[str, PairScale] = {}
     scores = values.numbers(columns.plain.get("score", [None] * columns.size), "score", rejections)
     if "prediction" in columns or "scores" in columns or np.count_nonzero(np.isnan(scores)):
         _one_output(columns, model, "score", rejections)
     if "scores" in columns:
-        scores = np.where(columns.given("scores"), _from_both_sides(columns, model, rejections), scores)
+        given, (negative, positive) = columns.given("scores"), _scores_by_side(columns, model, rejections)
+        paired = np.full(columns.size, np.nan)
+        for version, rows in _rows_by_version(versions).items():
+            scale = model.pair_scales.get(version)
+            if not scale and (scale := pair_scale(positive[rows], negative[rows])):
+                scales[version] = scale
+            paired[rows] = binary_scores(positive[rows], negative[rows], scale)
+        rejections.add(np.flatnonzero(given & np.isnan(paired) & ~np.isnan(positive)), "scores", OFF_SCALE)
+        detail = "this model is binary, so give the score of its positive label"
+        rejections.add(np.flatnonzero(given & np.isnan(paired)), "scores", detail)
+        scores = np.where(given, paired, scores)
     if "prediction" in columns:
         hard, _ = values.binary(columns.plain["prediction"], "prediction", model.labels, rejections)
         scores = np.where(hard == POSITIVE_LABEL, np.inf, np.where(hard == NEGATIVE_LABEL, -np.inf, scores))
         rejections.add(np.flatnonzero(np.isnan(scores)), "prediction", "stands for no value, and one is needed")
-    return scores
+    return scores, scales
 
 
-def _from_both_sides(columns: Columns, model: Model, rejections: Rejections) -> Floats:
-    """Read `scores` that name a binary model's two labels, as predict_proba gives them."""
+def _rows_by_version(versions: list[str | None] | None) -> Mapping[str, list[int] | slice]:
+    rows: dict[str, list[int]] = {}
+    for row, version in enumerate(versions or ()):
+        rows.setdefault(version or "", []).append(row)
+    return rows or {"": slice(None)}
+
+
+def _scores_by_side(columns: Columns, model: Model, rejections: Rejections) -> Floats:
+    """Return the negative and the positive class's scores, from `scores` that name a binary model's two labels."""
     names, cells = values.entries(columns, "scores", rejections)
     numbers = values.numbers(cells, "scores", rejections, names.owners)
     sides = values.sides(names.distinct, model.labels)[names.codes]
@@ -139,10 +172,7 @@ def _from_both_sides(columns: Columns, model: Model, rejections: Rejections) -> 
         owners = names.owners[sides == side]
         by_side[side, owners] = numbers[sides == side]
         rejections.add(owners[1:][owners[1:] == owners[:-1]], "scores", "names one side of this binary model twice")
-    scores = binary_scores(by_side[POSITIVE_LABEL], by_side[NEGATIVE_LABEL])
-    detail = "this model is binary, so give the score of its positive label"
-    rejections.add(np.flatnonzero(columns.given("scores") & np.isnan(scores)), "scores", detail)
-    return scores
+    return by_side
 
 
 def _optional_columns(columns: Columns, model: Model, rejections: Rejections, now: float) -> dict[str, NDArray[Any]]:

@@ -32,7 +32,7 @@ class SmallRequests:
     async def take(self, submission: Submission) -> Receipt | None:
         """None if nothing was stored, since the request must be taken alone."""
         has_options = submission.key or submission.replace or submission.task or submission.dropped
-        if has_options or not isinstance(body := submission.body, bytes):
+        if has_options or submission.na_is_class or not isinstance(body := submission.body, bytes):
             return None
         size = len(body)
         if size <= _SMALL_ARROW_BYTES and body.startswith(ARROW_MAGIC):

@@ -24,6 +24,8 @@ class Submission:
     wait: bool = False  # return only once the rows are counted
     replace: bool = False  # a prediction replaces a stored one, and a label a stored one of the same time
     task: Task | None = None  # that of a model which these rows create, if the producer states it
+    partial: bool = False  # the producer can resend these rows with later ones, if they are too few to show the task
+    na_is_class: bool = False  # the labels NA and N/A name classes
     dropped: int = 0  # how many rows the producer has lost since its last request
     bookmark: Bookmark | None = None  # a source's position, to be stored with the rows
 

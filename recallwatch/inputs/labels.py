@@ -1,5 +1,6 @@
 """What a label or a hard prediction means: positive, negative, a class, several classes, or no label at all."""
 
+import csv
 import re
 from collections.abc import Collection, Container, Iterable, Sequence
 from typing import Any
@@ -15,8 +16,10 @@ SIDES = dict.fromkeys(["1", "true", "yes", "t", "y", "positive", "pos"], POSITIV
 SIDES |= dict.fromkeys(["0", "-1", "false", "no", "f", "n", "negative", "neg"], NEGATIVE_LABEL)
 # "none" is left out, since it is as often a label: the opposite of "toxic", or a class of its own.
 NO_LABEL_WORDS = frozenset(MISSING) - {"none"}
-CLASS_SEPARATORS = "|;,/+ "
-_RARELY_IN_A_NAME = "|;,"
+# People also use these as labels, such as NA for North America or N/A for the negative. Only tools write the others.
+UNCLEAR_WORDS = frozenset({"na", "n/a"})
+CLASS_SEPARATORS = "|;,\n&/+ "
+_RARELY_IN_A_NAME = "|;,\n"
 
 # These keys also match True, False and whole floats, which Python hashes as their integers.
 _NUMBERS: dict[object, int] = {
@@ -111,12 +114,24 @@ def no_label_words(labels: Iterable[str], classes: Container[str]) -> set[str]:
     return {one for one in labels if len(one) <= longest and one.lower() in NO_LABEL_WORDS and one not in classes}
 
 
+def could_be_classes(words: Iterable[str], classes: Collection[str]) -> set[str]:
+    """Return those of the `no_label_words` that could as well be a class that has not been predicted.
+
+    >>> could_be_classes(["NA", "nan"], ["EU", "APAC"]), could_be_classes(["NA"], ["0", "1", "2"])
+    ({'NA'}, set())
+    """
+    is_numbered = bool(classes) and all(canonical(name).removeprefix("-").isdecimal() for name in classes)
+    return {word for word in words if word.lower() in UNCLEAR_WORDS and not is_numbered}
+
+
 def joined_classes(values: Collection[str], scored: Collection[str]) -> tuple[str, str] | None:
     """Find a value that looks like several classes in one cell. Return it with the separator that joins them.
 
     >>> joined_classes(["billing", "billing|login"], []), joined_classes(["spam", "hate speech"], [])
     (('billing|login', '|'), None)
     """
+    if braced := next((value for value in values if value not in scored and braced_classes(value)), None):
+        return braced, ","
     alone = {*values, *scored}
     for separator in CLASS_SEPARATORS:
         # With a space or a slash, which many names hold, every part must be a class by itself.
@@ -127,6 +142,18 @@ def joined_classes(values: Collection[str], scored: Collection[str]) -> tuple[st
                 if len(parts) > 1 and enough(part in alone for part in parts):
                     return value, separator
     return None
+
+
+def braced_classes(cell: str) -> list[str] | None:
+    """Return the classes in a PostgreSQL array or a Python set, or None if the cell is neither.
+
+    >>> braced_classes('{a,"b, c"}'), braced_classes("{'a', 'b'}"), braced_classes("{}"), braced_classes('{"a": 1}')
+    (['a', 'b, c'], ['a', 'b'], [], None)
+    """
+    if not re.fullmatch(r"\{[^{}\r\n]{0,65536}\}", cell) or re.search("['\"]:", cell):
+        return None
+    quote = "'" if cell.startswith("{'") else '"'
+    return next(csv.reader([cell[1:-1]], quotechar=quote, escapechar="\\", skipinitialspace=True), [])
 
 
 def split_classes(cell: str, separator: str) -> list[str]:

@@ -4,13 +4,19 @@ import ast
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from recallwatch.core.arrays import Floats
 from recallwatch.inputs.labels import NEGATIVE_LABEL, POSITIVE_LABEL, BinaryLabels
-from recallwatch.inputs.meaning import as_name
+from recallwatch.inputs.meaning import SUM_TOLERANCE, as_name
+
+PairScale = Literal["probability", "percent", "logit"]
+OFF_SCALE = (
+    "the two scores are on no clear scale, or on another than this version's earlier ones; send one `score`, such as "
+    "the positive class's probability"
+)
 
 _CLASS_KEYS = ("label", "class", "name", "class_name", "displayName", "category")
 _SCORE_KEYS = ("score", "prob", "probability", "confidence")
@@ -143,26 +149,49 @@ def are_both_sides(rows: Sequence[Mapping[str, float]], labels: BinaryLabels) ->
     return are_logits or all(sum(row.values()) >= 1 - _ROUNDING for row in rows)
 
 
-def binary_scores(positive: Floats, negative: Floats) -> Floats:
-    """Return the positive class's probability, from the scores of both classes, or of one where the other is NaN.
+def pair_scale(positive: Floats, negative: Floats) -> PairScale | None:
+    """Return the one scale of these pairs of scores, or None if they do not show it.
 
-    Two scores that do not add up to 1 are logits, of which only the difference means anything.
-
-    >>> binary_scores(np.array([0.9, np.nan, 2.0]), np.array([0.1, 0.9, 2.0])).tolist()
-    [0.9, 0.1, 0.5]
+    >>> [pair_scale(*np.array([pair]).T) for pair in ([0.9, 0.12], [90, 10], [2, -3], [7, 3], [0.3, 0.4])]
+    ['probability', 'percent', 'logit', None, None]
     """
+    pairs = np.column_stack([positive, negative])
+    pairs = pairs[np.isfinite(pairs).all(axis=1)]
+    shares = pairs[(pairs >= 0).all(axis=1)]
+    with np.errstate(over="ignore"):
+        sums = shares.sum(axis=1)
+    for total in (1, 100):
+        if 2 * np.count_nonzero(np.abs(sums / total - 1) < SUM_TOLERANCE) > len(pairs):
+            return "probability" if total == 1 else "percent"
+    return "logit" if len(shares) < len(pairs) else None
+
+
+def binary_scores(positive: Floats, negative: Floats, scale: PairScale | None) -> Floats:
+    """Return each row's score, from the scores of both classes, or of one where the other is NaN.
+
+    Logits give their softmax, and other pairs the positive class's score. A row that does not fit the scale gives NaN.
+    With no scale, the pairs are probabilities only if all of them lie within 0..1.
+
+    >>> binary_scores(np.array([0.9, np.nan, 2.0]), np.array([0.12, 0.9, 2.0]), "probability").tolist()
+    [0.9, 0.1, nan]
+    """
+    total, is_pair = 100 if scale == "percent" else 1, ~np.isnan(positive) & ~np.isnan(negative)
     with np.errstate(over="ignore", invalid="ignore"):
-        is_probability = np.isnan(negative) | (
-            (np.abs(positive - 0.5) <= 0.5) & (np.abs(positive + negative - 1) <= _ROUNDING)
-        )
-        softmax = 1 / (1 + np.exp(negative - positive))
-        rest = np.where(np.abs(negative - 0.5) <= 0.5, np.round(1 - negative, 15), np.nan)  # 1 - 0.9 falls short of 0.1
-    rest = np.where(rest == 0.5, np.nextafter(0.5, 0), rest)  # a predicted negative stays one at a confidence of 0.5
-    return np.where(np.isnan(positive), rest, np.where(is_probability, positive, softmax))
+        if scale == "logit":
+            return 1 / (1 + np.exp(negative - positive))
+        fits = (np.fmin(positive, negative) >= 0) & (np.fmax(positive, negative) <= total + _ROUNDING)
+        if scale == "percent":
+            fits &= ~is_pair | (np.abs((positive + negative) / total - 1) < SUM_TOLERANCE)
+        complement = np.round(total - negative, 15)  # in floats, 1 - 0.9 falls short of 0.1
+    if scale is None and not fits[is_pair].all():
+        fits &= ~is_pair
+    # A predicted negative stays negative at a confidence of 0.5.
+    complement = np.where(complement == total / 2, np.nextafter(total / 2, 0), complement)
+    return np.where(fits | np.isnan(negative), np.where(np.isnan(positive), complement, positive), np.nan)
 
 
-def listed_binary_scores(rows: Sequence[Mapping[str, float]], positive: str) -> Floats:
-    """Apply `binary_scores` to rows that name their classes."""
+def score_pairs(rows: Sequence[Mapping[str, float]], positive: str) -> tuple[Floats, Floats]:
+    """Return the positive and the negative class's scores, from rows that name their classes."""
     own = [row.get(positive) for row in rows]
     other = [next((score for name, score in row.items() if name != positive), None) for row in rows]
-    return binary_scores(np.array(own, np.float64), np.array(other, np.float64))
+    return np.array(own, np.float64), np.array(other, np.float64)

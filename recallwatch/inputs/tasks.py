@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, get_args
 
 from recallwatch.core.errors import Invalid, listed, quoted
@@ -22,6 +22,8 @@ TASKS: tuple[Task, ...] = get_args(Task)
 
 SCORED_ROWS = 1000  # how many rows' class scores are looked at
 _TELLING_ROWS = 8  # in a smaller request, a model with many classes often shows only two
+_CONCLUSIVE_ROWS = 30  # a class with a share of 15% is absent from this many rows less than once in 100 times
+_NEVER_CLASSES = {"true", "false", "yes", "no"}  # a model that predicts only these is binary, however few its rows
 _COMMON_SHARE = 0.2  # a value as frequent as this is a class, not a stray
 
 
@@ -35,6 +37,7 @@ class TaskClues:
     has_lists: bool = False  # whether labels or predictions are lists of classes
     class_scores: Sequence[Mapping[str, float]] = ()
     is_whole: bool = False  # true of a file; a request may be the first of many
+    is_partial: bool = False  # whether the producer can resend these rows together with later ones
 
 
 class TaskChoice(NamedTuple):
@@ -45,6 +48,7 @@ class TaskChoice(NamedTuple):
     positive: str | None = None
     negatives: Sequence[str] = ()
     class_separator: str | None = None
+    missing: Sequence[str] = ()
 
 
 class UnclearTask(Invalid):
@@ -75,44 +79,80 @@ def infer_task(evidence: TaskClues, classes: Collection[str] = ()) -> Task:
     if joined := joined_classes(labels + evidence.predictions, scored):
         value, separator = joined
         several = TaskChoice(f"{separator!r} separates an event's classes", "multilabel", class_separator=separator)
-        whole = TaskChoice("it is the name of one class", "multiclass")
-        raise UnclearTask(f"{quoted(value)} could be several classes joined by {separator!r}, or one", several, whole)
+        whole = [] if evidence.class_scores else [TaskChoice("it is the name of one class", "multiclass")]
+        raise UnclearTask(f"{quoted(value)} could be several classes joined by {separator!r}, or one", several, *whole)
     if evidence.class_scores:
         fits_binary = all(USUAL_LABELS.side(name) != NOT_A_LABEL or is_fraction(name) for name in labels)
         if not classes and fits_binary and are_both_sides(evidence.class_scores, USUAL_LABELS):
             return "binary"
         return "multiclass"
-    return "multiclass" if classes else _from_values(labels, evidence.predictions, evidence.is_whole)
+    return "multiclass" if classes else _from_values(replace(evidence, labels=labels))
 
 
-def _from_values(labels: Counter[str], predictions: Counter[str], is_whole: bool) -> Task:
-    """Tell the task from labels and hard predictions."""
-    counts = Counter({name: rows for name, rows in (labels + predictions).items() if not is_fraction(name)})
-    names = {canonical(name): name for name in counts}
-    usual = names.keys() & SIDES.keys()
-    strays = [name for bare, name in names.items() if bare not in usual]
-    has_third_number = {"0", "-1"} <= usual or any(canonical(name).removeprefix("-").isdecimal() for name in strays)
-    are_letters = len(usual & {"t", "y", "f", "n"}) > 2
-    if not strays and not has_third_number and not are_letters:
-        return "binary"
-    shown = listed(name for name, _ in counts.most_common())
-    has_both_sides = len({SIDES[bare] for bare in usual}) == 2
-    if len(names) == 2 and "0" not in names and (is_whole or max(labels.total(), predictions.total()) >= _TELLING_ROWS):
-        one, other = names.values()
+def _from_values(evidence: TaskClues) -> Task:
+    """Infer the task from labels and hard predictions."""
+    counts: Counter[str] = Counter()  # by canonical form
+    names: dict[str, str] = {}  # the first spelling of each canonical form
+    for name, rows in (evidence.labels + evidence.predictions).items():
+        if not is_fraction(name):
+            counts[canonical(name)] += rows
+            names.setdefault(canonical(name), name)
+    labels, predictions = ({*map(canonical, one)} & names.keys() for one in (evidence.labels, evidence.predictions))
+    shown = listed(names[bare] for bare, _ in counts.most_common())
+    rows = max(evidence.labels.total(), evidence.predictions.total())
+
+    usual = names.keys() & SIDES.keys() - ({"-1"} if "0" in names else set())
+    if len(usual & {"t", "y", "f", "n"}) > 2:  # these are letters of an alphabet, not abbreviations
+        return "multiclass"
+    is_usual = usual == names.keys()
+    could_grow = len(names) <= 2 and not names.keys() <= _NEVER_CLASSES
+    if evidence.is_partial and could_grow and (rows < _CONCLUSIVE_ROWS or (len(names) == 1 and not is_usual)):
         raise UnclearTask(
-            f"the only values are {shown}, so the model could be binary, or have two classes that count alike",
-            TaskChoice(f"{quoted(one)} is the positive", "binary", one, [other]),
-            TaskChoice(f"{quoted(other)} is the positive", "binary", other, [one]),
-            TaskChoice("recall is the mean over both classes", "multiclass"),
+            f"the only values so far are {shown}, which do not show the model's task",
+            TaskChoice("it has a positive and a negative", "binary"),
+            TaskChoice("it has classes that count alike", "multiclass"),
         )
-    if has_both_sides and not has_third_number and not are_letters:
-        in_both = any(name in labels and name in predictions for name in strays)
-        common = not (labels and predictions) and sum(counts[name] for name in strays) >= _COMMON_SHARE * counts.total()
-        if not in_both and not common:
-            raise UnclearTask(
-                f"the values are a binary model's, except for {listed(strays, 5)}",
-                TaskChoice("those are negatives, as where a judge gave no verdict", "binary", negatives=strays),
-                TaskChoice("their rows are to be refused", "binary"),
-                TaskChoice("those are further classes", "multiclass"),
-            )
-    return "multiclass"
+    if is_usual:
+        return "binary"
+
+    # The model may be binary if the rows have two sides, and no third value is both a label and a prediction.
+    has_usual_sides = len({SIDES[bare] for bare in usual}) == 2
+    sides = usual if has_usual_sides else next((one for one in (labels, predictions, {*names}) if len(one) == 2), set())
+    strays = names.keys() - sides
+    if not sides or strays & labels & predictions:
+        return "multiclass"
+    is_numbered = any(bare.isdecimal() for bare in strays)
+    is_common = sum(counts[bare] for bare in strays) >= _COMMON_SHARE * counts.total()
+    if (is_numbered and not sides <= labels & predictions) or (is_common and not (labels and predictions)):
+        return "multiclass"
+    is_small = not evidence.is_whole and not evidence.is_partial and rows < _TELLING_ROWS
+    if is_small and (not has_usual_sides or is_numbered):
+        return "multiclass"
+
+    others = [name for bare, name in names.items() if bare in strays]
+    if has_usual_sides and len(strays) == 2 and strays in (labels, predictions):
+        doubt = f"the labels and the predictions are spelled differently: {shown}"
+        raise UnclearTask(doubt, *_each_as_positive(others, []))
+    if has_usual_sides:
+        zero = ["0"] if "-1" in strays else []  # naming 0 as the negative rules out -1
+        unlabelled = [TaskChoice("those stand for no label", "binary", missing=others)] if strays <= labels else []
+        raise UnclearTask(
+            f"the values are a binary model's, except for {listed(others, 5)}",
+            TaskChoice("those are negatives, as where a judge gave no verdict", "binary", negatives=others),
+            *unlabelled or [TaskChoice("their rows are to be refused", "binary", negatives=zero)],
+            TaskChoice("those are further classes", "multiclass"),
+        )
+    raise UnclearTask(
+        f"the only values are {shown}, so the model could be binary, or have classes that count alike",
+        *_each_as_positive([name for bare, name in names.items() if bare in sides], others),
+        TaskChoice("recall is the mean over the classes", "multiclass"),
+    )
+
+
+def _each_as_positive(pair: list[str], strays: list[str]) -> list[TaskChoice]:
+    """Return a binary reading for each of two values as the positive. The other one and the strays are negative."""
+    rest = ", and all the others are negative" if strays else ""
+    return [
+        TaskChoice(f"{quoted(one)} is the positive{rest}", "binary", one, [other, *strays])
+        for one, other in (pair, pair[::-1])
+    ]

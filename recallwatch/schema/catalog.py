@@ -12,6 +12,7 @@ from recallwatch.counts import keys
 from recallwatch.counts.grid import Cuts
 from recallwatch.counts.tally import Binning
 from recallwatch.inputs.labels import BinaryLabels
+from recallwatch.inputs.score_lists import PairScale
 from recallwatch.schema.model import ModelSettings, Task
 
 NO_VERSION, OTHER_VERSION = 0, 1
@@ -64,6 +65,8 @@ class Model:
     label_meanings: dict[str, int] = field(default_factory=dict)  # every label name that data has been stored under
     versions_since: dict[str, float] = field(default_factory=dict)  # in event time, where that is known
     negatives_seen: list[int] = field(default_factory=list)  # which of -1 and 0 its negative labels have come as
+    # The scale on which each version sends a binary model's two scores. Events with no version are under "".
+    pair_scales: dict[str, PairScale] = field(default_factory=dict)
     # The keys and values of events whose combination found no place. This list, too, only grows.
     lone_values: list[tuple[str, str]] = field(default_factory=list)
     lone_values_missing: bool = False  # whether some such events were counted without them
@@ -205,7 +208,8 @@ class Model:
         numbers = {name: number for name, number in self.version_numbers.items() if name != version}
         since = {name: time for name, time in self.versions_since.items() if name != version}
         retiring = self.retiring | {self.version_numbers[version]: version}
-        return replace(self, version_numbers=numbers, versions_since=since, retiring=retiring)
+        scales = {name: scale for name, scale in self.pair_scales.items() if name != version}
+        return replace(self, version_numbers=numbers, versions_since=since, retiring=retiring, pair_scales=scales)
 
     def after_removal(self, removal: Removal, numbers: list[int]) -> "Model":
         whole = removal.start is None and removal.end is None

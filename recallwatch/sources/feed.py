@@ -62,7 +62,9 @@ class Feed:
         replace = is_label or self.source.needs_ids
         while True:
             now = time.time()
-            submission = Submission(self.source.model, columns, is_label, now, replace=replace, bookmark=page)
+            submission = Submission(
+                self.source.model, columns, is_label, now, replace=replace, partial=True, bookmark=page
+            )
             try:
                 receipt = await self.intake.submit(submission)
             except RowsRefused as refusal:

@@ -4,6 +4,7 @@ The partitions are not written at one instant, nor backed up at one, so they can
 lowest floor, and a partition leaves out the rows below its own.
 """
 
+import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -35,6 +36,7 @@ class _Head(msgspec.Struct, frozen=True):
     rejected: int = 0
     writes: int = 0  # makes each position differ from all before it, and names its marks
     origin: str = ""  # what the floor refers to, such as a Kafka topic's id
+    began: float = 0  # when the first position was stored, or 0 if that is unknown
 
 
 class _StoredChunk(msgspec.Struct, array_like=True):
@@ -96,6 +98,11 @@ class Ledger:
         floors = [share.floor for share in self.shares.values()]
         known = [floor for floor in floors if floor is not None]
         return min(known, key=sort_key) if known and len(known) == len(floors) else None
+
+    @property
+    def began(self) -> float:
+        """When this part first stored a position. It is infinite if it never has."""
+        return min((share.head.began for share in self.shares.values() if share.stored), default=math.inf)
 
     @property
     def chunks(self) -> list[MarkChunk]:
@@ -192,6 +199,7 @@ class Page:
             before.rejected + int(np.count_nonzero(rows & ~good)) + unplaced,
             before.writes + 1,
             ledger.origin,
+            before.began if before.writes else self._read_at,
         )
         position = SourcePosition(ledger.part, share.stored, msgspec.json.encode(head))
         if self._marks is not None and rows.any():

@@ -17,9 +17,11 @@ from urllib.parse import quote
 import numpy as np
 
 from recallwatch.config.sources import NEEDS_ID, Sql
-from recallwatch.core.arrays import Bools
+from recallwatch.core.arrays import Bools, Ints
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.times import HOUR, MINUTE, format_duration, parse_duration
+from recallwatch.ingest.columns import Columns, Rejections
+from recallwatch.ingest.values import id_hashes, texts, times
 from recallwatch.sources.cursors import (
     MOST_MARKS,
     Cursor,
@@ -36,10 +38,16 @@ from recallwatch.sources.database import ORIGIN, Database, Record, ResultRows, S
 from recallwatch.sources.feed import Feed, Part, Stopped
 from recallwatch.sources.ledger import Page
 from recallwatch.sources.records import RecordReader, marks_of
+from recallwatch.store.join.pages import has_expired, look_up_all
 
 RECENT_SECONDS = HOUR  # how far back an ordinary poll reads, and the longest time between deep polls
 POLLS_PER_DEEP_POLL = 10  # a deep poll can fetch millions of rows
 SLOW_QUERY_SECONDS = 5 * MINUTE  # without a page of rows, after which the source shows as failing
+_COUNTING_SECONDS = MINUTE  # an id must stay held for this long, since a row is counted some time after it is stored
+_EXPIRED_UPDATE = (
+    "the row changed after labels.horizon, when its id had expired, so it would count twice. Lengthen the horizon to "
+    "count such updates; if the row is new, use `recallwatch import`"
+)
 _SECRET_PARAMETER = re.compile(r"pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)
 
 
@@ -103,6 +111,7 @@ class _Poll:
         starts = [part.ledger.floor, None if deep else recent_start(chunks, started, RECENT_SECONDS)]
         self._start = max((start for start in starts if start is not None), key=sort_key, default=None)
         self._stored = _StoredRows(chunks, feed.records, sql.cursor)
+        self._last_read = max((chunk.read_at for chunk in chunks), default=0.0)
 
     def read(self, query: SqlQuery, loop: asyncio.Runner, clears_failure: bool) -> bool:
         """Store the new rows. Return False if there were so many that a deep poll must take over, to drop old marks."""
@@ -165,10 +174,31 @@ class _Poll:
             columns = feed.records.columns(records, _event_times(cursors), values)
             if feed.source.needs_ids:
                 columns.rejections.add(np.flatnonzero(~columns.given("id")), "id", NEEDS_ID)
+                columns.rejections.add(self._expired_updates(columns, cursors), "id", _EXPIRED_UPDATE)
             page = Page(ledger, cursors, self._next_floor(), marks[new], feed.records.fields_json)
             loop.run(feed.submit(self._part, page, columns, self._where))
             ledger.drop_old_marks()
         return int(new.sum())
+
+    def _expired_updates(self, columns: Columns, cursors: list[Cursor]) -> Ints:
+        """Return the rows that are updates of events whose ids the model has forgotten, and so would count twice.
+
+        Such a row is dated before the last read and more than a horizon ago, and its cursor shows a later change.
+        """
+        store, now, unused = self._feed.store, time.time(), Rejections(columns.size)
+        model = store.models.find(self._feed.source.model)
+        if not model or now - self._part.ledger.began < model.horizon:
+            return np.empty(0, np.int64)
+        made = times(columns.plain["timestamp"], unused, now)
+        changed = np.array([now if seconds is None else seconds for seconds in _event_times(cursors)])
+        is_old = made <= min(self._last_read, now - model.horizon)
+        rows = np.flatnonzero(is_old & (changed > np.minimum(self._last_read, made + model.horizon)))
+        if not rows.size:
+            return rows
+        hashes = id_hashes(texts(columns.values("id"), "id", unused))[rows]
+        found = [look_up_all(partition, np.unique(hashes)) for partition in store.partitions(model)]
+        held = [one["id"][~one["orphan"] & ~has_expired(one, model.horizon, now + _COUNTING_SECONDS)] for one in found]
+        return rows[~np.isin(hashes, np.concatenate(held))]
 
     def _next_floor(self) -> Cursor | None:
         """Return the floor that what has been read so far allows, or None to leave the stored one."""

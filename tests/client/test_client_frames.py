@@ -21,7 +21,7 @@ FORMS = {
     "Spark vectors": pa.array([{"type": 1, "values": pair} for pair in PAIRS]),
     "a pipeline's lists": NAMED,
     "a pipeline's top class": [max(row, key=lambda item: item["score"]) for row in NAMED],
-    "logits": pd.Series([[3.0, 3 + logit(score + 1e-9)] for score in SCORES]),
+    "logits": pd.Series([[1.0, 1 + logit(score + 1e-9)] for score in SCORES]),
 }
 
 
@@ -60,3 +60,10 @@ def test_replace_mends_a_score_and_a_label_of_the_same_time(sdk):
         sdk.send([score], ids=["a"], replace=replace)
         sdk.send_labels(["a"], [label], timestamps="2026-01-02", replace=replace)
     assert (sdk.metrics().rows, sdk.metrics().counts.tp) == (1, 1)
+
+
+@pytest.mark.parametrize("shape", [list, pd.Series])
+def test_two_percentages_keep_their_scale(sdk, shape):
+    sdk.configure(task="binary", threshold=50)
+    sdk.send(shape([[10.0, 90.0], [80.0, 20.0], [45.0, 55.0]]), [1, 0, 1])
+    assert (sdk.metrics().recall, sdk.metrics().precision) == (1, 1)

@@ -198,7 +198,7 @@ TERMINATED = """
 import signal, sys, threading, time
 from recallwatch import Client, client as package
 
-package.row_queue.FLUSH_SECONDS = 60
+package.buffer.FLUSH_SECONDS = 60
 if sys.argv[2] == "a handler that exits at once":
     signal.signal(signal.SIGTERM, lambda *_: __import__("os")._exit(3))
 client = Client(sys.argv[1], model="m")
@@ -250,3 +250,30 @@ def test_labels_pass_events_that_wait_at_the_cap_of_ids(tmp_path):
             client.log_label(number, 1)
         eventually(lambda: client.metrics().counts.tp == client.stats.sent == 999)
         assert not client.flush(timeout=0.01)
+
+
+@pytest.mark.parametrize("first", [1, 200])
+def test_rows_with_an_unclear_task_wait_until_it_is_declared(sdk, caplog, first):
+    for number in range(200):
+        sdk.log(prediction=["spam", "ham"][number % 2], label="spam")
+        if number + 1 == first:
+            assert not sdk.flush()
+    assert sdk.stats == LogStats(sent=0, pending=200, rejected=0, dropped=0) and "PUT the model" in caplog.text
+    sdk.configure(positive_label="spam", negative_label="ham")
+    assert sdk.flush() and sdk.stats.sent == 200
+    eventually(lambda: sdk.metrics().recall == 0.5)
+
+
+@pytest.mark.parametrize("classes", [["positive", "negative", "neutral"], [0, 1, 2]])
+def test_a_small_first_flush_does_not_fix_the_task(sdk, classes):
+    sdk.log(prediction=classes[0])
+    assert not sdk.flush()
+    for name in classes * 10:
+        sdk.log(prediction=name)
+    assert sdk.flush() and (sdk.stats.sent, sdk.info().task) == (31, "multiclass")
+
+
+def test_closing_sends_rows_that_were_too_few_to_show_the_task(sdk):
+    sdk.log(prediction=1, label=1)
+    sdk.close()
+    assert sdk.stats.sent == 1

@@ -3,11 +3,13 @@
 import json
 import shlex
 
+import openpyxl
 import pytest
 
 from tests.support.public_data import public_file
 
 JOINED = "actual;predicted\na;a|b\na|b;a\nb;b\nc;\n"
+OTHER_SPELLING = "label,pred\n1,fraud\n" + "1,legit\n" * 3 + "0,legit\n"
 # A file or its name among the made-up ones, the options of the first try, and for each command that must be printed,
 # the options that it adds and the figures that it gives.
 QUESTIONS = {
@@ -62,6 +64,27 @@ QUESTIONS = {
         "",
         {"--spellings merge": {"accuracy": 1}, "--spellings keep": {"accuracy": 0.75}},
     ),
+    "label,prob_0,prob_1\n" + "1,10,90\n0,80,20\n1,45,55\n1,70,30\n" * 3: (
+        "",
+        {"--score prob_1 --threshold 50": {"recall": 2 / 3}},
+    ),
+    "label,prob_0,prob_1\n1,3,7\n0,8,2\n": ("--threshold 5", {"--score prob_1": {"precision": 1}}),
+    "label,pred\nEU,EU\nNA,EU\nAPAC,APAC\nLATAM,LATAM\n": (
+        "",
+        {"--na-is-class": {"recall": 0.75}, "--missing NA": {"recall": 1}},
+    ),
+    "score,label\n.9,yes\n.8,N/A\n": ("", {"--negative N/A": {"precision": 0.5}, "--missing N/A": {"precision": 1}}),
+    "label,pred\nfraud,fraud\nfraud,0\n0,0\n": ("", {"--positive fraud": {"recall": 0.5}}),
+    "label,pred\nspam,spam\nspam,unparsed\nham,ham\n": (
+        "",
+        {"--positive spam --negative ham --negative unparsed": {"recall": 0.5}},
+    ),
+    "label,pred\n1,1\n1,-1\n0,0\n": ("", {"--negative=-1": {"recall": 0.5}}),
+    "label,pred\n1,1\n-1,1\n0,0\n": ("", {"--negative=-1": {"precision": 0.5}, "--missing=-1": {"precision": 1}}),
+    OTHER_SPELLING: ("", {"--positive fraud": {"recall": 0.25}}),
+    "label,pred\na,a\na & b,a\nb,b\n": ("", {"--class-separator '&'": {"recall": 0.75}}),
+    'label,pred\na,a\n"a\nb",a\nb,b\n': ("", {"--class-separator newline": {"recall": 0.75}}),
+    "score,label\n.9,1\n.8,#REF!\n": ("", {"--missing '#REF!'": {"precision": 1}}),
     "score,label,date\n.9,1,03/04/2024\n": (
         "",
         {"--date-format day-first": {"rows": 1}, "--date-format month-first": {"rows": 1}},
@@ -104,7 +127,25 @@ def test_each_printed_command_gives_its_reading(cli, sdk, file, model_name, sour
     assert figures_of(sdk, readings[added]) == pytest.approx(readings[added])
 
 
+@pytest.mark.parametrize("source", QUESTIONS)
+def test_every_printed_command_works(cli, sdk, file, source):
+    def run(arguments, questions_left):
+        result = cli(*arguments)
+        printed = [shlex.split(line) for line in result.err.splitlines() if line.startswith("  recallwatch ")]
+        if result.status != 1:
+            sdk.delete_model()
+            return
+        assert printed and questions_left, result.err
+        for command in printed:
+            run(command[1:], questions_left - 1)
+
+    run(["import", str(file(source)), *shlex.split(QUESTIONS[source][0])], 2)
+
+
 ONE_READING = {
+    "label,prob_0,prob_1\n1,.12,.9\n1,.13,.9\n1,.1,.9\n0,.9,.1\n": ("--threshold 0.8", {"recall": 1}),
+    OTHER_SPELLING: ("--positive fraud --negative legit", {"rows": 5, "recall": 0.25}),
+    'label,pred\n{a},{a}\n"{a,b}",{a}\n{b},{b}\n{},{}\n': ("", {"recall": 0.75}),
     "words-yes-no.json": ("", {"recall": 0.25}),
     "prose-cell.csv": ("", {"precision": 2 / 3, "recall": 2 / 3}),
     "class-columns-stray-label.csv": ("", {"rows": 7, "accuracy": 5 / 7}),
@@ -126,6 +167,32 @@ def test_a_file_with_one_reading_or_an_option_that_states_it_is_not_asked_about(
     result = cli("import", file(source), *shlex.split(options))
     assert result.status == 0, result.err
     assert figures_of(sdk, figures) == pytest.approx(figures)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'"{""score"": 0.9, ""label"": 1}"\n' * 3, "JSON in quotes"),
+        (b"score,label\n0.9,1\n" + "0.1,1\r\n".encode("utf-16"), "UTF-16 at line 3"),
+        (b"score,label\n" + b"0.9,1\n" * 999 + "0.1,1\r\n".encode("utf-16-le"), "UTF-16 at line 1001"),
+    ],
+    ids=["quoted", "appended", "appended later"],
+)
+def test_a_file_that_a_tool_has_damaged_is_refused_with_the_cause(cli, tmp_path, content, cause):
+    (tmp_path / "data").write_bytes(content)
+    result = cli("import", tmp_path / "data")
+    assert result.status == 1 and cause in " ".join(result.err.split())
+
+
+@pytest.mark.parametrize(("cell", "cause"), [("#REF!", "a formula's error"), ("=1", "no saved value")])
+def test_a_workbooks_broken_formula_stops_the_import_only_in_a_used_column(cli, tmp_path, cell, cause):
+    book = openpyxl.Workbook()
+    for row in ([], [None, "score", "label", "other"], [None, 0.9, 1, cell], [None, 0.2, "#N/A", 1]):
+        book.active.append(row)
+    book.save(tmp_path / "data")
+    assert cli("import", tmp_path / "data", "--dry-run").status == 0
+    result = cli("import", tmp_path / "data", "--label", "other")
+    assert result.status == 1 and cause in result.err and "row 3" in result.err
 
 
 def test_a_label_that_no_column_scores_is_named(cli, file):

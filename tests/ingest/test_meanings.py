@@ -288,3 +288,52 @@ def test_an_arrow_file_from_pandas_is_read_without_its_index(model, index):
     with pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(table)
     assert model.post(file.getvalue())["accepted"] == model.post(table)["accepted"] == 2
+
+
+@pytest.mark.parametrize(
+    ("pairs", "scores"),
+    [
+        ([(0.1, 0.9), (0.12, 0.9), (0.5, 0.9), (-1, -1)], [0.9, 0.9, 0.9, None]),
+        ([(10, 90), (0.5, 99.5), (0.1, 0.9)], [90, 99.5, None]),
+        ([(-1, -1), (0.5, 0.5), (0.1, 0.9), (50, 50)], [0.5, 0.5, 0.69, 0.5]),
+        ([(3, 7)], [None]),
+    ],
+)
+def test_a_versions_pairs_of_scores_have_one_scale_across_requests(model, pairs, scores):
+    model.configure(task="binary")
+    model.post([{"scores": {"0": 0.5, "1": 0.5}, "version": "other"}])
+    for number, (pair, score) in enumerate(zip(pairs, scores, strict=True)):
+        reply = model.post([{"id": number, "scores": dict(zip("01", pair, strict=True))}])
+        if score is None:
+            assert "no clear scale" in reply["detail"]
+        else:
+            assert model.read(f"events/{number}")["predictions"][0]["score"] == pytest.approx(score, abs=0.001)
+
+
+def test_na_that_could_be_a_class_is_rejected_until_the_classes_are_declared(model):
+    rows = {"prediction": ["EU", "APAC", "LATAM", "EU"], "label": ["EU", "APAC", "LATAM", "NA"]}
+    assert "could be a class" in model.post(rows)["errors"][0]["detail"]
+    model.configure(classes=["EU", "APAC", "LATAM", "NA"])
+    assert (model.post(rows)["rejected"], model.read()["recall"]) == (0, 0.75)
+
+
+def test_na_is_rejected_while_it_could_be_the_negative(model):
+    rows = {"score": [0.9, 0.8], "label": ["yes", "N/A"]}
+    assert "could be the negative" in model.post(rows)["errors"][0]["detail"]
+    model.post({"score": [0.1], "label": ["no"]})
+    assert model.post(rows)["rejected"] == 0
+
+
+@pytest.mark.parametrize(
+    ("labels", "predictions"),
+    [
+        ("fraud fraud 0 0", "fraud 0 0 0"),
+        ("1 -1 0 0", "1 1 0 0"),
+        ("1 1 0 0", "1 -1 0 0"),
+        ("spam spam ham ham", "spam unparsed ham ham"),
+        ("1 1 0 0", "fraud legit legit legit"),
+        ("{a} {a,b} {b} {b}", "{a} {a} {b} {b}"),
+    ],
+)
+def test_rows_that_may_not_be_multiclass_are_refused(model, labels, predictions):
+    assert model.post({"label": labels.split() * 2, "prediction": predictions.split() * 2})["field"] == "task"

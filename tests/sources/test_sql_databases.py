@@ -314,3 +314,29 @@ def test_a_position_that_version_0_1_0_left_at_a_stray_value_is_reported(api, sq
     sqlite.insert({3: clock.now})
     status = start(sqlite).poll()
     assert status["state"] == "failing" and "the position is at the stray at '2026-" in status["last_error"]["detail"]
+
+
+def test_a_row_that_changes_after_its_id_has_expired_is_rejected(api, sqlite, start, clock):
+    clock.now = began = datetime.now(UTC)
+    fields = {"id": "id", "score": "score", "timestamp": "made"}
+    sqlite.insert({1: began, 2: began})
+    sqlite.execute("alter table t add made", "update t set made = at")
+    start(sqlite, fields=fields).poll()
+    assert counted(api) == 2
+    clock.now += 10 * DAY
+    sqlite.write(f"update t set at = {sqlite.time(clock.now)} where id = 1")
+    sqlite.write(f"insert into t values (3, {sqlite.time(began - MINUTE)}, 0.5, 'DE', {sqlite.time(began - MINUTE)})")
+    status = start(sqlite, fields=fields).poll()
+    assert (status["accepted"], status["rejected"]) == (3, 1)  # the row that committed late is new
+    assert "labels.horizon" in status["last_rejected"][0]["detail"]
+
+
+def test_an_old_row_is_replaced_while_its_id_is_held(api, sqlite, start, clock):
+    query = f"select *, {sqlite.time(clock.now)} as timestamp from t"
+    sqlite.insert({1: clock.now})
+    source = start(sqlite, query)
+    source.poll()
+    assert counted(api) == 1  # the id is held from the real present
+    clock.now += 10 * DAY
+    sqlite.write(f"update t set at = {sqlite.time(clock.now)}")
+    assert (source.poll()["rejected"], counted(api)) == (0, 1)

@@ -78,6 +78,8 @@ def generate(seed):
 
     gaps = (rng.random(ROWS) < 0.15) & (np.arange(ROWS) > 3)
     gap = rng.choice([None, "nan", "N/A", "null"]) if isinstance(labels[0], str) else None
+    if gap == "N/A" and output == "prediction" and task == "multiclass":  # where N/A could be a class
+        gap = "<NA>"
     no_id, unit = rng.choice([None, "nan", "NULL"]), [None, 1, 10**3, 10**6][rng.integers(4)]
     rows = []
     for at in range(ROWS):
@@ -185,7 +187,7 @@ def test_a_table_means_the_same_by_every_way_in(seed, server, cli, tmp_path):
             said = deliver(client, name)
             if table.task is None:
                 assert way == "log" or any(doubt in said for doubt in ("only values", "except for", "joined by")), way
-                assert way != "log" or client.stats.dropped == ROWS
+                assert way != "log" or client.stats.pending == ROWS
                 with pytest.raises(NotFound):
                     client.metrics()
                 continue

@@ -183,10 +183,14 @@ class IdPages:
 def look_up(partitions: Sequence[Partition], id_hash: int) -> Batch:
     """The id's rows, if it has any."""
     hashes = np.array([id_hash], dtype=np.uint64)
-    partition = partitions[partitions_of(hashes, len(partitions))[0]]
+    return look_up_all(partitions[partitions_of(hashes, len(partitions))[0]], hashes)
+
+
+def look_up_all(partition: Partition, hashes: Hashes) -> Batch:
+    """Return the rows that one partition holds for these distinct ids."""
     state = read_partitions([partition])[0].state
     while True:
         rows = IdPages(partition, state).find(hashes).rows()
-        # A commit between the two reads may have split the id's page.
-        if rows.size or state.pages == (state := read_partitions([partition])[0].state).pages:
+        # A commit between the two reads may have split an id's page.
+        if np.isin(hashes, rows["id"]).all() or state.pages == (state := read_partitions([partition])[0].state).pages:
             return rows.where(~is_removed(rows, state.removing))
