@@ -1,4 +1,4 @@
-"""Lists, numpy arrays, pandas objects and predict_proba's output as an Arrow table of the API's columns."""
+"""Convert lists, numpy arrays, DataFrames and predict_proba's output to an Arrow table of the API's columns."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -24,13 +24,13 @@ from recallwatch.inputs.score_lists import (
 )
 from recallwatch.schema.model import ModelSettings
 
-Settings = Callable[[], ModelSettings | None]  # asks the server, so it is called only where the data leaves a doubt
+Settings = Callable[[], ModelSettings | None]  # makes a request, so it is called only for ambiguous data
 
 
 def events_table(
     scores: Any, classes: Any, segments: Mapping[str, Any] | None, settings: Settings, **others: Any
 ) -> pa.Table:
-    """`others` are keyed by the API's fields."""
+    """Build a table of events. `others` are keyed by the API's field names."""
     if scores is None and others["prediction"] is None:
         raise Rejected("give scores, or predictions for a model that has none")
     scores, others = _native(scores), {field: _native(values) for field, values in others.items()}
@@ -55,7 +55,7 @@ def events_table(
     size = len(next(iter(columns.values())))
     if segments is not None and len(segments):
         keys = segments.keys() if hasattr(segments, "keys") else pa.table(segments).column_names
-        named = {str(key): _names(_spread(segments[key], size), "segments") for key in keys}
+        named = {str(key): _names(_broadcast(segments[key], size), "segments") for key in keys}
         columns["segments"] = _struct(named, "segments")
     return _table(columns, others, size)
 
@@ -66,7 +66,7 @@ def labels_table(ids: Any, labels: Any, timestamps: Any) -> pa.Table:
 
 
 def to_stream(table: pa.Table) -> bytes:
-    """Equal tables give equal bytes, however they were sliced: `take` copies just the rows."""
+    """Serialise a table. `take` copies just its rows, so equal tables give equal bytes however they were sliced."""
     table = table.take(np.arange(len(table))).combine_chunks()
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
@@ -75,7 +75,7 @@ def to_stream(table: pa.Table) -> bytes:
 
 
 def _native(values: Any) -> Any:
-    """A polars Series by way of Arrow, since numpy would turn its integers into floats. Nested cells as Python's."""
+    """Convert a polars Series through Arrow, which preserves integers, and nested cells to Python objects."""
     if type(values).__name__ == "Series" and hasattr(values, "to_arrow"):
         values = values.to_arrow()
     values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
@@ -105,7 +105,7 @@ def _table(columns: dict[str, pa.Array], others: dict[str, Any], size: int) -> p
     for field, values in others.items():
         if values is not None:
             read = _names if field in ("label", "prediction", "id", "version") else _column
-            columns[field] = read(_spread(values, size), field)
+            columns[field] = read(_broadcast(values, size), field)
     _check_lengths(columns)
     return pa.table(columns)
 
@@ -117,7 +117,7 @@ def _check_lengths(columns: Mapping[str, pa.Array]) -> None:
 
 
 def _by_class(scores: Any, classes: Any, labels: Any) -> dict[str, Any] | None:
-    """The column of each class; None if there is one score a row."""
+    """Return the column of scores for each class, or None if there is one score a row."""
     if isinstance(scores, Mapping):
         return {str(name): column for name, column in scores.items()}
     try:
@@ -131,7 +131,7 @@ def _by_class(scores: Any, classes: Any, labels: Any) -> dict[str, Any] | None:
     if classes is not None:
         return dict(zip(_class_names(classes, matrix.shape[1]), matrix.T, strict=True))
     names = _class_names(getattr(scores, "columns", range(matrix.shape[1])), matrix.shape[1])
-    if labels is not None and not _name_the_labels(names, _names(labels, "labels"), hasattr(scores, "columns")):
+    if labels is not None and not _columns_match_labels(names, _names(labels, "labels"), hasattr(scores, "columns")):
         raise Rejected("say which class each column of scores is for: pass classes=model.classes_")
     return dict(zip(names, matrix.T, strict=True))
 
@@ -143,8 +143,8 @@ def _class_names(classes: Any, width: int) -> list[str]:
     return names
 
 
-def _name_the_labels(columns: list[str], labels: pa.Array, are_headings: bool) -> bool:
-    """Columns such as p0 and p1 would be classes that no label has, with a recall of 0."""
+def _columns_match_labels(columns: list[str], labels: pa.Array, are_headings: bool) -> bool:
+    """Return whether the columns are named as the labels are. Otherwise names such as p0 would become classes."""
     values = (labels.flatten() if pa.types.is_list(labels.type) else labels).drop_null()
     if pa.types.is_nested(values.type):
         return False
@@ -162,8 +162,8 @@ def _struct(members: Mapping[str, Any], name: str) -> pa.Array:
     return pa.StructArray.from_arrays(list(columns.values()), list(columns))
 
 
-def _spread(values: Any, size: int) -> Any:
-    """One value stands for every row."""
+def _broadcast(values: Any, size: int) -> Any:
+    """Repeat a single value for every row."""
     return [values] * size if isinstance(values, str) or not hasattr(values, "__len__") else values
 
 
@@ -189,7 +189,7 @@ def _column(values: Any, name: str) -> pa.Array:
 
 
 def _uniform(values: list[Any]) -> list[Any]:
-    """As they would be read from JSON. A mixture of numbers and text, which Arrow cannot hold, is all text."""
+    """Convert values as JSON would. A mixture of numbers and text, which Arrow cannot hold, becomes text."""
     values = msgspec.json.decode(to_json(values))
     types = set(map(type, values)) - {type(None)}
     if len(types) > 1 and types != {int, float}:
@@ -198,7 +198,7 @@ def _uniform(values: list[Any]) -> list[Any]:
 
 
 def _names(values: Any, name: str) -> pa.Array:
-    """pandas turns whole numbers into floats where some are missing; as a class or an id, 7.0 is 7."""
+    """Build a column of classes or ids. Whole floats become integers, since pandas uses floats where there are gaps."""
     column = _column(values, name)
     if not pa.types.is_floating(column.type):
         return column
@@ -212,7 +212,7 @@ def _names(values: Any, name: str) -> pa.Array:
 
 
 def indicators(values: Any, field: str) -> Bools | None:
-    """A 0 or 1 for each row and class, if that is what `values` holds."""
+    """Return a boolean matrix if `values` holds a 0 or 1 for each row and class, or else None."""
     if getattr(values, "shape", ())[1:] > (1,):
         matrix = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
         if matrix.ndim != 2 or not np.isin(matrix, (0, 1)).all():
@@ -241,7 +241,7 @@ def named_rows(matrix: Bools, classes: list[str], one_each: bool, field: str) ->
 
 
 def is_one_hot(matrices: list[Bools], by_class: Mapping[str, Any] | None, settings: Settings) -> bool:
-    """Whether the matrices give one class a row, and are not a multi-label model's."""
+    """Return whether the matrices mark one class in each row, and do not belong to a multilabel model."""
     if not all((matrix.sum(axis=1) == 1).all() for matrix in matrices):
         return False
     model = settings()
@@ -257,7 +257,7 @@ def positive_of(classes: list[str], settings: Settings) -> str | None:
 
 
 def listed_scores(scores: Any) -> list[dict[str, Any]] | None:
-    """Each row's scores by class, if each cell of a column holds them all. A matrix is not such a column."""
+    """Return each row's scores by class if each cell holds a list of them. Return None otherwise, as for a matrix."""
     if isinstance(scores, Mapping | str) or not hasattr(scores, "__len__") or len(getattr(scores, "shape", ())) > 1:
         return None
     first = literal(next((row for row in scores if row is not None), None))

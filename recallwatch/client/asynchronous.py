@@ -15,7 +15,7 @@ T = TypeVar("T")
 def _awaitable(
     method: Callable[Concatenate[Client, P], T],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
-    """Turns a method into a coroutine that runs it in a thread, so that encoding and parsing stay off the loop."""
+    """Wrap a method as a coroutine that runs in a thread, so that encoding and parsing stay off the event loop."""
 
     @functools.wraps(method)
     async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -25,12 +25,12 @@ def _awaitable(
 
 
 class AsyncClient(Producer):
-    """Client's methods as coroutines. log() and log_label() never wait, so they are not awaited."""
+    """Offers Client's methods as coroutines. log() and log_label() never block, so they are not awaited."""
 
     @functools.cached_property
     def _blocking(self) -> Client:
         twin = Client.__new__(Client)
-        vars(twin).update(vars(self))  # one buffer and one pool of connections
+        vars(twin).update(vars(self))  # both share one buffer and one connection pool
         return twin
 
     async def __aenter__(self) -> Self:

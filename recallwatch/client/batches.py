@@ -1,4 +1,4 @@
-"""Sends an Arrow table in requests of a size that the server takes, each counted once however often it is retried."""
+"""Send an Arrow table in requests that fit the server's limits, each counted once however often it is retried."""
 
 import uuid
 from typing import Any
@@ -10,12 +10,12 @@ from recallwatch.client.errors import Rejected
 from recallwatch.client.transport import ARROW, Kind, Transport, retried
 from recallwatch.schema.replies import IngestReply
 
-BATCH_ROWS = 1 << 15
-BATCH_BYTES = 1 << 22
+BATCH_ROWS = 1 << 15  # the most in one request; a power of two, which resuming an import relies on
+BATCH_BYTES = 1 << 22  # the most in one request, so that wide rows stay within the server's body limit
 
 
 def batch_size(rows: pa.Table) -> int:
-    """How many of the first rows go in one request: always a power of two."""
+    """Return how many of the first rows go in one request, which is always a power of two."""
     size = min(BATCH_ROWS, 1 << len(rows).bit_length() - 1)
     while size > 1 and rows.slice(0, size).nbytes > BATCH_BYTES:
         size //= 2
@@ -29,7 +29,7 @@ class Sender:
         self._last: tuple[bytes, str] | None = None
 
     def send(self, rows: pa.Table, key: str, **params: Any) -> IngestReply:
-        """A batch with no good row is a reply too, not an error: it must not cost the batches after it."""
+        """Send one batch. If every row is rejected, return a reply rather than raise, so later batches still go."""
         body = to_stream(rows)
         try:
             reply = self._post(body, key, **params)
@@ -41,7 +41,7 @@ class Sender:
         return reply
 
     def wait(self) -> bool:
-        """Whether all that was sent is counted. Sending the last batch again stores nothing, but can wait."""
+        """Wait by resending the last batch, which stores nothing. Return whether all sent rows are counted."""
         return self._last is None or self._post(*self._last, wait=True).counted is not False
 
     def _post(self, body: bytes, key: str, **params: Any) -> IngestReply:

@@ -14,13 +14,13 @@ from recallwatch.client.encoding import as_name, to_json
 from recallwatch.client.errors import RecallwatchError
 from recallwatch.client.transport import JSON, Kind, Transport, retried
 
-BATCH_ROWS = 2000
-FLUSH_SECONDS = 0.2
-TERMINATING_SECONDS = 0.005  # after SIGTERM, since a server may end with no exit hooks once its last request is done
-IDLE_SECONDS = 10
+BATCH_ROWS = 2000  # the most in one request, so that encoding it holds the GIL only briefly
+FLUSH_SECONDS = 0.2  # how long rows gather before they are sent
+TERMINATING_SECONDS = 0.005  # the flush interval after SIGTERM, since a server may then end without exit hooks
+IDLE_SECONDS = 10  # the sending thread ends after this long without rows
 UNCLEAR_TASK_SECONDS = 1  # between attempts while the server cannot infer a new model's task
-WARN_SECONDS = 10
-MOST_CAUSES = 5  # that are logged at a time, since a message that quotes a value may differ for every batch
+WARN_SECONDS = 10  # the least time between warnings, so that an outage does not flood the log
+MOST_CAUSES = 5  # distinct causes in one round of warnings, since a message may quote a different value each time
 FIELDS: dict[Kind, tuple[str, ...]] = {
     "events": (
         "timestamp",
@@ -43,7 +43,7 @@ logger = logging.getLogger("recallwatch.client")
 
 @dataclass(frozen=True)
 class LogStats:
-    """Each call of log() or log_label() in this process is in exactly one of these."""
+    """Counts of this process's calls of log() and log_label(). Each call is in exactly one of them."""
 
     sent: int
     pending: int
@@ -61,7 +61,7 @@ class RowQueue:
         exit_timeout: float,
         after: "RowQueue | None" = None,
     ) -> None:
-        """Rows that were in `after` first are sent first, unless the server says that it has no room for them."""
+        """Create a queue that waits for earlier rows in `after`, unless the server has no room for those."""
         self._transport, self._model, self._kind, self._capacity = transport, model, kind, capacity
         self._after = after
         self.exit_timeout = exit_timeout
@@ -69,24 +69,24 @@ class RowQueue:
         process_exit.watch(self)
 
     def reset(self) -> None:
-        """Also in a forked child, where the thread is gone, a lock may be held, and the rows are the parent's."""
+        """Start with no rows, thread or held lock. A forked child calls this, since it inherits its parent's."""
         self._rows: deque[tuple[Any, ...]] = deque()  # the FIELDS of each
         self._state = threading.Condition()
-        self._warning = threading.RLock()  # a signal's handler may come while it is held
-        self._hurry = threading.Event()
+        self._warning = threading.RLock()  # reentrant, since a signal handler may run while it is held
+        self._wake = threading.Event()
         self._running = False
         self._refused = False  # whether the batch under way has had a 429
         self._unclear_attempts = 0  # requests refused because the model's task was unclear
         self._closing = False  # whether finish() is under way
         self._taken = self._settled = self._sent = self._rejected = self._dropped = 0
         self._abandoned = 0  # rows taken up to this count are no longer retried
-        self._untold: dict[str, int] = {}  # losses by cause, since the last warning
-        self._reported = 0  # how many of the dropped rows the server has been told of
+        self._losses: dict[str, int] = {}  # losses by cause, since the last warning
+        self._reported = 0  # dropped rows that have been reported to the server
         self._server_warnings: dict[str, None] = {}  # from replies since the last warning, each once
         self._next_warning = 0.0
 
     def add(self, row: tuple[Any, ...]) -> None:
-        """The serving path: while there is room and the thread runs, it takes no lock."""
+        """Queue a row. This is on the serving path, so it takes no lock while there is room and the thread runs."""
         if len(self._rows) < self._capacity:
             self._rows.append(row)
             if not self._running:
@@ -97,9 +97,9 @@ class RowQueue:
     def drop(self, count: int, cause: str) -> None:
         with self._state:
             self._dropped += count
-            self._note(count, f"dropped: {cause}")
+            self._record_loss(count, f"dropped: {cause}")
         if not self._running:
-            self._start()  # to warn: a log handler may block, so the caller's thread never calls one
+            self._start()  # the thread logs the warning, since a log handler could block the caller
 
     def stats(self) -> LogStats:
         with self._state:
@@ -110,7 +110,7 @@ class RowQueue:
             self._start()
         with self._state:
             target = self._taken + len(self._rows)
-            self._hurry.set()
+            self._wake.set()
             if self._running:
                 # If the task is unclear, only a declaration helps. One of two attempts began after this call.
                 attempts = self._unclear_attempts + 2
@@ -120,7 +120,7 @@ class RowQueue:
         return True
 
     def finish(self, timeout: float) -> None:
-        """Flushes, then gives up whatever is left."""
+        """Flush, and then drop the rows that are left."""
         self._closing = True
         flushed = self.flush(timeout)
         self._closing = False
@@ -132,7 +132,7 @@ class RowQueue:
                 self._abandoned = self._taken
                 unconfirmed = self._taken - self._settled
                 if left:
-                    self._note(len(left), "dropped: the server did not answer before the client closed")
+                    self._record_loss(len(left), "dropped: the server did not answer before the client closed")
             if unconfirmed:
                 logger.warning("%d logged rows may be lost: the server has not confirmed them", unconfirmed)
         self._warn(now=True)
@@ -140,7 +140,7 @@ class RowQueue:
     def _wait_for_rows_so_far(self) -> None:
         with self._state:
             target = self._taken + len(self._rows)
-            self._hurry.set()
+            self._wake.set()
             self._state.wait_for(lambda: self._settled >= target or self._refused or not self._running)
 
     def _start(self) -> None:
@@ -155,19 +155,19 @@ class RowQueue:
         process_exit.prepare()
 
     def _run(self) -> None:
-        """Ends when idle, so that a client which is no longer used leaves no thread behind."""
+        """Send rows until the queue is idle, so that an unused client leaves no thread behind."""
         busy_at = time.monotonic()
         while True:
-            self._hurry.wait(TERMINATING_SECONDS if process_exit.terminating else FLUSH_SECONDS)
-            self._hurry.clear()
+            self._wake.wait(TERMINATING_SECONDS if process_exit.terminating else FLUSH_SECONDS)
+            self._wake.clear()
             if self._rows:
                 self._send_all(retry_seconds=math.inf)
                 busy_at = time.monotonic()
             self._warn()
             if time.monotonic() - busy_at > IDLE_SECONDS:
                 with self._state:
-                    self._running = False  # before the look at the rows, which add() does the other way round
-                    if not (self._rows or self._untold or self._server_warnings):
+                    self._running = False  # cleared before checking for rows; add() uses the opposite order
+                    if not (self._rows or self._losses or self._server_warnings):
                         return
                     self._running = True
 
@@ -183,8 +183,8 @@ class RowQueue:
                 self._after._wait_for_rows_so_far()
             lines = self._lines(rows)
             while lines and (lines := self._send(lines, retry_seconds)):
-                self._hurry.wait(UNCLEAR_TASK_SECONDS)
-                self._hurry.clear()
+                self._wake.wait(UNCLEAR_TASK_SECONDS)
+                self._wake.clear()
                 lines += self._lines(self._take(BATCH_ROWS - len(lines)))
             self._warn()
             if len(rows) < BATCH_ROWS and retry_seconds:
@@ -236,7 +236,7 @@ class RowQueue:
                 self._settle(dropped=len(lines), cause=f"dropped: {error}")
                 return []
             rejected, errors = len(lines), error.errors
-        except Exception as error:  # the thread must outlive anything, or the buffer would fill in silence
+        except Exception as error:  # the thread must survive any error, or the buffer would silently fill
             self._settle(dropped=len(lines), cause=f"dropped: {error!r}")
             return []
         self._reported += dropped
@@ -266,22 +266,22 @@ class RowQueue:
             self._dropped += dropped
             self._settled += sent + rejected + dropped
             if rejected or dropped:
-                self._note(rejected + dropped, cause)
+                self._record_loss(rejected + dropped, cause)
             self._state.notify_all()
 
-    def _note(self, count: int, cause: str) -> None:
-        cause = cause if cause in self._untold or len(self._untold) < MOST_CAUSES else "lost for other reasons"
-        self._untold[cause] = self._untold.get(cause, 0) + count
+    def _record_loss(self, count: int, cause: str) -> None:
+        cause = cause if cause in self._losses or len(self._losses) < MOST_CAUSES else "lost for other reasons"
+        self._losses[cause] = self._losses.get(cause, 0) + count
 
     def _warn(self, now: bool = False) -> None:
-        if not now and (not (self._untold or self._server_warnings) or time.monotonic() < self._next_warning):
+        if not now and (not (self._losses or self._server_warnings) or time.monotonic() < self._next_warning):
             return
-        with self._warning:  # or the process could end while the thread is still saying what was lost
+        with self._warning:  # otherwise the process could exit while the thread is still logging losses
             with self._state:
-                untold, self._untold = self._untold, {}
+                losses, self._losses = self._losses, {}
                 warnings, self._server_warnings = self._server_warnings, {}
                 self._next_warning = time.monotonic() + WARN_SECONDS
-            for cause, count in untold.items():
+            for cause, count in losses.items():
                 logger.warning("%d logged rows of model %r were %s", count, self._model, cause)
             for warning in warnings:
                 logger.warning("The server warns of model %r: %s", self._model, warning)
@@ -291,12 +291,12 @@ __all__ = ["Buffer", "LogStats"]
 
 
 class Buffer:
-    """Labels have a queue of their own, since a model at its cap of ids refuses events but still takes labels."""
+    """Queues events and labels separately, since a model at its cap of ids refuses events but accepts labels."""
 
     def __init__(self, transport: Transport, model: str | None, capacity: int, exit_timeout: float) -> None:
         self.exit_timeout = exit_timeout
         self.events = RowQueue(transport, model, "events", capacity, exit_timeout)
-        # After the events, which create the model.
+        # Labels are sent after the events, which create the model.
         self.labels = RowQueue(transport, model, "labels", capacity, exit_timeout, after=self.events)
 
     def stats(self) -> LogStats:
@@ -308,7 +308,7 @@ class Buffer:
         return self.labels.flush(max(deadline - time.monotonic(), 0)) and events_sent
 
     def finish(self, timeout: float) -> None:
-        """Flushes, then gives up whatever is left."""
+        """Flush, and then drop the rows that are left."""
         deadline = time.monotonic() + timeout
         for queue in self.events, self.labels:
             queue.finish(max(deadline - time.monotonic(), 0))

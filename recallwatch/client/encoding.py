@@ -1,4 +1,4 @@
-"""Python, numpy and pandas values as JSON."""
+"""Encode Python, numpy and pandas values as JSON."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -11,7 +11,7 @@ from recallwatch.inputs.meaning import as_name as as_name  # the buffer applies 
 
 
 def plain(value: Any) -> Any:
-    """What to write for a value that JSON does not know. numpy and pandas are told by shape, not imported."""
+    """Convert a value that JSON cannot encode. numpy and pandas types are duck-typed, to avoid importing them."""
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, date):

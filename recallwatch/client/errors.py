@@ -1,4 +1,4 @@
-"""What the client raises. The type tells the caller what to do."""
+"""The client's exceptions. The type says what the caller should do."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from recallwatch.schema.replies import RowError
 
 
 class RecallwatchError(Exception):
-    """`status` is the HTTP status, if the server answered. `errors` says why each rejected row was rejected."""
+    """The base exception. `status` is the HTTP status, if the server answered, and `errors` lists rejected rows."""
 
     def __init__(
         self, detail: str, status: int | None = None, field: str | None = None, errors: Sequence[RowError] = ()

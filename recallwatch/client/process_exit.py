@@ -1,4 +1,4 @@
-"""Flushes the clients' buffers when a process exits or gets SIGTERM, and empties them in a forked child."""
+"""Flush the clients' buffers when a process exits or gets SIGTERM, and empty them in a forked child."""
 
 import atexit
 import logging
@@ -26,14 +26,14 @@ class Flushable(Protocol):
     def reset(self) -> None: ...
 
 
-_buffers: weakref.WeakKeyDictionary[Flushable, None] = weakref.WeakKeyDictionary()  # in the order made
+_buffers: weakref.WeakKeyDictionary[Flushable, None] = weakref.WeakKeyDictionary()  # in order of creation
 _prepared_in: set[int] = set()  # process ids
 terminating = False  # whether SIGTERM has come, and the program's own handler is winding it down
 
 
 def watch(buffer: Flushable) -> None:
     _buffers[buffer] = None
-    _handle_sigterm()  # now, since the first row may be logged from a thread that cannot
+    _handle_sigterm()  # the first row may be logged from a thread that cannot install a handler
 
 
 def prepare() -> None:

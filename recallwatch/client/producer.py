@@ -1,4 +1,4 @@
-"""What both clients share: their construction, and the calls that never wait."""
+"""The base of both clients: their construction, and the calls that never block."""
 
 import os
 from collections.abc import Mapping
@@ -24,10 +24,10 @@ class Producer:
         buffer_size: int = 100_000,
         exit_timeout: float = 5,
     ) -> None:
-        """
-        `url`, `model` and `token` default to RECALLWATCH_URL, RECALLWATCH_MODEL and RECALLWATCH_TOKEN. In seconds:
-        `timeout` limits each request, `retry_for` the retries of a bulk call's batch, and `exit_timeout` the flush
-        at close() or at exit. `buffer_size` is how many logged events, and labels, may wait to be sent.
+        """Create a client. `url`, `model` and `token` default to RECALLWATCH_URL, _MODEL and _TOKEN.
+
+        `timeout` limits each request, `retry_for` the retries of a bulk call's batch, and `exit_timeout` the flush at
+        close() or exit, all in seconds. `buffer_size` is how many logged events, and as many labels, may be queued.
         """
         self._model = model or os.environ.get("RECALLWATCH_MODEL") or None
         if self._model:
@@ -50,9 +50,9 @@ class Producer:
         weight: SupportsFloat | None = None,
         observable: bool | None = None,
     ) -> None:
-        """Queues one event, under the present time unless given another. Never blocks or raises: see `stats`."""
+        """Queue one event, dated now unless `timestamp` is given. This never blocks or raises; see `stats`."""
         try:
-            # Copies, since the caller may fill the same objects again for its next request.
+            # The values are copied, since the caller may reuse the same objects for its next request.
             row = (
                 time() if timestamp is None else timestamp,
                 score if type(score) is float else _copy(score),
@@ -71,7 +71,7 @@ class Producer:
             self._add(self._buffer.events, row)
 
     def log_label(self, id: object, label: object, *, timestamp: Time | None = None) -> None:
-        """Queues the outcome of an earlier prediction, as log() does. None withdraws a label."""
+        """Queue the outcome of an earlier prediction, as log() does. None withdraws a label."""
         self._add(self._buffer.labels, (time() if timestamp is None else timestamp, id, _copy(label)))
 
     @property

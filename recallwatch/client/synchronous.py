@@ -40,11 +40,11 @@ class Client(Producer):
         self.close()
 
     def flush(self, timeout: float = 30) -> bool:
-        """Waits until all that was logged before has been stored, rejected or dropped. False if the time ran out."""
+        """Wait until all logged rows are stored, rejected or dropped. Return False if some are still pending."""
         return self._buffer.flush(timeout)
 
     def close(self) -> None:
-        """Flushes for up to `exit_timeout`, and closes the connections."""
+        """Flush for up to `exit_timeout`, and close the connections."""
         self._buffer.finish(self._buffer.exit_timeout)
         self._transport.close()
 
@@ -65,10 +65,10 @@ class Client(Producer):
         key: str | None = None,
         replace: bool = False,
     ) -> replies.IngestReply:
-        """
-        Stores many events, and unless `wait` is false returns once they are counted. `scores` is one a row, or
-        predict_proba's matrix with its `classes`. A call repeated within 24 hours under the same `key` counts once.
-        With `replace`, a prediction takes the place of the stored one of its id and version.
+        """Store many events, and wait until they are counted unless `wait` is false.
+
+        `scores` has one score a row, or is predict_proba's matrix with its `classes`. A call repeated within 24 hours
+        under the same `key` counts once. With `replace`, a prediction replaces the stored one of its id and version.
         """
         from recallwatch.client.arrays import events_table  # here, so that log() alone does not load Arrow
 
@@ -97,9 +97,9 @@ class Client(Producer):
         key: str | None = None,
         replace: bool = False,
     ) -> replies.IngestReply:
-        """
-        Stores the outcomes of earlier predictions. `timestamps` say when each became known. With `replace`, a label
-        also takes the place of a stored one with the same timestamp.
+        """Store the outcomes of earlier predictions. `timestamps` say when each became known.
+
+        With `replace`, a label also replaces a stored one with the same timestamp.
         """
         from recallwatch.client.arrays import labels_table
 
@@ -126,7 +126,7 @@ class Client(Producer):
     def delete_events(
         self, *, start: Time | None = None, end: Time | None = None, version: str | None = None
     ) -> replies.Removed:
-        """Removes whole UTC days, or a whole version."""
+        """Delete whole UTC days, or a whole version."""
         query = url_parameters({}, start=start, end=end, version=version)
         response = self._transport.request("DELETE", self._path("events"), query, waits=True)
         return self._transport.parsed(replies.Removed, response)
@@ -141,7 +141,7 @@ class Client(Producer):
         return self._get(replies.Series, "series", query, step=step)
 
     def breakdown(self, by: str, **query: Unpack[MetricsOptions]) -> replies.Breakdown:
-        """Metrics for each value of a segment key, or for each `version`."""
+        """Return metrics for each value of a segment key, or for each `version`."""
         return self._get(replies.Breakdown, "breakdown", query, by=by)
 
     def operating_point(
@@ -155,7 +155,7 @@ class Client(Producer):
         cost_fn: float | None = None,
         **query: Unpack[Scoring],
     ) -> replies.OperatingPoint:
-        """The best threshold for a goal, with its metrics."""
+        """Return the best threshold for a goal, with its metrics."""
         goal = {"min_recall": min_recall, "min_precision": min_precision, "max_flag_rate": max_flag_rate}
         goal |= {"cost_fp": cost_fp, "cost_fn": cost_fn}
         return self._get(replies.OperatingPoint, "operating-point", query, maximize=maximize, **goal)
@@ -169,7 +169,7 @@ class Client(Producer):
         match: Literal["threshold", "flag_rate"] | None = None,
         **query: Unpack[MetricsOptions],
     ) -> replies.Comparison:
-        """The events of `query` against those of another version or time range."""
+        """Compare the events of `query` with those of another version or time range."""
         baseline = {
             "baseline_version": baseline_version,
             "baseline_start": baseline_start,
@@ -192,7 +192,7 @@ class Client(Producer):
         trust_scores: bool | None = None,
         **query: Unpack[MetricsOptions],
     ) -> Check:
-        """Judges limits against the estimate, as in `check(min=["recall=0.8"])`."""
+        """Test limits against the estimate, as in `check(min=["recall=0.8"])`."""
         limits = {"min": min, "max": max, "min_gain": min_gain, "max_gap": max_gap}
         standard = {"min_rows": min_rows, "confident": confident, "trust_scores": trust_scores}
         return self._get(
@@ -207,38 +207,38 @@ class Client(Producer):
         threshold: float | None = None,
         **scope: Unpack[Scope],
     ) -> Examples:
-        """Some of the misses (`fn`) or false alarms (`fp`), by id and newest first."""
+        """Return the ids of some misses (`fn`) or false alarms (`fp`), newest first."""
         return self._get(Examples, "examples", scope, kind=kind, limit=limit, threshold=threshold)
 
     def calibration(self, *, bins: int | None = None, **scope: Unpack[Scope]) -> replies.Calibration:
         return self._get(replies.Calibration, "calibration", scope, bins=bins)
 
     def changes(self, **query: Unpack[MetricsOptions]) -> LastingChanges:
-        """When recall or precision moved to another level and stayed there."""
+        """Return the times at which recall or precision moved to another level and stayed there."""
         return self._get(LastingChanges, "changes", query)
 
     def segment_changes(self, **query: Unpack[MetricsOptions]) -> SegmentChanges:
-        """Each segment's recall against the period before, those that fell first."""
+        """Compare each segment's recall with the period before. Segments that fell come first."""
         response = self._transport.request("GET", self._path("changes", "segments"), url_parameters(query))
         return self._transport.parsed(SegmentChanges, response)
 
     def report(self, **query: Unpack[MetricsOptions]) -> str:
-        """An HTML document that needs no server and no network."""
+        """Return a self-contained HTML report."""
         return self._transport.request("GET", self._path("report"), url_parameters(query), waits=True).text
 
     def access(self) -> Access:
-        """Whether this token may change the model, and what the server's config file declares of it."""
+        """Return whether this token may change the model, and what the server's config file declares for it."""
         return self._call(Access, "GET", self._path("access"))
 
     def label_health(self) -> replies.LabelHealth:
         return self._call(replies.LabelHealth, "GET", self._path("labels"))
 
     def trace(self, id: object) -> replies.Trace:
-        """Where one prediction was counted, and its label."""
+        """Return where one prediction was counted, and its label."""
         return self._call(replies.Trace, "GET", self._path("events", str(id)))
 
     def set_aside(self) -> TableRows[replies.SetAsideEntry]:
-        """The stored requests that could not be counted."""
+        """Return the dead-lettered requests, which were stored but could not be counted."""
         return TableRows(
             replies.SetAsideEntry, self._call(replies.SetAsideList, "GET", self._path("set-aside")).entries
         )
@@ -250,26 +250,26 @@ class Client(Producer):
         return TableRows(replies.ModelInfo, self._call(replies.ModelList, "GET", "/v1/models").models)
 
     def sources(self) -> TableRows[SourceStatus]:
-        """The Kafka and SQL sources of every model, and how each is doing."""
+        """Return the status of every model's Kafka and SQL sources."""
         return TableRows(SourceStatus, self._call(Sources, "GET", "/v1/sources").sources)
 
     def info(self) -> replies.ModelInfo:
-        """The model's settings, and what it has seen."""
+        """Return the model's settings, and the classes, versions and segments that it has seen."""
         return self._call(replies.ModelInfo, "GET", self._path())
 
     def configure(self, /, **settings: Any) -> replies.ModelInfo:
-        """Creates the model, or replaces its settings. Its horizon, retention and label names stay unless given."""
+        """Create the model, or replace its settings. Its horizon, retention and label names stay unless given."""
         return self._call(replies.ModelInfo, "PUT", self._path(), settings)
 
     def update(self, /, **settings: Any) -> replies.ModelInfo:
-        """Changes only the given settings."""
+        """Change only the given settings."""
         return self._call(replies.ModelInfo, "PATCH", self._path(), settings)
 
     def delete_model(self) -> None:
         self._transport.request("DELETE", self._path())
 
     def alerts(self) -> TableRows[Alert]:
-        """The model's rules with their states; those of every model, if the client names none."""
+        """Return the model's rules with their states, or those of every model if the client names none."""
         return TableRows(Alert, self._call(Alerts, "GET", self._path("alerts") if self._model else "/v1/alerts").alerts)
 
     def alert(self, name: str) -> AlertDetail:
@@ -279,11 +279,10 @@ class Client(Producer):
         return TableRows(Change, self._call(History, "GET", self._path("alerts", name, "history")).history)
 
     def set_alert(self, name: str, rule: Rule | Mapping[str, Any]) -> AlertDetail:
-        """Creates or replaces a rule."""
         return self._call(AlertDetail, "PUT", self._path("alerts", name), rule)
 
     def reset_alert(self, name: str) -> AlertDetail:
-        """Makes a rule learn its baseline again."""
+        """Make a rule learn its baseline again."""
         return self._call(AlertDetail, "POST", self._path("alerts", name, "reset"))
 
     def delete_alert(self, name: str) -> None:
@@ -297,24 +296,24 @@ class Client(Producer):
         until: Time | None = None,
         note: str | None = None,
     ) -> list[Alert]:
-        """Mutes one rule, or all of the model's, for a `duration` such as 2h or `until` a time. Returns those muted."""
+        """Mute one rule, or all of the model's, for a `duration` such as 2h or `until` a time. Return those muted."""
         body = {"for": duration, "until": until, "note": note}
         if rule is None:
             return self._call(Alerts, "POST", self._path("mute"), body).alerts
         return [self._call(AlertDetail, "POST", self._path("alerts", rule, "mute"), body)]
 
     def unmute(self, rule: str | None = None) -> None:
-        """Ends the mute of one rule, or that of the whole model."""
+        """Unmute one rule, or the whole model."""
         self._transport.request("DELETE", self._path("mute") if rule is None else self._path("alerts", rule, "mute"))
 
     def note(self, text: str, *, time: Time | None = None) -> TimelineEntry:
-        """Puts a note in the model's timeline."""
+        """Add a note to the model's timeline."""
         return self._call(TimelineEntry, "POST", self._path("notes"), {"text": text, "time": time})
 
     def timeline(
         self, *, window: str | None = None, start: Time | None = None, end: Time | None = None, limit: int | None = None
     ) -> Timeline:
-        """What has happened to the model, oldest first. `window` is 24h unless it, or `start`, is given."""
+        """Return the model's timeline, oldest first. It covers 24h unless `window` or `start` is given."""
         return self._get(Timeline, "timeline", {}, window=window, start=start, end=end, limit=limit)
 
     def backtest(
@@ -326,17 +325,17 @@ class Client(Producer):
         step: str | None = None,
         rule: Rule | Mapping[str, Any] | None = None,
     ) -> Backtest:
-        """When the named rule, or `rule` in its place, would have fired."""
+        """Return when the named rule, or `rule` in its place, would have fired."""
         body = to_json({"start": start, "end": end, "step": step, "rule": rule})
         response = self._transport.request("POST", self._path("alerts", name, "backtest"), body=body, waits=True)
         return self._transport.parsed(Backtest, response)
 
     def health(self) -> replies.Health:
-        """Raises Unavailable unless the server is ready."""
+        """Return the server's health. Raise Unavailable unless it is ready."""
         return self._call(replies.Health, "GET", "/readyz")
 
     def _settings(self) -> replies.ModelInfo | None:
-        """None for a model that is new, or a token that may only write."""
+        """Fetch the model's settings. Return None if the model is new or the token may only write."""
         try:
             return retried(self.info, self._retry_for)
         except (NotFound, Unauthorized):

@@ -1,4 +1,4 @@
-"""HTTP: the address, the token, retries, and replies turned into results or exceptions."""
+"""The client's HTTP layer: the address, the token, retries, and the mapping of replies to exceptions."""
 
 import os
 import random
@@ -20,7 +20,7 @@ from recallwatch.schema.replies import IngestReply, Problem
 DEFAULT_URL = "http://127.0.0.1:8000"
 JSON, ARROW = "application/json", "application/vnd.apache.arrow.stream"
 WAIT_ALLOWANCE = 35  # the server holds a request that waits for up to 30 s, by default
-LONGEST_PAUSE = 5
+LONGEST_PAUSE = 5  # seconds; caps the backoff, so that a restarted server is noticed soon
 
 Kind = Literal["events", "labels"]
 T = TypeVar("T")
@@ -30,7 +30,7 @@ R = TypeVar("R", bound=BaseModel)
 class Transport:
     def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
         self._url = _checked_url(url or os.environ.get("RECALLWATCH_URL") or DEFAULT_URL)
-        self.address = str(self._url.copy_with(userinfo=b"", query=None)).rstrip("/")  # safe to show
+        self.address = str(self._url.copy_with(userinfo=b"", query=None)).rstrip("/")  # has no credentials
         token = (os.environ.get("RECALLWATCH_TOKEN", "") if token is None else token).strip()
         if not (token.isascii() and token.isprintable()):
             raise Rejected("the token has a character that cannot stand in a header; copy it again")
@@ -67,7 +67,7 @@ class Transport:
 
     def parsed(self, kind: type[R], response: httpx.Response) -> R:
         try:
-            return kind.model_validate_json(response.content, extra="ignore")  # a newer server may say more
+            return kind.model_validate_json(response.content, extra="ignore")  # a newer server may add fields
         except ValidationError:
             raise RecallwatchError(
                 f"the reply from {self.address} is not recallwatch's; check the URL", response.status_code
@@ -76,7 +76,7 @@ class Transport:
     def ingest(
         self, model: str, kind: Kind, body: bytes, media_type: str, key: str, dropped: int = 0, **params: Any
     ) -> IngestReply:
-        """Post a batch of rows. `dropped` tells the server how many rows were lost before it."""
+        """Post a batch of rows. `dropped` reports how many rows were lost before it."""
         headers = {"Content-Type": media_type, "Idempotency-Key": key}
         if dropped:
             headers[DROPPED_HEADER] = str(dropped)
@@ -111,13 +111,13 @@ class Transport:
 
 
 def retried(attempt: Callable[[], T], seconds: float, failed: Callable[[Unavailable], None] = lambda _: None) -> T:
-    """Tries for about `seconds`. `attempt` must be safe to repeat."""
+    """Call `attempt`, retrying on Unavailable for about `seconds`. It must be safe to repeat."""
     deadline, pause = time.monotonic() + seconds, 0.1
     while True:
         try:
             return attempt()
         except Unavailable as error:
-            # The jitter keeps a fleet of producers from returning all at once.
+            # Jitter prevents many producers from retrying at once.
             delay = (error.retry_after or 0) + pause * random.uniform(0.5, 1)
             if time.monotonic() + delay > deadline:
                 raise
@@ -133,7 +133,7 @@ def model_path(model: str, *below: str) -> str:
         raise Rejected(error.detail) from None
     if not all(below):
         raise Rejected("a name or id cannot be empty")
-    # Dots too: as a path, ".." would climb from a rule to its model.
+    # Dots are escaped too, since ".." in a path would lead from a rule to its model.
     return "/v1/models/" + "/".join(quote(part, safe="").replace(".", "%2E") for part in (model, *below))
 
 

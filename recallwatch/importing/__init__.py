@@ -1,1 +1,1 @@
-"""Reads files of predictions or labels, as people save them, and loads them into a model."""
+"""Read files of predictions or labels, and load them into a model."""

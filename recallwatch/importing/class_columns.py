@@ -1,4 +1,4 @@
-"""Finds the columns that hold one score for each class: cat and dog, prob_cat and prob_dog, or scores.cat."""
+"""Find the columns that hold one score for each class: cat and dog, prob_cat and prob_dog, or scores.cat."""
 
 import re
 from collections import Counter, defaultdict
@@ -31,7 +31,8 @@ _AFFIXED = [
 
 
 def affix_and_class(column: str) -> tuple[str, str]:
-    """
+    """Split a column's name into its affix and its class name.
+
     >>> affix_and_class(".pred_VF"), affix_and_class("cat")
     (('.pred_', 'VF'), ('', 'cat'))
     """
@@ -40,7 +41,7 @@ def affix_and_class(column: str) -> tuple[str, str]:
 
 
 class ClassColumns:
-    """A family is the spare columns of numbers that share an affix, by class."""
+    """Groups the unused numeric columns into families. A family shares an affix, and has a column for each class."""
 
     def __init__(self, frame: Frame, spare: list[int], class_separator: str | None = None) -> None:
         self._frame, self._spare, self._separator = frame, spare, class_separator
@@ -50,11 +51,11 @@ class ClassColumns:
         for at in (at for at in spare if np.isfinite(self._numbers[at]).mean() > 0.5):
             affix, name = affix_and_class(frame.names[at])
             self._families[affix][name] = at
-        # Those that are evidently scores, without a label to go by.
+        # These families have an affix and fractional values, so they are scores even if no label confirms it.
         self._evident = [one for affix, one in self._families.items() if affix and self._fractional & {*one.values()}]
 
     def scores(self, label: int) -> dict[str, int]:
-        """The family that is named after the classes in the column of labels."""
+        """Return the family whose class names match the labels, or ask if several do."""
         if width := indicator_width(lists.first_flags(self._frame, label)):
             return next((family for family in self._evident if len(family) == width), {})
         counts, fitting = self._classes_in(label), []
@@ -79,7 +80,7 @@ class ClassColumns:
         return Counter({name: rows for name, rows in counts.items() if name not in MISSING})
 
     def indicators(self, named: dict[str, int]) -> list[int]:
-        """Columns of 0 and 1 that are named alike after the classes, such as cat_outcome, as one column of lists."""
+        """Find 0/1 columns that are named after the classes, such as cat_outcome, and add each set as a list column."""
         found, frame, names = [], self._frame, self._frame.names
         for family in [named] if named else self._evident:
             alike: dict[str, list[int]] = defaultdict(list)
@@ -91,7 +92,7 @@ class ClassColumns:
         return [at for at in found if indicator_width(lists.first_flags(self._frame, at))]
 
     def _complete(self, seen: dict[str, int], family: dict[str, int]) -> dict[str, int]:
-        """A class may be absent from the first labels. Its column is told from a feature's by the sum of 1."""
+        """Add the columns of classes that the first labels lack. Scores differ from features in that they sum to 1."""
         fractional = {name: at for name, at in family.items() if name in seen or at in self._fractional}
         shares = {name: at for name, at in fractional.items() if name in seen or is_share(self._numbers[at])}
         for choice in (family, shares, seen):

@@ -1,4 +1,4 @@
-"""Which column holds what. A column is taken unasked only if it is the one that fits."""
+"""Assign a role to each column. A column is chosen without asking only if no other fits the role."""
 
 import re
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ _ROW_NUMBERS = re.compile(rf"(unnamed: \d+|index|{PANDAS_INDEX})?")
 
 @dataclass
 class Layout:
-    """Positions of columns. `fields` is keyed by the event's field: score, label, timestamp and so on."""
+    """The position of each used column. `fields` is keyed by the event's field, such as score or label."""
 
     fields: dict[str, int] = field(default_factory=dict)
     class_scores: dict[str, int] = field(default_factory=dict)
@@ -80,7 +80,7 @@ class ColumnFinder:
         self._find("observable")
         layout.segments |= self._nested("segments.")
         self._find("weight")
-        # Among an event's own fields it is the event's weight. Among others it may as well be kilograms.
+        # Beside unrelated columns, `weight` may be a feature, such as kilograms.
         name = frame.address(fields["weight"]) if "weight" in fields and not options.weight else ""
         if bare(name) == "weight" and self._spare():
             raise Question(
@@ -97,7 +97,7 @@ class ColumnFinder:
         options, layout = self._options, self._layout
         for role, name in options.roles().items():
             layout.fields[role] = at = self._named(name, _OPTIONS.get(role, f"--{role}"))
-            if name != self._names[at] and is_fraction(self._names[at]):  # a place, in a file with no header
+            if name != self._names[at] and is_fraction(self._names[at]):  # the file has no header
                 raise Invalid(f"the first row is {self._frame.shown()}. {_ADD_A_HEADER}")
         if len(set(layout.fields.values())) < len(layout.fields):
             raise Invalid("two options name the same column; give each a column of its own")
@@ -139,12 +139,12 @@ class ColumnFinder:
 
     def _each_as(self, role: str, columns: list[int]) -> list[Answer]:
         names = map(self._frame.address, columns[:MOST_ANSWERS])
-        if role == "observable":  # which has no option of its own
+        if role == "observable":  # this role has no option of its own
             return [answer(f"it is not {quoted(name)}", ("--ignore", name)) for name in names]
         return [answer(f"it is {quoted(name)}", (_OPTIONS.get(role, f"--{role}"), name)) for name in names]
 
     def _with_clock(self, columns: list[int]) -> list[int]:
-        """A date and a time of day are one timestamp."""
+        """Combine a date column and a time-of-day column into one timestamp column."""
         clocks = [at for at in columns if re.match(r"\d\d?:\d\d", min(counted(self._frame.sample[at][:9]), default=""))]
         if (len(columns), len(clocks)) != (2, 1):
             return columns
@@ -152,7 +152,7 @@ class ColumnFinder:
         return [self._frame.add("+".join(self._names[at] for at in columns), columns, dates.day_and_clock)]
 
     def _find_decision(self) -> None:
-        """Class scores come before one score, and that before a bare prediction: each tells more than the next."""
+        """Find the model's output. Prefer class scores to a single score, and that to a hard prediction."""
         layout, predictions, likely = self._layout, self._usual("prediction"), self._spare("prob|score")
         fractions = [at for at in predictions if any(map(is_fraction, counted(self._frame.sample[at])))]
         nested, label = self._nested("scores."), layout.fields.get("label")
@@ -180,7 +180,7 @@ class ColumnFinder:
             self._find("prediction")
 
     def _unusual_scores(self, predictions: list[int]) -> list[int]:
-        """Lists of scores; or, with nothing else to go by, the one column that is named and ranges as a probability."""
+        """Return the columns with lists of scores, or else the only one whose name and range suit a probability."""
         named = self._spare("prob|score|logit|conf|pred|oof" + ("" if predictions else "|output|result"))
         if found := [at for at in named if float in lists.score_types(self._frame, at)]:
             return [at for at in found if "prob" in folded(self._names[at])] or found
@@ -191,7 +191,10 @@ class ColumnFinder:
         return found if np.any(values % 1 > 0) and is_share(values) and not is_negative else []
 
     def _take_classes(self, classes: dict[str, int], listed: int | None = None) -> None:
-        """Two such as prob_0 and prob_1 are a binary model's. `listed` is the column of lists that they come from."""
+        """Record the class scores, or one score if they are a binary model's, such as prob_0 and prob_1.
+
+        `listed` is the column of lists that they come from, if any.
+        """
         layout, model, given = self._layout, self._model, self._options.positive
         lists.name_indicators(self._frame, layout.fields, classes, model.task)
         several = "label" in layout.fields and list in map(type, lists.first_flags(self._frame, layout.fields["label"]))

@@ -1,4 +1,4 @@
-"""Times as people write them. Whether the day or the month comes first is settled once, for the whole file."""
+"""Parse times as people write them. The order of day and month is decided once for the whole file."""
 
 import re
 from contextlib import suppress
@@ -29,7 +29,7 @@ _CLEAR_ORDER = re.compile(r"^\d{4}[-/.]\d|jan|feb|mar|apr|may|jun|jul|aug|sep|oc
 
 class DateSurvey:
     def __init__(self) -> None:
-        self._first: dict[str, str] = {}  # for each kind of evidence, its first value
+        self._first: dict[str, str] = {}  # the first example of each kind of evidence
 
     def see(self, chunk: Chunk, at: int) -> None:
         if pa.types.is_temporal(kind := chunk.columns[at].type) or pa.types.is_floating(kind):
@@ -79,7 +79,7 @@ def _checked(chosen: str) -> str:
 
 
 def read_times(column: pa.Array, date_format: str) -> pa.Array:
-    """Null where a cell is not a time. No zone means UTC."""
+    """Parse a column of times, with null for a cell that is not one. A time without a zone is in UTC."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         seconds = column.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
         possible = pc.and_(pc.greater_equal(seconds, EARLIEST), pc.less_equal(seconds, LATEST))
@@ -92,7 +92,7 @@ def read_times(column: pa.Array, date_format: str) -> pa.Array:
             text[:16].cast(kind)  # a cast that fails for every cell is slow
             return text.cast(kind).cast(TIME)
     counted = _from_numbers(read_numbers(column, "."), date_format)
-    return counted if counted.null_count == text.null_count else pc.coalesce(counted, _spelled(text, date_format))
+    return counted if counted.null_count == text.null_count else pc.coalesce(counted, _from_text(text, date_format))
 
 
 def day_and_clock(days: pa.Array, clocks: pa.Array) -> pa.Array:
@@ -101,7 +101,7 @@ def day_and_clock(days: pa.Array, clocks: pa.Array) -> pa.Array:
 
 
 def time_advice(cell: str) -> str:
-    """Why a cell that read_times left null is not a time, and the mend."""
+    """Explain why `read_times` could not parse a cell, and how to fix it."""
     if re.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?", cell):
         pattern = "%Y%m%d%H%M%S"[: len(cell) - 2]
         return f"could be a date or a count of seconds; for a date, pass --date-format {pattern}"
@@ -111,9 +111,9 @@ def time_advice(cell: str) -> str:
 
 
 def _from_numbers(numbers: Floats, date_format: str) -> pa.Array:
-    """Epoch seconds, milliseconds, microseconds or nanoseconds, each told by its size; or a spreadsheet's days."""
+    """Convert epoch times, whose unit follows from their magnitude, or a spreadsheet's day numbers."""
     if date_format == EXCEL:
-        # To the second, since the days are often saved with too few digits to land on it.
+        # Round to the second, since day numbers are often saved with too few digits.
         seconds = np.round((np.where((numbers > 60) & (numbers < 1e7), numbers, np.nan) - _EXCEL_1970) * DAY)
     else:
         seconds, clear = epoch_seconds(numbers)
@@ -122,8 +122,8 @@ def _from_numbers(numbers: Floats, date_format: str) -> pa.Array:
     return pa.array(np.round(np.where(good, seconds, 0) * 1e6).astype(np.int64), mask=~good).cast(TIME)
 
 
-def _spelled(text: pa.Array, order: str) -> pa.Array:
-    """The parser is slow, so it sees each hour once, and the minutes and seconds are added here."""
+def _from_text(text: pa.Array, order: str) -> pa.Array:
+    """Parse times in text. The parser is slow, so it runs once per distinct hour, and the rest is added here."""
     before, minutes, seconds, after = pc.extract_regex(text, _PAST_THE_HOUR).flatten()
     hours = pc.coalesce(pc.binary_join_element_wise(before, after, ":00"), text)
     minutes, seconds = (np.nan_to_num(read_numbers(part, ",")) for part in (minutes, seconds))
@@ -142,7 +142,7 @@ def _microseconds(date_format: str, cell: str) -> int | None:
 
 
 def _parsed(cell: str, order: str) -> datetime:
-    """dateutil would guess at a missing part, a zone's name or the order of a date. Such a cell is not a time."""
+    """Parse one time. Reject it where dateutil would guess a missing part, a zone's name or the date's order."""
     cell = re.sub(r"(?i)(z|utc|gmt)(?=[+-]\d)| utc$", "", cell)  # it reads GMT+2 as two hours behind
     numbers, day_first = re.match(_YEAR_LAST + r"(?![\d:])", cell), order != MONTH_FIRST
     parse = partial(parser.parse, cell, dayfirst=bool(numbers) and day_first, tzinfos=_zone)

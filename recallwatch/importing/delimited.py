@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin."""
+"""Read CSV, TSV and other delimited text."""
 
 import csv
 import io
@@ -18,8 +18,8 @@ from recallwatch.importing.options import Options
 from recallwatch.importing.table import Chunk, Refused, TextFile, chunk_of
 
 SEPARATORS = ",;\t| "
-BLOCK_CHARACTERS = 1 << 19
-LONGEST_FIELD = 1 << 24
+BLOCK_CHARACTERS = 1 << 19  # read at a time, which bounds memory
+LONGEST_FIELD = 1 << 24  # characters; the csv module's default is too small for cells with documents
 _EMPTY_ROW = re.compile(f"\n[{SEPARATORS}]*\n")
 _NOT_A_ROW = re.compile(r"```\w*|\x1a")  # a Markdown code fence, or DOS's end of file
 
@@ -55,7 +55,7 @@ class DelimitedTable:
                 yield chunk
 
     def _read_plain(self, block: str, line: int, columns: Sequence[int]) -> Chunk | None:
-        """Arrow's reader is many times faster but tells no line numbers, so it gets blocks with one row a line."""
+        """Parse a block with Arrow's fast reader, which has no line numbers. Return None unless each line is a row."""
         if (
             '"' in block
             or self._separator not in SEPARATORS.strip(" ")
@@ -98,23 +98,23 @@ class DelimitedTable:
                 rows.append(row)
                 lines.append(start)
             elif not _NOT_A_ROW.fullmatch(text):
-                mend = f"; name every column, and put quotes round a value that holds {self._separator!r}"
+                advice = f"; name every column, and put quotes round a value that holds {self._separator!r}"
                 detail = f"the header has {len(self.names)} fields, and this row has {len(row)}"
-                refused.append(Refused(start, detail + mend if len(row) > len(self.names) else detail))
+                refused.append(Refused(start, detail + advice if len(row) > len(self.names) else detail))
         return replace(chunk_of(rows, lines, columns, 0), refused=refused), line + reader.line_num
 
 
 class _Guess(NamedTuple):
-    """The table that one separator makes of the first lines."""
+    """The table that results from splitting the first lines at one candidate separator."""
 
     separator: str
     header: Header
     names: list[str]
-    line: int  # on which the header ends
+    line: int  # the line on which the header ends
     is_regular: bool  # whether it has several columns, and most rows have as many fields as the header
 
     def likelihood(self) -> tuple[int, ...]:
-        """Spaces separate the words of prose too, so they win only where no other separator gives a known table."""
+        """Rank this guess. A space also separates prose, so it wins only if no other separator gives known columns."""
         is_mark, known = self.separator != " ", self.header.known
         return self.is_regular and is_mark and known > 0, self.is_regular or is_mark, known, is_mark, self.header.width
 

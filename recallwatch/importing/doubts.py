@@ -1,4 +1,4 @@
-"""Checks that a file's scores decide as its author meant them to, and asks or warns before anything is sent."""
+"""Check that a file's scores mean what they seem to, and ask or warn before anything is sent."""
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +17,12 @@ from recallwatch.inputs.plausibility import UNLIKELY, WORTH_A_WARNING, Suspicion
 from recallwatch.inputs.tasks import Task
 from recallwatch.schema.model import ModelSettings
 
-_MOST_ROWS = 1 << 15
+_MOST_ROWS = 1 << 15  # the sample's size, which bounds memory
 _POSITIVE, _NEGATIVE, _NEITHER = range(3)  # the columns that `of_scores` takes
 
 
 class ScoreSurvey:
-    """Keeps a random sample of a binary model's rows: those that drew the lowest lots."""
+    """Retains a uniform random sample of a binary model's rows: those with the lowest random keys."""
 
     def __init__(self, layout: Layout, frame: Frame) -> None:
         self._layout, self._frame, self._random = layout, frame, np.random.default_rng(0)
@@ -32,13 +32,13 @@ class ScoreSurvey:
         scores = read_numbers(chunk.columns[self._layout.fields["score"]], ".")
         others = {"label": self._layout.fields.get("label"), "decision": self._layout.decision}
         text = {key: as_names(pa.nulls(scores.size) if at is None else chunk.columns[at]) for key, at in others.items()}
-        rows = pa.table(text | {"score": scores, "lot": self._random.random(scores.size)}).filter(np.isfinite(scores))
+        rows = pa.table(text | {"score": scores, "key": self._random.random(scores.size)}).filter(np.isfinite(scores))
         self._rows = rows = rows if self._rows is None else pa.concat_tables([self._rows, rows])
         if len(rows) > 2 * _MOST_ROWS:
-            self._rows = rows.take(np.argpartition(rows["lot"].to_numpy(), _MOST_ROWS)[:_MOST_ROWS])
+            self._rows = rows.take(np.argpartition(rows["key"].to_numpy(), _MOST_ROWS)[:_MOST_ROWS])
 
     def check(self, spellings: BinaryLabels, threshold: float, options: Options, has_data: bool) -> list[str]:
-        """Raise a Question, or return warnings. What an option or the model's own history has settled is not asked."""
+        """Raise a Question, or return warnings. Skip what an option or the model's existing data has decided."""
         assert self._rows is not None
         labels, decisions, scores, _ = (column.combine_chunks() for column in self._rows.columns)
         column_of = {POSITIVE_LABEL: _POSITIVE, NEGATIVE_LABEL: _NEGATIVE}
@@ -73,7 +73,7 @@ class ScoreSurvey:
     def _answers(
         self, finding: Suspicion, scores: Floats, threshold: float, was_named: bool, threshold_is_open: bool
     ) -> list[Answer]:
-        """Return the readings that a finding leaves. With none, it is only a warning."""
+        """Return the possible answers to a finding. A finding with no answers becomes a warning."""
         name = self._name
         if finding.kind == "scale" and threshold_is_open:
             thresholds = [*_usual_threshold(scores), ("the model's threshold is right", threshold)]
@@ -129,7 +129,7 @@ class ScoreSurvey:
 
 
 def _of_negative_scores(scores: Floats, threshold: float) -> list[Suspicion]:
-    """The default threshold is meant for probabilities, and these are none."""
+    """Report negative scores, since the default threshold is meant for probabilities."""
     if not scores.size or scores[0] >= 0:
         return []
     low, high = scores[0], scores[-1]
@@ -138,7 +138,7 @@ def _of_negative_scores(scores: Floats, threshold: float) -> list[Suspicion]:
 
 
 def _usual_threshold(scores: Floats) -> list[tuple[str, float]]:
-    """Return the scale that these ascending scores seem to have, with its even odds."""
+    """Return the likely scale of these ascending scores, with the threshold that means even odds on it."""
     if scores[-1] <= 0:
         return [("they are log probabilities", float(np.log(0.5)))]
     if scores[0] < 0:
@@ -166,7 +166,7 @@ def check_predicted_classes(frame: Frame, layout: Layout, task: Task, decimal: s
         own = {
             same_class(name, scores) for name in lists.class_list(cell or "") or ([] if cell == "[]" else [cell or ""])
         }
-        if None in own or not scores:  # it is not spelled as the scored classes are, so nothing can be told from it
+        if None in own or not scores:  # the cell names no scored class, so it cannot be compared
             continue
         if task == "multilabel":
             agrees = own == {name for name, one in scores.items() if one >= model.thresholds.get(name, model.threshold)}

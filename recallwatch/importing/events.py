@@ -1,4 +1,4 @@
-"""The second pass: each chunk of cells as the API's columns, less the rows that are refused."""
+"""The second pass over a file, which converts each chunk to the API's columns and refuses invalid rows."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,7 @@ from recallwatch.inputs.labels import (
 from recallwatch.inputs.meaning import canonical
 from recallwatch.inputs.score_lists import binary_scores
 
-LINE = "line"  # a column beside the API's, which is never sent
+LINE = "line"  # the column of line numbers, which is never sent
 _NO_SIDE = "is neither positive nor negative; see --positive, --negative and --missing"
 
 

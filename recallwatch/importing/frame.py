@@ -1,4 +1,4 @@
-"""Finds the header of a table, and its rows of data."""
+"""Find a table's header and its rows of data."""
 
 import re
 from collections import Counter
@@ -18,20 +18,21 @@ from recallwatch.inputs.meaning import folded
 from recallwatch.inputs.pointers import Pointer
 from recallwatch.inputs.score_lists import literal
 
-ROWS_SEARCHED = 100
-_KEY = re.compile("['\"]:")  # of an object in a cell, cut up by the wrong separator
+ROWS_SEARCHED = 100  # for the header, which may follow a title and export details
+_KEY = re.compile("['\"]:")  # matches a JSON key in a cell that the wrong separator has split
 _NUMBER = re.compile(r"-?\d+[.,]\d+")
 
 
 def bare(name: str) -> str:
-    """
+    """Return a column's name without case, spaces or punctuation.
+
     >>> bare("Ground Truth") == bare("ground_truth") == bare("groundTruth")
     True
     """
     return re.sub(r"[\W_]+", "", folded(name))
 
 
-_SPELLED = {
+_USUAL_NAMES = {
     "score": "score scores probability probabilities prob probs proba confidence logit y_score y_scores y_prob y_proba "
     "y_pred_proba y_pred_prob pred_prob pred_proba pred_score predict_proba predicted_prob predicted_proba "
     "predicted_probability predicted_score prediction_score prediction_probability model_score risk_score",
@@ -46,11 +47,11 @@ _SPELLED = {
     "weight": "weight sample_weight",
     "observable": "observable",
 }
-USUAL = {role: frozenset(map(bare, names.split())) for role, names in _SPELLED.items()}
+USUAL = {role: frozenset(map(bare, names.split())) for role, names in _USUAL_NAMES.items()}
 
 
 class Header(NamedTuple):
-    """Of two candidates, the greater is the likelier."""
+    """A candidate header row. Candidates compare by how likely they are."""
 
     known: int  # how many of its names are usual, or were given in options
     fits: bool  # whether it is as wide as most rows
@@ -59,9 +60,9 @@ class Header(NamedTuple):
 
 
 def find_header(rows: Sequence[Sequence[str]], options: Options) -> Header | None:
-    """The row that names the columns, below any title or export details. None if every row is empty."""
+    """Return the row that names the columns, below any title. Return None if every row is empty."""
     filled = [(at, place) for at, row in enumerate(rows) for place, cell in enumerate(row, 1) if cell.strip()]
-    if not (widths := dict(filled)):  # to each row's last filled cell
+    if not (widths := dict(filled)):  # a row's width ends at its last filled cell
         return None
     usual_width = max((count, width) for width, count in Counter(widths.values()).items())[1]
     known = frozenset().union(*USUAL.values(), map(bare, options.named_columns())) - {""}
@@ -94,18 +95,18 @@ class Frame:
         self.sample = first.columns  # the first rows of every column
 
     def add(self, name: str, sources: list[int], read: Callable[..., pa.Array]) -> int:
-        """A column that `read` makes from the `sources`. Returns its position."""
+        """Add a column that `read` computes from the `sources` columns, and return its position."""
         self._derived[at := len(self.names)] = sources, read
         self.names.append(name)
         self.sample[at] = read(*(self.sample[source] for source in sources))
         return at
 
     def add_by_row(self, name: str, sources: list[int], read: Callable[..., object]) -> int:
-        """`read` is given one row's cells, with any list or object that they spell."""
+        """Add a column by calling `read` on each row's cells, with lists and objects in text already parsed."""
         return self.add(name, sources, lambda *columns: array_of(list(map(read, *map(_cells, columns)))))
 
     def matching(self, name: str, option: str) -> list[int]:
-        """By place, by name in any spelling, or else as JMESPath."""
+        """Return the columns that `name` selects: as a position, as a name in any spelling, or else as JMESPath."""
         names = self.names[: self.width]
         if name not in names and (place := re.fullmatch(PLACE, name)) and -len(names) <= int(place[1]) < len(names):
             return [int(place[1]) % self.width]
@@ -131,17 +132,17 @@ class Frame:
         return {*columns}.union(*(self.with_sources(self._derived[at][0]) for at in columns if at >= self.width))
 
     def chunks(self, columns: Collection[int]) -> Iterator[Chunk]:
-        """Each chunk has the first column too, which is where a total's caption stands."""
+        """Yield the data rows. Each chunk includes the first column, where a totals row has its caption."""
         needed, held = sorted(self.with_sources([0, *columns])), None
         for chunk in self._table.chunks([at for at in needed if at < self.width]):
             chunk.unit = self.unit
-            _kept(chunk, ~_is_header(chunk, self._table))
+            _filter_rows(chunk, ~_is_header(chunk, self._table))
             for at in needed[len(chunk.columns) :]:
                 sources, read = self._derived[at]
                 chunk.columns[at] = read(*(chunk.columns[source] for source in sources))
             if held is not None and len(held.lines) and len(chunk.lines):
                 yield held
-            elif held is not None:  # one of the two has only refusals
+            elif held is not None:  # one of the two chunks has only refused rows
                 held, chunk = sorted((held, chunk), key=lambda one: len(one.lines))
                 chunk.refused += held.refused
             held = chunk
@@ -162,9 +163,9 @@ def _nested(flat: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_header(chunk: Chunk, table: FileTable) -> Bools:
-    """As where files were joined end to end. Below a header in another order, scores would be read as labels."""
+    """Mark repeated headers, as in concatenated files. Raise Invalid for one whose columns are in another order."""
     found = np.ones(len(chunk.lines), bool)
-    # Numbers first: no name is among them, which spares a look at the other columns.
+    # Numeric columns go first: they cannot hold a name, which rules out every row at once.
     for cells in sorted(chunk.columns.values(), key=lambda cells: pa.types.is_string(cells.type)):
         if (found := found & pa.types.is_string(cells.type)).any():
             found &= mask(pc.is_in(as_text(cells).fill_null(""), pa.array(table.names)))
@@ -172,12 +173,12 @@ def _is_header(chunk: Chunk, table: FileTable) -> Bools:
         header = [as_text(cells[row : row + 1])[0].as_py() or "" for cells in chunk.columns.values()]
         found[row] = header == [table.names[at] for at in chunk.columns]
         if not found[row] and len({*header} - {""}) == sum(bool(table.names[at]) for at in chunk.columns) > 1:
-            mend = "Split the file there, and import each part"
-            raise Invalid(f"{table.unit} {chunk.lines[row]} is another header, in another order. {mend}")
+            advice = "Split the file there, and import each part"
+            raise Invalid(f"{table.unit} {chunk.lines[row]} is another header, in another order. {advice}")
     return found
 
 
-def _kept(chunk: Chunk, keep: Bools) -> Chunk:
+def _filter_rows(chunk: Chunk, keep: Bools) -> Chunk:
     if not keep.all():
         chunk.lines, chunk.columns = chunk.lines[keep], {at: cells.filter(keep) for at, cells in chunk.columns.items()}
     return chunk
@@ -189,4 +190,4 @@ def _without_total(chunk: Chunk) -> Chunk:
     if folded(last or "").removesuffix(":") not in _TOTALS or captions.to_pylist().count(last) > 1:
         return chunk
     chunk.refused.append(Refused(int(chunk.lines[-1]), "this looks like a row of totals, not an event; remove it"))
-    return _kept(chunk, chunk.lines != chunk.lines[-1])
+    return _filter_rows(chunk, chunk.lines != chunk.lines[-1])

@@ -1,4 +1,4 @@
-"""One import, from a file's name to its rows being counted."""
+"""Run one import, from opening the file until its rows are counted."""
 
 import time
 from collections.abc import Callable
@@ -28,8 +28,8 @@ from recallwatch.inputs.plausibility import of_ids
 from recallwatch.schema.model import ModelSettings
 from recallwatch.schema.replies import ModelInfo
 
-WAITS = 10  # each as long as the server allows one to be
-_IDS_LOOKED_UP = 12
+WAITS = 10  # requests that wait for counting, each for as long as the server allows
+_IDS_LOOKED_UP = 12  # late labels' ids that are traced, at one request each
 _SAME_SIZE = 0.02  # a copy may differ by this share of its rows, which were refused or have been trimmed
 _ID_NOTES = {
     "repeated": "rows repeated an id that the model holds, and count once",
@@ -55,7 +55,7 @@ class Outcome:
     plan: Plan
     tally: Tally
     counted: bool = True
-    times: tuple[int, ...] = ()  # the first and last of the rows' own, in seconds, if they have any
+    times: tuple[int, ...] = ()  # the first and last timestamp in seconds, if the rows have any
     seconds: float = 0
     notes: list[str] = field(default_factory=list)
     versions: set[str | None] = field(default_factory=set)  # at least two of them, if the rows have several
@@ -71,7 +71,7 @@ class Outcome:
 def run_import(
     client: Client, name: str, options: Options, source: str | None, dry_run: bool, observer: Observer
 ) -> Outcome:
-    """With `dry_run`, the rows that would be sent are tallied as new."""
+    """Import a file. With `dry_run`, send nothing, and tally the rows that would be sent as new."""
     began = time.monotonic()
     with plain_file(name) as path:
         info = _if_readable(client.info)
@@ -116,7 +116,7 @@ def run_import(
     observer.progress("Counting", 1)
     outcome.counted = any(sender.wait() for _ in range(WAITS))
     if follows_ids and outcome.tally.new and (after := _if_readable(client.label_health)):
-        for counter, note in _ID_NOTES.items():  # a row whose id is known is accepted, so only these counters tell
+        for counter, note in _ID_NOTES.items():  # the server accepts repeated ids, so only these counters show them
             if (rise := getattr(after.ids, counter) - (getattr(before.ids, counter) if before else 0)) > 0:
                 outcome.notes.append(f"During the import, {rise:,} {note}.")
     if late and outcome.tally.repeated and before and before.ids.corrected:
@@ -159,7 +159,7 @@ def _copy_of_earlier(client: Client, plan: Plan, name: str) -> Question | None:
 
 
 def _fit_to_model(client: Client, info: ModelInfo, plan: Plan) -> None:
-    """Spell 2.0 as the model does, with its point or without. Warn if late labels find no prediction."""
+    """Match the model's spelling of names such as 2.0, and warn if late labels find no prediction."""
     fields, known = plan.layout.fields, {at: info.segments.get(key, []) for key, at in plan.layout.segments.items()}
     known[fields.get("version", -1)] = info.versions
     for column, names in known.items():
@@ -183,7 +183,7 @@ def _fit_to_model(client: Client, info: ModelInfo, plan: Plan) -> None:
 
 
 def _if_readable(read: Callable[[], T]) -> T | None:
-    """None for a model that is new, or a token that may only write."""
+    """Return the result of `read`, or None if the model is new or the token may only write."""
     try:
         return read()
     except (NotFound, Unauthorized) as error:

@@ -1,4 +1,4 @@
-"""Settles, from the whole file, which task its labels and predictions are for and how each is spelled."""
+"""Decide, from the whole file, which task its labels and predictions are for and how each is spelled."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -21,7 +21,8 @@ from recallwatch.inputs.meaning import MISSING, canonical, same_classes
 from recallwatch.inputs.tasks import Task, TaskChoice, TaskClues, UnclearTask, infer_task
 from recallwatch.schema.model import ModelSettings
 
-_COMMON_ROWS, _COMMON_SHARE = 10, 0.2  # so many values that are not binary are classes, not typing errors
+_COMMON_ROWS = 10  # fewer rows that are not binary may be typing errors
+_COMMON_SHARE = 0.2  # a larger share of such rows suggests further classes
 _RARE_SHARE = 0.01  # where one side never occurs, a value that is more frequent than this may be that side
 
 
@@ -58,7 +59,7 @@ def _negatives(values: Sequence[str]) -> list[tuple[str, str]]:
 def choose_binary_labels(
     truths: Counter[str], predicted: Counter[str], options: Options, model: ModelSettings
 ) -> BinaryLabels:
-    """Return the spellings of the file's two sides. Rows with other values are refused later; a doubt stops here."""
+    """Return the spellings of the positive and the negative, or ask. Rows with other values are refused later."""
     missing = {*map(canonical, options.missing)}
     counts = Counter({value: rows for value, rows in (truths + predicted).items() if canonical(value) not in missing})
     shown = listed(value for value, _ in counts.most_common())
@@ -167,7 +168,7 @@ def choose_classes(
 def merge_spellings(
     classes: dict[str, str], counts: Counter[str], known: Collection[str], merge: bool
 ) -> dict[str, str]:
-    """Give one name to classes that differ only in spelling, or ask unless `merge`. `known` ones stay apart."""
+    """Merge classes that differ only in spelling if `merge` is set, or else ask. `known` classes stay apart."""
     usual: dict[str, str] = {}
     merged = {}
     for name in [*known, *(classes[value] for value, _ in counts.most_common() if value in classes)]:
@@ -183,7 +184,7 @@ def merge_spellings(
 
 
 def same_class(name: str, others: Collection[str]) -> str | None:
-    """Return the one of `others` that is this class: itself, or else the only one that differs just in spelling."""
+    """Return `name` if it is in `others`, or else the only one of them that differs from it just in spelling."""
     alike = [name] if name in others else [other for other in others if canonical(other) == canonical(name)]
     return alike[0] if len(alike) == 1 else None
 

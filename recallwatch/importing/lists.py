@@ -1,4 +1,4 @@
-"""Cells that hold lists: of classes, of a score for each class, or of a 0 or 1 for each class."""
+"""Read cells that hold lists: of classes, of a score for each class, or of a 0 or 1 for each class."""
 
 import math
 from collections import Counter
@@ -16,11 +16,11 @@ from recallwatch.inputs.meaning import canonical, indicated, indicator_width, is
 from recallwatch.inputs.score_lists import CLASS_PARTS, PairScale, binary_scores, class_scores, literal, score_pairs
 from recallwatch.inputs.tasks import SCORED_ROWS
 
-MOST_LABELS = 10_000
+MOST_LABELS = 10_000  # distinct values; a column with more does not hold classes
 
 
 def class_list(cell: str, separator: str | None = None) -> list[str] | None:
-    """Return the classes that a cell lists, or None. With a `separator`, every cell that is no gap is a list.
+    """Return the classes that a cell lists, or None. With a `separator`, every cell that has a label is a list.
 
     >>> class_list('["a", "b"]'), class_list("['a' 'b']"), class_list("[7]"), class_list("[]"), class_list("a")
     (['a', 'b'], ['a', 'b'], ['7'], [], None)
@@ -34,12 +34,12 @@ def class_list(cell: str, separator: str | None = None) -> list[str] | None:
     names = [str(item).encode(errors="backslashreplace").decode().strip() for item in items]
     if not all(map(str.isascii, names)):
         names = as_names(pa.array(names, pa.string())).to_pylist()
-    # With a repeat it is more likely a 0 or 1 for each class, which names none.
+    # A list with a repeated item is probably a 0 or 1 for each class, not a list of names.
     return names if all(names) and len(set(names)) == len(names) else None
 
 
 def members(cells: Counter[str], separator: str | None = None) -> Counter[str]:
-    """Counts each list's classes in place of the list."""
+    """Count the classes in each list, instead of the lists themselves."""
     counts: Counter[str] = Counter()
     for cell, count in cells.items():
         counts.update(dict.fromkeys([cell] if (classes := class_list(cell, separator)) is None else classes, count))
@@ -51,7 +51,7 @@ def score_types(frame: Frame, at: int) -> set[type]:
 
 
 def with_its_classes(frame: Frame, at: int, spare: list[int]) -> int:
-    """Vertex AI and Spark say whose the scores are in fields beside them."""
+    """Combine a column of scores with the sibling columns in which Vertex AI and Spark name their classes."""
     parent = frame.names[at][: frame.names[at].rfind(".") + 1]
     parts = {part: one for part in CLASS_PARTS for one in spare if frame.names[one] == parent + part}
     keys, sources = ["values", *parts], [at, *parts.values()]
@@ -59,7 +59,7 @@ def with_its_classes(frame: Frame, at: int, spare: list[int]) -> int:
 
 
 def score_columns(frame: Frame, at: int) -> dict[str, int]:
-    """A column for each class that any row of the file scores."""
+    """Add a column for each class that any row of the file scores, and return their positions."""
     names: dict[str, object] = {}
     for row in (row for chunk in frame.chunks([at]) for row in _scores(chunk.columns[at])):
         names |= row
@@ -105,12 +105,12 @@ def first_flags(frame: Frame, at: int) -> list[Any]:
 
 
 def _flags(cell: Any) -> Any:
-    """A list with its items as flags, where they are. Any other cell stays as it is."""
+    """Convert a list's binary words to 0 and 1. Return any other cell unchanged."""
     return [SIDES.get(canonical(str(item)), item) for item in cell] if type(cell) is list else cell
 
 
 def name_indicators(frame: Frame, fields: dict[str, int], classes: dict[str, int], task: str | None) -> None:
-    """Labels and predictions of a 0 or 1 for each class, in the order of the scores, become the classes' names."""
+    """Replace one-hot or multi-hot labels and predictions by class names, in the order of the score columns."""
     roles = fields.keys() & {"label", "prediction"}
     rows = [row for role in roles for row in first_flags(frame, fields[role])]
     if not (width := indicator_width(rows)) or (width != len(classes) and (classes or width == 2)):
@@ -118,7 +118,7 @@ def name_indicators(frame: Frame, fields: dict[str, int], classes: dict[str, int
     scores = [read_numbers(frame.sample[at], ".") for at in classes.values()]
     names, one_each = list(classes or map(str, range(width))), max(map(sum, rows)) == 1 and is_multiclass(task, scores)
 
-    def named(cell: Any) -> object:  # a one-hot row of zeros is what get_dummies makes of no label
+    def named(cell: Any) -> object:  # pandas' get_dummies writes a missing label as all zeros
         found = indicated(_flags(cell), names, one_each) if indicator_width([_flags(cell)]) == width else cell
         return (found or None) if one_each else found
 

@@ -1,4 +1,4 @@
-"""What the user has said about a file, and the questions that an import asks about the rest."""
+"""The options of an import, and the questions that it asks where they leave a file ambiguous."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from recallwatch.core.errors import Invalid
 from recallwatch.inputs.tasks import Task
 
-PLACE = r"\[(-?\d{1,9})\]"  # as JMESPath points into a list
+PLACE = r"\[(-?\d{1,9})\]"  # a column's position, written as a JMESPath index
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,12 @@ class Options:
             raise Invalid("--threshold must be a finite number")
 
     def class_columns(self) -> list[tuple[str, str]]:
-        """Each CLASS=COL in its two parts. JMESPath's == is not that sign."""
+        """Split each CLASS=COL option into its class and column, ignoring JMESPath operators such as ==."""
         parts = (re.split(r"(?<![=!<>])=(?!=)", choice) for choice in self.class_scores)
         return [("=".join(part[:-1]).strip(), part[-1]) for part in parts]
 
     def roles(self) -> dict[str, str]:
-        """The column that was named for each of an event's fields."""
+        """Return the column that the options name for each event field."""
         named = {role: getattr(self, role) for role in ("score", "prediction", "label", "timestamp", "id", "weight")}
         return {role: name for role, name in (named | {"version": self.version_column}).items() if name is not None}
 
@@ -107,7 +107,7 @@ def answer(meaning: str, *options: str | tuple[str, str]) -> Answer:
 
 
 class Question(Invalid):
-    """`doubt` says what is ambiguous. The command line prints a whole command for each answer."""
+    """Raised for an ambiguous file. The command line prints `doubt`, and a whole command for each answer."""
 
     def __init__(self, doubt: str, *answers: Answer) -> None:
         self.doubt, self.answers = doubt, answers

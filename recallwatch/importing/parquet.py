@@ -1,4 +1,4 @@
-"""Parquet, and what is first written as one Parquet file: Arrow, and a folder of parts."""
+"""Read Parquet. Arrow files and folders of parts are first converted to one Parquet file."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from recallwatch.inputs.arrow_types import plain_array
 
 
 class ParquetTable:
-    """Struct columns, and maps named scores or segments, become columns with dotted names."""
+    """A Parquet file. Structs, and maps named scores or segments, become columns with dotted names."""
 
     unit = "row"
 
@@ -57,13 +57,13 @@ class ParquetTable:
 
 
 def _batches(file: pyarrow.parquet.ParquetFile, names: list[str]) -> Iterator[pa.RecordBatch]:
-    for group in range(file.num_row_groups):  # one reader over all groups holds on to what it has read
+    for group in range(file.num_row_groups):  # a single reader would retain every group in memory
         yield from file.iter_batches(CHUNK_ROWS, [group], names, use_threads=False)
 
 
 def as_parquet(source: Path, path: Path, parts: list[Path] | None = None) -> Path:
-    """From Arrow, or from the `parts` in a folder. One below a folder named country=BR gains that column."""
-    from pyarrow.dataset import dataset  # slow to load
+    """Convert an Arrow file, or a folder's `parts`, to Parquet. A subfolder such as country=BR adds a column."""
+    from pyarrow.dataset import dataset  # imported here, since it is slow to load
 
     if parts:
         found = dataset(parts, partitioning="hive", partition_base_dir=str(source))

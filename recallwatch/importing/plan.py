@@ -1,4 +1,4 @@
-"""Settles how to read a file, or asks, before anything is sent."""
+"""Decide how to read a file, or ask, before anything is sent."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -32,13 +32,13 @@ class Plan:
     spelled: tuple[str, str] | None = None  # positive and negative, for a model that does not take true and false
     classes: dict[str, str] = field(default_factory=dict)  # the class that each label or prediction stands for
     whole: set[int] = field(default_factory=set)  # the columns of names in which 101.0 is 101
-    chosen_whole: dict[int, bool] = field(default_factory=dict)  # those for which an option says so, or says not
+    chosen_whole: dict[int, bool] = field(default_factory=dict)  # set by --whole and --text, which override `whole`
     notes: list[str] = field(default_factory=list)
     has_labels: bool = True
 
     @property
     def stated_task(self) -> Task | None:
-        """Return the task to tell the server, unless the file has only class scores, which leave it open."""
+        """Return the task to send to the server, or None if the file has only class scores, which leave it open."""
         return self.task if self.has_labels or self.options.task or not self.layout.class_scores else None
 
     def is_whole(self, at: int) -> bool:
@@ -53,7 +53,7 @@ def make_plan(
     advance: Callable[[float], None],
     has_data: bool = False,
 ) -> Plan:
-    """Read the whole file once. `advance` is told what share has been read."""
+    """Read the whole file once, and plan its import. Call `advance` with the share that has been read."""
     model = _with_options(model, options, has_data)
     try:
         layout = ColumnFinder(frame, options, model).layout()
@@ -144,7 +144,7 @@ def _plan_classes(plan: Plan, survey: Survey, model: ModelSettings) -> None:
 
 
 def _check_classes(plan: Plan, labels: Counter[str], scored: Collection[str], must_fit: bool) -> None:
-    """Stop or warn where labels name classes that nothing scores. `must_fit` if the columns were only guessed."""
+    """Warn about labels that no column scores. With `must_fit`, for guessed columns, raise Invalid instead."""
     named: Counter[str] = Counter()
     for label in labels.keys() & plan.classes.keys():
         named[plan.classes[label]] += labels[label]
@@ -161,7 +161,7 @@ def _check_classes(plan: Plan, labels: Counter[str], scored: Collection[str], mu
 
 
 def _find_whole_numbers(plan: Plan) -> None:
-    """Find the columns that pandas wrote as floats, for their gaps. With no gap, 2.0 may be a version's name."""
+    """Find integer columns that pandas wrote as floats because of gaps. With no gap, 2.0 may be a version's name."""
     layout, frame, options = plan.layout, plan.frame, plan.options
     for at in [*(layout.fields[key] for key in ("id", "version") if key in layout.fields), *layout.segments.values()]:
         names = as_ids(frame.sample[at])

@@ -1,4 +1,4 @@
-"""JSON Lines, JSON arrays of objects, and JSON objects of columns."""
+"""Read JSON Lines, JSON arrays of objects, and JSON objects of columns."""
 
 import io
 import json
@@ -14,9 +14,9 @@ from recallwatch.importing import sagemaker
 from recallwatch.importing.table import CHUNK_ROWS, Chunk, Refused, TextFile, array_of
 from recallwatch.inputs.json_text import Broken, json_value
 
-MOST_KEYS = 20_000
-BLOCK_CHARACTERS = 1 << 18
-LONGEST_RECORD = 1 << 24
+MOST_KEYS = 20_000  # each distinct key becomes a column, so this bounds memory
+BLOCK_CHARACTERS = 1 << 18  # read at a time, which bounds memory
+LONGEST_RECORD = 1 << 24  # characters; bounds how far invalid JSON is read before it is reported
 _NOT_A_RECORD = re.compile(r"\s*(//|#|```|$)")
 _SPACE = re.compile(r"[\s,]*")
 
@@ -24,7 +24,7 @@ Numbered = Iterator[tuple[int, Any]]  # a line number, and a record or the reaso
 
 
 def json_opening(file: TextFile) -> str | None:
-    """The bracket with which the file's JSON starts; None if it is not JSON."""
+    """Return the bracket that opens the file's JSON, or None if the file is not JSON."""
     with file.open() as stream:
         head = io.StringIO(stream.read(1 << 16))
     text = "".join(line for line in head if not _NOT_A_RECORD.match(line))
@@ -33,7 +33,7 @@ def json_opening(file: TextFile) -> str | None:
 
 
 class JsonTable:
-    """Nested objects become columns with dotted names, such as segments.country."""
+    """A JSON file. Nested objects become columns with dotted names, such as segments.country."""
 
     def __init__(self, file: TextFile, opening: str, output_values: sagemaker.ValuesAre | None = None) -> None:
         self._file, self._is_array, self._output_values = file, opening == "[", output_values
@@ -48,7 +48,7 @@ class JsonTable:
                     raise Invalid(f"{self.unit} {line}: more than {MOST_KEYS:,} different keys; keep only those needed")
         if not keys:
             raise Invalid('the file holds no JSON objects; write one an event, such as {"score": 0.9, "label": 1}')
-        # "scores": null beside "scores": {...} is the absence of those columns, not one more.
+        # "scores": null beside "scores": {...} means that those columns are absent. It is not a further column.
         parents = {key.partition(".")[0] for key in keys if "." in key}
         self._keys = [key for key in keys if key not in parents or keys[key] is not None]
         self.names = [key.strip() for key in self._keys]
@@ -90,7 +90,7 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _items(stream: io.TextIOBase, longest: int = LONGEST_RECORD) -> Numbered:
-    """The items of any arrays, and the objects outside them, decoded from a sliding piece of the text."""
+    """Yield the items of top-level arrays, and any top-level objects, without loading the whole file."""
     decode = json.JSONDecoder().raw_decode
     text, at, line, inside = "", 0, 1, False
     while True:
@@ -119,7 +119,7 @@ def _items(stream: io.TextIOBase, longest: int = LONGEST_RECORD) -> Numbered:
 
 
 def _whole_document(file: TextFile) -> list[Any] | None:
-    """The records of a file that is one object, or objects spread over lines. None for JSON Lines."""
+    """Return the records of a file that is one object, or multi-line objects. Return None for JSON Lines."""
     with file.open() as stream:
         head = list(islice((line for line in stream if not _NOT_A_RECORD.match(line)), 20))
         if len(head) > 1 and sum(line.startswith("{") and "}" in line for line in head) * 2 >= len(head):
@@ -131,7 +131,7 @@ def _whole_document(file: TextFile) -> list[Any] | None:
 
 
 def _unwrapped(document: dict[str, Any]) -> list[Any]:
-    """One object as records: each way in which pandas writes a frame, a wrapped array, or a single event."""
+    """Convert one object to records. It may be a pandas frame in any orientation, a wrapped array, or one event."""
     names, data = document.get("columns"), document.get("data")
     if isinstance(names, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
         if any(len(row) != len(names) for row in data):
@@ -141,7 +141,7 @@ def _unwrapped(document: dict[str, Any]) -> list[Any]:
     arrays = {key: value for key, value in flat.items() if isinstance(value, list)}
     shared = {key: value for key, value in flat.items() if key not in arrays}
     wrapped = [key for key, value in arrays.items() if value and isinstance(value[0], dict)]
-    # Beside single values, lists may be one event's classes; but those are never fractions.
+    # Beside scalars, lists may be one event's classes. Lists with fractions must be columns.
     if len(arrays) > 1 and (not shared or (not wrapped and any(float in map(type, one) for one in arrays.values()))):
         if len({len(column) for column in arrays.values()}) > 1:
             raise Invalid("the JSON arrays differ in length; give each column one value an event")

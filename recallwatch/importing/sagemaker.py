@@ -1,4 +1,4 @@
-"""SageMaker's data capture and ground truth, as flat records."""
+"""Convert SageMaker's data capture and ground truth to flat records."""
 
 import base64
 import csv
@@ -92,7 +92,7 @@ def _output(row: Any) -> dict[str, Any]:
     if isinstance(row, list) and list in map(type, row):
         return _selected_outputs(row)
     if isinstance(row, list) and list(map(type, row)) == [float, float] and row[0] in (0, 1):
-        # A class that was a float in training, as in 1.0,0.93, unless the two are probabilities that add up to 1.
+        # In 1.0,0.93 the first value is a class that was a float, unless the two add up to 1.
         row = [int(row[0]), row[1]] if 0 <= row[1] <= 1 and abs(sum(row) - 1) > _SUM_TOLERANCE else row
     return _class_and_probability(row) or {"prediction": row}
 

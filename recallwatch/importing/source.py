@@ -1,4 +1,4 @@
-"""Opens a file, a folder or a pipe as a table. The format is told from the content, never from the name."""
+"""Open a file, a folder or a pipe as a table. The format is detected from the content, never from the name."""
 
 import bz2
 import gzip
@@ -41,7 +41,7 @@ _UNREAD = {
 
 @contextmanager
 def plain_file(name: str) -> Iterator[Path]:
-    """The data is read more than once, so a pipe, a folder or a compressed file goes to a temporary file first."""
+    """Yield a path that can be read repeatedly. A pipe, a folder or a compressed file is copied to a temporary file."""
     with TemporaryDirectory(prefix="recallwatch-") as scratch:
         try:
             path = Path(name)
@@ -61,7 +61,7 @@ def plain_file(name: str) -> Iterator[Path]:
 
 
 def _joined(folder: Path, path: Path) -> Path:
-    """As Spark and SageMaker write one table: in parts, beside files such as _SUCCESS and .crc that hold no rows."""
+    """Join a folder's parts, as Spark and SageMaker write them. Skip files such as _SUCCESS and .crc."""
     parts = [one for one in sorted(folder.rglob("*")) if not re.search("/[._]", f"/{one.relative_to(folder)}")]
     if (parts := list(filter(Path.is_file, parts))) and _head(parts[0]).startswith(b"PAR1"):
         return parquet.as_parquet(folder, path, parts)

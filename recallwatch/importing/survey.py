@@ -1,4 +1,4 @@
-"""The first pass over a file, which gathers all that its reading depends on."""
+"""The first pass over a file, which gathers the evidence for how to read it."""
 
 from collections import Counter
 from pathlib import Path
@@ -18,7 +18,7 @@ from recallwatch.inputs.tasks import TaskClues
 
 
 class Survey:
-    """Is shown every chunk. Raises a Question as soon as one cannot be read without an option."""
+    """Inspects every chunk, and raises a Question as soon as one cannot be read without an option."""
 
     def __init__(self, path: Path, frame: Frame, layout: Layout, options: Options) -> None:
         self._path, self._frame, self._layout, self._options = path, frame, layout, options
@@ -27,7 +27,7 @@ class Survey:
         self._first_ids: pa.Array | None = None
         self._missing = {*map(canonical, options.missing)}
         self.saw_lists = False
-        self.empty_label: str | None = None  # the place of the first one
+        self.empty_label: str | None = None  # where the first empty label is, such as "line 7"
         self.decimals, self.dates = numbers.DecimalSurvey(), dates.DateSurvey()
         self.scores = doubts.ScoreSurvey(layout, frame)
         self.counts: dict[str, Counter[str]] = {"label": Counter(), "prediction": Counter()}
@@ -59,7 +59,7 @@ class Survey:
             self._ask_if_ids_repeat(chunk)
 
     def evidence(self, decimal: str) -> TaskClues:
-        """Return what tells the file's task."""
+        """Return the evidence from which the file's task is inferred."""
         scores = lists.first_scores(self._frame, self._layout.class_scores, decimal)
         has_score = "score" in self._layout.fields
         return TaskClues(self.counts["label"], self.counts["prediction"], has_score, self.saw_lists, scores, True)
@@ -98,7 +98,7 @@ class Survey:
             raise Invalid(f"{name} has over {lists.MOST_LABELS:,} values; name the right column with --{role}")
 
     def _ask_if_ids_repeat(self, chunk: Chunk) -> None:
-        """A customer's id, or a row number in each fold, would drop rows. Flat memory allows only a partial check."""
+        """Ask if ids repeat, as customer ids do. To bound memory, a chunk is compared with itself and the first."""
         fields = self._layout.fields
         ids = keys = as_ids(chunk.columns[fields["id"]])
         if "version" in fields:

@@ -1,4 +1,4 @@
-"""What every file format is read into: named columns, a chunk of rows at a time."""
+"""The form that every file format is read into: named columns, one chunk of rows at a time."""
 
 import io
 import json
@@ -22,7 +22,7 @@ from recallwatch.core.errors import Invalid, quoted
 from recallwatch.importing.options import Question, answer
 from recallwatch.inputs.meaning import MISSING
 
-CHUNK_ROWS = 16384
+CHUNK_ROWS = 16384  # converted at a time, which bounds memory
 UNCALCULATED = "#UNCALCULATED!"  # stands for a formula whose value the workbook does not hold
 # #N/A is left out, since it is how a lookup says that there is no label.
 SPREADSHEET_ERRORS = (UNCALCULATED, "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
@@ -42,7 +42,7 @@ class Chunk:
     unit: str = "line"
 
     def cite(self, cells: pa.Array, rows: Bools) -> str | None:
-        """The first of these rows, with its cell, as a message shows it."""
+        """Return the line number and cell of the first selected row, for a message."""
         first = np.flatnonzero(rows)[:1]
         return next((f"{self.unit} {self.lines[row]}: {quoted(cells[row].as_py())}" for row in first), None)
 
@@ -52,7 +52,7 @@ class FileTable(Protocol):
     unit: str  # what Chunk.lines counts: "line", "row" or "record"
 
     def chunks(self, columns: Sequence[int]) -> Iterator[Chunk]:
-        """Reads from the first row again on each call. Rows that are wholly empty are left out."""
+        """Yield chunks from the first row on, on every call. Skip rows that are wholly empty."""
 
 
 def chunk_of(rows: Sequence[Sequence[object]], lines: list[int], columns: Sequence[int], progress: float) -> Chunk:
@@ -61,9 +61,9 @@ def chunk_of(rows: Sequence[Sequence[object]], lines: list[int], columns: Sequen
 
 
 def array_of(cells: list[object]) -> pa.Array:
-    """Cells of one plain type keep it. Any mixture becomes text, as a CSV file would hold it."""
+    """Build an array of strings or floats. Any other mixture becomes text, as a CSV file would hold it."""
     types = set(map(type, cells)) - {type(None)}
-    with suppress(UnicodeEncodeError):  # half a surrogate pair, which JSON can spell
+    with suppress(UnicodeEncodeError):  # JSON can encode a lone surrogate
         if types <= {str} or types == {float}:
             return pa.array(cells, pa.float64() if float in types else pa.string())
     return pa.array([cell_text(cell) for cell in cells], pa.string())
@@ -80,7 +80,7 @@ def cell_text(cell: object) -> str | None:
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """The cells without their padding; null where empty."""
+    """Return the cells as trimmed text, with null for empty ones."""
     if pa.types.is_floating(column.type) or pa.types.is_nested(column.type):
         column = pa.array([cell_text(cell) for cell in column.to_pylist()], pa.string())
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
@@ -88,7 +88,7 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def as_names(column: pa.Array) -> pa.Array:
-    """Names that look the same are the same: macOS stores an accent apart, and web pages hold no-break spaces."""
+    """Return normalised text, since macOS decomposes accents and web pages hold no-break spaces."""
     text = as_text(column)
     if pc.all(pc.string_is_ascii(text)).as_py() is not False:
         return text
@@ -100,13 +100,13 @@ def counted(column: pa.Array) -> Counter[str]:
 
 
 def as_ids(column: pa.Array) -> pa.Array:
-    """R and databases write words such as NA for no id. Taken as ids, all such rows would count as one."""
+    """Return the cells as ids, with null for words such as NA, which would make all their rows count as one."""
     ids = as_text(column)
     return pc.if_else(pc.is_in(pc.ascii_lower(ids), pa.array(MISSING)), pa.scalar(None, pa.string()), ids)
 
 
 def without_point(names: pa.Array) -> pa.Array:
-    """101.0 as 101, while a float holds all its digits."""
+    """Rewrite 101.0 as 101, for numbers small enough that a float holds all their digits."""
     plain = pc.all(pc.ascii_is_decimal(names)).as_py()
     return names if plain else pc.replace_substring_regex(names, r"^(-?(?:\d{1,15}|[1-8]\d{15}))[.,]0+$", r"\1")
 
@@ -120,7 +120,7 @@ def mask(flags: pa.Array) -> Bools:
 
 
 def mapped(names: pa.Array, meaning: Callable[[str], object], kind: pa.DataType) -> pa.Array:
-    """`meaning` is asked once for each different name."""
+    """Map a column through `meaning`, which is called once for each distinct name."""
     coded = names.dictionary_encode()
     return pa.array(list(map(meaning, coded.dictionary.to_pylist())), kind).take(coded.indices)
 
@@ -128,9 +128,9 @@ def mapped(names: pa.Array, meaning: Callable[[str], object], kind: pa.DataType)
 UNDECODED = "\ufffd"  # stands for a byte that is not UTF-8, which matters only in a column that is used
 
 
-def ask_encoding(trouble: str) -> Question:
+def ask_encoding(problem: str) -> Question:
     return Question(
-        f"{trouble}: the file is not UTF-8. Name its encoding with --encoding",
+        f"{problem}: the file is not UTF-8. Name its encoding with --encoding",
         answer("it was saved by Windows in Western Europe or the Americas", ("--encoding", "cp1252")),
     )
 
@@ -149,7 +149,7 @@ class TextFile:
 
     @contextmanager
     def open(self) -> Iterator[io.TextIOWrapper]:
-        """Every kind of line end reads as a newline."""
+        """Open the file as text, with universal newlines."""
         try:
             with self._path.open(encoding=self._encoding, errors=self._errors) as stream:
                 yield stream
@@ -170,6 +170,6 @@ class TextFile:
             return data[:start].count(b"\n") + 1
 
     def is_undecodable(self) -> bool:
-        """False if the file itself spells UNDECODED."""
+        """Return whether the file has invalid UTF-8, as opposed to a literal UNDECODED character."""
         with self._path.open("rb") as file:
             return self._encoding == "utf-8" and any(line.decode(errors="ignore").encode() != line for line in file)

@@ -1,11 +1,9 @@
-"""
-Sends a file's events so that no later run counts one again.
+"""Send a file's events so that no later run counts one again.
 
-A batch's key is the file's identity and the batch's place in it, and the server remembers it for good. The identity
-comes from the first row alone, so it outlives compression, renaming and growth. Every batch holds a power of two of
-rows. So when a key turns out to be known with another body, a few smaller tries find the batch that an earlier run
-ended on, and the rest of a grown file follows it. If none fits, the rows differ: events stop there, and labels,
-which correct the earlier ones, go on under an identity made from the batch that differs.
+A batch's idempotency key is the file's identity and the batch's offset, and never expires. The identity comes from the
+first row alone, so it survives compression, renaming and growth. Batch sizes are powers of two, so if a key is known
+with another body, halving the batch finds where an earlier run ended. If no size matches, the rows differ: events stop
+there, and labels continue as corrections under a new identity.
 """
 
 import hashlib
@@ -27,7 +25,7 @@ from recallwatch.schema.replies import IngestReply
 
 
 def identity(plan: Plan, source: str | None) -> str:
-    """Another version, or another column of scores, is other data. Any other option only rereads the same."""
+    """Hash the file's first row, its version and its scores. Other options do not make it different data."""
     row = [as_names(cells[:1])[0].as_py() or "" for cells in plan.frame.sample.values()]
     deciding = [at for role, at in plan.layout.fields.items() if role in ("score", "prediction")]
     cells = sorted(_comparable(cell) for cell in row[: plan.frame.width] if cell)
@@ -36,7 +34,7 @@ def identity(plan: Plan, source: str | None) -> str:
 
 
 def _comparable(cell: str) -> str:
-    """The same whichever format the table was saved in, as far as that is cheap."""
+    """Normalise a number or a time, so that it is equal in most formats that the table could be saved in."""
     try:
         return f"{float(cell.replace(',', '.')):.15g}"
     except ValueError:
@@ -62,16 +60,16 @@ class Upload:
         report: Callable[[str, Refused], None],
         if_new: Question | None,
     ) -> None:
-        """`if_new` is raised, before any row is stored, unless an earlier run began with the same row."""
+        """Prepare to send. Raise `if_new` before storing any row, unless an earlier run began with the same row."""
         self._if_new = if_new
         self._sender, self._plan, self._report, self._identity = sender, plan, report, identity(plan, source)
         self._waiting: pa.Table | None = None
         self._place, self._most, self.tally = 0, BATCH_ROWS, Tally()
-        self._unreported = 0  # rows refused here, of which the server has yet to be told
+        self._unreported = 0  # refused rows that have not yet been reported to the server
 
     def add(self, events: pa.Table) -> None:
         self._waiting = events if self._waiting is None else pa.concat_tables([self._waiting, events])
-        # Only full batches, so that their sizes do not depend on how the file was read.
+        # Send only full batches, so that their sizes do not depend on how the file was read.
         while len(self._waiting) >= BATCH_ROWS or self._waiting.nbytes > 2 * BATCH_BYTES:
             self._waiting = self._send_first(self._waiting)
 

@@ -1,4 +1,4 @@
-"""Spreadsheets: xlsx, and the xls, xlsb and ods that the same reader takes."""
+"""Read spreadsheets: xlsx, xls, xlsb and ods."""
 
 import re
 import zipfile
@@ -18,7 +18,7 @@ from recallwatch.inputs.meaning import folded
 
 _XLSX_INDEXES = ("workbook.xml", "_rels/workbook.xml.rels")  # the sheets' names, and the file that holds each
 _LINK_ID = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
-# An xlsx cell's column, row and attributes, then either the error that it holds or a formula with no value.
+# Captures an xlsx cell's column, row, attributes and error. The error is empty for a formula with no value.
 _BROKEN_CELL = re.compile(
     rb'<c r="([A-Z]{1,3})(\d+)"([^<>]*)>'
     rb"(?:(?:<f[^<]*(?:</f>)?)?<v>(#[^<]*)</v>|<f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>)"
@@ -33,8 +33,8 @@ class WorkbookTable:
             with path.open("rb") as file:  # given a path, the reader would go by its extension
                 sheets = _sheets(CalamineWorkbook.from_filelike(file), options.sheet)
         except CalamineError as error:
-            mend = "If it is an archive, unpack it first"
-            raise Invalid(f"the file cannot be read as a spreadsheet ({error}). {mend}") from None
+            advice = "If it is an archive, unpack it first"
+            raise Invalid(f"the file cannot be read as a spreadsheet ({error}). {advice}") from None
         if not (
             headers := [(header, sheet) for sheet in sheets if (header := find_header(_head(sheet, options), options))]
         ):

@@ -1,1 +1,1 @@
-"""From rows to stream entries, with no HTTP. Rows are handled as columns, never as objects of their own."""
+"""Validate rows and append them to the store, independently of HTTP. Rows are always handled as columns."""

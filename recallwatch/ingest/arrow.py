@@ -1,4 +1,4 @@
-"""An Arrow IPC stream as the columns that its JSON twin would have."""
+"""Read an Arrow IPC stream into the same columns as the equivalent JSON."""
 
 import re
 import struct
@@ -24,7 +24,7 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 def read_arrow(body: bytes, limits: Settings) -> dict[str, Any]:
     if body.startswith(b"ARROW1"):
-        body = body[8:]  # a file is a stream between a mark and an index
+        body = body[8:]  # an Arrow file is a stream between magic bytes and a footer
     columns = plain_columns(body) or _any_columns(body, limits)
     return {name: column for name, column in columns.items() if not _INDEX.fullmatch(name)}
 
@@ -58,7 +58,7 @@ def _any_columns(body: bytes, limits: Settings) -> dict[str, Any]:
 
 
 def _is_compressed(body: bytes) -> bool:
-    """pyarrow inflates a buffer without asking, so look at each batch's flatbuffer for its `compression` field."""
+    """Look for the `compression` field in each batch's flatbuffer, since pyarrow decompresses without a limit."""
 
     def field(data: bytes, table: int, index: int) -> int:
         slots = table - struct.unpack_from("<i", data, table)[0]
@@ -77,7 +77,7 @@ def _is_compressed(body: bytes) -> bool:
 
 
 def _cost(array: pa.Array, name: str, budget: int, depth: int = 0) -> int:
-    """The fewest bytes that JSON would need. Arrow can describe far more data than its bytes hold."""
+    """Return the fewest bytes that JSON would need. Arrow can describe far more data than its bytes hold."""
     kind, cost = array.type, 2 * len(array)
     if kind in AS_NUMPY or cost > budget:
         return cost
@@ -153,8 +153,8 @@ AS_NUMPY = {
 }
 
 _END = b"\xff\xff\xff\xff\0\0\0\0"
-_MOST_BYTES = 256 << 10
-_MOST_HEADER_BYTES = 2048
+_MOST_BYTES = 256 << 10  # larger bodies take the general path
+_MOST_HEADER_BYTES = 2048  # bounds the headers that are cached as keys
 
 
 class _Place(NamedTuple):
@@ -164,7 +164,7 @@ class _Place(NamedTuple):
 
 
 def plain_columns(body: bytes) -> dict[str, NDArray[Any]] | None:
-    """None unless the body is one batch of numbers without nulls."""
+    """Return zero-copy columns if the body is one batch of numbers without nulls, or else None."""
     schema_end = 8 + int.from_bytes(body[4:8], "little")
     headers_end = schema_end + 8 + int.from_bytes(body[schema_end + 4 : schema_end + 8], "little")
     if headers_end > _MOST_HEADER_BYTES or not headers_end + len(_END) < len(body) <= _MOST_BYTES:
@@ -191,7 +191,7 @@ def _places(headers: bytes, size: int) -> dict[str, _Place] | None:
         if array.type not in AS_NUMPY or array.null_count:
             return None
         data = array.buffers()[1]
-        # pyarrow gives a copy of what it has had to realign, decompress or swap the bytes of.
+        # pyarrow copies a buffer that it has to realign, decompress or byte-swap.
         if not len(headers) <= data.address - blank.address <= size - data.size:
             return None
         places[name] = _Place(AS_NUMPY[array.type], batch.num_rows, data.address - blank.address)

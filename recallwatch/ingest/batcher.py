@@ -13,11 +13,11 @@ Lane = TypeVar("Lane", bound=Hashable)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_ITEMS = 500
+_MOST_ITEMS = 500  # in one group, which bounds the latency of each
 
 
 class Batcher(Generic[Lane, Item, Result]):
-    """`serve` takes a group of items and returns a result for each. If it raises, every item gets that error."""
+    """Passes groups of items to `serve`, which returns a result for each. If it raises, every item gets the error."""
 
     def __init__(self, serve: Callable[[Lane, list[Item]], Awaitable[Sequence[Result]]], most_bytes: int) -> None:
         self._serve, self._most_bytes = serve, most_bytes
@@ -59,7 +59,7 @@ class Batcher(Generic[Lane, Item, Result]):
 
 class Appender:
     def __init__(self) -> None:
-        # Threads of its own, so that slow queries cannot take them all.
+        # The pool is separate, so that slow queries cannot occupy all of its threads.
         self._threads = ThreadPoolExecutor(16, thread_name_prefix="append")
         self._batcher = Batcher(self._append_all, most_bytes=8 * MIB)
 

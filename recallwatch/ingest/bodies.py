@@ -1,4 +1,4 @@
-"""Telling a body's shape from its content: one object, an array, JSON Lines, columns, or Arrow."""
+"""Parse a request body, detecting its shape: one object, an array, JSON Lines, columns, or Arrow."""
 
 import difflib
 import json
@@ -22,13 +22,13 @@ from recallwatch.settings import MIB, Settings
 ARROW_MAGIC = b"\xff\xff\xff\xff"
 ARROW_FILE_MAGIC = b"ARROW1"
 _SHARED = ("version", "timestamp", "weight", "observable")  # in columns, one value may stand for all rows
-_MOST_BROKEN_LINES = 10_000
-_HEAD_BYTES = 600
+_MOST_BROKEN_LINES = 10_000  # bounds the time spent on a body that is not JSON Lines
+_HEAD_BYTES = 600  # scanned for field names, to choose a specialised decoder
 _decoder = msgspec.json.Decoder()
 _FILLED_LINE = re.compile(rb"\S[^\r\n]*")
 _OBJECT_A_LINE = re.compile(rb"\{.+\}\r?\n\{")
 
-Body = bytes | dict[str, Any]  # as it was sent, or already in columns
+Body = bytes | dict[str, Any]  # raw bytes, or columns that are already parsed
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Shape:
     """The fields of a route's rows."""
 
     fields: tuple[str, ...]
-    required: tuple[str, ...] = ()  # they may be null, but must be there
+    required: tuple[str, ...] = ()  # these fields must be present, but may be null
 
 
 EVENTS = Shape(
@@ -85,7 +85,7 @@ def _parse(body: bytes, limits: Settings) -> Any:
         raise Malformed('the body is empty; send JSON such as {"score": 0.9, "label": 1}')
     _check_size(body.count(b"\n") // 2, limits)
     first, *others = islice(_filled_lines(body), 2)
-    # In JSON Lines each line is a whole object. Among the lines of one broken document, the first is not.
+    # In JSON Lines each line is a whole object. The first line of a broken multi-line document is not.
     if others and first.strip() != b"{" and not first.startswith(b"["):
         rows = _lines(body)
         if dict in types_in(rows):
@@ -149,7 +149,7 @@ def _rows_decoder(shape: Shape, seen: frozenset[bytes], as_array: bool) -> tuple
 
 
 def _from_regular_rows(body: bytes, shape: Shape, limits: Settings) -> Columns | None:
-    """The quick way for the usual rows: the first show all their fields, and each has a score if any does."""
+    """Decode on a fast path, for rows whose first ones show every field and that all have a score if any does."""
     as_array = body.startswith(b"[")
     if not as_array and not _OBJECT_A_LINE.match(body, 0, _HEAD_BYTES):
         return None
@@ -163,7 +163,7 @@ def _from_regular_rows(body: bytes, shape: Shape, limits: Settings) -> Columns |
     for name in names:
         if name == "score":
             plain[name] = np.frombuffer(struct.pack(f"{len(rows)}d", *[row.score for row in rows]))
-        else:  # spelling out an attribute is twice as quick as naming it
+        else:  # a literal attribute access is twice as fast as getattr
             plain[name] = [row.label for row in rows] if name == "label" else list(map(attrgetter(name), rows))
     return Columns(len(rows), Rejections(len(rows)), plain)
 

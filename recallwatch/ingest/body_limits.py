@@ -9,13 +9,13 @@ from contextlib import asynccontextmanager, suppress
 
 from recallwatch.core.errors import Busy, Malformed, TooLarge
 
-SMALL_BYTES = 256 << 10
+SMALL_BYTES = 256 << 10  # a body up to this size is parsed on the event loop
 PATIENCE_SECONDS = 8  # the Python client gives a request 10
 TOO_MANY = "this server is busy with other large bodies; retry shortly, or send smaller batches"
 
 
 class Allowance:
-    """Bodies are worked on in order of arrival, and together are never larger than the largest that is allowed."""
+    """Admits bodies in order of arrival, while their total size stays within the limit for one body."""
 
     def __init__(self, max_body_bytes: int) -> None:
         self._most = self._free = max_body_bytes
@@ -24,7 +24,7 @@ class Allowance:
 
     @asynccontextmanager
     async def admitted(self, body: bytes) -> AsyncIterator[bytes]:
-        """Gives the body inflated, once there is room for it."""
+        """Wait until there is room for the body, and yield it decompressed."""
         small = self._if_small(body)
         if small is not None:
             yield small
@@ -55,7 +55,7 @@ class Allowance:
 
 
 GZIP_MAGIC = b"\x1f\x8b"
-_FREE_MEMBERS = 1000
+_FREE_MEMBERS = 1000  # gzip members allowed beyond one a row, since empty ones cost time but no memory
 _SHORTEST_ROW = len('{"score":0}')
 _PADDING = re.compile(b"\0*")
 
@@ -65,7 +65,7 @@ def too_large(limit: int) -> TooLarge:
 
 
 def inflated(body: bytes, limit: int) -> bytes:
-    """The body itself, unless it is gzip. The gzip module is not used, since it cannot be told to count members."""
+    """Decompress a gzip body, and return any other unchanged. The gzip module cannot limit the number of members."""
     if not body.startswith(GZIP_MAGIC):
         return body
     content = bytearray()
@@ -85,7 +85,7 @@ def inflated(body: bytes, limit: int) -> bytes:
 
 
 def _inflate_member(body: bytes, at: int, content: bytearray, limit: int) -> int:
-    """Adds the member that begins at `at` to `content`, and returns where it ends."""
+    """Decompress the gzip member that begins at `at` into `content`, and return where it ends."""
     inflater = zlib.decompressobj(wbits=31)
     step = 256  # it starts small, since zlib copies what it is given beyond the member's end
     while not inflater.eof:

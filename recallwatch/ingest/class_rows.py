@@ -1,4 +1,4 @@
-"""The scores, predictions and labels of a model with classes."""
+"""Validate the scores, predictions and labels of a multiclass or multilabel model."""
 
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -79,7 +79,7 @@ def _without_gaps(labels: list[Any], gaps: set[str], warnings: list[str]) -> lis
 def _without_indicators(
     cells: list[Any], field: str, known: set[str], several: bool, rejections: Rejections
 ) -> list[Any]:
-    """Lists of 0 and 1 are one-hot or multi-hot rows, unless they can be the classes 0 and 1."""
+    """Replace one-hot and multi-hot lists by class names, unless they can be lists of the classes 0 and 1."""
     lists = [cell for cell in cells if type(cell) is list] if list in types_in(cells) else []
     if not (width := indicator_width(lists)) or any(name.isdecimal() and float(name) >= width for name in known):
         return cells
@@ -139,7 +139,7 @@ def _reject(names: Names, items: Ints, field: str, why: str, rejections: Rejecti
 
 
 def class_columns(model: Model, rows: ClassRows, good: Bools) -> dict[str, NDArray[Any]]:
-    """Batch columns. Rejected rows are given no items."""
+    """Build the batch's class columns. Rejected rows get empty lists."""
 
     def items(field: str) -> tuple[Ints, Ints, Bools]:
         if field not in rows.named:

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Bools, Ints
 
-MOST_ERRORS = 10_000
+MOST_ERRORS = 10_000  # listed in a reply, which bounds its size
 
-# None is a missing value. An array has none missing.
+# In a list, None is a missing value. A numpy array has no missing values.
 Column = list[Any] | NDArray[Any]
 
 
 class Rejections:
-    """Each row keeps the first reason found against it."""
+    """Records which rows are rejected, with the first reason found for each."""
 
     def __init__(self, size: int) -> None:
         self.good: Bools = np.ones(size, dtype=np.bool_)
@@ -24,7 +24,7 @@ class Rejections:
         self._reasons: dict[int, tuple[str | None, str]] = {}
 
     def add(self, rows: Ints | list[int], field: str | None, detail: str | Callable[[int], str]) -> None:
-        """`rows` ascend. A callable `detail` is given a place in `rows`, and only for the errors that are listed."""
+        """Reject the ascending `rows`. A callable `detail` gets an index into `rows`, and runs for listed errors."""
         if not len(rows):
             return
         distinct, places = np.unique(rows, return_index=True)

@@ -1,4 +1,4 @@
-"""Appends one request's checked rows to their partitions, with a source's position if they have one."""
+"""Append one request's checked rows to their partitions, with a source's position if they have one."""
 
 import asyncio
 from dataclasses import dataclass, field, replace
@@ -41,7 +41,7 @@ class Dispatch:
         return set(self.done.values()) == {"known"}
 
     async def send(self, checked: Checked, partitions: list[Partition]) -> bool:
-        """Append to each partition that is not `done`. False if one of them knows of newer settings."""
+        """Append to each partition that is not `done`. Return False if one of them has newer settings."""
         shares = {partitions[at]: share for at, share in self._shares(checked.batch, len(partitions)).items()}
         first = min(shares, key=lambda partition: partition.number)
         rejected = ~checked.rejections.good if checked.rejections.count else None
@@ -61,7 +61,7 @@ class Dispatch:
                 for partition, request in requests.items()
             ]
         else:
-            # Ask first, so that a refusal by one partition does not leave the others with their share.
+            # Check every partition first, so that a refusal by one does not leave the others with their rows stored.
             outcomes = await asyncio.gather(*(self._ask(checked, *item) for item in requests.items()))
             if set(outcomes) <= {"stored", "known"}:
                 storing = (
@@ -76,7 +76,7 @@ class Dispatch:
         return "stale" not in outcomes
 
     async def knows_key(self, checked: Checked, partitions: list[Partition]) -> bool:
-        """Whether an earlier request had this key. Its own partition always learns of a key."""
+        """Return whether an earlier request had this key. The key's home partition always records it."""
         request = self._request(checked, Batch(0, {}), None)._replace(mode="check")
         return (await self.appender.append(partitions[self.turn % len(partitions)], request))[0] == "known"
 
@@ -91,16 +91,16 @@ class Dispatch:
             return request
         cause = rejections.first_reason() if rejected else _DROPPED
         lost = entries.RowsEntry(self.now, self.is_label, 0, {}, lost=Losses(rejected, self.dropped, self.now, cause))
-        # It goes first, since the last entry of a request is the one that holds its count of ids.
+        # It goes first, since a request's last entry holds its count of ids.
         return request._replace(entries=[entries.encode(lost), *request.entries])
 
     def _shares(self, batch: Batch, partitions: int) -> dict[int, Bools | None]:
-        """Each partition's rows; None is all. An id always goes to its own partition."""
+        """Return a mask of each partition's rows, where None means all. An id always maps to the same partition."""
         own = self.turn % partitions
         if partitions == 1 or "id" not in batch:
             return {own: None}
         home = np.where(batch["id"] == 0, own, partitions_of(batch["id"], partitions).astype(np.int64))
-        # A key's own partition learns of it even with no rows, so that its reuse is noticed wherever the ids go.
+        # The key's home partition records it even with no rows, so that reuse is detected wherever the ids go.
         used = {*np.unique(home).tolist(), *([own] if self.key else [])}
         return {number: home == number for number in used}
 
@@ -126,10 +126,10 @@ class Dispatch:
         return outcome
 
     def _request(self, checked: Checked, rows: Batch, memory: IdempotencyRecord | None) -> Append:
-        # A label is small, but it moves the score of every class and version.
+        # Entries with ids are shorter, since one label updates the counts of every class and version.
         with_ids = min(_ENTRY_ROWS // (1 + len(checked.model.classes) // 10), most_ids(len(checked.model.versions)))
         pieces = rows.pieces(with_ids if "id" in rows else _ENTRY_ROWS)
-        # Labels are what ends the wait, so they get room beyond the cap. It still bounds those for unknown ids.
+        # Labels may exceed the cap, since predictions are waiting for them. Twice the cap bounds unmatched ones.
         max_ids = -(-self.limits.max_ids // checked.model.settings.partitions) * (2 if self.is_label else 1)
         return Append(
             revision=checked.model.revision,
@@ -157,21 +157,21 @@ class Dispatch:
 
 
 class Moved(Exception):
-    """The stored position is not the one that the source read from. It must load that again, and read on from there."""
+    """Raised when the stored position differs from the one that the source read from. The source must reload it."""
 
 
 class Bookmark(Protocol):
-    """Where some rows came from. Each mask has a place for every row that was submitted."""
+    """A source's position for some rows. Each mask has an element for every submitted row."""
 
     @property
     def turn(self) -> int:
-        """Chooses the partition of rows without ids, and of rejected ones. It is the same whenever they are read."""
+        """Choose the partition for rejected rows and rows without ids. The value is the same on every reread."""
 
     def plan(self, partition: Partition, own: Bools, good: Bools) -> tuple[Bools, SourcePosition]:
-        """Which of its `own` rows the partition has yet to store, and its position once it has."""
+        """Return which of its `own` rows the partition has yet to store, and its position once it has."""
 
     def stored(self, partition: Partition) -> None:
-        """The last plan for this partition has been carried out."""
+        """Record that the last plan for this partition has been stored."""
 
 
 @dataclass(kw_only=True)
@@ -179,7 +179,7 @@ class BookmarkedDispatch(Dispatch):
     bookmark: Bookmark
 
     async def send(self, checked: Checked, partitions: list[Partition]) -> bool:
-        """Every partition moves its position, with rows or without. After Busy, the same bookmark may be sent again."""
+        """Advance every partition's position, with or without rows. After Busy, the same bookmark may be sent again."""
         good = checked.rejections.good
         homes = np.full(good.size, self.turn % len(partitions))
         for number, share in self._shares(checked.batch, len(partitions)).items():

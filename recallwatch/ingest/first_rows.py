@@ -1,4 +1,4 @@
-"""Settles a model's task, from its settings, its first request and its first labels."""
+"""Decide a model's task from its settings, its first request and its first labels."""
 
 import json
 from collections import Counter
@@ -14,8 +14,8 @@ from recallwatch.inputs.tasks import SCORED_ROWS, Task, TaskChoice, TaskClues, U
 from recallwatch.schema.catalog import Model
 
 _OUTPUTS = ("score", "scores", "prediction")
-_MOST_VALUES = 20_000  # of a larger request, an even sample of the labels and predictions is looked at
-_LARGEST_SCORE = 1e300  # so that a row's sum is finite too
+_MOST_VALUES = 20_000  # a larger request's labels and predictions are sampled evenly down to this many
+_LARGEST_SCORE = 1e300  # small enough that a row's sum is finite
 
 
 def with_task(model: Model, columns: Columns, stated: Task | None, partial: bool) -> Model:
@@ -33,7 +33,7 @@ def with_task(model: Model, columns: Columns, stated: Task | None, partial: bool
 
 
 def _inferred(columns: Columns, model: Model, partial: bool = False) -> Task:
-    """Raise Invalid, naming the settings for each reading, if the rows could be for more than one task."""
+    """Infer the task. If the rows allow several, raise Invalid with the settings for each."""
     settings = model.settings
     if settings.names_labels:
         return "binary"
@@ -81,7 +81,7 @@ def _counted(values: list[Any]) -> Counter[str]:
 
 
 def _are_one_hot(labels: list[Any], scores: list[dict[str, float]], model: Model) -> bool:
-    """Whether each label marks one of the classes, whose scores exclude each other, as Keras has them."""
+    """Return whether each label marks exactly one of several mutually exclusive classes, as in Keras."""
     one_each = indicator_width(labels) and all(sum(row) == 1 for row in labels)
     return bool(one_each) and (mostly_one([sum(row.values()) for row in scores]) if scores else model.has_classes)
 

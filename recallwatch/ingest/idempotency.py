@@ -1,4 +1,4 @@
-"""What is remembered of an Idempotency-Key, and which rows a repeat may still bring."""
+"""The record of an Idempotency-Key, and which rows a repeated request may still store."""
 
 import hashlib
 import struct
@@ -13,17 +13,17 @@ from recallwatch.core.errors import Invalid
 from recallwatch.counts.batch import Batch
 from recallwatch.schema.catalog import NO_VERSION, Model
 
-LONGEST_KEY = 1024
+LONGEST_KEY = 1024  # the longest Idempotency-Key that is accepted
 _HEADER = struct.Struct("<QdI")
 
 
 @dataclass(frozen=True)
 class IdempotencyRecord:
-    """What a partition keeps under a key."""
+    """The value that a partition stores under a key."""
 
     body_hash: int
     arrival: float  # when the request first came
-    removals: int  # how many the model had when it last stored anything
+    removals: int  # the model's number of removals when the request last stored rows
     rejected: Bools | None  # the body's rows that have never been taken, if any
 
     def encode(self) -> bytes:
@@ -56,15 +56,15 @@ class Key:
     def still_to_store(
         self, memory: IdempotencyRecord, batch: Batch, good: Bools, is_label: bool, model: Model
     ) -> Bools:
-        """Which of a repeat's good rows are not stored. Those of `batch` have their times filled in.
+        """Return which of a repeated request's good rows are not yet stored. `batch` must have its times filled in.
 
-        A retry brings none, unless a change of settings has mended rows that were rejected before. And a lasting
-        key must not bar for ever the rows that have been deleted since.
+        These are rows that were rejected before and that new settings now allow, and, under a lasting key, rows that
+        have been deleted since.
         """
         missing = np.zeros(batch.size, dtype=np.bool_) if memory.rejected is None else memory.rejected[good]
         for removal in model.removals[memory.removals :] if self.lasting else ():
             chosen = np.ones(batch.size, dtype=np.bool_)
-            # A label's row does not say when its prediction was made, and to repeat one changes nothing.
+            # A label does not carry its prediction's time, and repeating one changes nothing.
             if removal.start is not None and not is_label:
                 chosen &= batch["time"] >= removal.start
             if removal.end is not None and not is_label:

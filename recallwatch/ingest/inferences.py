@@ -1,4 +1,4 @@
-"""A model server's own reply as events: KServe's V1, or V2 (the Open Inference Protocol), bare or in a CloudEvent."""
+"""Convert a model server's reply to events: KServe's V1 or V2 (Open Inference), bare or in a CloudEvent."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from recallwatch.inputs.score_lists import class_scores, positive_class
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import Task
 
-MOST_ROWS = 100_000
+MOST_ROWS = 100_000  # in one reply, since each row is converted in Python
 _SCORE_OUTPUTS = ("predict_proba", "probabilities")  # MLServer's name, and ONNX's
 _FLOATS: dict[str, type[np.floating[Any]]] = {"FP16": np.float16, "FP32": np.float32, "FP64": np.float64}
 # Triton's classification extension writes VALUE:INDEX or VALUE:INDEX:LABEL. Two whole numbers alone, such as 16:9, are
@@ -27,7 +27,7 @@ _SHAPES = 'send V1, as {"predictions": [...]}, or V2, as {"outputs": [{"name", "
 
 
 def is_request(attributes: Mapping[str, Any]) -> bool:
-    """Whether a CloudEvent holds what the model was asked, rather than what it answered."""
+    """Return whether a CloudEvent holds the model's request rather than its reply."""
     return str(attributes.get("type")).endswith(".inference.request")
 
 
@@ -80,7 +80,7 @@ def events_of(
 
 
 def named_scores(value: Any, model: Model | None) -> dict[str, Any] | None:
-    """A bare list of scores is in the order of the model's `classes`, if it has declared any."""
+    """Return the scores by class. A bare list is in the order of the model's `classes`, if it declares any."""
     scores = class_scores(value)
     if scores and model and (classes := model.settings.classes) and type(value) is list and type(value[0]) is not dict:
         return dict(zip(classes, scores.values(), strict=True)) if len(classes) == len(scores) else None
@@ -104,7 +104,7 @@ def _event(row: Any, scored: bool, model: Model | None, labels: BinaryLabels) ->
             raise Invalid(f"a row has {len(row)} scores, and the model has {len(classes)} `classes`", "scores")
         return {"scores": scores or row}
     if scores is None:
-        return {"score": row}  # which is then rejected, and costs no other row
+        return {"score": row}  # validation rejects this row alone
     if list(scores) == ["0", "1"] and not positive_class(scores, labels):
         # With labels such as 1 and 2, scikit-learn's columns are in their sorted order.
         numbered = sorted(name for name in labels.spellings if type(name) is int)
@@ -198,7 +198,7 @@ def _is_batch(data: list[Any], datatype: str, model: Model | None) -> bool:
         return False
     if len(data) < 2 or datatype not in _FLOATS:
         return True
-    if _takes_classes(model) and any(type(value) is float and value % 1 for value in data):  # no class's number
+    if _takes_classes(model) and any(type(value) is float and value % 1 for value in data):  # not class numbers
         return False
     if _is_binary(model) and len(data) > 2:
         return True
@@ -239,9 +239,9 @@ def _top_class_scores(row: list[str], model: Model | None) -> dict[str, list[Any
 
 
 def _narrowed(value: Any, kind: type[np.floating[Any]], only_exact: bool = False, depth: int = 3) -> Any:
-    """By its shortest decimal form: a float32 0.7 is written as 0.699999988079071, below a threshold of 0.7.
+    """Round floats to their shortest form in `kind`, since a float32 0.7 is written as 0.699999988079071.
 
-    V1 names no type. There, a number that a float32 holds exactly is taken to have been one.
+    V1 names no type, so with `only_exact` a number is rounded only if `kind` holds it exactly.
     """
     if type(value) is float and abs(value) <= float(np.finfo(kind).max):
         narrow = kind(value)

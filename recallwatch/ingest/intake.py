@@ -1,4 +1,4 @@
-"""The one way in for rows: check them, save what they add to the model, and append them to its partitions."""
+"""The entry point for all rows: check them, save what they add to the model, and append them to its partitions."""
 
 import asyncio
 import itertools
@@ -29,7 +29,7 @@ from recallwatch.store.store import Store
 T = TypeVar("T")
 
 _INLINE_ROWS = 5000  # a larger body is read on another thread, so that small requests go on meanwhile
-_ATTEMPTS = 50
+_ATTEMPTS = 50  # to save a model that other requests are changing concurrently
 
 
 class Intake:
@@ -38,13 +38,13 @@ class Intake:
         self._appender = Appender()
         self._allowance = Allowance(limits.max_body_bytes)
         self._small = SmallRequests(self._take_if_routine)
-        self._models: dict[str, Model] = {}  # possibly out of date, which a partition will say
+        self._models: dict[str, Model] = {}  # a cache; a partition refuses rows checked against a stale model
         self._locks = [threading.Lock() for _ in range(64)]
         self._turns = itertools.count()
         self.rejected_rows: Counter[str] = Counter()  # by model, in this process
 
     async def submit(self, submission: Submission) -> Receipt:
-        """Returns once the good rows are stored. Raises a Refusal, whose type says whether to try again."""
+        """Store the good rows. Raise a Refusal, whose type says whether to retry, if that fails."""
         receipt = await self._small.take(submission) or await self._take_alone(submission)
         if submission.wait and not await counted(self._store, receipt.model, self._limits.wait_seconds):
             return replace(receipt, timed_out=True)
@@ -95,7 +95,7 @@ class Intake:
         raise Unavailable("the model is being changed by many callers at once; retry with the same Idempotency-Key")
 
     async def _take_if_routine(self, name: str, body: bodies.Body, is_label: bool, now: float) -> Model | None:
-        """Store a body only if no row is rejected, is warned of, or adds to the model. None if it was not stored."""
+        """Store a body only if it causes no rejection, warning or change to the model. Otherwise return None."""
         if not (model := self._models.get(name)):
             return None
         try:
@@ -105,7 +105,7 @@ class Intake:
         if checked.model is not model or checked.rejections.count or checked.warnings:
             return None
         if model.settings.partitions > 1 and "id" in checked.batch:
-            return None  # it could be stored in part, and then no one could say which requests were
+            return None  # a partial write could not be attributed to the merged requests
         dispatch = Dispatch(self._appender, self._limits, is_label, None, next(self._turns), now)
         return model if await dispatch.send(checked, self._store.partitions(model)) else None
 

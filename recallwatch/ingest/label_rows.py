@@ -1,4 +1,4 @@
-"""Labels that contradict each other: a correction beside what it corrects, and -1 beside 0."""
+"""Handle ambiguous binary labels, and labels that correct each other within one request."""
 
 import re
 from dataclasses import replace
@@ -19,7 +19,7 @@ _WHOLE_AS_FLOAT = re.compile(WHOLE_AS_FLOAT)
 
 
 def later_row_wins(labels: Batch) -> Batch:
-    """Of one request's labels with the same id and time, the last stands for all."""
+    """Apply the last of one request's labels that share an id and a time to all of them."""
     ids = np.sort(labels["id"])
     if not np.count_nonzero(ids[1:] == ids[:-1]):
         return labels
@@ -82,7 +82,7 @@ def _is_minus_one(labels: Column, sides: Ints) -> Bools:
 
 
 def id_warnings(columns: Columns) -> list[str]:
-    """An id that is sent as text stays as it is, so str() of a float cannot be mended here. The first row tells."""
+    """Warn if the first id looks like str() of a float. Text ids are never rewritten, so it would not join."""
     first = columns.plain["id"][0]
     if type(first) is not str or not _WHOLE_AS_FLOAT.match(first):
         return []

@@ -1,4 +1,4 @@
-"""Checking a body's rows against a model: the good ones as a batch, and the model with what they add to it."""
+"""Check a body's rows against a model, giving a batch of the good rows and the model with what they add."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -69,7 +69,7 @@ def check(
         rejections.add(nameless, "id", "a label needs the `id` of its prediction")
     segments = slices.check_segments(columns, rejections) if "segments" in columns else None
 
-    # Only now is it known which rows are good, and only they may take up a model's places.
+    # The good rows are now known. Only they may add classes, versions and segments to the model.
     if classes and model.task_is_provisional and (classes.labelled & rejections.good).any():
         model = replace(model, task_is_provisional=False)
     is_guess = model.task != before.task and not task
@@ -106,7 +106,7 @@ def check(
 
 
 def _one_output(columns: Columns, model: Model, scored_by: str, rejections: Rejections) -> None:
-    """An event has one output: scores in the field `scored_by`, or a hard prediction."""
+    """Reject events without exactly one output: scores in the field `scored_by`, or a hard prediction."""
     scored, hard = columns.given(scored_by), columns.given("prediction")
     if model.has_classes:
         detail = f"this model is {model.task}, so an event has `scores` or `prediction`, not `score`"

@@ -1,4 +1,4 @@
-"""Giving versions and segment combinations their numbers, and counting those past the limits as `__other__`."""
+"""Number versions and segment combinations, and count those past the limits as `__other__`."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -15,11 +15,12 @@ from recallwatch.ingest.values import Names, entries, texts
 from recallwatch.schema.catalog import NO_VERSION, OTHER_SEGMENTS, OTHER_VERSION, Model
 from recallwatch.settings import Settings
 
-_ABSENT, _OVERFLOW = 0, 1
-_CHUNK = 4096
-_MOST_NUMBERS = COMBINATION.size - 1  # readers keep the last for themselves
+_ABSENT = 0  # the index of a missing value
+_OVERFLOW = 1  # the index of a value past the limit
+_CHUNK = 4096  # names deduplicated at a time, so that a column of unique values takes little memory
+_MOST_NUMBERS = COMBINATION.size - 1  # readers reserve the last number
 
-_Column = tuple[Ints, list[str | None]]  # each row's place in a list of values
+_Column = tuple[Ints, list[str | None]]  # each row's index, and the list of values that it indexes
 
 
 def _blank_as_missing(values: list[Any]) -> list[Any]:
@@ -27,11 +28,11 @@ def _blank_as_missing(values: list[Any]) -> list[Any]:
 
 
 def _places(names: list[Any], known: Collection[str], limit: int) -> tuple[Ints, list[str | None]]:
-    """Each name's place in a list of those that are known or still fit. A million others are never gathered."""
+    """Return each name's index in a list of those that are known or within `limit`. Others share the overflow index."""
     places: dict[str | None, int] = {None: _ABSENT, OTHER: _OVERFLOW}
     room = limit - len(known) + (OTHER in known)
     for start in range(0, len(names), _CHUNK):
-        # Once there is no room, only known names can have a place.
+        # Once the limit is reached, only known names can get an index.
         for name in dict.fromkeys(names[start : start + _CHUNK]) if room > 0 else known:
             if name not in places and (name in known or room > 0):
                 room -= name not in known
@@ -68,7 +69,7 @@ def number_versions(model: Model, names: list[Any], good: Bools, limit: int, war
 
 
 def date_new_versions(before: Model, after: Model, numbers: Ints, times: Floats | None, now: float) -> Model:
-    """By its earliest event here, so that an import of history puts a version where it began."""
+    """Date each new version by its earliest event, so that imported history starts it at the right time."""
     if after is before:
         return after
     since = {
@@ -104,7 +105,7 @@ def check_segments(columns: Columns, rejections: Rejections) -> SegmentColumns:
 def number_segments(
     model: Model, segments: SegmentColumns, good: Bools, limits: Settings, warnings: list[str]
 ) -> tuple[Model, dict[str, Ints]]:
-    """Gives the batch's columns for them."""
+    """Number the rows' segment combinations. Return the updated model and the batch's segment columns."""
     keys, in_good_row = segments.keys, good[segments.keys.owners]
     room = limits.max_segment_keys - len(model.segments) + (OTHER in model.segments)
     kept = keys.admitted(keys.in_rows(good), model.segments, room)
@@ -122,7 +123,7 @@ def number_segments(
         columns[OTHER] = (np.minimum(np.bincount(dropped, minlength=good.size), _OVERFLOW), [None, OTHER])
         warnings.append(f"segment keys past the limit of {limits.max_segment_keys} count as {OTHER}")
 
-    group, first = _alike(list(columns.values()), good.size)
+    group, first = _group_equal_rows(list(columns.values()), good.size)
     named = [
         map([value and (key, value) for value in values].__getitem__, places[first].tolist())
         for key, (places, values) in columns.items()
@@ -149,8 +150,8 @@ def number_segments(
     return model, {"combination": numbers[group]} | lone
 
 
-def _alike(columns: list[_Column], size: int) -> tuple[Ints, Ints]:
-    """A number for each row, shared by those that are alike in every column, and the first row of each number."""
+def _group_equal_rows(columns: list[_Column], size: int) -> tuple[Ints, Ints]:
+    """Group the rows that are equal in every column. Return each row's group, and each group's first row."""
     group, kinds = np.zeros(size, dtype=np.int64), 1
     for places, values in columns:
         if kinds > 1 << 40:
@@ -161,7 +162,7 @@ def _alike(columns: list[_Column], size: int) -> tuple[Ints, Ints]:
 
 
 def _lone_values(model: Model, columns: dict[str, _Column], overflowing: Bools) -> tuple[Model, dict[str, Ints]]:
-    """The list `values` of a batch. It keeps the counts of each single value exact, whatever fills the combinations."""
+    """Build the batch's `values` column, so that counts for a single value stay exact when combinations overflow."""
     numbered = dict(model.lone_value_numbers)
     missing = model.lone_values_missing
     table = np.full((overflowing.size, len(columns)), -1)

@@ -12,8 +12,8 @@ from recallwatch.ingest.bodies import ARROW_MAGIC, Body
 from recallwatch.ingest.submission import Receipt, Submission
 from recallwatch.schema.catalog import Model
 
-_SMALL_BYTES = 2048
-_SMALL_ARROW_BYTES = 64 << 10
+_SMALL_BYTES = 2048  # the largest JSON body that is merged with others
+_SMALL_ARROW_BYTES = 64 << 10  # the largest Arrow body that is merged with others
 _rows_of = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -30,7 +30,7 @@ class SmallRequests:
         self._columns = Batcher(self._take_columns, most_bytes=4 * _SMALL_ARROW_BYTES)
 
     async def take(self, submission: Submission) -> Receipt | None:
-        """None if nothing was stored, since the request must be taken alone."""
+        """Store a request together with others. Return None, with nothing stored, if it must be handled alone."""
         has_options = submission.key or submission.replace or submission.task or submission.dropped
         if has_options or submission.na_is_class or not isinstance(body := submission.body, bytes):
             return None
@@ -57,7 +57,7 @@ class SmallRequests:
 
 
 def _split(body: bytes) -> list[msgspec.Raw]:
-    """The rows of an array, or a lone object. None of a body that is anything else."""
+    """Split a JSON array or a single object into raw rows. Return no rows for any other body."""
     try:
         if body.startswith(b"{"):
             return [msgspec.json.decode(body, type=msgspec.Raw)]

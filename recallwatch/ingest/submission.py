@@ -1,4 +1,4 @@
-"""What a route or a source hands in, and what it gets back."""
+"""The request that a route or a source submits, and the receipt that it gets back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from recallwatch.schema.model import Task
 @dataclass(frozen=True)
 class Submission:
     model: str
-    body: bytes | Columns  # as it was sent, or already read
+    body: bytes | Columns  # raw bytes, or columns that are already parsed
     is_label: bool
     now: float
     strict: bool = False  # store nothing if any row is rejected
@@ -23,7 +23,7 @@ class Submission:
     must_repeat: bool = False  # store nothing unless the key is known
     wait: bool = False  # return only once the rows are counted
     replace: bool = False  # a prediction replaces a stored one, and a label a stored one of the same time
-    task: Task | None = None  # that of a model which these rows create, if the producer states it
+    task: Task | None = None  # the model's task, if the producer states it
     partial: bool = False  # the producer can resend these rows with later ones, if they are too few to show the task
     na_is_class: bool = False  # the labels NA and N/A name classes
     dropped: int = 0  # how many rows the producer has lost since its last request
@@ -41,7 +41,7 @@ class Receipt:
 
 
 class RowsRefused(Invalid):
-    """No row was stored."""
+    """Raised when rejections leave no row stored."""
 
     def __init__(self, rejections: Rejections, size: int) -> None:
         self.errors: list[dict[str, Any]] = rejections.listed()

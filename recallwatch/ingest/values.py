@@ -1,4 +1,4 @@
-"""Checking one column. Each check has a quick path for a clean column, and looks at single rows only to reject them."""
+"""Validate single columns. Each check has a fast path for a clean column, and inspects rows only to reject them."""
 
 import math
 from collections.abc import Callable, Container
@@ -32,7 +32,7 @@ def _as_float(value: Any) -> float:
 
 
 def as_floats(column: Column) -> Floats:
-    """NaN for anything that is not a number."""
+    """Convert a column to floats, with NaN for anything that is not a number."""
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "fiu":
             return column.astype(np.float64, copy=False)
@@ -42,7 +42,7 @@ def as_floats(column: Column) -> Floats:
 
 
 def numbers(column: Column, field: str, rejections: Rejections, owners: Ints | None = None) -> Floats:
-    """Finite numbers, with NaN for those missing or rejected. `owners` is each value's row, if not its own place."""
+    """Return finite numbers, with NaN for those missing or rejected. `owners` maps each value to its row."""
     floats = as_floats(column)
     finite = np.isfinite(floats)
     if np.count_nonzero(finite) == finite.size:
@@ -54,7 +54,7 @@ def numbers(column: Column, field: str, rejections: Rejections, owners: Ints | N
 
 
 def compact(column: Column) -> Column:
-    """An array, at C speed, if the column holds only small integers and booleans."""
+    """Convert a list of only small integers and booleans to an array, at C speed. Return any other unchanged."""
     try:
         return np.frombuffer(bytes(column), dtype=np.uint8) if isinstance(column, list) else column
     except (TypeError, ValueError):
@@ -110,7 +110,7 @@ def _or_none(check: Callable[[Any], Any], values: list[Any]) -> list[Any]:
 
 
 def times(column: Column, rejections: Rejections, now: float) -> Floats:
-    """Seconds, with NaN for those missing or rejected."""
+    """Return epoch seconds, with NaN for times that are missing or cannot be parsed."""
     if isinstance(column, np.ndarray) and column.dtype.kind == "M":
         seconds = np.where(np.isnat(column), np.nan, column.astype(np.int64) / 1e6)
         rejections.add(np.flatnonzero(seconds < EARLIEST), "timestamp", "is before the year 1")
@@ -136,7 +136,7 @@ def times(column: Column, rejections: Rejections, now: float) -> Floats:
 
 
 def texts(values: list[Any], field: str, rejections: Rejections, owners: Ints | None = None) -> list[Any]:
-    """Names as text, with None for those missing or rejected."""
+    """Return names as text, with None for those missing or rejected."""
     if float in (kinds := types_in(values)):
         values = list(map(as_name, values))
         kinds = types_in(values)
@@ -159,13 +159,13 @@ def texts(values: list[Any], field: str, rejections: Rejections, owners: Ints | 
 
 
 def id_hashes(ids: list[str | None]) -> Hashes:
-    """0 where there is no id."""
+    """Hash each id, with 0 for a missing one."""
     return np.array([hash_id(text) if text else 0 for text in ids], dtype=np.uint64)
 
 
 @dataclass(frozen=True)
 class Names:
-    """Names that rows hold, as places in a list of the distinct ones, in order of first appearance."""
+    """Dictionary-encoded names. `codes` index `distinct`, and `owners` gives each name's row."""
 
     owners: Ints
     codes: Ints
@@ -173,17 +173,17 @@ class Names:
 
     @classmethod
     def of(cls, names: list[Any], owners: Ints) -> "Names":
-        """None, for a name that is missing or rejected, gets a code too."""
+        """Encode names in order of first appearance. None, for a missing or rejected name, gets a code too."""
         seen: dict[str, int] = {}
         first = np.fromiter(map(seen.setdefault, names, count()), np.int64, len(names))
         return cls(owners, (np.cumsum(first == np.arange(first.size)) - 1)[first], list(seen))
 
     def in_rows(self, good: Bools) -> Bools:
-        """Which codes the `good` rows use."""
+        """Return a mask of the codes that the `good` rows use."""
         return np.bincount(self.codes[good[self.owners]], minlength=len(self.distinct)) > 0
 
     def admitted(self, used: Bools, known: Container[str], room: int) -> Bools:
-        """Of the `used` codes, those whose names are known, and the first `room` others. There may be a million."""
+        """Return a mask of the `used` codes whose names are known, plus the first `room` others."""
         admitted = np.fromiter(map(known.__contains__, self.distinct), np.bool_, len(self.distinct))
         admitted[np.flatnonzero(used & ~admitted)[: max(room, 0)]] = True
         return admitted & used
@@ -193,7 +193,7 @@ class Names:
 
 
 def entries(columns: Columns, field: str, rejections: Rejections) -> tuple[Names, Column]:
-    """The names and values in a field that holds an object for each row. A null value is left out."""
+    """Return the names and values in a field that holds an object for each row. Skip null values."""
     values: Column
     if field in columns.wide:
         group = columns.wide[field]
@@ -215,9 +215,9 @@ def entries(columns: Columns, field: str, rejections: Rejections) -> tuple[Names
             objects = [value if type(value) is dict else {} for value in objects]
         owners = np.repeat(np.arange(columns.size), list(map(len, objects)))
         names = Names.of(list(chain.from_iterable(objects)), owners)
-        trouble = Rejections(len(names.distinct))
-        checked = texts(names.distinct, field, trouble)
-        bad_items = np.flatnonzero(~trouble.good[names.codes])
+        bad_names = Rejections(len(names.distinct))
+        checked = texts(names.distinct, field, bad_names)
+        bad_items = np.flatnonzero(~bad_names.good[names.codes])
         rejections.add(
             owners[bad_items],
             field,

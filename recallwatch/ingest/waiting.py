@@ -1,4 +1,4 @@
-"""Waiting until the workers have caught up."""
+"""Wait until the workers have caught up."""
 
 import asyncio
 import time
@@ -8,18 +8,18 @@ from recallwatch.schema.catalog import Model
 from recallwatch.store.activity import read_partitions
 from recallwatch.store.store import Store
 
-_LONGEST_PAUSE = 0.05
+_LONGEST_PAUSE = 0.05  # seconds between checks, which bounds the latency that polling adds
 
 
 async def counted(store: Store, model: Model, seconds: float, removals: bool = False) -> bool:
-    """Whether all that the model has accepted so far is counted within that time. What is set aside is not.
+    """Return whether all of the model's accepted rows are counted within `seconds`. Dead-lettered rows are not.
 
-    With `removals`, those must be finished too.
+    With `removals`, pending removals must finish too.
     """
     try:
         return await _counted(store, model, seconds, removals)
     except asyncio.CancelledError:
-        return False  # the server is stopping and can wait no longer, but the caller must hear that it was stored
+        return False  # the server is stopping, but the caller must still learn that its rows are stored
 
 
 async def _counted(store: Store, model: Model, seconds: float, removals: bool) -> bool:
@@ -29,7 +29,7 @@ async def _counted(store: Store, model: Model, seconds: float, removals: bool) -
         try:
             found = await asyncio.to_thread(read_partitions, partitions)
         except Unavailable:
-            pass  # what was accepted is stored, so an error here would only invite a needless retry
+            pass  # the rows are stored, so an error here would only cause a needless retry
         else:
             targets = targets or [one.appended for one in found]
             behind = [

@@ -1,1 +1,1 @@
-"""What users and their tools write, read alike by the API, the client, `import` and the sources."""
+"""The rules for what a value means, shared by the API, the client, `import` and the sources."""

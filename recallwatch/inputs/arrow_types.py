@@ -1,4 +1,4 @@
-"""The Arrow types that warehouses and DataFrames write, as plain numbers and text."""
+"""Convert the Arrow types that warehouses and DataFrames write to plain numbers and text."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,7 +6,7 @@ import pyarrow as pa
 from recallwatch.core.errors import Invalid
 from recallwatch.inputs.meaning import plain
 
-PANDAS_INDEX = r"__index_level_\d+__"
+PANDAS_INDEX = r"__index_level_\d+__"  # the name under which pandas saves an unnamed index
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -18,7 +18,7 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 
 def plain_array(column: pa.Array) -> pa.Array:
-    """A narrow float is read by its shortest decimal form: a float32 0.7 means 0.7, not the number it widens to."""
+    """Convert an array to plain types. A narrow float is read by its shortest decimal form, so 0.7 stays 0.7."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return plain_array(column.dictionary_decode())
@@ -37,7 +37,7 @@ def plain_array(column: pa.Array) -> pa.Array:
 
 
 def _narrow_as(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
-    """The type with `other` for each float32 and decimal fraction in it. A decimal of scale 0 holds long ids."""
+    """Return the type with `other` in place of each float32 and fractional decimal. Whole decimals may be ids."""
     if pa.types.is_float32(kind) or (pa.types.is_decimal(kind) and kind.scale > 0):
         return other
     if pa.types.is_struct(kind):
@@ -48,7 +48,7 @@ def _narrow_as(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
 
 
 def check_whole(column: pa.Array, name: str) -> None:
-    """Past some size a float stands for several whole numbers, and different ids would count as one."""
+    """Raise Invalid for floats too large to be exact integers, since different ids would count as one."""
     if pa.types.is_floating(column.type):
         numbers = column.to_numpy(zero_copy_only=False)
         if (np.abs(numbers) > 2 ** (np.finfo(numbers.dtype).nmant + 1)).any():

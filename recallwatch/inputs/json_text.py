@@ -1,4 +1,4 @@
-"""JSON as Python writes it, with NaN."""
+"""Parse JSON as Python writes it, which includes NaN."""
 
 import json
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ def json_value(text: bytes | str) -> Any:
         try:
             return _decode(text)
         except ValueError:
-            # Slower, but it takes NaN and numbers out of range, which should cost only their own rows.
+            # This parser is slower, but accepts NaN and out-of-range numbers, so only their own rows are rejected.
             text = text.decode(errors="surrogateescape") if isinstance(text, bytes) else text
             return json.loads(text, parse_int=_integer)
     except json.JSONDecodeError as error:

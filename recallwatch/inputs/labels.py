@@ -9,7 +9,10 @@ from recallwatch.core.errors import Invalid
 from recallwatch.core.names import LONGEST_NAME
 from recallwatch.inputs.meaning import MISSING, as_name, canonical, folded
 
-POSITIVE_LABEL, NEGATIVE_LABEL, NO_LABEL, NOT_A_LABEL = 1, 0, -1, -2
+POSITIVE_LABEL = 1
+NEGATIVE_LABEL = 0
+NO_LABEL = -1  # the event is unlabelled
+NOT_A_LABEL = -2  # the value is invalid, so its row is rejected
 
 # The usual spellings of a binary label, in their canonical form.
 SIDES = dict.fromkeys(["1", "true", "yes", "t", "y", "positive", "pos"], POSITIVE_LABEL)
@@ -81,7 +84,7 @@ class BinaryLabels:
 
     @property
     def has_usual_numbers(self) -> bool:
-        """Whether 1 is positive and 0 is negative."""
+        """Return whether 1 is positive and 0 is negative."""
         return self.spellings.get(1) == POSITIVE_LABEL and self.spellings.get(0) == NEGATIVE_LABEL
 
 
@@ -100,7 +103,7 @@ USUAL_LABELS = BinaryLabels()
 
 
 def is_fraction(value: str) -> bool:
-    """Whether the text is a number such as 0.5, which is never a label or a class."""
+    """Return whether the text is a number such as 0.5, which is never a label or a class."""
     return bool(re.fullmatch(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", canonical(value)))
 
 

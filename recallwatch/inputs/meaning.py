@@ -13,12 +13,12 @@ import numpy as np
 
 from recallwatch.core.arrays import Floats
 
-MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nat", "\\n")
+MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nat", "\\n")  # words that stand for no value
 LARGEST_WHOLE = 2**53  # beyond it, one float stands for several whole numbers
 SUM_TOLERANCE = 0.03  # how far rounding can take the sum of several probabilities from 1
 WHOLE_AS_FLOAT = r"^(0|-?[1-9]\d*)\.0$"
 
-# In every letter case, so that a column of ids can be checked without lowering each.
+# Every letter case is listed, so that a column of ids can be checked without lowercasing each one.
 _MISSING_SPELLINGS = {"".join(one) for word in MISSING for one in product(*zip(word, word.upper(), strict=True))}
 # Hugging Face calls a class that was given no name LABEL_0, LABEL_1 and so on.
 _NUMBERED = re.compile(r"(?:LABEL_)?(0|-?[1-9]\d*)(?:\.0+)?", re.ASCII)
@@ -26,7 +26,8 @@ _WHOLE = re.compile(r"(?:label_|\+)?(-?\d+)([.,]0*(e[+-]?0+)?)?")
 
 
 def folded(name: str) -> str:
-    """
+    """Normalise a name's case, Unicode form and whitespace.
+
     >>> folded(" Y_True ")
     'y_true'
     """
@@ -34,8 +35,7 @@ def folded(name: str) -> str:
 
 
 def canonical(value: str) -> str:
-    """
-    What is left of a label when its spelling is set aside.
+    """Return the form that all spellings of a label share.
 
     >>> canonical("1.0"), canonical("LABEL_1"), canonical(" TRUE"), canonical("007")
     ('1', '1', 'true', '007')
@@ -45,8 +45,7 @@ def canonical(value: str) -> str:
 
 
 def as_name(value: Any) -> Any:
-    """
-    pandas turns whole numbers into floats where some are missing. As a class, id or segment, 7.0 is 7 and NaN is none.
+    """Convert a whole float to an integer and NaN to None, since pandas stores integers with gaps as floats.
 
     >>> as_name(7.0), as_name(float("nan")), as_name("7.0")
     (7, None, '7.0')
@@ -68,8 +67,7 @@ def without_missing_ids(ids: list[Any]) -> list[Any]:
 
 
 def plain(value: Any) -> Any:
-    """
-    A database's or a warehouse's value, as JSON would carry it.
+    """Convert a database's value to the type that JSON would carry.
 
     >>> plain(Decimal("101")), plain(Decimal("0.70")), plain(date(2026, 3, 1)), plain(b"ab")
     (101, 0.7, '2026-03-01', 'ab')
@@ -84,9 +82,9 @@ def plain(value: Any) -> Any:
 
 
 def same_classes(names: Iterable[str], known: Collection[str]) -> dict[str, str]:
-    """
-    The names that are a known class's number, spelled another way. Where either side has two spellings of one number,
-    they are meant as two classes.
+    """Map each name to the known class that is the same number in another spelling.
+
+    If either side has two spellings of one number, they are two classes and are not mapped.
 
     >>> same_classes(["2.0", "1", "007", "3", "3.0"], ["2", "LABEL_1", "7", "3"])
     {'2.0': '2', '1': 'LABEL_1'}
@@ -105,8 +103,7 @@ def _by_number(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def indicator_width(rows: Collection[Any]) -> int | None:
-    """
-    The length of the rows, if each is a list with a 0 or 1 for each class: one-hot or multi-hot.
+    """Return the length of the rows if all are one-hot or multi-hot lists, or else None.
 
     >>> indicator_width([[0, 0, 1], [1.0, 0.0, 1.0]]), indicator_width([[0, 2]]), indicator_width([[0], [0, 1]])
     (3, None, None)
@@ -118,8 +115,7 @@ def indicator_width(rows: Collection[Any]) -> int | None:
 
 
 def indicated(flags: list[Any], classes: list[str], one_each: bool) -> str | list[Any]:
-    """
-    The classes that a row of indicators names. A row that should name one class, and does not, stays a list.
+    """Return the classes that a row of indicators marks. With `one_each`, return a single class without a list.
 
     >>> indicated([0, 1], ["a", "b"], one_each=True), indicated([1, 1], ["a", "b"], one_each=False)
     ('b', ['a', 'b'])
@@ -129,16 +125,16 @@ def indicated(flags: list[Any], classes: list[str], one_each: bool) -> str | lis
 
 
 def mostly_one(sums: Sequence[float] | Floats) -> bool:
-    """Whether these sums of probabilities are 1, allowing for rounding and for a tenth of bad rows."""
+    """Return whether these sums of probabilities are 1, allowing for rounding and for a tenth of bad rows."""
     values = np.atleast_1d(sums)
     return bool(np.count_nonzero(np.abs(values - 1) < SUM_TOLERANCE) > 0.9 * np.count_nonzero(np.isfinite(values)))
 
 
 def add_up_to_one(columns: Sequence[Floats]) -> bool:
-    """Whether these columns hold the scores of classes that exclude each other."""
+    """Return whether these columns hold the scores of mutually exclusive classes."""
     return mostly_one(np.sum(columns, axis=0))
 
 
 def is_multiclass(task: str | None, scores: Sequence[Floats]) -> bool:
-    """Whether one-hot rows give an event's one class, as Keras has them, and are not a multi-label model's."""
+    """Return whether one-hot rows belong to a multiclass model, as in Keras, and not to a multilabel one."""
     return task != "multilabel" if task else add_up_to_one(scores)

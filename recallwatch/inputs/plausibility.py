@@ -1,8 +1,7 @@
-"""
-Signs that data was misread, told from the values alone and never from a column's name.
+"""Detect misread data from its values, never from a column's name.
 
-`import` looks for them before it sends, and the server in what it has counted. Each finding has the chance that sound
-data of this size would show it by luck, so that a caller can choose how sure to be.
+`import` runs these checks before it sends, and the server runs them on its counts. Each finding carries the probability
+that sound data of this size would show it by chance, so a caller can choose its own significance level.
 """
 
 import math
@@ -15,8 +14,8 @@ from recallwatch.core.arrays import Floats
 from recallwatch.core.errors import listed, quoted
 from recallwatch.inputs.meaning import MISSING, canonical
 
-UNLIKELY = 0.005  # a finding with a smaller chance is taken as real
-WORTH_A_WARNING = 0.1  # to a user who is about to send a file, and can look at it
+UNLIKELY = 0.005  # significance level at which a finding is treated as real
+WORTH_A_WARNING = 0.1  # looser level for a warning before an import, when the user can still check the file
 MINUS_ONE = (
     "the labels hold both 0 and -1, and both count as negative. If -1 stands for no label, send null in its place; if "
     "it is negative, set negative_label to -1"
@@ -30,18 +29,17 @@ class Suspicion(NamedTuple):
 
 
 def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Suspicion]:
-    """
-    For a binary model. `scores` rise, and `rows` has the positives, negatives and unlabelled of each.
+    """Check a binary model's ascending `scores`. `rows` counts the positives, negatives and unlabelled of each.
 
     >>> [finding.kind for finding in of_scores(np.array([0.1, 0.9]), np.array([[9, 0, 0], [0, 9, 0]]), 0.5)]
     ['reversed']
     """
-    kept = np.isfinite(scores) & rows.any(axis=1)  # a hard prediction is no score
-    if not kept.all():
-        scores, rows = scores[kept], rows[kept]
+    is_scored = np.isfinite(scores) & rows.any(axis=1)  # hard predictions are stored as infinite scores
+    if not is_scored.all():
+        scores, rows = scores[is_scored], rows[is_scored]
     if not scores.size:
         return []
-    low, high, luck = scores[0], scores[-1], 0.5 ** float(rows.sum())
+    low, high, p_value = scores[0], scores[-1], 0.5 ** float(rows.sum())
     auc, chance = _roc_auc(rows[:, 0], rows[:, 1])
     found = []
     if low >= 0.5 and high <= 1 and scores.size > 2 and (threshold <= 0.5 or (threshold <= 1 and auc < 0.5)):
@@ -49,7 +47,7 @@ def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Suspicion]
             "no score is under 0.5, so the scores may be the confidence in whichever class was predicted, and not the "
             "positive class's probability"
         )
-        found.append(Suspicion("confidence", detail, luck))
+        found.append(Suspicion("confidence", detail, p_value))
     elif auc < 0.4:
         detail = (
             f"the ranking is far worse than chance (ROC AUC {auc:.2f}), so the score may be the negative class's, or "
@@ -66,12 +64,12 @@ def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Suspicion]
             f"the scores run from {low:.3g} to {high:.3g}, but the threshold is {threshold:g}, which seems meant for "
             "another scale. Set the model's threshold, or send probabilities"
         )
-        found.append(Suspicion("scale", detail, luck if percentages or too_small else 0.85 ** float(missed)))
+        found.append(Suspicion("scale", detail, p_value if percentages or too_small else 0.85 ** float(missed)))
     return found
 
 
 def _roc_auc(positives: Floats, negatives: Floats) -> tuple[float, float]:
-    """With the chance of one as low from a random ranking, by the normal form of the Mann-Whitney test."""
+    """Return ROC AUC and its one-sided p-value, by the normal approximation of the Mann-Whitney test."""
     p, n = float(positives.sum()), float(negatives.sum())
     if not p or not n:
         return math.nan, 1.0
@@ -80,28 +78,28 @@ def _roc_auc(positives: Floats, negatives: Floats) -> tuple[float, float]:
 
 
 def of_classes(labels: Mapping[str, float], scored: Collection[str]) -> list[Suspicion]:
-    """`labels` has the rows of each true class, and `scored` the classes that were ever scored or predicted."""
-    strangers = sorted((name for name in labels if labels[name] and name not in scored), key=lambda name: -labels[name])
-    missed = sum(labels[name] for name in strangers)
+    """Check for labels that are never scored or predicted. `labels` counts the rows of each true class."""
+    unscored = sorted((name for name in labels if labels[name] and name not in scored), key=lambda name: -labels[name])
+    missed = sum(labels[name] for name in unscored)
     if not scored or not missed:
         return []
     unmatched = {canonical(name): name for name in scored if name not in labels}
-    for name in sorted(strangers):
+    for name in sorted(unscored):
         if twin := unmatched.get(canonical(name)):
             detail = f"the labels have {quoted(name)} where the predictions have {quoted(twin)}"
             return [Suspicion("spelling", f"{detail}, which counts as another class. Spell them alike", 0)]
-    no_class = any(canonical(name) in MISSING for name in strangers)
+    no_class = any(canonical(name) in MISSING for name in unscored)
     if not no_class and missed < sum(labels.values()) / 5:
         return []
     detail = (
-        f"{missed / sum(labels.values()):.0%} of the labels, such as {listed(strangers, 3)}, are never among the "
+        f"{missed / sum(labels.values()):.0%} of the labels, such as {listed(unscored, 3)}, are never among the "
         f"scored or predicted classes, such as {listed(scored, 3)}"
     )
     return [Suspicion("classes", detail, 0 if no_class or not any(map(labels.get, scored)) else 0.5**missed)]
 
 
 def of_ids(joined: int, unjoined: int) -> list[Suspicion]:
-    """Of the labels that were sent apart from their predictions."""
+    """Check whether almost all late labels fail to match a prediction's id."""
     if joined * 9 > unjoined or not unjoined:
         return []
     detail = (
@@ -112,7 +110,8 @@ def of_ids(joined: int, unjoined: int) -> list[Suspicion]:
 
 
 def of_spellings(what: str, names: Iterable[str]) -> list[Suspicion]:
-    """
+    """Check for two names that differ only in spelling.
+
     >>> of_spellings("values of 'country'", ["Brazil", "Peru", "BRAZIL"])[0].detail
     "the values of 'country' hold both 'Brazil' and 'BRAZIL', which count apart. If they are one, spell them alike"
     """

@@ -1,4 +1,4 @@
-"""The one way to point into a record: JMESPath."""
+"""Select values from records with JMESPath."""
 
 import re
 from collections.abc import Iterable
@@ -9,13 +9,15 @@ from jmespath.exceptions import JMESPathError
 
 from recallwatch.core.errors import Invalid, quoted
 
-_NAME, _PLACE = r"[A-Za-z_]\w*", r"\[-?\d{1,9}\]"
+_NAME = r"[A-Za-z_]\w*"  # an unquoted JMESPath identifier
+_PLACE = r"\[-?\d{1,9}\]"  # a JMESPath index
 _PLAIN = re.compile(rf"(?:{_NAME}|{_PLACE})(?:\.{_NAME}|{_PLACE})*", re.ASCII)
 _STEP = re.compile(r"(\w+)|\[(-?\d+)\]")
 
 
 class Pointer:
-    """
+    """A compiled JMESPath expression.
+
     >>> Pointer("output[1]")({"output": [0.1, 0.9]})
     0.9
     >>> Pointer("output[?label=='spam'].score | [0]")({"output": [{"label": "spam", "score": 0.7}]})
@@ -33,7 +35,7 @@ class Pointer:
                 f"{quoted(expression)} is not JMESPath. Write it like tx.id or output[1], with double quotes round a "
                 "name that holds more than letters, digits and _"
             ) from None
-        # Plain names and places are followed here, which is many times quicker than JMESPath's interpreter.
+        # Plain names and indexes are followed directly, which is much faster than JMESPath's interpreter.
         self.steps: list[str | int] | None = None
         if _PLAIN.fullmatch(expression):
             self.steps = [name or int(place) for name, place in _STEP.findall(expression)]
@@ -42,9 +44,9 @@ class Pointer:
         return self.column([record])[0]
 
     def column(self, records: Iterable[Any], absent: Any = None) -> list[Any]:
-        """
-        The value in each record, or `absent` where there is none. Only a plain path tells that from a null: any other
-        expression gives `absent` for both, and for a record that it cannot be applied to.
+        """Return the value in each record, or `absent` where there is none.
+
+        Only a plain path distinguishes null from absent. Any other expression gives `absent` for both, and on errors.
         """
         if self.steps is None:
             return [absent if (value := self._search(record)) is None else value for record in records]

@@ -1,4 +1,4 @@
-"""A score for each class, in the shapes that ML tools give it."""
+"""Read class scores in the shapes that ML tools write them."""
 
 import ast
 import json
@@ -23,8 +23,8 @@ _SCORE_KEYS = ("score", "prob", "probability", "confidence")
 _CLASSES_KEYS = ("labels", "classes", "displayNames")
 _SCORES_KEYS = ("scores", "probabilities", "probs", "confidences", "values")
 _ROUNDING = 0.011  # two probabilities, each rounded to two decimals, add up to 1 within this
-CLASS_PARTS = (*_CLASSES_KEYS, "indices", "size")  # what may stand beside a list of scores, and say whose they are
-_MOST_CLASSES = 1 << 16
+CLASS_PARTS = (*_CLASSES_KEYS, "indices", "size")  # sibling fields that identify the classes of a list of scores
+_MOST_CLASSES = 1 << 16  # bounds the memory that a sparse vector's declared size can take
 _NUMBERS = re.compile(r"[\[{]([-+\d.eE,\s]+)[\]}]")  # numpy writes no commas, and PostgreSQL writes braces
 _NAME = r""""[^"\\]*"|'[^'\\]*'"""
 _NAMES = re.compile(rf"\[(?:\s*(?:{_NAME}),?)+\s*\]")
@@ -33,8 +33,7 @@ _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(([^()]*)\)")
 
 
 def literal(value: Any) -> Any:
-    """
-    The list or object that text spells, as a CSV file or a database holds one. Any other value stays as it is.
+    """Parse a list or object that a CSV file or a database holds as text. Return any other value unchanged.
 
     >>> literal("[0.1 0.9]"), literal("[{'score': np.float32(0.5)}]"), literal("[draft]")
     ([0.1, 0.9], [{'score': 0.5}], '[draft]')
@@ -62,8 +61,7 @@ def _split(numbers: str) -> list[str]:
 
 
 def class_scores(value: Any) -> dict[str, Any] | None:
-    """
-    None if `value` is no such thing. Scores that name no class are those of the classes 0, 1 and so on.
+    """Return the scores by class, or None if `value` holds none. Unnamed classes are numbered from 0.
 
     >>> class_scores([0.1, 0.9]) == class_scores({"type": 1, "values": [0.1, 0.9]}) == {"0": 0.1, "1": 0.9}  # Spark
     True
@@ -142,7 +140,7 @@ def listed_positive(classes: Collection[str], labels: BinaryLabels) -> str | Non
 
 
 def are_both_sides(rows: Sequence[Mapping[str, float]], labels: BinaryLabels) -> bool:
-    """Whether the rows score a positive and a negative class, and leave no probability for a third."""
+    """Return whether the rows score a positive and a negative class, and leave no probability for a third."""
     if not positive_class({name for row in rows for name in row}, labels) or any(len(row) != 2 for row in rows):
         return False
     are_logits = any(not 0 <= score <= 1 for row in rows for score in row.values())

@@ -1,4 +1,4 @@
-"""Which task a new model's first rows are for. Where they could be for several, nothing is guessed."""
+"""Infer a new model's task from its first rows, or raise UnclearTask if they allow several."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -20,8 +20,8 @@ from recallwatch.inputs.score_lists import are_both_sides
 Task = Literal["binary", "multiclass", "multilabel"]
 TASKS: tuple[Task, ...] = get_args(Task)
 
-SCORED_ROWS = 1000  # how many rows' class scores are looked at
-_TELLING_ROWS = 8  # in a smaller request, a model with many classes often shows only two
+SCORED_ROWS = 1000  # rows of class scores that are sampled to infer the task
+_SMALL_REQUEST_ROWS = 8  # in a smaller request, a model with many classes often shows only two
 _CONCLUSIVE_ROWS = 30  # a class with a share of 15% is absent from this many rows less than once in 100 times
 _NEVER_CLASSES = {"true", "false", "yes", "no"}  # a model that predicts only these is binary, however few its rows
 _COMMON_SHARE = 0.2  # a value as frequent as this is a class, not a stray
@@ -29,7 +29,7 @@ _COMMON_SHARE = 0.2  # a value as frequent as this is a class, not a stray
 
 @dataclass
 class TaskClues:
-    """What the first rows hold. Labels and predictions are counted by their text."""
+    """The evidence in a model's first rows. Labels and predictions are counted by their text."""
 
     labels: Counter[str] = field(default_factory=Counter)
     predictions: Counter[str] = field(default_factory=Counter)
@@ -52,7 +52,7 @@ class TaskChoice(NamedTuple):
 
 
 class UnclearTask(Invalid):
-    """The rows can be read in more than one way. Each way in turns the readings into its own options."""
+    """Raised when the rows allow several readings. The API and `import` each turn them into their own options."""
 
     def __init__(self, doubt: str, *readings: TaskChoice) -> None:
         super().__init__(doubt, "task")
@@ -90,7 +90,7 @@ def infer_task(evidence: TaskClues, classes: Collection[str] = ()) -> Task:
 
 
 def _from_values(evidence: TaskClues) -> Task:
-    """Infer the task from labels and hard predictions."""
+    """Infer the task from labels and hard predictions alone."""
     counts: Counter[str] = Counter()  # by canonical form
     names: dict[str, str] = {}  # the first spelling of each canonical form
     for name, rows in (evidence.labels + evidence.predictions).items():
@@ -125,7 +125,7 @@ def _from_values(evidence: TaskClues) -> Task:
     is_common = sum(counts[bare] for bare in strays) >= _COMMON_SHARE * counts.total()
     if (is_numbered and not sides <= labels & predictions) or (is_common and not (labels and predictions)):
         return "multiclass"
-    is_small = not evidence.is_whole and not evidence.is_partial and rows < _TELLING_ROWS
+    is_small = not evidence.is_whole and not evidence.is_partial and rows < _SMALL_REQUEST_ROWS
     if is_small and (not has_usual_sides or is_numbered):
         return "multiclass"
 

@@ -1,1 +1,1 @@
-"""Reading predictions and labels from where they already are: Kafka topics and SQL queries."""
+"""Read predictions and labels from Kafka topics and SQL queries."""

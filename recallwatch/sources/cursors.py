@@ -27,7 +27,7 @@ _LEAST_CHUNK_COST = 100  # in marks; it limits a source that stores a few rows a
 # A number that would be a time before 2010 is far more likely to be a row number.
 _EARLIEST_EPOCH_CURSOR = datetime(2010, 1, 1, tzinfo=UTC).timestamp()
 _READERS: dict[type, Callable[[str], Cursor]] = {
-    datetime: datetime.fromisoformat,  # before date, of which it is a kind
+    datetime: datetime.fromisoformat,  # must precede date, its base class
     date: date.fromisoformat,
     int: int,
     float: float,
@@ -38,7 +38,8 @@ _BY_NAME = {kind.__name__: read for kind, read in _READERS.items()}
 
 
 def spell(cursor: Cursor) -> str:
-    """
+    """Encode a cursor as text for the store.
+
     >>> spell(date(2026, 3, 1)), read(spell(Decimal("1.10")))
     ('date 2026-03-01', Decimal('1.10'))
     """
@@ -79,9 +80,9 @@ def time_of(cursor: Cursor) -> float | None:
 
 
 def is_outlier(cursor: Cursor, reference: Cursor, now: float) -> bool:
-    """Whether later rows will sort below `cursor`, in a column where `reference` is a time in the past.
+    """Return whether later rows will sort below `cursor`, in a column where `reference` is a past time.
 
-    That is so if it is in the future, is no time at all, or is written in another unit or type.
+    That is so if it is in the future, is not a time, or is written in another unit or type.
 
     >>> [is_outlier(cursor, 1_700_000_000, 1.8e9) for cursor in (1_750_000_000, 1_900_000_000, 1_750_000_000_000)]
     [False, True, True]
@@ -99,7 +100,7 @@ def _unit(cursor: Cursor, time: float) -> int | None:
 
 @dataclass(frozen=True)
 class MarkChunk:
-    """The marks of rows that were stored together. Chunks from version 0.1.0 have no `bottom` and no `fields`."""
+    """The marks of rows that were stored together. Legacy chunks have no `bottom` and no `fields`."""
 
     top: Cursor  # no row's cursor is above this
     read_at: float
@@ -109,7 +110,7 @@ class MarkChunk:
 
 
 class Seen:
-    """Picks out the rows of one poll that earlier ones did not store. Of three equal rows with two marks, one is new.
+    """Selects the rows of a poll that earlier polls did not store. Of three equal rows with two marks, one is new.
 
     >>> seen = Seen([MarkChunk(0, 0, np.array([7, 7, 9], np.uint64))])
     >>> seen.new(np.array([7, 8], np.uint64)).tolist(), seen.new(np.array([7, 9, 7], np.uint64)).tolist()
@@ -119,15 +120,15 @@ class Seen:
     def __init__(self, chunks: Iterable[MarkChunk]) -> None:
         self._marks = np.concatenate([np.empty(0, np.uint64), *(chunk.marks for chunk in chunks)])
         self._marks.sort()
-        self._met = np.zeros(self._marks.size + 1, np.uint32)  # in this poll; at the first place of each mark
+        self._matched = np.zeros(self._marks.size + 1, np.uint32)  # matches in this poll, at each mark's first index
 
     def new(self, marks: Marks) -> Bools:
         order = np.argsort(marks, kind="stable")
         marks = marks[order]
         first, end = (np.searchsorted(self._marks, marks, side) for side in ("left", "right"))
-        earlier_equals = self._met[first] + np.arange(marks.size) - np.searchsorted(marks, marks)
+        earlier_equals = self._matched[first] + np.arange(marks.size) - np.searchsorted(marks, marks)
         old = earlier_equals < end - first
-        np.add.at(self._met, first[old], 1)
+        np.add.at(self._matched, first[old], 1)
         new = np.empty(marks.size, np.bool_)
         new[order] = ~old
         return new

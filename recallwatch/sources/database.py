@@ -1,4 +1,4 @@
-"""Running a source's query: the connection, its session settings, and the differences between databases."""
+"""Run a source's query: the connection, its session settings, and the differences between databases."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from recallwatch.sources.feed import PAGE_ROWS
 Record = dict[str, Any]
 
 LOCK_WAIT_SECONDS = 10  # then the poll fails, and is tried again
-# Stored with each position. Version 0.1.0 stored none, and read MySQL's TIMESTAMP columns in the server's time zone.
+# This is stored with each position. Legacy positions lack it, and hold MySQL's TIMESTAMP in the server's time zone.
 ORIGIN = "utc"
 
 _MYSQL_SESSION = (
@@ -38,7 +38,7 @@ _MYSQL_TIMESTAMP, _MYSQL_DATE, _MYSQL_DATETIME, _MYSQL_BIT = 7, 10, 12, 16  # co
 _CLOCK_CHANGE = timedelta(hours=1)
 # Short schemes, and the drivers that the `sql` extra installs for them.
 _SCHEMES = {"postgres": "postgresql", "mysql": "mysql+pymysql", "mariadb": "mariadb+pymysql"}
-# Without them, libpq waits for hours on a server that has vanished.
+# Without these settings, libpq waits for hours on a server that has vanished.
 _LIBPQ = {"connect_timeout": "10", "keepalives_idle": "30", "keepalives_interval": "10", "keepalives_count": "3"}
 _URL_FORM = "write it like postgresql://user:password@host/database, with any @ in the password as %40"
 
@@ -48,7 +48,7 @@ class ResultRows:
     """One page of a query's result."""
 
     records: list[Record]
-    legacy: list[Record]  # the same rows as version 0.1.0 read them, which is what its marks were made from
+    legacy: list[Record]  # the same rows in the server's time zone, from which legacy marks were made
 
 
 class Database:
@@ -67,7 +67,7 @@ class Database:
                     connection.exec_driver_sql(statement.format(seconds=LOCK_WAIT_SECONDS))
                 is_mysql = connection.dialect.name in ("mysql", "mariadb")
                 yield (MySqlQuery if is_mysql else SqlQuery)(connection, self._sql)
-        except DBAPIError as error:  # its own text has the query and its parameters
+        except DBAPIError as error:  # the wrapper's message would include the query and its parameters
             raise Unavailable(f"the database: {error.orig}") from None
 
 
@@ -114,7 +114,6 @@ class MySqlQuery(SqlQuery):
 
     @cached_property
     def _columns(self) -> list[tuple[str, int]]:
-        """The name and the type of each column."""
         with self._connection.execute(sa.select(sa.text("*")).select_from(self._subquery).limit(0)) as result:
             return [(name, int(kind)) for name, kind, *_ in result.cursor.description]  # type: ignore[call-overload]
 
@@ -126,7 +125,7 @@ class MySqlQuery(SqlQuery):
 
         def rows_of(page: Sequence[sa.Row[Any]]) -> ResultRows:
             records = _records(names, page)
-            # Of two values under one name, the second stays: the one in the server's zone.
+            # Where two values share a name, the second wins. It is the one in the server's time zone.
             legacy = _records(names + zoned, page) if with_legacy else records
             self._convert(records)
             return ResultRows(records, legacy)

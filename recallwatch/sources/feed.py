@@ -1,4 +1,4 @@
-"""What the Kafka and SQL readers share: the way from a page of records into the store."""
+"""Submit pages of records to the store, for both the Kafka and the SQL reader."""
 
 import asyncio
 import threading
@@ -19,13 +19,13 @@ from recallwatch.sources.reporter import Reporter
 from recallwatch.store.sources import REJECTED_SHOWN, Progress, SourceBoard
 from recallwatch.store.store import Store
 
-PAGE_ROWS = 10_000
-_FULL_SECONDS = 30  # how long a full backlog is waited out before it counts as a failure
-_PAUSE_SECONDS = 0.25
+PAGE_ROWS = 10_000  # read and submitted at a time, which bounds memory
+_FULL_SECONDS = 30  # how long to retry on a full backlog before reporting a failure
+_PAUSE_SECONDS = 0.25  # between retries on a full backlog
 
 
 class Stopped(Exception):
-    """The worker is stopping."""
+    """Raised to end a read because the worker is stopping."""
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Feed:
         self.reporter.progress(part.ledger, part.progress)
 
     async def submit(self, part: Part, page: Page, columns: Columns, where: Callable[[object], str]) -> None:
-        """Store the good rows and pass over the rest. After any exception, the part must be opened again."""
+        """Store the good rows and record the rest as rejected. After any exception, the part must be opened again."""
         deadline, is_label = time.monotonic() + _FULL_SECONDS, self.source.kind == "labels"
         # A later label with the same time is a correction, and so is the new state of a row that was updated.
         replace = is_label or self.source.needs_ids

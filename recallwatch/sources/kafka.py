@@ -1,4 +1,4 @@
-"""Reading a Kafka topic. The consumer group shares out its partitions, but the store says where each one resumes."""
+"""Read a Kafka topic. The consumer group assigns its partitions, but the store says where each one resumes."""
 
 import asyncio
 import re
@@ -26,16 +26,16 @@ from recallwatch.sources.feed import PAGE_ROWS, Feed, Part
 from recallwatch.sources.ledger import Page
 from recallwatch.sources.records import decoded
 
-_GATHER_SECONDS = 0.25
-_REPORT_SECONDS = 1
-_PROBE_SECONDS = 5
-_TRIAL_SECONDS = 60
+_GATHER_SECONDS = 0.25  # how long a fetch waits to fill a page
+_REPORT_SECONDS = 1  # between progress reports
+_PROBE_SECONDS = 5  # between checks that the brokers answer, and the timeout of each
+_TRIAL_SECONDS = 60  # a session without errors for this long clears an earlier failure
 _SECRET_SETTING = re.compile(r"password|secret|token|key|jaas|config|assertion")
 _DEFAULTS = {
     "client.id": "recallwatch",
     "session.timeout.ms": 10_000,  # how long a killed worker keeps its partitions
-    "fetch.queue.backoff.ms": 50,  # librdkafka would rest for a second whenever its queue has been full
-    "log_level": 0,  # its lines would go round our log; errors reach us by a callback
+    "fetch.queue.backoff.ms": 50,  # by default librdkafka pauses for a second whenever its queue has been full
+    "log_level": 0,  # its output would bypass our log; errors arrive through a callback
 }
 # Public, despite the underscore, which marks the codes that come from the client and not from a broker.
 _AT_END, _OUT_OF_RANGE = KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET
@@ -88,7 +88,7 @@ class KafkaReader:
 
 
 class _Session:
-    """One membership of the group. Any doubt about a position ends it, and the next starts from the store again."""
+    """One membership of the consumer group. Any doubt about a position ends it, and the next reloads from the store."""
 
     def __init__(self, kafka: Kafka, parts: str, feed: Feed) -> None:
         self._topic, self._parts, self._feed = kafka.topic, parts, feed
@@ -96,8 +96,8 @@ class _Session:
         self._assigned: dict[int, _Assigned] = {}
         self._committed: dict[int, int] = {}
         self._origin: _Origin | None = None  # known once the brokers have answered
-        self._trouble = ""  # the client's last complaint, which says more than a request that times out
-        # An earlier session's failure is over only once this one has got somewhere, or has had time to fail.
+        self._last_error = ""  # more informative than a request that times out
+        # An earlier session's failure is cleared only once this one has made progress, or has had time to fail.
         self._proven_at = time.monotonic() + _TRIAL_SECONDS
         # Two deployments in one group would each get half of the topic.
         group = {"group.id": f"recallwatch.{feed.name}.{feed.board.identity()}"}
@@ -111,7 +111,7 @@ class _Session:
         admin_config: dict[str, Any] = _DEFAULTS | kafka.config | {"allow.auto.create.topics": False}
         try:
             self._consumer = Consumer(config)
-            # Only this kind of client is told a topic's id. Its requests also never wait behind a fetch.
+            # Only an admin client can fetch a topic's id. Its requests also never wait behind a fetch.
             self._admin = AdminClient(admin_config)
         except KafkaException as error:
             raise Invalid(f"Kafka's client refuses the config: {_text(error.args[0])}") from None
@@ -139,7 +139,7 @@ class _Session:
         if error.fatal():
             raise KafkaException(error)
         if error.code() != _ALL_DOWN:
-            self._trouble = _text(error)
+            self._last_error = _text(error)
 
     def _check_topic(self) -> tuple[_Origin, TopicMetadata]:
         """Fetch the topic's ids and partitions. Raise Moved if the ids have changed during this session."""
@@ -224,13 +224,13 @@ class _Session:
                 records[message.partition()].append(message)
             else:
                 notices.append(message)
-        # Side by side, so that their appends share an fsync.
+        # The partitions are submitted concurrently, so that their appends share an fsync.
         storing = [self._store(number, found) for number, found in records.items() if number in self._assigned]
         for outcome in await asyncio.gather(*storing, return_exceptions=True):
             if outcome:
                 raise outcome
         for message in notices:
-            self._heed(message)
+            self._handle_notice(message)
         self._proven_at = 0
 
     async def _store(self, number: int, messages: list[Message]) -> None:
@@ -254,7 +254,7 @@ class _Session:
         assigned.next_offset = next_offset
         part.progress.read_through = times[-1] or part.progress.read_through
 
-    def _heed(self, message: Message) -> None:
+    def _handle_notice(self, message: Message) -> None:
         """Act on a notice from the client: the end of a partition, an offset that does not exist, or an error."""
         error, number, offset = message.error(), message.partition(), message.offset()
         assert error is not None
@@ -296,7 +296,7 @@ class _Session:
                 if (ledger.floor, ledger.stored_origins) != (assigned.next_offset, {ledger.origin}):
                     ledger.pass_over(Page(ledger, [], assigned.next_offset))
                 part.progress.lag_records = high - assigned.next_offset
-                if not part.progress.lag_records and not self._trouble:
+                if not part.progress.lag_records and not self._last_error:
                     part.progress.read_through = time.time()
             self._feed.report(part)
             if ledger.floor is not None and self._committed.get(number) != assigned.next_offset:
@@ -311,11 +311,11 @@ class _Session:
         try:
             _, topic = self._check_topic()
             leaderless = [number for number, partition in topic.partitions.items() if partition.leader < 0]
-            self._trouble = f"partition {leaderless[0]} has no leader" if leaderless else ""
+            self._last_error = f"partition {leaderless[0]} has no leader" if leaderless else ""
         except KafkaException as error:
-            self._trouble = self._trouble or _text(error.args[0])
-        if self._trouble:
-            self._feed.reporter.failing(f"Kafka: {self._trouble}")
+            self._last_error = self._last_error or _text(error.args[0])
+        if self._last_error:
+            self._feed.reporter.failing(f"Kafka: {self._last_error}")
         elif time.monotonic() >= self._proven_at:
             self._feed.reporter.working()
 

@@ -1,7 +1,7 @@
-"""How far one part of a source has been stored. Each partition of the model keeps that for its own rows.
+"""Track how far one part of a source has been stored. Each partition of the model records that for its own rows.
 
-The partitions are not written at one instant, nor backed up at one, so they can disagree. Reading then starts at the
-lowest floor, and a partition leaves out the rows below its own.
+Partitions are neither written nor backed up at one instant, so they can disagree. Reading then starts at the lowest
+floor, and each partition skips the rows below its own.
 """
 
 import math
@@ -22,14 +22,14 @@ from recallwatch.store.partition import Partition, SourcePosition
 from recallwatch.store.sources import drop_marks, move_position, read_position
 from recallwatch.store.store import Store
 
-# Takes a stored cursor and the origin that it was stored under. Returns it for today's origin, or None if it is void.
+# Converts a stored cursor from its stored origin to the current one. It returns None if the cursor no longer applies.
 Translate = Callable[[Cursor, str], Cursor | None]
 
 _STALE_ATTEMPTS = 5  # a model that is being saved refuses a position for a moment
 
 
 class _Head(msgspec.Struct, frozen=True):
-    """A stored position, in JSON."""
+    """A position as it is stored, in JSON."""
 
     floor: str | None = None  # every record before this has been stored or rejected
     accepted: int = 0
@@ -51,7 +51,7 @@ class _StoredChunk(msgspec.Struct, array_like=True):
 
 @dataclass
 class _Share:
-    """What one partition holds."""
+    """The position and marks that one partition stores."""
 
     stored: bytes = b""
     floor: Cursor | None = None
@@ -89,19 +89,19 @@ class Ledger:
 
     @property
     def stored_origins(self) -> set[str]:
-        """The origins of the stored positions. It is empty if this part has never stored one."""
+        """Return the origins of the stored positions, which is an empty set if this part has never stored one."""
         return {share.head.origin for share in self.shares.values() if share.stored}
 
     @property
     def floor(self) -> Cursor | None:
-        """Where reading starts. None is the beginning."""
+        """Return the cursor at which reading starts, or None for the beginning."""
         floors = [share.floor for share in self.shares.values()]
         known = [floor for floor in floors if floor is not None]
         return min(known, key=sort_key) if known and len(known) == len(floors) else None
 
     @property
     def began(self) -> float:
-        """When this part first stored a position. It is infinite if it never has."""
+        """Return when this part first stored a position, or infinity if it never has."""
         return min((share.head.began for share in self.shares.values() if share.stored), default=math.inf)
 
     @property
@@ -117,7 +117,7 @@ class Ledger:
         return self.unplaced + sum(share.head.rejected for share in self.shares.values())
 
     def check_model(self) -> None:
-        """A model that has been deleted took its positions with it."""
+        """Raise Moved if the model has been deleted, since its positions are deleted with it."""
         found = self._store.models.find(self._model)
         if any(not found or partition.uid != found.uid for partition in self.shares):
             raise Moved
@@ -141,7 +141,7 @@ class Ledger:
                 return
             if outcome != "stale":
                 break
-            self._store.models.publish(model)  # in case whoever saved it did not get so far
+            self._store.models.publish(model)  # the process that saved it may have died before publishing
         raise Moved
 
     def rewind(self, floor: Cursor) -> None:

@@ -1,4 +1,4 @@
-"""The reader for each declared source. Their libraries are extras, and are loaded only if a source needs them."""
+"""Create a reader for each declared source. Their libraries are extras, and are imported only when needed."""
 
 import asyncio
 from importlib.util import find_spec
@@ -14,15 +14,15 @@ _LIBRARIES = {"kafka": "confluent_kafka", "sql": "sqlalchemy"}
 
 class SourceReader(Protocol):
     exclusive: bool  # whether only one worker at a time should run it
-    parts: str  # how the names of its stored positions begin
-    secrets: list[str]  # what no message may show
+    parts: str  # the prefix of the names of its stored positions
+    secrets: list[str]  # text to redact from every message
 
     def run(self, feed: Feed, loop: asyncio.Runner) -> None:
         """Read for a while, starting from the stored position."""
 
 
 def load_readers(document: Document) -> dict[str, tuple[DeclaredSource, SourceReader]]:
-    """Connects to nothing."""
+    """Create the readers without connecting to anything."""
     readers = {}
     for name, source in load_sources(document).items():
         place = ("sources", name, source.type)

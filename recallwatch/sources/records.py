@@ -1,4 +1,4 @@
-"""From a source's records to columns of our fields. Whatever else a record holds is left alone."""
+"""Extract columns of event or label fields from a source's records, ignoring everything else in them."""
 
 import codecs
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ from recallwatch.sources.cursors import Cursor, Marks
 Place = tuple[str, str | None]  # a field, and for `scores` and `segments` perhaps a name in it
 Values = dict[Place, list[Any]]
 
-_ABSENT = ("absent",)  # no record holds a tuple
+_ABSENT = ("absent",)  # a sentinel; no record holds a tuple
 # Schema Registry's serializers write a zero byte and a four-byte schema id before the payload.
 _REGISTRY_MAGIC, _REGISTRY_PREFIX_BYTES = b"\0", 5
 _JSON_TYPES = {str, int, float, bool, type(None)}
@@ -39,7 +39,7 @@ class Unreadable:
 
 
 def decoded(values: list[Any]) -> list[Any]:
-    """The JSON in each of these bytes."""
+    """Decode each value as JSON, with Unreadable for those that fail."""
     try:
         return list(map(_decode, values))
     except (ValueError, TypeError, RecursionError):
@@ -60,7 +60,7 @@ def _decoded(value: bytes | None) -> Any:
 
 
 class RecordReader:
-    """Finds our fields in records, by the expressions in a source's `fields`."""
+    """Extracts fields from records, by the expressions in a source's `fields`."""
 
     def __init__(self, kind: SourceKind, fields: Fields | None, find_model: Callable[[], Model | None]) -> None:
         self._is_label, self._by_own_names, self._find_model = kind == "labels", fields is None, find_model
@@ -71,7 +71,7 @@ class RecordReader:
             named = given if isinstance(given, dict) else {None: given}
             self._pointers |= {(field, name): Pointer(expression) for name, expression in named.items() if expression}
         paths = [pointer.steps for pointer in self._pointers.values() if pointer.steps and fields]
-        self.names = [str(steps[0]) for steps in paths]  # at the top of a record, as far as they can be told
+        self.names = [str(steps[0]) for steps in paths]  # the top-level keys, where a path is plain
 
     def as_declared(self, fields_json: str | None) -> "RecordReader":
         """Return the reader that made earlier marks, so that a change to `fields` counts no event again.
@@ -83,19 +83,19 @@ class RecordReader:
         return RecordReader("events", _FIELDS.validate_json(fields_json or ""), self._find_model)
 
     def values(self, records: list[Any], foreign: bool = False) -> Values:
-        """`foreign` records can hold a database's own types."""
+        """Extract each field's values. With `foreign`, also convert a database's own types."""
         values, pointers = {}, self._pointers
-        if self._by_own_names and not self._is_label:  # most of the ten are in no record
+        if self._by_own_names and not self._is_label:  # skip the fields that no record has
             used = set().union(*[record for record in records if type(record) is dict])
             pointers = {place: pointer for place, pointer in pointers.items() if place[0] in used}
         for place, pointer in pointers.items():
-            # A null label retracts, and so a label that is missing must not pass for one.
+            # A null label retracts, so a missing label must be distinguished from it.
             column = pointer.column(records, _ABSENT if self._is_label and place[0] == "label" else None)
             values[place] = list(map(plain, column)) if foreign and types_in(column) - _JSON_TYPES else column
         return values
 
     def columns(self, records: list[Any], times: list[float | None], values: Values | None = None) -> Columns:
-        """`times` stand in for missing timestamps."""
+        """Build columns from records, using `times` for missing timestamps."""
         size = len(records)
         columns = Columns(size, Rejections(size))
         if Unreadable in types_in(records):
@@ -119,6 +119,6 @@ class RecordReader:
 
 
 def marks_of(cursors: Sequence[Cursor], values: Values) -> Marks:
-    """Of the cursor and of what we take from each row, so that a change to another column is no new row."""
+    """Hash each row's cursor and extracted values, so that a change to an unused column is not a new row."""
     rows = map(_encode, zip(cursors, *values.values(), strict=True))
     return np.fromiter(map(xxhash.xxh3_64_intdigest, rows), np.uint64, len(cursors))

@@ -1,4 +1,4 @@
-"""What one worker tells the others, and the log, about one source."""
+"""Report one source's status to the other workers and to the log."""
 
 import logging
 import threading
@@ -14,17 +14,17 @@ from recallwatch.store.sources import REJECTED_SHOWN, About, Failure, Progress, 
 
 log = logging.getLogger(__name__)
 
-_LONGEST_DETAIL = 400
+_LONGEST_DETAIL = 400  # characters of an error that are shown
 _WARNING_SECONDS = 60  # between log lines on the same matter
 
 
 class Reporter:
-    """The source's thread and the one that beats may both call it."""
+    """Publishes a source's status. Both the source's thread and the heartbeat thread may call it."""
 
     def __init__(self, board: SourceBoard, name: str, about: About, secrets: Iterable[str]) -> None:
         self._board, self._name, self._about = board, name, about
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
-        self._failure: Failure | None = None  # while it lasts, and until its end has been told
+        self._failure: Failure | None = None  # retained until its end has been reported
         self._lock = threading.Lock()
         self._warned: dict[str, float] = {}
         self._deadline: tuple[float, str] | None = None  # see `failing_after`
@@ -75,12 +75,12 @@ class Reporter:
         self.beat()
 
     def resumed(self, ledger: Ledger) -> Progress:
-        """What was last said of this part, perhaps by another worker."""
+        """Return this part's last reported progress, which may come from another worker."""
         progress = self._board.progress(self._name, ledger.part)
         return progress if ledger.accepted or ledger.rejected else Progress()
 
     def rejected(self, progress: Progress, records: list[RejectedRecord]) -> None:
-        """`records` are newest first."""
+        """Record and log rejected records, which are given newest first."""
         progress.last_rejected = [*records, *progress.last_rejected][:REJECTED_SHOWN]
         first = records[0]
         field = f"{first.field}: " if first.field else ""
@@ -99,7 +99,7 @@ class Reporter:
             log.warning(f"Source %s {text}", self._name, *arguments)
 
     def _shown(self, error: Exception | str) -> str:
-        """Only the first line, since a database goes on to quote the query."""
+        """Redact an error, and return only its first line, since a database goes on to quote the query."""
         text = str(error) if isinstance(error, Refusal | str) else f"{type(error).__name__}: {error}"
         for secret in self._secrets:
             text = text.replace(secret, "***")

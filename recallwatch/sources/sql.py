@@ -1,4 +1,4 @@
-"""Polling a SQL query, and storing the rows that are new.
+"""Poll a SQL query, and store the rows that are new.
 
 Most polls read only the latest rows. Every so often a *deep* poll reads everything from the stored floor on, which
 finds the rows that committed late. Only a deep poll may raise the floor.
@@ -42,7 +42,7 @@ from recallwatch.store.join.pages import has_expired, look_up_all
 
 RECENT_SECONDS = HOUR  # how far back an ordinary poll reads, and the longest time between deep polls
 POLLS_PER_DEEP_POLL = 10  # a deep poll can fetch millions of rows
-SLOW_QUERY_SECONDS = 5 * MINUTE  # without a page of rows, after which the source shows as failing
+SLOW_QUERY_SECONDS = 5 * MINUTE  # a source shows as failing after this long without a page of rows
 _COUNTING_SECONDS = MINUTE  # an id must stay held for this long, since a row is counted some time after it is stored
 _EXPIRED_UPDATE = (
     "the row changed after labels.horizon, when its id had expired, so it would count twice. Lengthen the horizon to "
@@ -100,13 +100,11 @@ class SqlReader:
 
 
 class _Poll:
-    """One run of the query."""
-
     def __init__(self, sql: Sql, feed: Feed, part: Part, started: float, deep: bool) -> None:
         self._cursor, self._lookback = sql.cursor, parse_duration(sql.lookback)
         self._feed, self._part, self._started, self._deep = feed, part, started, deep
         self._null_cursors = 0
-        self._last: Cursor | None = None  # of the last row that has been read
+        self._last: Cursor | None = None  # the cursor of the last row read
         chunks = part.ledger.chunks
         starts = [part.ledger.floor, None if deep else recent_start(chunks, started, RECENT_SECONDS)]
         self._start = max((start for start in starts if start is not None), key=sort_key, default=None)
@@ -137,7 +135,7 @@ class _Poll:
         return False
 
     def problem(self, query: SqlQuery) -> str | None:
-        """Say why some of the query's rows cannot be read, if that is so."""
+        """Return why some of the query's rows cannot be read, or None."""
         if self._null_cursors:
             return (
                 f"{self._null_cursors} rows are left out, since their {self._cursor} is NULL; "
@@ -146,7 +144,7 @@ class _Poll:
         floor, chunks = self._part.ledger.floor, self._part.ledger.chunks
         if not chunks or isinstance(floor, date) or time_of(floor) is None:
             return None
-        # Version 0.1.0 let a stray value become the floor. Which rows below it were stored is not known.
+        # A legacy floor may be an outlier, and it is unknown which rows below it were stored.
         below, last_read = query.highest_below(floor), max(chunk.read_at for chunk in chunks)
         if is_outlier(floor, below, self._started) and (time_of(below) or 0) > last_read:
             return (
