@@ -1,4 +1,4 @@
-"""Settles a model's task, from its settings, its first request and its first labels."""
+"""Decide a model's task from its settings, its first request and its first labels."""
 
 import json
 from collections import Counter
@@ -14,17 +14,17 @@ from recallwatch.inputs.tasks import SCORED_ROWS, Task, TaskChoice, TaskClues, U
 from recallwatch.schema.catalog import Model
 
 _OUTPUTS = ("score", "scores", "prediction")
-_MOST_VALUES = 20_000  # of a larger request, an even sample of the labels and predictions is looked at
-_LARGEST_SCORE = 1e300  # so that a row's sum is finite too
+_MOST_VALUES = 20_000  # a larger request's labels and predictions are sampled evenly down to this many
+_LARGEST_SCORE = 1e300  # small enough that a row's sum is finite
 
 
-def with_task(model: Model, columns: Columns, stated: Task | None) -> Model:
+def with_task(model: Model, columns: Columns, stated: Task | None, partial: bool) -> Model:
     """Return the model with the task that these rows are for. `stated` is the one that the producer names."""
     may_change = model.task_is_provisional and stated != "binary"
     if stated and model.task not in (None, stated) and not may_change:
         raise Conflict(f"the model is {model.task}, and these rows are for a {stated} one; use another model", "task")
     if not model.has_data:
-        task = model.task or stated or _inferred(columns, model)
+        task = model.task or stated or _inferred(columns, model, partial)
         is_guess = task == "multiclass" and not (model.task or stated)
         return replace(model.with_task(task, provisional=is_guess), has_data=True)
     if may_change and (stated or columns.given("label").any()):
@@ -32,12 +32,12 @@ def with_task(model: Model, columns: Columns, stated: Task | None) -> Model:
     return model
 
 
-def _inferred(columns: Columns, model: Model) -> Task:
-    """Raise Invalid, naming the settings for each reading, if the rows could be for more than one task."""
+def _inferred(columns: Columns, model: Model, partial: bool = False) -> Task:
+    """Infer the task. If the rows allow several, raise Invalid with the settings for each."""
     settings = model.settings
     if settings.names_labels:
         return "binary"
-    evidence = _evidence(columns, model)
+    evidence = replace(_evidence(columns, model), is_partial=partial)
     if settings.thresholds and not evidence.has_score:
         return "multilabel"
     try:
@@ -50,6 +50,8 @@ def _inferred(columns: Columns, model: Model) -> Task:
 def _fix(reading: TaskChoice) -> str:
     if reading.class_separator:
         return "send them as a list"
+    if reading.missing:
+        return "send null in their place"
     named = {
         "task": reading.task,
         "positive_label": reading.positive,
@@ -79,7 +81,7 @@ def _counted(values: list[Any]) -> Counter[str]:
 
 
 def _are_one_hot(labels: list[Any], scores: list[dict[str, float]], model: Model) -> bool:
-    """Whether each label marks one of the classes, whose scores exclude each other, as Keras has them."""
+    """Return whether each label marks exactly one of several mutually exclusive classes, as in Keras."""
     one_each = indicator_width(labels) and all(sum(row) == 1 for row in labels)
     return bool(one_each) and (mostly_one([sum(row.values()) for row in scores]) if scores else model.has_classes)
 

@@ -1,4 +1,4 @@
-"""A model server's own reply as events: KServe's V1, or V2 (the Open Inference Protocol), bare or in a CloudEvent."""
+"""Convert a model server's reply to events: KServe's V1 or V2 (Open Inference), bare or in a CloudEvent."""
 
 import json
 import math
@@ -13,10 +13,11 @@ from recallwatch.core.names import check_name
 from recallwatch.core.times import parse_timestamp
 from recallwatch.inputs.labels import USUAL_LABELS, BinaryLabels
 from recallwatch.inputs.meaning import add_up_to_one
-from recallwatch.inputs.score_lists import class_scores, listed_binary_scores, positive_class
+from recallwatch.inputs.score_lists import class_scores, positive_class
 from recallwatch.schema.catalog import Model
+from recallwatch.schema.model import Task
 
-MOST_ROWS = 100_000
+MOST_ROWS = 100_000  # in one reply, since each row is converted in Python
 _SCORE_OUTPUTS = ("predict_proba", "probabilities")  # MLServer's name, and ONNX's
 _FLOATS: dict[str, type[np.floating[Any]]] = {"FP16": np.float16, "FP32": np.float32, "FP64": np.float64}
 # Triton's classification extension writes VALUE:INDEX or VALUE:INDEX:LABEL. Two whole numbers alone, such as 16:9, are
@@ -26,7 +27,7 @@ _SHAPES = 'send V1, as {"predictions": [...]}, or V2, as {"outputs": [{"name", "
 
 
 def is_request(attributes: Mapping[str, Any]) -> bool:
-    """Whether a CloudEvent holds what the model was asked, rather than what it answered."""
+    """Return whether a CloudEvent holds the model's request rather than its reply."""
     return str(attributes.get("type")).endswith(".inference.request")
 
 
@@ -44,7 +45,7 @@ def events_of(
     output counts events; without it, an output that allows both readings is refused.
 
     >>> events_of(b'{"predictions": [[0.3, 0.699999988079071], [1, 0]]}', {"id": "a"}, None, None, None)
-    [{'score': 0.7, 'id': 'a:0'}, {'score': 0.0, 'id': 'a:1'}]
+    [{'scores': {'0': 0.3, '1': 0.7}, 'id': 'a:0'}, {'scores': {'0': 1, '1': 0}, 'id': 'a:1'}]
     """
     reply = _parse(body)
     if "specversion" in reply:
@@ -79,7 +80,7 @@ def events_of(
 
 
 def named_scores(value: Any, model: Model | None) -> dict[str, Any] | None:
-    """A bare list of scores is in the order of the model's `classes`, if it has declared any."""
+    """Return the scores by class. A bare list is in the order of the model's `classes`, if it declares any."""
     scores = class_scores(value)
     if scores and model and (classes := model.settings.classes) and type(value) is list and type(value[0]) is not dict:
         return dict(zip(classes, scores.values(), strict=True)) if len(classes) == len(scores) else None
@@ -103,13 +104,20 @@ def _event(row: Any, scored: bool, model: Model | None, labels: BinaryLabels) ->
             raise Invalid(f"a row has {len(row)} scores, and the model has {len(classes)} `classes`", "scores")
         return {"scores": scores or row}
     if scores is None:
-        return {"score": row}  # which is then rejected, and costs no other row
-    if positive := positive_class(scores, labels):
-        return {"score": listed_binary_scores([scores], positive).item()}
-    if list(scores) == ["0", "1"]:  # labels such as 1 and 2: scikit-learn's columns are in their sorted order
-        numbered = sorted((name, side) for name, side in labels.spellings.items() if type(name) is int)
-        return {"score": listed_binary_scores([scores], "0" if len(numbered) == 2 and numbered[0][1] else "1").item()}
+        return {"score": row}  # validation rejects this row alone
+    if list(scores) == ["0", "1"] and not positive_class(scores, labels):
+        # With labels such as 1 and 2, scikit-learn's columns are in their sorted order.
+        numbered = sorted(name for name in labels.spellings if type(name) is int)
+        if len(numbered) != 2:
+            return {"score": scores["1"]}
+        return {"scores": dict(zip(map(str, numbered), scores.values(), strict=True))}
     return {"scores": scores}
+
+
+def task_of(events: list[dict[str, Any]], model: Model | None) -> Task | None:
+    """Return "binary" if a new model's reply scores a positive and a negative class, whatever the two add up to."""
+    scores = events[0].get("scores") if events and not (_takes_classes(model) or _is_binary(model)) else None
+    return "binary" if scores and positive_class(scores, USUAL_LABELS) else None
 
 
 def _takes_classes(model: Model | None) -> bool:
@@ -190,7 +198,7 @@ def _is_batch(data: list[Any], datatype: str, model: Model | None) -> bool:
         return False
     if len(data) < 2 or datatype not in _FLOATS:
         return True
-    if _takes_classes(model) and any(type(value) is float and value % 1 for value in data):  # no class's number
+    if _takes_classes(model) and any(type(value) is float and value % 1 for value in data):  # not class numbers
         return False
     if _is_binary(model) and len(data) > 2:
         return True
@@ -231,9 +239,9 @@ def _top_class_scores(row: list[str], model: Model | None) -> dict[str, list[Any
 
 
 def _narrowed(value: Any, kind: type[np.floating[Any]], only_exact: bool = False, depth: int = 3) -> Any:
-    """By its shortest decimal form: a float32 0.7 is written as 0.699999988079071, below a threshold of 0.7.
+    """Round floats to their shortest form in `kind`, since a float32 0.7 is written as 0.699999988079071.
 
-    V1 names no type. There, a number that a float32 holds exactly is taken to have been one.
+    V1 names no type, so with `only_exact` a number is rounded only if `kind` holds it exactly.
     """
     if type(value) is float and abs(value) <= float(np.finfo(kind).max):
         narrow = kind(value)

@@ -1,4 +1,4 @@
-"""Labels that contradict each other: a correction beside what it corrects, and -1 beside 0."""
+"""Handle ambiguous binary labels, and labels that correct each other within one request."""
 
 import re
 from dataclasses import replace
@@ -10,7 +10,7 @@ from recallwatch.core.arrays import Bools, Ints
 from recallwatch.core.errors import quoted
 from recallwatch.counts.batch import Batch
 from recallwatch.ingest.columns import Column, Columns, Rejections
-from recallwatch.inputs.labels import NEGATIVE_LABEL
+from recallwatch.inputs.labels import NEGATIVE_LABEL, UNCLEAR_WORDS
 from recallwatch.inputs.meaning import WHOLE_AS_FLOAT, canonical
 from recallwatch.inputs.plausibility import MINUS_ONE
 from recallwatch.schema.catalog import Model
@@ -19,7 +19,7 @@ _WHOLE_AS_FLOAT = re.compile(WHOLE_AS_FLOAT)
 
 
 def later_row_wins(labels: Batch) -> Batch:
-    """Of one request's labels with the same id and time, the last stands for all."""
+    """Apply the last of one request's labels that share an id and a time to all of them."""
     ids = np.sort(labels["id"])
     if not np.count_nonzero(ids[1:] == ids[:-1]):
         return labels
@@ -39,6 +39,17 @@ def reject_unclear_minus_one(model: Model, labels: Column, sides: Ints, rejectio
             "model's negative_label to -1"
         )
         rejections.add(np.flatnonzero(minus_one), "label", detail)
+
+
+def reject_unclear_na(model: Model, labels: Column, sides: Ints, rejections: Rejections) -> None:
+    """Reject the labels NA and N/A until the model has had a negative, since they may be how it spells one."""
+    if model.negatives_seen or model.settings.negative_label is not None or model.unlabelled_negative:
+        return
+    if isinstance(labels, list) and not (sides == NEGATIVE_LABEL).any():
+        words = {word for word in {one for one in labels if type(one) is str} if canonical(word) in UNCLEAR_WORDS}
+        rows = [row for row, label in enumerate(labels) if type(label) is str and label in words]
+        detail = "N/A could be the negative, or stand for no label. Send null for no label, or set negative_label"
+        rejections.add(rows, "label", detail)
 
 
 def note_negatives(model: Model, labels: Column, sides: Ints, good: Bools, warnings: list[str]) -> Model:
@@ -71,7 +82,7 @@ def _is_minus_one(labels: Column, sides: Ints) -> Bools:
 
 
 def id_warnings(columns: Columns) -> list[str]:
-    """An id that is sent as text stays as it is, so str() of a float cannot be mended here. The first row tells."""
+    """Warn if the first id looks like str() of a float. Text ids are never rewritten, so it would not join."""
     first = columns.plain["id"][0]
     if type(first) is not str or not _WHOLE_AS_FLOAT.match(first):
         return []
