@@ -140,6 +140,7 @@ def test_a_multiclass_model_is_watched_by_class(api, hook):
         at = {"label": label, "timestamp": time.time() - ago}
         return [{"prediction": label, **at}] * right + [{"prediction": "bird", **at}] * wrong
 
+    api.configure(task="multiclass")
     api.feed(rows("cat", 1800, 200, DAY) + rows("dog", 1800, 200, DAY))
     api.feed(rows("cat", 100, 100, 0) + rows("dog", 180, 20, 0))
     groups = reaches(api, "recall-drop", "firing")["groups"]
