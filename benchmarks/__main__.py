@@ -19,6 +19,7 @@ NAMES = (
     "accuracy",
     "oversized",
     "late_labels",
+    "data_problems",
     "estimates",
     "before_labels",
     "matched",

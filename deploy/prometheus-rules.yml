@@ -54,7 +54,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Model {{ $labels.model }} will soon refuse events. Shorten its horizon, or raise RECALLWATCH_MAX_IDS."
+          summary: "Model {{ $labels.model }} will soon forget ids early, or refuse events. Raise RECALLWATCH_MAX_IDS."
 
       - alert: RecallwatchRefusingRequests
         expr: sum by (status) (rate(recallwatch_refused_requests_total{status=~"429|5.."}[5m])) > 0

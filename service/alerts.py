@@ -1,6 +1,7 @@
 """The routes for alert rules and for a model's timeline."""
 
 import time
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
@@ -100,9 +101,14 @@ def get_alert_history(model: ModelName, name: RuleName, store: TheStore) -> Resp
 
 @router.post(f"{_RULE}/reset", response_model=AlertDetail, responses=problems(404))
 def reset_alert(model: ModelName, name: RuleName, store: TheStore) -> Response:
-    """Accept the present as normal: resolve the alert, and learn the baseline anew from the events to come."""
-    stored_model = store.models.get(model)
-    return _detailed(store, stored_model, store.alerts.reset(stored_model, name, time.time()))
+    """Accept the present as normal: resolve the alert, and learn the baseline anew from the events to come.
+
+    For the rule `data`, what has been lost or silent so far is no longer a problem.
+    """
+    stored_model, now = store.models.get(model), time.time()
+    if store.alerts.get(stored_model, name).rule.metric == "data":
+        store.models.change(model, lambda old: replace(old, problems_accepted_at=now))
+    return _detailed(store, stored_model, store.alerts.reset(stored_model, name, now))
 
 
 @router.post(f"{_RULE}/mute", response_model=AlertDetail, responses=problems(400, 404, 413, 422))

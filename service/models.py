@@ -6,15 +6,18 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Request, Response
 from pydantic import BeforeValidator
 
+from recallwatch.alerts.status import model_status
 from recallwatch.core.times import to_datetime
-from recallwatch.query import results
+from recallwatch.query.model_problems import model_problems
+from recallwatch.query.view import Reader, View
+from recallwatch.schema.alert_records import Record
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import ModelSettings
 from recallwatch.schema.replies import Access, ModelInfo, ModelList
 from recallwatch.service.access import is_admin, may_see, sees_every_model
-from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, reply, view_of
+from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, reply
 from recallwatch.service.problems import problems
-from recallwatch.store.store import Store
+from recallwatch.service.replies import problem_fields
 
 router = APIRouter(prefix="/v1/models", tags=["Models"], responses=problems(503))
 
@@ -28,47 +31,55 @@ def _without_facts(body: Any) -> Any:
 _PutSettings = Annotated[ModelSettings, BeforeValidator(_without_facts), Body()]
 
 
-def _described(store: Store, models: list[Model]) -> list[ModelInfo]:
+def _described(reader: Reader, models: list[Model]) -> list[ModelInfo]:
+    store, now = reader.store, time.time()
+    views = [reader.view(model, now, activity) for model, activity in zip(models, store.activity(models), strict=True)]
     return [
-        ModelInfo(
-            **dict(model.settings) | {"examples": model.examples},
-            name=model.name,
-            created_at=to_datetime(model.created_at),
-            last_event_at=None if (last := activity.last_event_at()) is None else to_datetime(last),
-            task_is_provisional=model.task_is_provisional,
-            seen_classes=model.classes_with_data,
-            versions=model.versions,
-            segments=model.segments,
-            backlog=activity.backlog,
-            set_aside=activity.set_aside,
-            past_retention=activity.past_retention,
-        )
-        for model, activity in zip(models, store.activity(models), strict=True)
+        _info(view, [one.record for one in rules]) for view, rules in zip(views, store.alerts.of(models), strict=True)
     ]
 
 
+def _info(view: View, rules: list[Record]) -> ModelInfo:
+    model, activity, found = view.model, view.activity, model_problems(view)
+    return ModelInfo(
+        **dict(model.settings) | {"examples": model.examples},
+        name=model.name,
+        created_at=to_datetime(model.created_at),
+        last_event_at=None if (last := activity.last_event_at()) is None else to_datetime(last),
+        task_is_provisional=model.task_is_provisional,
+        seen_classes=model.classes_with_data,
+        versions=model.versions,
+        segments=model.segments,
+        backlog=activity.backlog,
+        set_aside=activity.set_aside,
+        past_retention=activity.past_retention,
+        status=model_status(rules, found, view.now),
+        **problem_fields(found),
+    )
+
+
 @router.get("", response_model=ModelList)
-def list_models(request: Request, store: TheStore) -> Response:
+def list_models(request: Request, store: TheStore, reader: TheReader) -> Response:
     """Every model that the token may see, by name."""
     models = [model for model in store.models.all() if may_see(request, model.name)]
-    return reply(ModelList(models=_described(store, models)))
+    return reply(ModelList(models=_described(reader, models)))
 
 
 @router.get("/{model}", response_model=ModelInfo, responses=problems(404))
-def get_model(model: ModelName, store: TheStore, reader: TheReader) -> Response:
-    """A model's settings, the classes, versions and segments that it has seen, and signs that its data is misread."""
-    view = view_of(reader, model)
-    (info,) = _described(store, [view.model])
-    return reply(info.model_copy(update={"warnings": results.latest_misread_signs(view)}))
+def get_model(model: ModelName, reader: TheReader) -> Response:
+    """A model's settings, the classes, versions and segments that it has seen, and what is wrong with its data."""
+    return reply(_described(reader, [reader.store.models.get(model)])[0])
 
 
 @router.put("/{model}", response_model=ModelInfo, responses=problems(400, 409, 413, 422))
-def put_model(model: ModelName, settings: _PutSettings, store: TheStore, limits: TheSettings) -> Response:
+def put_model(
+    model: ModelName, settings: _PutSettings, store: TheStore, reader: TheReader, limits: TheSettings
+) -> Response:
     """Create a model, or replace its settings. Those whose defaults could lose data are kept if omitted.
 
     A change that would alter what stored counts mean is refused.
     """
-    return reply(_described(store, [store.models.configure(model, settings, limits, time.time())])[0])
+    return reply(_described(reader, [store.models.configure(model, settings, limits, time.time())])[0])
 
 
 @router.patch("/{model}", response_model=ModelInfo, responses=problems(400, 404, 409, 413, 422))
@@ -76,6 +87,7 @@ def patch_model(
     model: ModelName,
     changes: Annotated[dict[str, Any], Body(description="Any settings.", examples=[{"threshold": 0.65}])],
     store: TheStore,
+    reader: TheReader,
     limits: TheSettings,
 ) -> Response:
     """Change some settings and keep the rest. Null restores a setting's default."""
@@ -84,7 +96,7 @@ def patch_model(
     changed = store.models.change(
         model, lambda old: old.configured(old.settings.patched(changes), limits.max_classes, time.time())
     )
-    return reply(_described(store, [changed])[0])
+    return reply(_described(reader, [changed])[0])
 
 
 @router.delete("/{model}", status_code=204, responses=problems(404))

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from recallwatch.core.errors import Busy, Conflict, Invalid, Malformed, NotFound, Refusal, TooLarge, Unavailable, quoted
-from recallwatch.schema.replies import Problem
+from recallwatch.schema.replies import ErrorDocument
 
 log = logging.getLogger(__name__)
 
@@ -43,15 +43,15 @@ def problem(
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """Return a route's `responses` for OpenAPI, with a problem document for each status."""
-    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ErrorDocument"}}}
     return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
 
 
 def describe_problems(spec: dict[str, Any]) -> None:
     """Put our shape of error in the OpenAPI document, in place of FastAPI's."""
     schemas = spec["components"]["schemas"]
-    schema = Problem.model_json_schema(ref_template="#/components/schemas/{model}")
-    schemas |= schema.pop("$defs") | {"Problem": schema}
+    schema = ErrorDocument.model_json_schema(ref_template="#/components/schemas/{model}")
+    schemas |= schema.pop("$defs") | {"ErrorDocument": schema}
     for operation in (operation for path in spec["paths"].values() for operation in path.values()):
         if "422" in operation["responses"]:
             operation["responses"]["422"] = problems(422)[422]

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
 from typing import Annotated
@@ -17,6 +18,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from recallwatch.alerts.status import status_of
 from recallwatch.core.errors import Invalid
 from recallwatch.core.times import parse_duration
+from recallwatch.quality.problems import needs_attention
+from recallwatch.query.model_problems import model_problems
 from recallwatch.query.snapshots import ESTIMATED, FIGURES, EstimateSnapshot, Snapshot, Snapshots
 from recallwatch.query.view import View
 from recallwatch.schema.sources import SourceStatus
@@ -100,6 +103,7 @@ def scrape(request: Request, query: Annotated[ScrapeQuery, Query()], reader: The
         *_quality({model.name: one for model, one in zip(models, found, strict=True) if one}, query.window),
         _gauge("models_behind", "Models whose metrics this scrape could not bring up to date.", [], [([], behind)]),
         _gauge("estimate_age_seconds", "The age of the oldest model's estimate.", [], [([], max(ages, default=0))]),
+        _problems(views, deadline),
         *_alerts(store, views),
         *_ingest(views, state.intake.rejected_rows),
         *_sources(visible_sources(request, store)),
@@ -143,6 +147,19 @@ def _estimates(estimates: dict[str, EstimateSnapshot], window: str) -> Iterator[
     yield _gauge("model_estimate_interval", "The ends of an estimate's 95% interval.", [*by, "metric", "end"], ends)
     bases = [([name, window, basis], 1) for name, estimate in estimates.items() for basis in estimate.basis]
     yield _gauge("model_estimate_basis", "1 for each thing that the estimate rests on.", [*by, "basis"], bases)
+
+
+def _problems(views: Sequence[View], deadline: float) -> Metric:
+    """List the models' problems. Once the time is up, leave out those that only reading a model's counts would show."""
+    samples = []
+    for view in views:
+        if view.defects or time.monotonic() < deadline:
+            found = model_problems(replace(view))
+            for code in dict.fromkeys(one.defect.code for one in found):
+                serious = needs_attention([one for one in found if one.defect.code == code])
+                samples.append(([view.model.name, code], int(serious)))
+    text = "A problem of the model's data: 1 if it needs attention, and 0 if it is harmless."
+    return _gauge("model_problem", text, ["model", "code"], samples)
 
 
 def _alerts(store: Store, views: Sequence[View]) -> Iterator[Metric]:

@@ -1,5 +1,6 @@
 """The routes that read a model's quality."""
 
+import time
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -9,7 +10,9 @@ from recallwatch.alerts.status import status_of
 from recallwatch.alerts.timeline import timeline
 from recallwatch.core.times import parse_duration
 from recallwatch.quality import gates
+from recallwatch.quality.defects import USUAL_LAG
 from recallwatch.query import changes, examples, results
+from recallwatch.query.view import Reader, View
 from recallwatch.report.document import report
 from recallwatch.schema import replies as schema
 from recallwatch.schema.gates import Check, LimitVerdict
@@ -17,6 +20,8 @@ from recallwatch.schema.replies import Examples, LastingChanges, SegmentChanges
 from recallwatch.service import parameters, replies
 from recallwatch.service.context import ModelName, TheReader, TheSettings, reply, view_of
 from recallwatch.service.problems import problems
+
+_CATCH_UP_PAUSE = 0.05  # seconds
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["Metrics"], responses=problems(404, 422, 503))
 
@@ -30,10 +35,7 @@ _REPORT_HEADERS = {"content-security-policy": "sandbox", "x-content-type-options
 def get_metrics(model: ModelName, asked: _MetricsQuery, reader: TheReader) -> Response:
     """The numbers for one window."""
     view, query = view_of(reader, model), asked.query()
-    quality = results.metrics(view, query)
-    found = replies.metrics(view, query, quality)
-    found.warnings += results.misread_signs(view, query.selection, quality.observed.window)
-    return reply(found)
+    return reply(replies.metrics(view, query, results.metrics(view, query)))
 
 
 @router.get("/series", response_model=schema.Series)
@@ -49,8 +51,8 @@ def get_series(
 def get_curve(model: ModelName, asked: Annotated[parameters.CurveQuery, Query()], reader: TheReader) -> Response:
     """The PR and ROC curves. Classes are pooled unless one is named."""
     view, query = view_of(reader, model), asked.query()
-    events = query.selection, *query.period.resolve(view)
-    context, window = replies.selected(view, *events), results.counts(view, *events)
+    window = results.counts(view, query.selection, *query.period.resolve(view))
+    context = replies.selected(view, query, window)
     return reply(replies.curve(context, window, query.selection.class_name, asked.max_points))
 
 
@@ -69,8 +71,8 @@ def get_calibration(
 ) -> Response:
     """The reliability curve, expected calibration error and Brier score, where scores are probabilities."""
     view, query = view_of(reader, model), asked.query()
-    events = query.selection, *query.period.resolve(view)
-    context, window = replies.selected(view, *events), results.counts(view, *events)
+    window = results.counts(view, query.selection, *query.period.resolve(view))
+    context = replies.selected(view, query, window)
     return reply(replies.reliability(context, window, query.selection.class_name, asked.bins))
 
 
@@ -95,7 +97,8 @@ def get_compare(model: ModelName, asked: Annotated[parameters.CompareQuery, Quer
 @router.get("/check", response_model=Check)
 def get_check(model: ModelName, asked: Annotated[parameters.CheckQuery, Query()], reader: TheReader) -> Response:
     """Whether the estimate meets some limits, for gating a deploy."""
-    view, query, limits = view_of(reader, model), asked.query(), asked.limits()
+    query, limits = asked.query(), asked.limits()
+    view = _caught_up(reader, model)
     standard = gates.Standard(asked.min_rows, asked.trust_scores, asked.confident)
     verdicts = []
     if asked.min or asked.max:
@@ -112,11 +115,26 @@ def get_check(model: ModelName, asked: Annotated[parameters.CheckQuery, Query()]
     return reply(Check(model=model, result=worst, verdicts=rows))
 
 
+def _caught_up(reader: Reader, model: str) -> View:
+    """Return a view in which all that was sent before is counted, or has waited so long that it is a problem."""
+    first = view = view_of(reader, model)
+    deadline = time.monotonic() + USUAL_LAG + 1
+    while time.monotonic() < deadline and view.activity.lag(view.now) <= USUAL_LAG:
+        pairs = zip(first.activity.partitions, view.activity.partitions, strict=False)
+        if all(now.done >= min(then.appended, now.appended) for then, now in pairs):
+            break
+        for partition in reader.store.partitions(view.model):
+            partition.hurry()
+        time.sleep(_CATCH_UP_PAUSE)
+        view = view_of(reader, model)
+    return view
+
+
 @router.get("/examples", response_model=Examples)
 def get_examples(model: ModelName, asked: Annotated[parameters.ExamplesQuery, Query()], reader: TheReader) -> Response:
     """Some of the misses or false alarms of a window, by id."""
     view, query = view_of(reader, model), asked.query()
-    context = replies.selected(view, query.selection, *query.period.resolve(view))
+    context = replies.selected(view, query, results.counts(view, query.selection, *query.period.resolve(view)))
     found, warnings = examples.examples(view, query, asked.kind, asked.limit)
     context["warnings"] += warnings
     return reply(Examples(**context, kind=asked.kind, examples=found))

@@ -1,7 +1,7 @@
 """Builds the replies of the read routes from results. Nothing computes from a reply."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any, TypedDict
 
@@ -15,12 +15,14 @@ from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import NO_SCORES, RANKING, Figure, Figures
 from recallwatch.quality.observed import Assessment, WindowCounts
+from recallwatch.quality.problems import DataProblem
 from recallwatch.quality.thresholds import Choice
 from recallwatch.query import results
 from recallwatch.query.changes import LevelChanges, SegmentMoves
-from recallwatch.query.selection import ALL_VERSIONS, Query, Selection
+from recallwatch.query.selection import Query
 from recallwatch.query.view import View
 from recallwatch.schema import replies
+from recallwatch.schema.problems import Problem
 
 _WITH_INTERVAL = ("precision", "recall", "f1", "accuracy", "specificity", "fpr", "flag_rate", *RANKING)
 
@@ -31,19 +33,37 @@ class _Windowed(TypedDict):
     end: datetime
 
 
-class _Selected(_Windowed):
-    version: str | None
+class _Problems(TypedDict):
+    problems: list[Problem]
     warnings: list[str]
+
+
+class _Selected(_Windowed, _Problems):
+    version: str | None
 
 
 def _windowed(view: View, start: int, end: int) -> _Windowed:
     return {"model": view.model.name, "start": to_datetime(start), "end": to_datetime(end)}
 
 
-def selected(view: View, selection: Selection, start: int, end: int) -> _Selected:
-    """Return the fields that say which events a reply is about."""
-    version = selection.version_in(view.model)
-    return {**_windowed(view, start, end), "version": version, "warnings": results.warnings(view, selection)}
+def problem_fields(problems: Iterable[DataProblem]) -> _Problems:
+    listed = [
+        Problem(
+            code=one.defect.code,
+            text=one.defect.text,
+            fix=one.defect.fix,
+            since=None if one.defect.since is None else to_datetime(one.defect.since),
+            affects=list(one.affects),
+        )
+        for one in problems
+    ]
+    return {"problems": listed, "warnings": [one.text for one in listed]}
+
+
+def selected(view: View, query: Query, window: WindowCounts) -> _Selected:
+    """Return the fields that say which events a reply is about, and what is wrong with them."""
+    version, problems = query.selection.version_in(view.model), results.problems(view, query, window)
+    return {**_windowed(view, *query.period.resolve(view)), "version": version, **problem_fields(problems)}
 
 
 def _number(value: float) -> int | float:
@@ -57,10 +77,11 @@ def metrics(view: View, query: Query, quality: WindowQuality) -> replies.Metrics
 
 def _metrics_fields(view: View, query: Query, quality: WindowQuality) -> dict[str, Any]:
     model, observed, estimated = view.model, quality.observed, quality.estimated
-    context = selected(
-        view, replace(query.selection, version=quality.version or ALL_VERSIONS), quality.start, quality.end
-    )
-    context["warnings"] += observed.warnings + estimated.warnings
+    context = {
+        **_windowed(view, quality.start, quality.end),
+        "version": quality.version,
+        **problem_fields(quality.problems),
+    }
     last = view.activity.last_event_at(
         None if quality.version is None else model.version_numbers.get(quality.version, -1)
     )

@@ -15,6 +15,7 @@ from recallwatch.counts.windows import cover, floor_to
 from recallwatch.ingest.waiting import counted
 from recallwatch.quality.delays.arrival import Kind
 from recallwatch.query.delays import delay_models
+from recallwatch.query.model_problems import model_problems
 from recallwatch.query.selection import ALL_VERSIONS, Selection, parse_query_time
 from recallwatch.query.trace import trace
 from recallwatch.query.vacancies import with_vacancies
@@ -24,6 +25,7 @@ from recallwatch.schema.catalog import Removal
 from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, reply, view_of
 from recallwatch.service.parameters import Parameters
 from recallwatch.service.problems import problems
+from recallwatch.service.replies import problem_fields
 from recallwatch.store import set_aside
 from recallwatch.store.counting.removal import queue_removal
 from recallwatch.store.store import Store
@@ -117,7 +119,7 @@ def get_label_health(model: ModelName, reader: TheReader) -> Response:
     """How labels are arriving: their delay, and what became of each id."""
     view = view_of(reader, model)
     delays, warnings = _label_delays(view)
-    last = view.activity.labels_arrived
+    last, found = view.activity.labels_arrived, problem_fields(model_problems(view))
     return reply(
         replies.LabelHealth(
             model=model,
@@ -127,7 +129,9 @@ def get_label_health(model: ModelName, reader: TheReader) -> Response:
             lost_labels=replies.LostRows.model_validate(view.activity.lost_labels, from_attributes=True),
             last_label_at=None if last is None else to_datetime(last),
             delay_seconds=delays,
-            warnings=warnings,
+            complete_after_seconds=view.horizon,
+            problems=found["problems"],
+            warnings=list(dict.fromkeys([*found["warnings"], *warnings])),
         )
     )
 

@@ -9,8 +9,7 @@ from recallwatch.counts.confusion import Confusion
 from recallwatch.quality.delays.arrival import RECALL, DelayModel, Ratio, arrivals
 from recallwatch.quality.estimate.from_labels import Labels, from_labels
 from recallwatch.quality.estimate.sides import Side
-from recallwatch.quality.estimate.summary import ESTIMATED
-from recallwatch.quality.figures import Figure
+from recallwatch.quality.figures import ESTIMATED, Figure
 from recallwatch.quality.observed import threshold_figures
 
 

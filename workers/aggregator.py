@@ -5,6 +5,7 @@ import math
 import queue
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from cachetools import TTLCache
@@ -21,7 +22,9 @@ from recallwatch.store.counting.turn import aggregate, next_due
 from recallwatch.store.examples import upkeep as example_upkeep
 from recallwatch.store.heartbeats import BEAT_SECONDS
 from recallwatch.store.join.pages import ids_within
+from recallwatch.store.join.step import IdRoom
 from recallwatch.store.partition import Claim, ClaimedEntry, Partition, StaleClaim
+from recallwatch.store.redis.capacity import read_capacity
 from recallwatch.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -35,10 +38,11 @@ _JOINS_PER_HORIZON = 1000
 _LONGEST_REST = 0.05  # seconds, after a commit without ids
 _REST_AFTER_A_JOIN = 2.0  # seconds, after a commit with ids
 _RETRY_SECONDS = 0.25
+_ROOM_SECONDS = 10  # between reads of the store's free memory
 
 
 class Aggregator:
-    def __init__(self, store: Store, name: str, takeover_seconds: float) -> None:
+    def __init__(self, store: Store, name: str, takeover_seconds: float, max_ids: float = math.inf) -> None:
         self._store, self._name, self._takeover = store, name, takeover_seconds
         self._models: dict[str, Model] = {}  # by uid
         self._next_turn: dict[Partition, float] = {}
@@ -47,6 +51,7 @@ class Aggregator:
         self._revisions: dict[Partition, int] = {}  # the revision at which each one's examples were within quota
         self._claimed: dict[Partition, int] = {}  # the revision that each one was last worked on at
         self._in_trouble = False
+        self._room, self._room_read_at = IdRoom(max_ids), -math.inf
 
     def listen(self, stop: threading.Event) -> None:
         for wakeup in self._store.wakeups(stop):
@@ -73,11 +78,14 @@ class Aggregator:
             self._store.heartbeats.beat(self._name)
             self._store.finish_deletions()
             self._refresh_models()
+            self._refresh_room()
             partitions = [partition for model in self._models.values() for partition in self._store.partitions(model)]
             for partition, activity in zip(partitions, read_partitions(partitions), strict=True):
-                if activity.appended > activity.done or activity.due <= time.time():
+                model, now = self._models[partition.uid], time.time()
+                is_short = self._room.short_of_bytes and self._room.cutoff(activity.state, model, now)
+                if activity.appended > activity.done or activity.due <= now or is_short:
                     self._next_turn.setdefault(partition, time.monotonic())
-                elif self._revisions.get(partition) != (model := self._models[partition.uid]).revision:
+                elif self._revisions.get(partition) != model.revision:
                     if example_upkeep.is_due(activity.state, model):  # its setting was lowered
                         self._next_turn.setdefault(partition, time.monotonic())
                     else:
@@ -94,6 +102,14 @@ class Aggregator:
         if not self._in_trouble:
             log.warning("Counting is paused: %s", error.detail)
         self._in_trouble = True
+
+    def _refresh_room(self) -> None:
+        """Read whether memory is short. While it is, read at every scan, so that no more ids go than must."""
+        if self._room.short_of_bytes or time.monotonic() - self._room_read_at > _ROOM_SECONDS:
+            self._room_read_at, short = time.monotonic(), []
+            with suppress(Unavailable):  # one server of a cluster is away, and the others' partitions must go on
+                short = [room.limit for room in read_capacity(self._store.connection).rooms if room.is_short_of_memory]
+            self._room = replace(self._room, short_of_bytes=min(short, default=None))
 
     def _refresh_models(self) -> None:
         self._models = {model.uid: model for model in self._store.models.all() if model.has_data}
@@ -125,7 +141,9 @@ class Aggregator:
         if model is None or model.revision < claim.revision:
             return None
         self._claimed[partition] = claim.revision
-        if (
+        if cutoff := self._room.cutoff(claim.state, model, now):
+            claim.state.forget_before = cutoff
+        elif (
             claim.state.prune_at
             and not claim.entries
             and now < claim.due
@@ -139,7 +157,7 @@ class Aggregator:
             return 0
         due = next_due(claim.state, model)
         left = partition.commit(claim, retired, due)
-        if left is None or len(retired) < claim.backlog or due <= now:
+        if left is None or len(retired) < claim.backlog or due <= now or self._room.cutoff(claim.state, model, now):
             return 0
         # Resting lets entries gather, so that the fixed cost of a commit is shared among more of them.
         if any(entry.ids for entry in retired):
@@ -195,7 +213,7 @@ def _next_work(
         if isinstance(entry, entries.Remove):
             return rows, None if rows else entry
         # A join assumes that its rows arrived at about the same time.
-        if ids and abs(entry.arrival - rows[0].arrival) > model.horizon / _JOINS_PER_HORIZON:
+        if ids and abs(entry.arrival - rows[0].arrival) > model.id_lifetime / _JOINS_PER_HORIZON:
             break
         rows.append(entry)
         ids += entry.size if "id" in entry.columns else 0

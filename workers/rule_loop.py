@@ -22,9 +22,11 @@ from recallwatch.query.view import Reader, View
 from recallwatch.schema.alert_records import Transitions
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import ModelSettings
+from recallwatch.settings import Settings
 from recallwatch.store.alerts.rules import StoredRule
 from recallwatch.store.heartbeats import BEAT_SECONDS, Evaluators
 from recallwatch.store.redis.node import Full
+from recallwatch.store.registry import new_model
 from recallwatch.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -112,8 +114,8 @@ class _Schedule:
 
 
 class RuleLoop:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, settings: Settings | None = None) -> None:
+        self._store, self._settings = store, settings or Settings()
         self._reader = Reader(store)
         self._evaluators = Evaluators(store.connection)
         self._schedules: dict[str, _Schedule] = {}
@@ -181,7 +183,10 @@ class RuleLoop:
 
     def _tick(self, pools: Mapping[Lane, Executor], now: float) -> None:
         tokens, models = self._listed(now)
-        mine = [model for model in models if model.has_data and self._evaluators.is_mine(model.uid)]
+        fed = self._with_sources({model.name for model in models}, now)
+        mine = [
+            model for model in models if (model.has_data or model.name in fed) and self._evaluators.is_mine(model.uid)
+        ]
         self._schedules = {model.uid: self._schedules.get(model.uid) or _Schedule() for model in mine}
         for schedule in self._schedules.values():
             if schedule.running:
@@ -197,6 +202,16 @@ class RuleLoop:
                 # On a shared beat, so that all the quiet models are asked in one round trip.
                 beat = math.floor(now / QUIET_POLL_SECONDS + 1) * QUIET_POLL_SECONDS
                 schedule.poll_at = min([beat, *(rule.next_at for rule in schedule.rules.values())])
+
+    def _with_sources(self, known: set[str], now: float) -> set[str]:
+        """Return the models that sources feed. Create one whose source has never worked, so that its rule can page."""
+        sources = self._reader.sources(now)
+        for source in sources:
+            if source.model not in known and (trouble := source.trouble) and now - trouble[1] > MINUTE:
+                with suppress(Refusal):  # there may be too many models
+                    created = new_model(source.model, now, self._settings.examples)
+                    self._store.models.change(source.model, lambda model: model, created, self._settings.max_models)
+        return {source.model for source in sources}
 
     def _listed(self, now: float) -> tuple[Mapping[str, bytes], list[Model]]:
         """Return the token of each model's rules, and the models. Delete the rules of models that are gone."""

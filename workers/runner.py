@@ -28,11 +28,11 @@ Job = Callable[[threading.Event], None]
 def run_worker(store: Store, settings: Settings, stop: threading.Event) -> None:
     store.migrate()
     name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
-    aggregator = Aggregator(store, name, settings.takeover_seconds)
+    aggregator = Aggregator(store, name, settings.takeover_seconds, settings.max_ids)
     jobs: dict[str, Job] = {
         "count": aggregator.run,
         "listen": aggregator.listen,
-        "evaluate": RuleLoop(store).run,
+        "evaluate": RuleLoop(store, settings).run,
         "deliver": partial(deliver, store, settings),
     }
     if (sources := SourceRunner(store, settings, name)).readers:

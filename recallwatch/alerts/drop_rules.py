@@ -23,9 +23,11 @@ from recallwatch.counts.windows import Span, floor_to
 from recallwatch.quality.delays.arrival import DelayModel
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.observed import MetricOptions
+from recallwatch.quality.problems import reasons
 from recallwatch.query import needs, results
 from recallwatch.query.cache import Inputs, Validity
 from recallwatch.query.delays import delay_models
+from recallwatch.query.model_problems import model_problems
 from recallwatch.query.selection import Query
 from recallwatch.query.sums import Need
 from recallwatch.schema.alert_records import Basis, GroupState
@@ -54,6 +56,8 @@ class DropEvaluator(RuleEvaluator):
             if self.past is None:
                 state, judgement = described(test, state, judgement, now)
                 if judgement.verdict in ("undecided", "insufficient_data") and (why := self._why_unknowable(group)):
+                    judgement = Judgement("insufficient_data", reason=why)
+                if judgement.verdict in ("undecided", "clear") and (why := self._why_blind):
                     judgement = Judgement("insufficient_data", reason=why)
             new = test.advanced(state, judgement, self.timing, now)
             if self.past is None or new.since != state.since:
@@ -134,6 +138,14 @@ class DropEvaluator(RuleEvaluator):
             return trials
         return replace(trials, hit_share=trials.hit_share * seen * (1 - true) / (true * (1 - seen)))
 
+    @cached_property
+    def _why_blind(self) -> str | None:
+        """Return a problem of the data that affects the metric. A fall still pages then, but all is never well."""
+        if not (self.view.defects or self.selection.segments):
+            return None
+        problems = [one for one in model_problems(self.view, self.selection) if one.doubt]
+        return reasons(problems).get(self.rule.metric)
+
     def _why_unknowable(self, group: Group) -> str | None:
         """Return why recall cannot be estimated, if so. The rule then pages on a fall, but never says `ok`."""
         found = self._estimate(group)
@@ -150,12 +162,12 @@ class DropEvaluator(RuleEvaluator):
         if self.rule.for_each and group is None:
             return None
         end = min(int(cohorts.end[-1]), self._next_minute)
-        start, end = view.round_out(floor_to(end - _ESTIMATED_SPAN - self.model.horizon, DAY), end)
+        start, end = view.round_out(floor_to(end - _ESTIMATED_SPAN - self.view.horizon, DAY), end)
         query = Query(self._narrowed(group), options=MetricOptions(self.rule.threshold, "micro"))
         key = (self.model.uid, "estimate", query)
         inputs = Inputs((self.model.revision, start, end // HOUR), cohorts.rows[:, :, :UNLABELLED].sum(), view.now)
         if (found := view.reader.learned.get(key, inputs)) is None:
-            whole = results.metrics(view, query.between(start, end), use_scores=False).estimated
+            whole = results.metrics(view, query.between(start, end), use_scores=False, with_problems=False).estimated
             found = Estimated(whole.basis, whole.figures, unknown=whole.unknown, awaits_labels=whole.awaits_labels)
             view.reader.learned.put(key, found, Validity(inputs, tolerance=_SLOW_TOLERANCE), _LEARNED_BYTES)
         return found, start, end
@@ -217,7 +229,7 @@ class DropEvaluator(RuleEvaluator):
         return self._read[0]
 
     def _delays_of(self, group: Group) -> DelayModel:
-        return self._read[1].get(group) or DelayModel(self.model.horizon)
+        return self._read[1].get(group) or DelayModel(self.view.horizon)
 
     def _cells_need(self, group: Group) -> Need[needs.CombinationDecisions] | None:
         rule, model = self.rule, self.model

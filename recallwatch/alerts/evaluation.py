@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from recallwatch.alerts import wording
 from recallwatch.alerts.contrast_rules import ContrastEvaluator
+from recallwatch.alerts.data_rule import DataEvaluator
 from recallwatch.alerts.drop_rules import DropEvaluator
 from recallwatch.alerts.evaluator import RuleEvaluator
 from recallwatch.alerts.limit_rules import LimitEvaluator
@@ -28,6 +29,8 @@ class Evaluation:
 
 def evaluator_for(view: View, record: Record, past: list[Span] | None = None) -> RuleEvaluator:
     """Return the evaluator for the rule's kind."""
+    if record.rule.metric == "data":
+        return DataEvaluator(view, record, past)
     if record.rule.compares:
         return ContrastEvaluator(view, record, past)
     if record.rule.learns:

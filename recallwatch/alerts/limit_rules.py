@@ -18,6 +18,7 @@ from recallwatch.counts.confusion import Confusion
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.figures import Figure
 from recallwatch.quality.observed import Assessment, MetricOptions, WindowCounts, assess
+from recallwatch.quality.problems import reasons
 from recallwatch.quality.statistics import effective_size
 from recallwatch.query import needs
 from recallwatch.query.estimates import Estimator
@@ -79,13 +80,14 @@ class LimitEvaluator(RuleEvaluator):
     def _metrics(self, start: int, end: int) -> dict[Group, Figure]:
         rule, measured = self.rule, {}
         by, needs_labels = None if rule.for_each == "class" else rule.for_each, rule.metric != "flag_rate"
-        estimator = Estimator(self.view, self.selection, rule.threshold, [(start, end)], by)
-        for group, (window, class_name) in self._windows(start, end, estimator.needs if needs_labels else list).items():
+        estimator = Estimator(self.view, self.selection, rule.threshold, [(start, end)], by, use_scores=needs_labels)
+        for group, (window, class_name) in self._windows(start, end, estimator.needs).items():
             observed = assess(window, class_name, MetricOptions(rule.threshold))
-            if needs_labels:
-                measured[group] = self._judged(
-                    observed, estimator.of(observed, start, end, group if by else None).estimated
-                )
+            quality = estimator.of(observed, start, end, group if by else None)
+            if reason := reasons(quality.problems).get(rule.metric):
+                measured[group] = Figure(None, reason=reason)
+            elif needs_labels:
+                measured[group] = self._judged(observed, quality.estimated)
             else:
                 measured[group] = replace(observed.figures[rule.metric], interval=None, size=observed.rows)
         return measured

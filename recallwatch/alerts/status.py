@@ -1,12 +1,16 @@
 """A stored rule as the API shows it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from recallwatch.alerts.states import WORST_FIRST
 from recallwatch.core.times import to_datetime
+from recallwatch.quality.figures import ESTIMATED
+from recallwatch.quality.problems import DataProblem, needs_attention
 from recallwatch.schema.alert_records import GroupState, Record
 from recallwatch.schema.alert_state import Baseline
 from recallwatch.schema.alerts import Alert, BaselineStatus, GroupStatus
+from recallwatch.schema.problems import Status
 
 
 def status_of(record: Record, now: float) -> Alert:
@@ -19,9 +23,20 @@ def status_of(record: Record, now: float) -> Alert:
         default=record.default,
         muted=record.is_muted(now),
         mute=record.mute_at(now),
-        groups=groups if record.rule.for_each else [],
+        groups=groups if record.rule.for_each else [one for one in groups if one.group],
         **worst.model_dump(exclude={"group"}),
     )
+
+
+def model_status(rules: Sequence[Record], problems: Sequence[DataProblem], now: float) -> Status:
+    """Return the worst thing that is true of a model."""
+    states = [(record.rule, status_of(record, now).state) for record in rules]
+    if any(state == "firing" for _, state in states):
+        return "firing"
+    if needs_attention(problems):
+        return "attention"
+    on_quality = [state for rule, state in states if rule.metric in ESTIMATED]
+    return "learning" if on_quality and set(on_quality) == {"insufficient_data"} else "ok"
 
 
 def moment(seconds: float | None) -> datetime | None:

@@ -25,6 +25,8 @@ def summary(
     """Write the text of a notification. `worst` is the key and group that most of a fall comes from."""
     rule, value = record.rule, judgement.value
     scope = _scope(rule, group)
+    if rule.metric == "data":
+        return f"{record.model}: {judgement.reason if firing else f'the problem {group} is over.'}"
     if value is None:
         return f"{record.model}: {rule.metric}{scope} is still out of bounds, as far as the data goes."
     if rule.metric in SILENCES:

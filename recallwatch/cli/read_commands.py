@@ -12,7 +12,7 @@ import typer
 
 from recallwatch.cli import client_options as options
 from recallwatch.cli.client_options import INCOMPLETE, connected, option, with_query
-from recallwatch.core.errors import Invalid, quoted
+from recallwatch.core.errors import Invalid, Refusal, quoted
 
 if TYPE_CHECKING:
     from recallwatch.schema.replies import Curve, Metrics
@@ -146,6 +146,7 @@ def alerts(
 
 
 Limits = list[str] | None
+_NOT_CHECKED = 4  # the exit status of a check that could not be made
 _SHOWN = {"pass": ("pass", "green"), "fail": ("FAIL", "red"), "unknown": ("UNKNOWN", "yellow")}
 
 
@@ -171,8 +172,9 @@ def check(
     confident: Annotated[bool, option("--confident", "The whole 95% interval must meet each limit.")] = False,
     url: options.Url = None,
     trust_scores: Annotated[bool, option("--trust-scores", "An estimate from scores alone may pass.")] = False,
+    json: options.Json = False,
 ) -> None:
-    """Exit with 0 if the estimate meets every limit, 1 if it fails one, and 3 if that cannot be known."""
+    """Exit with 0 if the estimate meets every limit, 1 if it fails one, 3 if that is unknown, 4 on an error."""
     from recallwatch.cli import terminal
     from recallwatch.schema.gates import parse_limits
 
@@ -183,11 +185,17 @@ def check(
     except Invalid as error:  # a mistyped limit must not pass for a model that fails it
         terminal.console(stderr=True).print(terminal.line(f"error: {error.detail}"))
         raise typer.Exit(2) from None
-    with connected(url, model) as client:
-        found = client.check(
-            **limits, **others, min_rows=min_rows, confident=confident, trust_scores=trust_scores, **query
-        )
-    for verdict in found.verdicts:
+    try:
+        with connected(url, model) as client:
+            found = client.check(
+                **limits, **others, min_rows=min_rows, confident=confident, trust_scores=trust_scores, **query
+            )
+    except Refusal as error:  # nor must a server that is away
+        terminal.console(stderr=True).print(terminal.line(f"error: {error.detail}"))
+        raise typer.Exit(_NOT_CHECKED) from None
+    if json:
+        terminal.print_json(found)
+    for verdict in () if json else found.verdicts:
         word, style = _SHOWN[verdict.result]
         terminal.console().print(terminal.line(f"{word:7}  {verdict.limit}: {verdict.detail}", style))
     raise typer.Exit({"pass": 0, "fail": 1, "unknown": INCOMPLETE}[found.result])

@@ -164,6 +164,7 @@ def models_view(models: list[ModelInfo]) -> RenderableType:
     rows = (
         [
             model.name,
+            model.status,
             model.task or "-",
             moment(model.last_event_at),
             ", ".join(model.versions),
@@ -171,7 +172,7 @@ def models_view(models: list[ModelInfo]) -> RenderableType:
         ]
         for model in models
     )
-    return table(["model", "task", "last event (UTC)", "versions", "segments"], rows)
+    return table(["model", "status", "task", "last event (UTC)", "versions", "segments"], rows)
 
 
 def alerts_view(alerts: list[Alert]) -> RenderableType:

@@ -15,7 +15,7 @@ from recallwatch.core.errors import Invalid
 from recallwatch.core.names import check_model_name
 from recallwatch.outbound import retry_after, tls_context
 from recallwatch.schema.events import DROPPED_HEADER
-from recallwatch.schema.replies import IngestReply, Problem
+from recallwatch.schema.replies import ErrorDocument, IngestReply
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 JSON, ARROW = "application/json", "application/vnd.apache.arrow.stream"
@@ -96,10 +96,10 @@ class Transport:
     def _refusal(self, response: httpx.Response) -> RecallwatchError:
         status = response.status_code
         try:
-            problem = Problem.model_validate_json(response.content)
+            problem = ErrorDocument.model_validate_json(response.content)
         except ValidationError:
             detail = f"{self.address} answered {status} {response.reason_phrase}; is that recallwatch's URL?"
-            problem = Problem(title="", status=status, detail=detail)
+            problem = ErrorDocument(title="", status=status, detail=detail)
         if status in (408, 429) or status >= 500:
             unavailable = Unavailable(problem.detail, status)
             unavailable.retry_after = retry_after(response.headers.get("Retry-After", ""), time.time())

@@ -26,3 +26,15 @@ def period_text(start: datetime, end: datetime) -> str:
     if any(time.hour or time.minute for time in (start, end)):
         return f"{day_text(start)}, {start:%H:%M} to {moment_text(end)}"
     return " to ".join(dict.fromkeys([day_text(start), day_text(end - timedelta(days=1))]))
+
+
+def duration_text(seconds: float) -> str:
+    """Write a duration in its one most telling unit.
+
+    >>> [duration_text(seconds) for seconds in (40, 600, 108_000, 864_000)]
+    ['40 s', '10 min', '30 h', '10 days']
+    """
+    for length, unit in (86_400, "days"), (3600, "h"), (60, "min"):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s"

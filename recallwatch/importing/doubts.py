@@ -75,7 +75,7 @@ class ScoreSurvey:
     ) -> list[Answer]:
         """Return the possible answers to a finding. A finding with no answers becomes a warning."""
         name = self._name
-        if finding.kind == "scale" and threshold_is_open:
+        if finding.kind in ("scale", "low") and threshold_is_open:
             thresholds = [*_usual_threshold(scores), ("the model's threshold is right", threshold)]
             settled = [answer(meaning, ("--score", name), ("--threshold", f"{one:g}")) for meaning, one in thresholds]
             return [*self._rivals(), *settled]

@@ -131,6 +131,8 @@ class Dispatch:
         pieces = rows.pieces(with_ids if "id" in rows else _ENTRY_ROWS)
         # Labels may exceed the cap, since predictions are waiting for them. Twice the cap bounds unmatched ones.
         max_ids = -(-self.limits.max_ids // checked.model.settings.partitions) * (2 if self.is_label else 1)
+        if checked.model.has_auto_horizon:  # the workers forget the oldest ids, so this only waits for them to do so
+            max_ids *= 2
         return Append(
             revision=checked.model.revision,
             max_bytes=self.limits.max_backlog_bytes,
@@ -148,8 +150,8 @@ class Dispatch:
     def _full(self, outcomes: list[Outcome]) -> str | None:
         if "ids" in outcomes:
             return (
-                f"the model is at its cap of {self.limits.max_ids} remembered ids, and forgets none early; "
-                "shorten labels.horizon, raise RECALLWATCH_MAX_IDS, or send events without ids"
+                f"the model is at its cap of {self.limits.max_ids} remembered ids; "
+                "set labels.horizon to auto or shorten it, raise RECALLWATCH_MAX_IDS, or send events without ids"
             )
         return (
             "the model's backlog is full; slow down, or add workers and partitions" if "backlog" in outcomes else None

@@ -23,7 +23,7 @@ MINUS_ONE = (
 
 
 class Suspicion(NamedTuple):
-    kind: Literal["confidence", "reversed", "scale", "classes", "ids", "spelling"]
+    kind: Literal["confidence", "reversed", "scale", "low", "classes", "ids", "spelling"]
     detail: str
     chance: float
 
@@ -64,7 +64,10 @@ def of_scores(scores: Floats, rows: Floats, threshold: float) -> list[Suspicion]
             f"the scores run from {low:.3g} to {high:.3g}, but the threshold is {threshold:g}, which seems meant for "
             "another scale. Set the model's threshold, or send probabilities"
         )
-        found.append(Suspicion("scale", detail, p_value if percentages or too_small else 0.85 ** float(missed)))
+        is_sure = percentages or too_small
+        found.append(
+            Suspicion("scale", detail, p_value) if is_sure else Suspicion("low", detail, 0.85 ** float(missed))
+        )
     return found
 
 

@@ -11,6 +11,8 @@ from recallwatch.quality.statistics import Interval, Sum, Z, combined, gamma_int
 
 NO_SCORES = "there are hard predictions, which have no scores to rank"
 RANKING = ("average_precision", "roc_auc")
+DECIDED = ("recall", "precision", "f1", "accuracy", "specificity", "fpr", "balanced_accuracy", "mcc")
+ESTIMATED = (*DECIDED, *RANKING)
 # These have a sampling interval, in an average over classes too.
 _WITH_INTERVAL = ("precision", "recall", "f1", "specificity", "fpr", *RANKING)
 

@@ -1,41 +1,34 @@
 """Signs that live traffic is misread, from counts that a poll has read already."""
 
 from functools import lru_cache
-from typing import Protocol
 
 import numpy as np
 
 from recallwatch.core.errors import quoted
 from recallwatch.counts import grid, keys, measures
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE
-from recallwatch.inputs.plausibility import MINUS_ONE, UNLIKELY, Suspicion, of_classes, of_ids, of_scores, of_spellings
+from recallwatch.inputs.plausibility import UNLIKELY, Suspicion, of_classes, of_scores, of_spellings
+from recallwatch.quality.figures import DECIDED
 from recallwatch.quality.observed import WindowCounts
-from recallwatch.schema.catalog import Model
+from recallwatch.quality.problems import Defect
 
 
-class IdTotals(Protocol):
-    """What has become of a model's ids."""
-
-    waiting: int
-    expired: int
-    joined: int
-    orphaned: int
-    orphans_expired: int
-
-
-def warnings(model: Model, ids: IdTotals, window: WindowCounts | None) -> list[str]:
-    """List the signs of misread data. `window` must hold every segment, since one may well have only high scores."""
-    found: list[Suspicion] = []
-    if window is not None:
-        found += _of_classes(window) if model.has_classes else _of_scores(window)
-    if ids.waiting + ids.expired > ids.joined:  # else the labels may just be early, or only some predictions are sent
-        found += of_ids(ids.joined, ids.orphaned + ids.orphans_expired)
+def defects(window: WindowCounts) -> list[Defect]:
+    """List the signs of misread data in a window that holds every segment."""
+    model = window.model
+    found = _of_classes(window) if model.has_classes else _of_scores(window)
     names = {"classes": model.classes_with_data} if not model.settings.classes else {}
     names |= {f"values of {quoted(key)}": values for key, values in model.segments.items()}
     for what, spellings in names.items():
         found += _of_spellings(what, tuple(spellings))
-    details = [finding.detail for finding in found if finding.chance < UNLIKELY]
-    return details + [MINUS_ONE] * (len(model.negatives_seen) == 2 and model.settings.negative_label is None)
+    return [_defect(one) for one in found if one.chance < UNLIKELY]
+
+
+def _defect(suspicion: Suspicion) -> Defect:
+    """Let only a wrong scale affect figures. Scores that are all low, or reversed, may be the model's real output."""
+    if suspicion.kind == "scale":
+        return Defect("score_scale", suspicion.detail, "", share=1, metrics=(*DECIDED, "flag_rate"))
+    return Defect("score_scale" if suspicion.kind == "low" else "misread", suspicion.detail, "")
 
 
 _of_spellings = lru_cache(256)(of_spellings)

@@ -15,7 +15,7 @@ from recallwatch.quality.estimate import summary
 from recallwatch.quality.estimate.sides import Filled, resplit
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.estimate.window import WindowQuality, as_observed
-from recallwatch.quality.figures import NO_SCORES, RANKING, Figure
+from recallwatch.quality.figures import DECIDED, NO_SCORES, RANKING, Figure
 from recallwatch.quality.observed import MetricOptions, WindowCounts, assess
 
 _NOT_CARRIED = "labels are incomplete, and what was known at the model's own threshold does not carry over to this one"
@@ -83,7 +83,7 @@ def choose_threshold(own: WindowQuality, goal: Goal, options: MetricOptions) -> 
     reason = NO_SCORES if window.has_hard_predictions else "no threshold meets the limits on this data"
     if not window.has_hard_predictions and not np.any(curve.tp + curve.fn):
         reason = estimated.unknown or estimated.figures["average_precision"].reason or REASONS["recall"]
-    figures = {**estimated.figures, **dict.fromkeys(summary.DECIDED, Figure(None, reason=reason))}
+    figures = {**estimated.figures, **dict.fromkeys(DECIDED, Figure(None, reason=reason))}
     return Choice(replace(own, estimated=replace(estimated, figures=figures)), reason=reason)
 
 

@@ -22,17 +22,20 @@ def delay_models(view: View, selection: Selection, threshold: float | None, by: 
     """Need how each group's labels arrive. Without `by`, the one key is None. A group left out has no late label."""
     model, joined = view.model, view.activity.ids.joined
     if not joined:
-        return needs.known({None: DelayModel(model.horizon)})
-    key, inputs = (model.uid, "delays", selection, threshold, by), Inputs(model.revision, joined, view.now)
+        return needs.known({None: DelayModel(view.horizon)})
+    key, inputs = (
+        (model.uid, "delays", selection, threshold, by),
+        Inputs((model.revision, view.horizon), joined, view.now),
+    )
     if (cached := view.reader.learned.get(key, inputs)) is not None:
         return needs.known(cached)
 
     def learn(cohorts: dict[str | None, Cohorts]) -> ByGroup:
-        groups = {group: learn_delays(one, model.horizon, view.now) for group, one in cohorts.items()}
+        groups = {group: learn_delays(one, view.horizon, view.now) for group, one in cohorts.items()}
         view.reader.learned.put(key, groups, _validity(groups, inputs), _DELAY_MODEL_BYTES * len(groups))
         return groups
 
-    start = windows.floor_to(view.now - learning_span(model.horizon), DAY)
+    start = windows.floor_to(view.now - learning_span(view.horizon), DAY)
     spans = finer_towards(start, view.now, floors=view.floors)
     return needs.then(needs.cohorts(model, selection, threshold, spans, by, late="delays"), learn)
 

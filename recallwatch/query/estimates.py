@@ -22,8 +22,9 @@ from recallwatch.quality.estimate.window import (
 from recallwatch.quality.observed import Assessment
 from recallwatch.query import needs
 from recallwatch.query.delays import ByGroup, delay_models
+from recallwatch.query.problems import Problems
 from recallwatch.query.references import References
-from recallwatch.query.selection import Selection
+from recallwatch.query.selection import Period, Selection
 from recallwatch.query.sums import Need
 from recallwatch.query.view import View
 
@@ -50,7 +51,10 @@ class Estimator:
         ranges: Sequence[tuple[int, int]],
         by: str | None = None,
         use_scores: bool = True,
+        period: Period | None = None,
+        with_problems: bool = True,
     ) -> None:
+        self._problems = Problems(view, selection, ranges, by, period) if with_problems else None
         self._view, self._model, self._selection, self._ranges, self._by = view, view.model, selection, ranges, by
         self._threshold = None if view.model.task == "multiclass" and not selection.class_name else threshold
         self._references = References(view, selection, self._threshold, ranges, by) if use_scores else None
@@ -70,7 +74,8 @@ class Estimator:
             classes = {name: self._of_class(one, start, end, group, pool) for name, one in observed.classes.items()}
             estimated = averaged_over(classes, observed.average, self._model.task == "multiclass", observed.figures)
         version = group if self._by == "version" else self._selection.version_in(self._model)
-        return WindowQuality(version, start, end, end <= self._view.now - self._model.horizon, observed, estimated)
+        quality = WindowQuality(version, start, end, end <= self._view.now - self._view.horizon, observed, estimated)
+        return self._problems.applied(quality) if self._problems else quality
 
     @cached_property
     def _needs(self) -> dict[str | None, _Needs]:
@@ -93,7 +98,7 @@ class Estimator:
 
     @cached_property
     def _awaits_late_labels(self) -> bool:
-        return self._view.activity.ids.joined > 0 and self._ranges[-1][1] > self._view.now - self._model.horizon
+        return self._view.activity.ids.joined > 0 and self._ranges[-1][1] > self._view.now - self._view.horizon
 
     @cached_property
     def _history(self) -> dict[str | None, tuple[dict[str | None, Cohorts], ByGroup, ByGroup]]:
@@ -106,7 +111,7 @@ class Estimator:
     def _of_class(self, observed: Assessment, start: int, end: int, group: str | None, pool_classes: bool) -> Estimated:
         by_class, name = self._each_class and not self._by, observed.class_name
         cohorts, delays, pooled = self._history[name if name in self._history else None]
-        key, no_delays = name if by_class else group, DelayModel(self._model.horizon)
+        key, no_delays = name if by_class else group, DelayModel(self._view.horizon)
         own = cohorts.get(key, NO_COHORTS)
         history = LabelHistory(
             None if self._has_too_many else between(own, start, end) if len(self._ranges) > 1 else own,

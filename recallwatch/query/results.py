@@ -8,15 +8,17 @@ from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.counts import windows
 from recallwatch.counts.table import EMPTY
-from recallwatch.quality import plausibility
 from recallwatch.quality.comparison import ComparedQuality, GroupQuality, differences, ranked_groups
+from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.matched import matched, threshold_for_flag_rate
-from recallwatch.quality.observed import WindowCounts, assess
+from recallwatch.quality.observed import MetricOptions, WindowCounts, assess
+from recallwatch.quality.problems import DataProblem
 from recallwatch.quality.shared_ids import SharedIds
 from recallwatch.quality.thresholds import Choice, Goal, check_tunable, choose_threshold
 from recallwatch.query import needs
 from recallwatch.query.estimates import Estimator
+from recallwatch.query.problems import Problems
 from recallwatch.query.selection import Period, Query, Selection
 from recallwatch.query.view import View
 
@@ -27,31 +29,28 @@ def counts(view: View, selection: Selection, start: int, end: int) -> WindowCoun
     return view.get(needs.window(view.model, selection, start, end))
 
 
-def metrics(view: View, query: Query, use_scores: bool = True) -> WindowQuality:
-    """Return the quality over the query's window. Without `use_scores`, it is never estimated from scores alone."""
+def metrics(view: View, query: Query, use_scores: bool = True, with_problems: bool = True) -> WindowQuality:
+    """Return the quality over the query's window.
+
+    Without `use_scores`, it is never estimated from scores alone. Without `with_problems`, the data is trusted.
+    """
     start, end = query.period.resolve(view)
-    estimator = Estimator(view, query.selection, query.options.threshold, [(start, end)], use_scores=use_scores)
+    estimator = Estimator(
+        view, query.selection, query.options.threshold, [(start, end)], None, use_scores, query.period, with_problems
+    )
     need = needs.window(view.model, query.selection, start, end)
     window = view.read(need, anticipate=estimator.needs)[need]
     return estimator.of(assess(window, query.selection.class_name, query.options), start, end)
 
 
-def warnings(view: View, selection: Selection) -> list[str]:
-    """List the reasons why an answer about these events may be emptier than it should be."""
-    return [*selection.warnings(view.model), *view.warnings]
-
-
-def misread_signs(view: View, selection: Selection, window: WindowCounts) -> list[str]:
-    return plausibility.warnings(view.model, view.activity.ids, None if selection.segments else window)
-
-
-def latest_misread_signs(view: View) -> list[str]:
-    """Look at the day up to the model's last event, since an imported history may end long ago."""
-    window = None
-    if (last := view.activity.last_event_at()) is not None:
-        day = view.round_out(windows.floor_to(last - DAY, HOUR), windows.floor_to(last, HOUR) + HOUR)
-        window = counts(view, Selection(), *day)
-    return plausibility.warnings(view.model, view.activity.ids, window)
+def problems(view: View, query: Query, window: WindowCounts) -> tuple[DataProblem, ...]:
+    """Return the problems of a window whose counts are used as they are, with no estimate."""
+    start, end = query.period.resolve(view)
+    observed = assess(window, query.selection.class_name, MetricOptions())
+    version, size = query.selection.version_in(view.model), (observed.rows, observed.confusion.support)
+    return Problems(view, query.selection, [(start, end)], period=query.period).of(
+        start, end, version, observed.figures, size
+    )
 
 
 def series(view: View, query: Query, step: int, max_points: int) -> Iterator[WindowQuality]:
@@ -100,7 +99,7 @@ def breakdown(view: View, query: Query, by: str) -> list[GroupQuality]:
     if by != "version" and by not in model.segments:
         raise Invalid(f"no event has a segment {quoted(by)}; use one of {['version', *model.segments]}", "by")
     start, end = query.period.resolve(view)
-    estimator = Estimator(view, selection, query.options.threshold, [(start, end)], by)
+    estimator = Estimator(view, selection, query.options.threshold, [(start, end)], by, period=query.period)
     need = needs.groups(model, selection, start, end, by)
     groups = view.read(need, anticipate=estimator.needs)[need]
     observed = {value: assess(window, selection.class_name, query.options) for value, window in groups.items()}
@@ -112,7 +111,10 @@ def operating_point(view: View, query: Query, goal: Goal) -> Choice:
     options = replace(query.options, threshold=None, average="micro")
     own = metrics(view, replace(query, options=options))
     check_tunable(own.observed.window, query.selection.class_name)
-    return choose_threshold(own, goal, options)
+    choice = choose_threshold(own, goal, options)
+    return replace(
+        choice, quality=replace(choice.quality, estimated=allowing_for(choice.quality.estimated, own.problems))
+    )
 
 
 def compare(view: View, query: Query, base_query: Query, equal_flag_rate: bool = False) -> ComparedQuality:

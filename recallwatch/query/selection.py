@@ -39,18 +39,6 @@ class Selection:
         """Return the selected version, or None for all."""
         return None if self.version == ALL_VERSIONS else self.version or model.settings.primary_version
 
-    def warnings(self, model: Model) -> list[str]:
-        """List the reasons why the answer may be emptier than the caller expects."""
-        version = self.version_in(model)
-        found = [f"no event has version {quoted(version)}"] if version and version not in model.version_numbers else []
-        for key, value in self.segments:
-            if value != OTHER and value not in model.segments.get(key, ()):
-                found.append(f"no event is counted under segment {quoted(f'{key}:{value}')}")
-        exact = len(dict(self.segments)) == 1 and model.lone_values and not model.lone_values_missing
-        if self.segments and model.segments_overflowed and not exact:
-            found.append(f"the model's segment combinations overflow, so some matching events may be under {OTHER}")
-        return found
-
 
 def parse_segments(filters: list[str]) -> tuple[tuple[str, str], ...]:
     pairs = [text.partition(":")[::2] for text in filters]
@@ -160,6 +148,10 @@ class Period:
         if not seconds:
             raise Invalid("a window must be longer than 0s", "window")
         return cls(seconds, first, last)
+
+    @property
+    def is_all(self) -> bool:
+        return self.seconds is None and self.start is None and self.end is None
 
     def exact(self, now: float) -> tuple[float, float]:
         """Return the range without rounding, for what is not stored in buckets. An open end is infinite."""

@@ -18,6 +18,7 @@ from recallwatch.quality.figures import Figure
 from recallwatch.quality.observed import MetricOptions, assess
 from recallwatch.query import results
 from recallwatch.query.cache import Inputs, Validity
+from recallwatch.query.problems import Problems
 from recallwatch.query.selection import Period, Query, Selection
 from recallwatch.query.view import View
 from recallwatch.schema.model import ModelSettings
@@ -49,7 +50,7 @@ class Snapshot:
     bounds: tuple[int, int]
     taken_at: float
     first_bucket: float | None = None  # the start of the earliest in the window, once that has been needed
-    incomplete: bool = False  # whether labels are outstanding, so that the estimate is more than the observed figures
+    incomplete: bool = False  # whether labels are outstanding or the data has defects, so that the estimate may differ
     estimate: EstimateSnapshot | None = None
 
     @property
@@ -107,7 +108,7 @@ class Snapshots:
 
     def _is_current(self, view: View) -> bool:
         known = self._known.get(view.model.uid)
-        if known is None or known.stamp != _stamp(view):
+        if known is None or known.stamp != _stamp(view) or (view.defects and not known.incomplete and known.estimate):
             return False
         if (bounds := self._period.resolve(view)) == known.bounds:
             return True
@@ -130,10 +131,13 @@ class Snapshots:
             figures={name: value for name in FIGURES if (value := observed.figures[name].value) is not None},
             counts=dict(zip(_OUTCOMES, map(float, (*observed.confusion.counts, observed.unlabelled)), strict=True)),
             first_bucket=first_bucket,
-            incomplete=observed.incomplete,
+            incomplete=observed.incomplete or bool(view.defects),
         )
-        if not observed.incomplete:
+        if not taken.incomplete:
             quality = WindowQuality(None, start, end, False, observed, as_observed(observed))
+            quality = Problems(view, Selection(), [bounds]).applied(
+                replace(quality, version=Selection().version_in(view.model))
+            )
             return _with_estimate(taken, view, quality) if observed.rows else taken
         return (
             taken if before is None or before.settings != taken.settings else replace(taken, estimate=before.estimate)

@@ -21,7 +21,7 @@ def trace(view: View, event_id: str) -> Trace:
     except Invalid as error:
         raise Invalid(f"an id {error.detail}", "id") from None
     rows = pages.look_up(view.reader.store.partitions(model), id_hash)
-    if not rows.size or pages.has_expired(rows, model.horizon, view.now).any():
+    if not rows.size or pages.has_expired(rows, model.id_lifetime, view.now).any():
         raise NotFound(
             f"id {quoted(event_id)} is not remembered: it was never sent, is not counted yet, "
             f"or is past the horizon of {model.settings.labels.horizon}",
@@ -38,7 +38,7 @@ def trace(view: View, event_id: str) -> Trace:
         predictions=predictions,
         label=label,
         label_timestamp=None if label_time == NEVER_LABELLED else to_datetime(label_time / 1e6),
-        expires_at=to_datetime(first["since"].item() + model.horizon),
+        expires_at=to_datetime(first["since"].item() + model.id_lifetime),
     )
 
 

@@ -9,24 +9,30 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from recallwatch.core.errors import Unavailable
-from recallwatch.core.times import DAY, LATEST, MINUTE, format_duration
+from recallwatch.core.times import DAY, LATEST, MINUTE
 from recallwatch.counts import windows
-from recallwatch.counts.windows import CLOCK_SLACK, Floors, Span
+from recallwatch.counts.windows import Floors, Span
+from recallwatch.quality.defects import Feeds
+from recallwatch.quality.problems import Defect
 from recallwatch.query.buckets import BucketReader, damage_notice
 from recallwatch.query.cache import Cache, LearnedCache
 from recallwatch.query.sums import TOTAL, Need, Result, RunningSum, cache_key, may_be_cached, read_buckets
 from recallwatch.schema.catalog import Model
+from recallwatch.schema.sources import SourceStatus
 from recallwatch.settings import MIB
 from recallwatch.store import buckets, journal
 from recallwatch.store.activity import Activity, read_partitions
 from recallwatch.store.buckets import BucketRef
 from recallwatch.store.journal import Journal
 from recallwatch.store.partition import Partition
+from recallwatch.store.sources import SourceBoard
 from recallwatch.store.state import JournalState
 from recallwatch.store.store import Store
 
 _ATTEMPTS = 5  # to read a journal that is being trimmed meanwhile
 _REQUEST_BYTES = 32 * MIB  # of fetched buckets that a request holds on to, in case it reads them again
+_SOURCES_SECONDS = 2  # as often as the workers report on them
+_MOST_DAMAGE_NAMED = 3
 _TOKEN_BYTES = 300  # what a cached sum spends on each bucket's token
 
 
@@ -50,9 +56,17 @@ class Reader:
         self._sums = Cache(176 * MIB)
         self._locks: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
         self._lock = threading.Lock()
+        self._sources: tuple[float, list[SourceStatus]] = 0, []
 
     def view(self, model: Model, now: float, activity: Activity | None = None) -> "View":
         return View(self, model, now, activity or self.store.activity([model])[0])
+
+    def sources(self, now: float) -> list[SourceStatus]:
+        """Return the status of every source. Most stores have none, so a poll does not ask each time."""
+        read_at, statuses = self._sources
+        if not 0 <= now - read_at < _SOURCES_SECONDS:
+            self._sources = now, (statuses := SourceBoard(self.store.connection).statuses(now))
+        return statuses
 
     def buckets(self, view: "View") -> BucketReader:
         """Return a reader of the buckets as of the view's moment, or a later one."""
@@ -151,18 +165,22 @@ class View:
         return windows.retention_floors(self.model.retention, self.now, self.activity.dropped)
 
     @cached_property
-    def warnings(self) -> list[str]:
-        """List the reasons why any answer may lack events that were accepted."""
-        activity = self.activity
-        found = list(dict.fromkeys(map(damage_notice, activity.damaged)))[:3]
-        if activity.set_aside:
-            found.append(f"{activity.set_aside} stored batches could not be counted; `GET set-aside` says why")
-        if (ahead := (activity.last_event_at() or 0) - self.now) > CLOCK_SLACK:
-            found.append(
-                f"some events are dated up to {format_duration(int(ahead) // MINUTE * MINUTE)} ahead, so windows that "
-                "end now leave them out; check the producer's clock"
-            )
-        return found
+    def feeds(self) -> Feeds:
+        return Feeds(self.model, self.activity, self.now)
+
+    @property
+    def horizon(self) -> float:
+        """Return the age at which a prediction's label counts as complete."""
+        return self.feeds.horizon
+
+    @property
+    def sources(self) -> list[SourceStatus]:
+        return [source for source in self.reader.sources(self.now) if source.model == self.model.name]
+
+    @cached_property
+    def defects(self) -> list[Defect]:
+        damaged = list(dict.fromkeys(map(damage_notice, self.activity.damaged)))[:_MOST_DAMAGE_NAMED]
+        return [*(Defect("uncounted", text, "") for text in damaged), *self.feeds.defects(self.sources)]
 
     def round_out(self, start: float, end: float) -> tuple[int, int]:
         """Return the smallest range of stored buckets that holds this one, as far back as days are kept."""

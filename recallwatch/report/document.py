@@ -63,8 +63,7 @@ def report(view: View, query: Query, alerts: list[Alert], timeline: Timeline) ->
     points = [charts.Step.of(point) for point in results.series(view, query.between(start, end), step, 1_000_000)]
     times = [entry.time.timestamp() for entry in timeline.timeline]
     keys = [*model.segments, *(["version"] if len(model.versions) > 1 else [])]
-    warnings = [*results.warnings(view, query.selection), *observed.warnings, *quality.estimated.warnings]
-    warnings += [*results.misread_signs(view, query.selection, observed.window), *quality.estimated.label_warnings]
+    warnings = [one.defect.text for one in quality.problems]
     return _template().render(
         now=to_datetime(view.now),
         model=model.name,

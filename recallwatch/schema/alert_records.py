@@ -141,7 +141,7 @@ def ended(record: Record, because: str, now: float) -> Transitions:
     transitions = Transitions()
     for group_state in record.groups:
         if group_state.memory.state == "firing":
-            where = "" if group_state.group is None else f" for {record.rule.for_each} {group_state.group}"
+            where = "" if group_state.group is None else f" for {record.rule.for_each or 'problem'} {group_state.group}"
             summary = f"{record.model}: alert {record.name}{where} has ended because {because}."
             started_at = group_state.memory.since or now
             transitions.add(record, replace(group_state, value=None), "resolved", started_at, summary, Evidence(), now)

@@ -7,18 +7,19 @@ import numpy as np
 
 from recallwatch.core.errors import Conflict, Invalid, quoted
 from recallwatch.core.names import OTHER
-from recallwatch.core.times import parse_duration
+from recallwatch.core.times import DAY, parse_duration
 from recallwatch.counts import keys
 from recallwatch.counts.grid import Cuts
 from recallwatch.counts.tally import Binning
 from recallwatch.inputs.labels import BinaryLabels
 from recallwatch.inputs.score_lists import PairScale
-from recallwatch.schema.model import ModelSettings, Task
+from recallwatch.schema.model import AUTO, ModelSettings, Task
 
 NO_VERSION = 0  # the version number of events that name none
 OTHER_VERSION = 1  # the version number of `__other__`
 NO_SEGMENTS = 0  # the combination number of events without segments
 OTHER_SEGMENTS = 1  # the combination number of `__other__`
+_AUTO_LIFETIME = 90 * DAY  # most chargebacks have come by then
 _START_AGAIN = "delete the model to start again, or use another name"
 
 
@@ -72,6 +73,7 @@ class Model:
     # The keys and values of events whose combination found no place. This list, too, only grows.
     lone_values: list[tuple[str, str]] = field(default_factory=list)
     lone_values_missing: bool = False  # whether some such events were counted without them
+    problems_accepted_at: float = 0  # what was wrong with the data until then no longer counts as a problem
     # New at each save. A failover can lose a revision, whose number is then given to another document.
     token: str = ""
 
@@ -97,8 +99,13 @@ class Model:
         return list(self.version_numbers)
 
     @cached_property
-    def horizon(self) -> int:
-        return parse_duration(self.settings.labels.horizon)
+    def id_lifetime(self) -> int:
+        """Return the seconds for which an id is held, unless the horizon is automatic and room runs short."""
+        return _AUTO_LIFETIME if self.has_auto_horizon else parse_duration(self.settings.labels.horizon)
+
+    @property
+    def has_auto_horizon(self) -> bool:
+        return self.settings.labels.horizon == AUTO
 
     @cached_property
     def retention(self) -> list[float]:

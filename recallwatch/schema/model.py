@@ -24,12 +24,17 @@ from recallwatch.inputs.tasks import Task as Task
 
 MAX_PARTITIONS = 64
 MAX_EXAMPLES = 100_000
+AUTO = "auto"
 
 
 def _duration(text: str) -> str:
     if parse_duration(text) == 0:
         raise Invalid("must be longer than 0s")
     return text
+
+
+def _horizon(text: str) -> str:
+    return text if text == AUTO else _duration(text)
 
 
 def _link_template(text: str) -> str:
@@ -51,7 +56,11 @@ class Strict(BaseModel):
 
 
 class LabelSettings(Strict):
-    horizon: Duration = Field("7d", description="How long an id waits for its label, or a label for its prediction.")
+    horizon: Annotated[str, AfterValidator(_horizon), Field(examples=["auto", "30d"])] = Field(
+        AUTO,
+        description="How long an id waits for its label, or a label for its prediction. `auto` is up to 90 days, as "
+        "far as the store has room, and learns how soon the labels are complete.",
+    )
     unlabelled: Literal["ignore", "negative", "sampled"] = Field(
         "ignore",
         description="`negative` counts an observable prediction as a negative until a label says otherwise. `sampled` "

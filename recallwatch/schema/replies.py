@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from recallwatch.schema.model import ModelSettings, Task
+from recallwatch.schema.problems import Problem, Status
 from recallwatch.schema.tables import ReplyTable, Tabular
 
 Number = int | float
@@ -37,7 +38,7 @@ class IngestReply(Reply):
     counted: bool | None = Field(None, description="With `wait=true`: false if the wait ran out. The rows are stored.")
 
 
-class Problem(Reply):
+class ErrorDocument(Reply):
     """An error, as RFC 9457 describes."""
 
     type: str = "about:blank"
@@ -148,7 +149,8 @@ class Metrics(Reply, Quality, Tabular):
     estimate: Estimate = Field(description="The other figures are over the labelled events alone.")
     classes: dict[str, ClassMetrics] | None = None
     confusion: ConfusionMatrix | None = None
-    warnings: list[str] = []
+    problems: list[Problem] = Field([], description="Those that touch this window and these filters.")
+    warnings: list[str] = Field([], description="The texts of the problems.")
 
     def _table(self) -> ReplyTable:
         if self.classes:
@@ -164,6 +166,7 @@ class Windowed(Reply):
 
 class Selected(Windowed):
     version: str | None = Field(description="The version counted; null if all are pooled.")
+    problems: list[Problem] = []
     warnings: list[str] = []
 
 
@@ -282,7 +285,13 @@ class ModelInfo(Reply, ModelSettings):
     backlog: int = Field(description="Requests stored but not yet counted.")
     set_aside: int = Field(description="Requests that could not be counted, and wait to be replayed.")
     past_retention: int = Field(description="Events that were older than the retention of days when they came.")
-    warnings: list[str] = Field([], description="Signs that its data is misread. Given by a GET of one model only.")
+    status: Status = Field(
+        "learning",
+        description="`firing`: an alert is. `attention`: a problem affects a figure, or a feed has stopped. "
+        "`learning`: its rule on recall cannot judge yet.",
+    )
+    problems: list[Problem] = Field([], description="All that is wrong with its data now.")
+    warnings: list[str] = Field([], description="The texts of the problems.")
 
 
 class ModelList(Reply):
@@ -317,6 +326,7 @@ class LostRows(BaseModel):
 class LabelHealth(Reply):
     model: str
     horizon: str
+    complete_after_seconds: float | None = Field(None, description="The age at which a label counts as complete.")
     ids: IdCounts
     lost_events: LostRows = LostRows()
     lost_labels: LostRows = LostRows()
@@ -324,7 +334,8 @@ class LabelHealth(Reply):
     delay_seconds: dict[str, dict[str, float] | None] = Field(
         {}, description="Quantiles of the positives' label delay, for `flagged` and `unflagged` predictions."
     )
-    warnings: list[str] = []
+    problems: list[Problem] = Field([], description="The model's.")
+    warnings: list[str] = Field([], description="Their texts, and why a delay is not known yet.")
 
 
 class TracedPrediction(BaseModel):

@@ -12,6 +12,7 @@ from recallwatch.core.times import parse_duration, parse_timestamp, to_datetime
 
 DEFAULT_RULE = "recall-drop"
 FLAGGING_RULE = "flagging"
+DATA_RULE = "data"
 
 RuleMetric = Literal[
     "recall",
@@ -28,6 +29,7 @@ RuleMetric = Literal[
     "score_shift",
     "prediction_silence",
     "label_silence",
+    "data",
 ]
 SILENCES = ("prediction_silence", "label_silence")
 
@@ -105,7 +107,8 @@ class Rule(BaseModel):
     metric: RuleMetric = Field(
         description="What is watched. These need no labels: `flag_rate`, the share predicted positive; `score_shift`, "
         "the Kolmogorov-Smirnov distance of the scores from those of the baseline; and `prediction_silence` and "
-        "`label_silence`, the seconds since the last one came."
+        "`label_silence`, the seconds since the last one came. `data` takes no condition, and fires for a problem "
+        "of the data that lasts."
     )
     below: Number | None = Field(None, description="Fires while the metric over `window` is less than this.")
     above: Number | None = Field(None, description="Fires while the metric over `window` is more than this.")
@@ -212,7 +215,9 @@ class Rule(BaseModel):
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        if self.compares:
+        if self.metric == "data":
+            self._check_data()
+        elif self.compares:
             self._check_comparing()
         elif self.learns:
             self._check_learning()
@@ -222,6 +227,12 @@ class Rule(BaseModel):
         if self.for_each and self.for_each in pinned:
             raise Invalid(f"the rule names one {quoted(self.for_each)} and also asks for each; keep one", "for_each")
         return self
+
+    def _check_data(self) -> None:
+        allowed = ("metric", "for_", "keep_firing_for", "receivers", "muted_until", "trust_scores")
+        self._forbid(
+            [name for name in type(self).model_fields if name not in allowed], "does not apply to `data`; remove it"
+        )
 
     def _check_learning(self) -> None:
         kind = "factor" if self.drop is None else "drop"

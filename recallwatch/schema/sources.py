@@ -14,6 +14,7 @@ SourceState = Literal["running", "failing", "stopped"]
 
 class SourceError(BaseModel):
     at: datetime
+    since: datetime | None = Field(None, description="When this run of failures began.")
     detail: str
 
 
@@ -36,6 +37,15 @@ class SourceStatus(BaseModel):
     lag_seconds: float | None = Field(description="How long ago the source had last read all there was.")
     last_error: SourceError | None = Field(description="It stays after the source has recovered.")
     last_rejected: list[RejectedRecord] = Field(description="The latest few rejected records, newest first.")
+
+    @property
+    def trouble(self) -> tuple[str, float] | None:
+        """Return why nothing comes through the source and since when, or None if it works."""
+        if self.state == "failing" and (error := self.last_error):
+            return f"is failing: {error.detail}", (error.since or error.at).timestamp()
+        if self.last_rejected and not self.accepted:
+            return f"rejects every row: {self.last_rejected[0].detail}", self.last_rejected[-1].at.timestamp()
+        return None
 
 
 class Sources(Reply):

@@ -45,7 +45,8 @@ class Reporter:
         detail, now = self._shown(error), time.time()
         self._warn("failure", "is failing, and will try again: %s", detail)
         with self._lock:
-            self._failure = Failure(error=SourceError(at=to_datetime(now), detail=detail), lasted_at=now)
+            since = self._failure.error.since if self._failure and self._failure.lasted_at else to_datetime(now)
+            self._failure = Failure(error=SourceError(at=to_datetime(now), since=since, detail=detail), lasted_at=now)
         with suppress(Unavailable):
             self.beat()
 

@@ -185,17 +185,19 @@ class _Poll:
         """
         store, now, unused = self._feed.store, time.time(), Rejections(columns.size)
         model = store.models.find(self._feed.source.model)
-        if not model or now - self._part.ledger.began < model.horizon:
+        if not model or now - self._part.ledger.began < model.id_lifetime:
             return np.empty(0, np.int64)
         made = times(columns.plain["timestamp"], unused, now)
         changed = np.array([now if seconds is None else seconds for seconds in _event_times(cursors)])
-        is_old = made <= min(self._last_read, now - model.horizon)
-        rows = np.flatnonzero(is_old & (changed > np.minimum(self._last_read, made + model.horizon)))
+        is_old = made <= min(self._last_read, now - model.id_lifetime)
+        rows = np.flatnonzero(is_old & (changed > np.minimum(self._last_read, made + model.id_lifetime)))
         if not rows.size:
             return rows
         hashes = id_hashes(texts(columns.values("id"), "id", unused))[rows]
         found = [look_up_all(partition, np.unique(hashes)) for partition in store.partitions(model)]
-        held = [one["id"][~one["orphan"] & ~has_expired(one, model.horizon, now + _COUNTING_SECONDS)] for one in found]
+        held = [
+            one["id"][~one["orphan"] & ~has_expired(one, model.id_lifetime, now + _COUNTING_SECONDS)] for one in found
+        ]
         return rows[~np.isin(hashes, np.concatenate(held))]
 
     def _next_floor(self) -> Cursor | None:

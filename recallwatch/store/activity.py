@@ -8,6 +8,7 @@ import msgspec
 
 from recallwatch.counts.windows import RESOLUTIONS, Bucket
 from recallwatch.store import state as partition_state
+from recallwatch.store.feed_log import FeedLog
 from recallwatch.store.partition import Partition
 from recallwatch.store.state import JoinCounts, Losses, PartitionState
 
@@ -117,6 +118,14 @@ class Activity:
             resolution: [state[resolution] for state in states if resolution in state] for resolution in RESOLUTIONS
         }
         return {resolution: max(times) for resolution, times in ends.items() if times}
+
+    @property
+    def feeds(self) -> list[FeedLog]:
+        return [partition.state.feed for partition in self.partitions]
+
+    @property
+    def forgotten_before(self) -> int:
+        return max(partition.state.forget_before for partition in self.partitions)
 
     def last_event_at(self, version: int | None = None) -> float | None:
         """Return the latest event time of a version, or of all versions. Return None if there is no event."""

@@ -5,6 +5,7 @@ import msgspec
 from recallwatch.core.errors import Unavailable
 from recallwatch.core.times import EARLIEST, LATEST
 from recallwatch.counts.windows import Bucket
+from recallwatch.store.feed_log import FeedLog
 
 FORMAT = 3  # of the whole store; see docs/internals/storage.md
 
@@ -115,6 +116,8 @@ class PartitionState(msgspec.Struct):
     events_arrived: float | None = None
     labels_arrived: float | None = None
     past_retention: int = 0
+    feed: FeedLog = msgspec.field(default_factory=FeedLog)
+    forget_before: int = 0  # ids from before this time are forgotten early, for lack of room
     lost_events: Losses = msgspec.field(default_factory=Losses)
     lost_labels: Losses = msgspec.field(default_factory=Losses)
     examples: dict[int, ExampleDay] = {}  # by the day's start

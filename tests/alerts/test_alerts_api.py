@@ -170,7 +170,7 @@ def test_the_default_rule_stays_off_once_deleted_and_can_be_put_back(api):
     assert api.delete("/v1/models/m/alerts/recall-drop").status_code == 204
     put(api, "low", LOW)
     reaches(api, "low", "firing")
-    assert [alert["name"] for alert in api.get("/v1/alerts").json()["alerts"]] == ["flagging", "low"]
+    assert [alert["name"] for alert in api.get("/v1/alerts").json()["alerts"]] == ["data", "flagging", "low"]
     assert api.delete("/v1/models/m/alerts/recall-drop").status_code == 404
     assert not put(api, "recall-drop", {"metric": "recall", "drop": 0.2})["default"]
 

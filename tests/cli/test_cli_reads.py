@@ -101,6 +101,6 @@ def test_names_stay_text_in_the_terminal(cli):
 
 
 def test_errors_are_one_line_and_never_pass(cli):
-    assert cli("check", "--min", "recall=0").status == 1  # no such model
+    assert cli("check", "--min", "recall=0").status == 4  # no such model
     result = cli("metrics", "--url", f"http://me:secret@127.0.0.1:{free_port()}")
     assert result.status == 1 and "Is the server running" in result.err and "secret" not in result.err

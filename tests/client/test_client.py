@@ -150,7 +150,7 @@ def test_each_read_reaches_its_route(sdk, model_name):
     assert sdk.backtest("floor", rule={"metric": "recall", "below": 0.95}).firings
     assert sdk.alert_history("floor") == [] and sdk.reset_alert("recall-drop").default
     sdk.delete_alert("floor")
-    assert [alert.name for alert in sdk.alerts()] == ["flagging", "recall-drop"]
+    assert [alert.name for alert in sdk.alerts()] == ["data", "flagging", "recall-drop"]
 
     assert model_name in [model.name for model in sdk.models()]
     sdk.delete_model()

@@ -243,6 +243,7 @@ def test_labels_pass_events_that_wait_at_the_cap_of_ids(tmp_path):
         Recallwatch(tmp_path, RECALLWATCH_MAX_IDS=1000) as server,
         Client(server.url, model="m", buffer_size=1000, exit_timeout=0) as client,
     ):
+        client.configure(labels={"horizon": "7d"})
         client.send([0.9] * 1000, ids=range(1000), wait=True)
         for number in range(1000, 3100):
             client.log(0.9, id=number)

@@ -68,7 +68,7 @@ def test_each_reply_with_rows_gives_both_frames_and_a_table(client):
     comparison, calibration = client.compare(version="v2", baseline_version="v1"), client.calibration(bins=5)
     replies = [client.metrics(), client.operating_point(min_recall=0.8), client.models()]
     sized = [*((reply, 1) for reply in replies), (comparison, len(comparison.differences)), (calibration, 5)]
-    sized.append((client.alerts(), 2))
+    sized.append((client.alerts(), 3))
     for reply, size in [*sized, (client.set_aside(), 0), (client.curve(segments={"country": "none"}), 0)]:
         assert reply.to_pandas().shape == reply.to_polars().shape
         assert len(reply.to_pandas()) == size and len(reply.to_pandas().columns) > 3

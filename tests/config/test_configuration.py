@@ -56,11 +56,11 @@ def test_only_rules_that_left_the_file_or_are_turned_off_are_deleted(api, apply)
     apply(api.store, declaring(LOW, "recall-drop: {metric: recall, drop: 0.1}"))
     api.put("/v1/models/m/alerts/mine", json={"metric": "f1", "below": 0.5}).raise_for_status()
     apply(api.store, "tokens: []")
-    assert rule_names(api) == {"low", "mine", "flagging", "recall-drop"}
+    assert rule_names(api) == {"low", "mine", "data", "flagging", "recall-drop"}
     apply(api.store, declaring())
-    assert rule_names(api) == {"mine", "flagging", "recall-drop"}
+    assert rule_names(api) == {"mine", "data", "flagging", "recall-drop"}
     for _ in range(2):
-        apply(api.store, "models: {m: {rules: {recall-drop: false, flagging: false}}}")
+        apply(api.store, "models: {m: {rules: {recall-drop: false, flagging: false, data: false}}}")
     assert rule_names(api) == {"mine"}
     assert api.store.models.get("m").settings.threshold == 0.6
     api.delete("/v1/models/m")
@@ -95,7 +95,12 @@ def test_many_processes_can_apply_one_file_at_once(redis_url, tmp_path):
         list(pool.map(Configuration(Settings(config=tmp_path / "rw.yaml")).apply, stores))
     (model,) = stores[0].models.all()
     assert model.revision == 1
-    assert [stored.record.name for stored in stores[0].alerts.of([model])[0]] == ["flagging", "low", "recall-drop"]
+    assert [stored.record.name for stored in stores[0].alerts.of([model])[0]] == [
+        "data",
+        "flagging",
+        "low",
+        "recall-drop",
+    ]
 
 
 def test_a_full_redis_delays_the_configuration_but_not_the_start(redis_server, apply):
@@ -104,7 +109,7 @@ def test_a_full_redis_delays_the_configuration_but_not_the_start(redis_server, a
     apply(store, declaring(LOW))
     assert store.models.all() == []
     redis_server.ask("CONFIG", "SET", "maxmemory", 0)
-    eventually(lambda: any(len(rules) == 3 for rules in store.alerts.of(store.models.all())))
+    eventually(lambda: any(len(rules) == 4 for rules in store.alerts.of(store.models.all())))
 
 
 def test_serve_refuses_to_listen_openly_before_it_starts_anything(tmp_path):

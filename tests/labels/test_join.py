@@ -206,6 +206,7 @@ def test_a_label_that_came_in_time_joins_however_late_it_is_counted(monkeypatch)
 
 def test_a_model_at_its_cap_of_ids_refuses_predictions_but_takes_their_labels():
     with running_api(max_ids=10) as api:
+        api.configure(labels={"horizon": "7d"})
         api.feed({"id": list(range(10)), "score": [0.9] * 10})
         response = api.post("/v1/models/m/events", json={"id": 10, "score": 0.9})
         assert response.status_code == 429

@@ -59,7 +59,7 @@ def test_delays_are_learned_without_the_bias_of_young_cohorts():
 def test_a_history_shorter_than_the_horizon_gives_a_reason_instead_of_a_projection():
     projection, _ = projected(fraud_stream(0, 40), now=START + 40 * DAY, since=START)
     assert projection.value is None
-    assert "older than the horizon of 60d" in projection.reason
+    assert "older than 60d" in projection.reason
 
 
 def test_a_window_too_young_to_have_its_misses_is_not_projected():

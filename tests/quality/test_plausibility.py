@@ -1,14 +1,12 @@
 """Misread live traffic shows in the warnings of the model and of its metrics, and sound traffic does not."""
 
 import uuid
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from recallwatch.inputs.plausibility import UNLIKELY, of_scores
-from recallwatch.quality import plausibility
-from recallwatch.schema.catalog import Model
 from tests.support.in_process import running_api
 
 RNG = np.random.default_rng(0)
@@ -53,17 +51,17 @@ def test_a_misreading_is_named(server, events, says):
     assert says in warnings(server, model)[0]
 
 
-def test_stored_labels_of_both_0_and_minus_one_are_named():
+def test_stored_labels_of_both_0_and_minus_one_are_named(server):
     """Such labels are refused when they are sent, but a store may hold them already."""
-    model = Model("m", "uid", 0, negatives_seen=[-1, 0])
-    no_ids = SimpleNamespace(waiting=0, expired=0, joined=0)
-    assert "both 0 and -1" in plausibility.warnings(model, no_ids, None)[0]
+    server.feed(binary(SCORES), "minus")
+    server.store.models.change("minus", lambda model: replace(model, negatives_seen=[-1, 0]))
+    assert "both 0 and -1" in warnings(server, "minus")[0]
 
 
 def test_ids_that_do_not_join_are_named_until_they_do(server):
     server.feed({"score": SCORES.tolist(), "id": list(range(200))}, "ids")
     server.label({"id": [f"tx-{at}" for at in range(20)], "label": LABELS[:20]}, "ids")
-    assert "20 of 20 late labels match no prediction" in warnings(server, "ids")[0]
+    assert "No label matches a prediction" in warnings(server, "ids")[0]
     server.label({"id": list(range(200)), "label": LABELS}, "ids")
     assert warnings(server, "ids") == []
 

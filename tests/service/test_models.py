@@ -15,7 +15,7 @@ def test_put_replaces_and_patch_changes_some(api):
     model = api.patch(MODEL, content='{"labels": {"horizon": "5d"}, "primary_version": null}').json()
     assert (model["threshold"], model["primary_version"]) == (0.7, None)
     assert model["labels"] == {"horizon": "5d", "unlabelled": "negative"}
-    assert api.patch(MODEL, json={"labels": {"horizon": None}}).json()["labels"]["horizon"] == "7d"
+    assert api.patch(MODEL, json={"labels": {"horizon": None}}).json()["labels"]["horizon"] == "auto"
     assert api.configure()["threshold"] == 0.5
     assert [model["name"] for model in api.get("/v1/models").json()["models"]] == ["m"]
     assert api.read()["recall"] is None

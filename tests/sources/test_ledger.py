@@ -89,7 +89,7 @@ def test_a_worker_that_was_paused_cannot_store_what_another_has(api):
 
 
 def test_a_page_that_one_full_partition_refused_is_completed_when_sent_again(api):
-    api.configure(partitions=2)
+    api.configure(partitions=2, labels={"horizon": "7d"})
     page = Page(Ledger(api.store, "m", PART), list(range(44)), 44)  # 11 ids, so one partition has over 5
     with pytest.raises(Busy):
         submit(api, page, max_ids=10)

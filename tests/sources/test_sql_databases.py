@@ -318,6 +318,7 @@ def test_a_position_that_version_0_1_0_left_at_a_stray_value_is_reported(api, sq
 
 def test_a_row_that_changes_after_its_id_has_expired_is_rejected(api, sqlite, start, clock):
     clock.now = began = datetime.now(UTC)
+    api.configure(labels={"horizon": "7d"})
     fields = {"id": "id", "score": "score", "timestamp": "made"}
     sqlite.insert({1: began, 2: began})
     sqlite.execute("alter table t add made", "update t set made = at")

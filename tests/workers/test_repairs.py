@@ -165,5 +165,5 @@ def test_a_producers_fast_clock_is_warned_of(service):
     reply = service.api.post(EVENTS, json={"score": 0.9, "timestamp": service.now + 50 * MINUTE}).json()
     assert "producer's clock" in reply["warnings"][0]
     service.work()
-    assert "50m ahead" in service.api.read()["warnings"][0]
+    assert "50 min ahead" in service.api.read()["warnings"][0]
     assert "warnings" not in service.api.post(EVENTS, json={"score": 0.9, "timestamp": service.now + 20}).json()

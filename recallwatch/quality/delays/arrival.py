@@ -94,8 +94,8 @@ class DelayModel:
     def why_unknown(self, kind: Kind) -> str:
         return (
             f"the delay of {kind.description} is not known yet: that takes {FEWEST_LABELS} late ones for predictions "
-            f"older than the horizon of {format_duration(self.horizon)}; if labels never take that long, shorten "
-            "`labels.horizon`"
+            f"older than {format_duration(self.horizon)}; wait, or if you are sure that no label takes that long, "
+            "shorten `labels.horizon`"
         )
 
 

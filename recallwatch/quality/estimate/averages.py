@@ -13,8 +13,8 @@ from recallwatch.core.errors import quoted
 from recallwatch.counts.confusion import REASONS, ratio
 from recallwatch.quality.estimate import summary
 from recallwatch.quality.estimate.sides import resplit
-from recallwatch.quality.estimate.summary import ESTIMATED, Estimated
-from recallwatch.quality.figures import RANKING, Figure, Figures, averaged
+from recallwatch.quality.estimate.summary import Estimated
+from recallwatch.quality.figures import ESTIMATED, RANKING, Figure, Figures, averaged
 from recallwatch.quality.statistics import Interval
 
 _OF_THE_MATRIX = ("accuracy", "balanced_accuracy", "mcc")

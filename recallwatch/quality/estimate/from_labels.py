@@ -12,8 +12,8 @@ from recallwatch.quality.delays.arrival import ARRIVED, SIDES, Arrival, Kind
 from recallwatch.quality.estimate import selection_bias, summary
 from recallwatch.quality.estimate.selection_bias import carries_audit_weights, imbalance
 from recallwatch.quality.estimate.sides import Amount, Filled, Side, Sides
-from recallwatch.quality.estimate.summary import ESTIMATED, Basis, Estimated
-from recallwatch.quality.figures import Figure, Figures
+from recallwatch.quality.estimate.summary import Basis, Estimated
+from recallwatch.quality.figures import DECIDED, ESTIMATED, Figure, Figures
 from recallwatch.quality.statistics import Interval
 
 SAME_DELAYS = "Labels take as long as they did before, and none takes longer than the horizon."
@@ -101,7 +101,7 @@ def _summarised(found: Estimated, below: Filled | _Unknown, above: Filled | _Unk
         found = replace(found, unknown=first.reason, awaits_labels=first.awaits_labels)
     else:
         found = replace(found, positives=(known[1].positives.total, known[0].positives.total))
-    decided = {name: figures[name] for name in summary.DECIDED}
+    decided = {name: figures[name] for name in DECIDED}
     return replace(
         found,
         figures=figures,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -10,13 +10,12 @@ import numpy as np
 from recallwatch.counts.confusion import NO_POSITIVES, REASONS, Confusion
 from recallwatch.quality import ranking
 from recallwatch.quality.estimate.sides import Filled
-from recallwatch.quality.figures import RANKING, Figure, Figures
+from recallwatch.quality.figures import DECIDED, ESTIMATED, RANKING, Figure, Figures
+from recallwatch.quality.problems import SMALLEST_SHIFT, DataProblem, reasons, shift_of
 from recallwatch.quality.statistics import Interval, Sum, Z
 
 Basis = Literal["labels", "delays", "sampling", "scores"]
 
-DECIDED = ("recall", "precision", "f1", "accuracy", "specificity", "fpr", "balanced_accuracy", "mcc")
-ESTIMATED = (*DECIDED, *RANKING)
 _UNSEEN = 2.5  # the upper end of half an unseen event, in events
 
 
@@ -120,3 +119,28 @@ def plausible(figures: Figures, sides: Sequence[Filled], flagged: Sequence[Fille
 
 def _harmonic(one: float, other: float) -> float:
     return 2 * one * other / (one + other) if one + other else 0.0
+
+
+def allowing_for(estimated: Estimated, problems: Sequence[DataProblem]) -> Estimated:
+    """Make the affected figures unknown, and widen the interval of one that could move, but less than it reaches."""
+    if not any(one.doubt for one in problems):
+        return estimated
+    unknown, figures = reasons(problems), dict(estimated.figures)
+    for name, figure in figures.items():
+        shift = sum(shift_of(figure, one.doubt) for one in problems if name in one.defect.metrics)
+        if name in unknown:
+            figures[name] = Figure(None, reason=unknown[name])
+        elif figure.interval and shift > SMALLEST_SHIFT:
+            figures[name] = replace(
+                figure, interval=(max(figure.interval[0] - shift, 0), min(figure.interval[1] + shift, 1))
+            )
+    classes = {name: allowing_for(one, problems) for name, one in estimated.classes.items()}
+    plausible = {name: ends for name, ends in estimated.plausible.items() if name not in unknown}
+    found = replace(estimated, figures=figures, plausible=plausible, classes=classes)
+    if (reason := unknown.get("recall") or unknown.get("precision")) is None:
+        return found
+    # Nothing that thresholds, breakdowns or rules compute from may be left.
+    found = replace(found, sides=(), by_score=(), adjusted=True, from_labels=None)
+    if "recall" not in unknown:
+        return found
+    return replace(found, unknown=reason, positives=None, projected=None, awaits_labels=False)

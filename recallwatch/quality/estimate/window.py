@@ -11,9 +11,10 @@ from recallwatch.quality.delays.gaps import find_shortfall
 from recallwatch.quality.estimate import summary
 from recallwatch.quality.estimate.one_class import estimate_class
 from recallwatch.quality.estimate.sides import Sides, split_at, split_by_argmax
-from recallwatch.quality.estimate.summary import ESTIMATED, Estimated
-from recallwatch.quality.figures import Figure
+from recallwatch.quality.estimate.summary import Estimated
+from recallwatch.quality.figures import ESTIMATED, Figure
 from recallwatch.quality.observed import Assessment, class_number
+from recallwatch.quality.problems import DataProblem, reasons
 
 MOST_CLASSES_BY_GROUP = 10  # each class of each group takes a read of its own
 FEW_LABELS = 0.1  # where a smaller share has a label, and no more are known to be coming, the scores may say more
@@ -35,9 +36,12 @@ class WindowQuality:
     is_final: bool  # whether the label horizon has passed for all its events
     observed: Assessment
     estimated: Estimated
+    problems: tuple[DataProblem, ...] = ()
 
     def figure(self, metric: str) -> Figure:
         """Return the best figure for a metric: the estimate, except for the flag rate, which needs no labels."""
+        if self.problems and (reason := reasons(self.problems).get(metric)):
+            return Figure(None, reason=reason)
         return self.observed.figures[metric] if metric == "flag_rate" else self.estimated.figures[metric]
 
     def from_labels(self, metric: str) -> Figure | None:
@@ -77,11 +81,11 @@ def estimate_window(observed: Assessment, history: LabelHistory, end: int, now: 
     """Estimate one class against the rest from its labels, allowing for those that are late or will never come."""
     model = observed.window.model
     mode = model.settings.labels.unlabelled
-    is_open = end > now - model.horizon and bool(observed.confusion.weight[:, UNLABELLED].any())
+    is_open = end > now - history.delays.horizon and bool(observed.confusion.weight[:, UNLABELLED].any())
     if is_open and history.cohorts is None and history.pooled_delays and history.pooled_delays.distributions:
         return Estimated(("delays",), summary.unknown(_TOO_MANY), unknown=_TOO_MANY)
 
-    delays = history.delays if is_open else DelayModel(model.horizon)
+    delays = history.delays if is_open else DelayModel(history.delays.horizon)
     cohorts = history.cohorts if delays.distributions or mode == "ignore" else None
     coming: dict[Kind, Arrival] = {}
     assumes: list[str] = []

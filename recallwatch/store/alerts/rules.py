@@ -15,7 +15,15 @@ from recallwatch.schema.alert_records import Record, Transitions, ended
 from recallwatch.schema.alerts import Change
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.mutes import Mute
-from recallwatch.schema.rules import DEFAULT_RULE, FLAGGING_RULE, Rule, check_rule_name, default_rule, flagging_rule
+from recallwatch.schema.rules import (
+    DATA_RULE,
+    DEFAULT_RULE,
+    FLAGGING_RULE,
+    Rule,
+    check_rule_name,
+    default_rule,
+    flagging_rule,
+)
 from recallwatch.schema.timeline import TimelineEntry, mute_entry
 from recallwatch.store.alerts.keys import INDEX, findings_key, history_key, mute_key, notes_key, records_key
 from recallwatch.store.alerts.outbox import OUTBOX
@@ -40,7 +48,11 @@ def _decode(pairs: list[bytes]) -> dict[str, StoredRule]:
 
 
 def built_in_rules(model: Model) -> dict[str, Rule]:
-    return {DEFAULT_RULE: default_rule(model.has_classes), FLAGGING_RULE: flagging_rule(model.has_classes)}
+    return {
+        DEFAULT_RULE: default_rule(model.has_classes),
+        FLAGGING_RULE: flagging_rule(model.has_classes),
+        DATA_RULE: Rule(metric="data"),
+    }
 
 
 def _with_default(model: Model, stored: dict[str, StoredRule]) -> dict[str, StoredRule]:

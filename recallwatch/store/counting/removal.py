@@ -60,6 +60,7 @@ def begin_removal(state: PartitionState, entry: Remove) -> None:
     ]
     for version in versions:
         del state.last_event[version]
+    state.feed.forget(entry.start, entry.end, entry.versions)
     state.removals += 1
     state.removing.append(
         Removing(state.removals, entry.start, entry.end, entry.versions, state.journal.last, versions)

@@ -14,6 +14,7 @@ from recallwatch.counts.windows import RESOLUTIONS, Floors, Span, floor_to, rete
 from recallwatch.schema.catalog import Model
 from recallwatch.store import buckets, entries, journal
 from recallwatch.store.counting import merging
+from recallwatch.store.counting.feed_notes import FeedNotes
 from recallwatch.store.counting.merging import Merges
 from recallwatch.store.counting.removal import clear_step
 from recallwatch.store.examples import upkeep as example_upkeep
@@ -45,13 +46,17 @@ def aggregate(
 
     joining, unjoined = JoinStep(partition, claim, model), Batch(0, {})
     examples = {}
-    _note_losses(state, rows)
-    if rows := [entry for entry in rows if entry.size]:
+    notes = FeedNotes(state, model, rows) if rows else None
+    if notes and (rows := [entry for entry in rows if entry.size]):
         unjoined = batch = entries.joined(rows)
         _note_arrivals(state, batch, floors)
+        notes.sent(batch)
         if "id" in batch and (has_id := batch["id"] != 0).any():
             unjoined = batch.where(~has_id)
-            examples = example_upkeep.changes_of(joining.take(batch.where(has_id)), batch, rows, model, state)
+            notes.joined(result := joining.take(batch.where(has_id)), batch)
+            examples = example_upkeep.changes_of(result, batch, rows, model, state)
+    if notes:
+        notes.finish()
     # While entries wait, time stands at the last one counted: a label is judged by when it arrived.
     swept_to = min(rows[-1].arrival, now) if rows else _first_stored(claim, now)
     if upkeep and swept_to >= sweep_due(state, model):
@@ -99,14 +104,6 @@ def _first_stored(claim: Claim, now: float) -> float:
 def _are_dense(changes: Changes, events: Batch) -> bool:
     minutes = events["time"].max() // MINUTE - events["time"].min() // MINUTE + 1
     return sum(marks.size for marks in changes.values()) >= _DENSE_DELTAS * minutes
-
-
-def _note_losses(state: PartitionState, rows: Sequence[entries.RowsEntry]) -> None:
-    for entry in rows:
-        if entry.lost and entry.is_label:
-            state.lost_labels = state.lost_labels.plus(entry.lost)
-        elif entry.lost:
-            state.lost_events = state.lost_events.plus(entry.lost)
 
 
 def _note_arrivals(state: PartitionState, batch: Batch, floors: Floors) -> None:

@@ -1,8 +1,12 @@
 """The join in a worker's turn: matches new rows to remembered ids, and sweeps out the expired ones."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
 from recallwatch.core.arrays import Bools, Floats
+from recallwatch.core.times import HOUR
 from recallwatch.counts.batch import Batch
 from recallwatch.counts.pairs import Pairs, left_behind, pairs_of
 from recallwatch.schema.catalog import Model
@@ -13,6 +17,28 @@ from recallwatch.store.state import PartitionState
 
 _SWEEP_PAGES = 4000
 _SWEEPS_PER_HORIZON = 50  # so an id outstays its horizon in memory by about 2%
+_FORGOTTEN_AT_ONCE = 0.1  # of the time that the held ids span, since each sweep reads every page
+_YOUNGEST_FOR_MEMORY = HOUR  # younger ids stay when memory is short, as something else must then be filling it
+_WORTH_FORGETTING = 0.001  # of the store's memory; a partition with fewer ids than that frees nothing
+
+
+@dataclass(frozen=True)
+class IdRoom:
+    """How much room there is for ids."""
+
+    max_ids: float = math.inf  # of each model
+    short_of_bytes: int | None = None  # the store's memory, if it is nearly full
+
+    def cutoff(self, state: PartitionState, model: Model, now: float) -> int | None:
+        """Return the time before which a partition must now forget its ids early, or None if it need not."""
+        oldest = state.sweep.oldest
+        if not model.has_auto_horizon or oldest is None or state.sweep.page or oldest < state.forget_before:
+            return None
+        cutoff = int(oldest + _FORGOTTEN_AT_ONCE * (now - oldest)) + 1
+        if state.ids.held > self.max_ids / model.settings.partitions:
+            return cutoff if cutoff <= now else None
+        is_large = self.short_of_bytes and state.page_bytes > _WORTH_FORGETTING * self.short_of_bytes
+        return cutoff if is_large and cutoff < now - _YOUNGEST_FOR_MEMORY else None
 
 
 class JoinStep:
@@ -61,10 +87,13 @@ class JoinStep:
         self._pages.grow(self._state.ids.held, self._state.page_bytes)
         self._pages.write(self._claim)
 
+    def _has_expired(self, rows: Batch, now: Floats | float) -> Bools:
+        return has_expired(rows, self._model.id_lifetime, now) | (rows["since"] < self._state.forget_before)
+
     def _first_arrivals(self, held: Batch, sent: Batch) -> Floats | float:
         """Return the time to check each held row's expiry at: when its id first arrived in this commit."""
         latest = float(sent["arrival"].max())
-        if not has_expired(held, self._model.horizon, latest).any():
+        if not self._has_expired(held, latest).any():
             return latest
         ids, first = np.unique(sent["id"], return_index=True)
         return sent["arrival"][first[np.searchsorted(ids, held["id"])]]
@@ -76,7 +105,7 @@ class JoinStep:
             rules.remove(rows, removed, self._state.ids)
             unbounded = [removal for removal in self._state.removing if removal.at_all_times]
             self.pairs.append(left_behind(rows, removed, is_removed(rows, unbounded)))
-        expired = has_expired(rows, self._model.horizon, now) & ~removed
+        expired = self._has_expired(rows, now) & ~removed
         if expired.any():
             self.changes.append(rules.expire(rows.where(expired), self._state.ids))
         return removed | expired
@@ -88,4 +117,6 @@ def sweep_due(state: PartitionState, model: Model) -> float:
         return 0
     if sweep.oldest is None:
         return float("inf")
-    return max(sweep.oldest + model.horizon + 1, sweep.started + model.horizon / _SWEEPS_PER_HORIZON)
+    if sweep.oldest < state.forget_before:
+        return 0
+    return max(sweep.oldest + model.id_lifetime + 1, sweep.started + model.id_lifetime / _SWEEPS_PER_HORIZON)

@@ -11,6 +11,7 @@ from recallwatch.store.redis.node import PRIVATE_SOCKET, Node
 from recallwatch.store.redis.preflight import server_info
 
 _RESERVE = 0.15
+_FORGET_WITHIN = 1.5  # times the reserve
 _KVROCKS_RESERVE = 0.3  # max-db-size also counts the files that a compaction is writing
 _DISK_RESERVE_BYTES = 1 << 30
 
@@ -22,6 +23,11 @@ class Room:
     limit: int
     free: int
     reserve: float  # with less than this free, the store is nearly full
+
+    @property
+    def is_short_of_memory(self) -> bool:
+        """Return whether old ids should be forgotten. That begins early enough to spare a page for a full store."""
+        return self.resource == "memory" and self.free < _FORGET_WITHIN * self.reserve
 
 
 @dataclass(frozen=True)

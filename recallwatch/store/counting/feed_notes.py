@@ -1,0 +1,148 @@
+"""A turn's additions to the feed log: when its rows arrived, how late its labels were, and what was lost."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from recallwatch.core.arrays import Bools, Floats
+from recallwatch.core.times import HOUR, MINUTE
+from recallwatch.counts.batch import NO_LABEL, Batch
+from recallwatch.counts.cohorts import POSITIVE
+from recallwatch.schema.catalog import Model
+from recallwatch.store import entries
+from recallwatch.store.feed_log import Loss, LossKind, Scale, learned_horizon
+from recallwatch.store.join.pages import Hashes
+from recallwatch.store.join.rules import JoinResult
+from recallwatch.store.state import Losses, PartitionState
+
+_ROUNDING = 0.01  # a probability may be this far outside 0 to 1
+_STRAY_TIMES = 0.01  # of the rows at each end, which do not date a loss
+_LONGEST_DETAIL = 200
+
+
+class FeedNotes:
+    """Records one turn. Create it before the turn changes the state."""
+
+    def __init__(self, state: PartitionState, model: Model, rows: Sequence[entries.RowsEntry]) -> None:
+        self._state, self._log, self._model, self._rows = state, state.feed, model, rows
+        self._conflicts_before = state.ids.conflicting
+        self._first, self._last = min(row.arrival for row in rows), max(row.arrival for row in rows)
+        self._event_times = self._labelled_times = np.zeros(0)
+        if not self._log.began:
+            self._log.began = model.created_at if state.events_arrived else self._first
+
+    def sent(self, batch: Batch) -> None:
+        """Record the events among the rows as they were sent, with the labels inside them."""
+        events = batch.where(~batch["is_label"]) if "is_label" in batch else batch
+        if not events.size:
+            return
+        log, flagged = self._log, self._flagged(events)
+        if "id" in events and (not log.sample_id or self._last // HOUR > log.events.last // HOUR):
+            log.sample_id = self._id_text(events["id"][-1:], batch)
+        log.events.note(self._first, self._last)
+        log.unflagged_at = log.unflagged_at if flagged.all() else self._last
+        log.flagged_at = self._last if flagged.any() else log.flagged_at
+        self._event_times = events["time"]
+        self._note_labels(events["label"] != NO_LABEL, flagged)
+        if self._model.task == "binary":
+            self._note_scales(events)
+
+    def joined(self, result: JoinResult, batch: Batch) -> None:
+        """Record the late labels of a join: their delays, and those that found no prediction."""
+        log, before = self._log, self._log.joined
+        late = result.after.where(result.came & ~np.isnan(result.after["known_at"]))
+        if late.size:
+            self._labelled_times = late["time"]
+            self._note_labels(np.ones(late.size, np.bool_), self._flagged(late))
+            # A label with no timestamp is dated by its arrival, which says nothing of a prediction that was imported.
+            undated = late["known_at"] >= self._first - MINUTE
+            delay = late["known_at"] - np.where(undated, late["since"], late["time"])
+            log.positive_delays.add(delay[positive := self._positive(late)])
+            log.negative_delays.add(delay[~positive])
+        if "orphan" in result.before or "orphan" in result.after:
+            were, are = (rows.where(rows["orphan"]) for rows in (result.before, result.after))
+            self._note_orphans(were, are, batch, before)
+
+    def finish(self) -> None:
+        """Record the rows that were rejected, or that contradicted stored ones."""
+        state = self._state
+        for entry in self._rows:
+            if entry.lost and entry.is_label:
+                state.lost_labels = state.lost_labels.plus(entry.lost)
+                self._add_rejected("labels", entry.lost, self._labelled_times)
+            elif entry.lost:
+                state.lost_events = state.lost_events.plus(entry.lost)
+                for_label = (entry.lost.last_cause or "").startswith("label")
+                self._add_rejected("labels" if for_label else "events", entry.lost, self._event_times)
+        if conflicts := state.ids.conflicting - self._conflicts_before:
+            times = self._event_times if self._event_times.size else self._labelled_times
+            self._add(self._loss("reused", min(conflicts, sum(row.size for row in self._rows)), times))
+
+    def _flagged(self, rows: Batch) -> Bools:
+        if self._model.task != "binary":
+            return np.zeros(rows.size, np.bool_)
+        return rows["score"] >= self._model.threshold_of()
+
+    def _positive(self, rows: Batch) -> Bools:
+        """With classes, every label is some class's positive."""
+        return rows["label"] != NO_LABEL if self._model.has_classes else rows["label"] == POSITIVE
+
+    def _note_labels(self, labelled: Bools, flagged: Bools) -> None:
+        for rhythm, side in (self._log.unflagged_labels, ~flagged), (self._log.flagged_labels, flagged):
+            if (labelled & side).any():
+                rhythm.note(self._first, self._last)
+
+    def _note_scales(self, events: Batch) -> None:
+        score, version = events["score"], events["version"]
+        odd = ((score < -_ROUNDING) | (score > 1 + _ROUNDING)) & np.isfinite(score)  # hard predictions are infinite
+        for number in np.flatnonzero(np.bincount(version)).tolist() if "version" in events else [0]:
+            scale, own = self._log.scales.setdefault(number, Scale()), version == number
+            if not (chosen := odd & own).any():
+                scale.inside += 0 if scale.outside else int(np.count_nonzero(own))
+                continue
+            times, scores = events["time"][chosen], score[chosen]
+            if not scale.outside:
+                scale.first, scale.start = self._first, float(times.min())
+            scale.outside += scores.size
+            scale.start, scale.end = min(scale.start, float(times.min())), max(scale.end, float(times.max()))
+            scale.low, scale.high = min(scale.low, float(scores.min())), max(scale.high, float(scores.max()))
+
+    def _note_orphans(self, before: Batch, after: Batch, batch: Batch, joined_before: tuple[int, int]) -> None:
+        log = self._log
+        adopted, new = (
+            before.where(~np.isin(before["id"], after["id"])),
+            after.where(~np.isin(after["id"], before["id"])),
+        )
+        if adopted.size:
+            log.adopt(adopted.size, int(self._positive(adopted).sum()))
+        if new.size:
+            # At first, labels also come for predictions that were made before the model's first event was sent.
+            horizon = min(learned_horizon(log.positive_delays, log.negative_delays), self._model.id_lifetime)
+            kind: LossKind = "unmatched at start" if self._last < log.began + horizon else "unmatched"
+            loss = self._loss(kind, new.size, np.zeros(0), self._id_text(new["id"][-1:], batch))
+            loss.positives, loss.joined_before, loss.joined_after = (
+                int(self._positive(new).sum()),
+                joined_before,
+                log.joined,
+            )
+            self._add(loss)
+
+    def _id_text(self, hashes: Hashes, batch: Batch) -> str:
+        return str(entries.names_of(hashes, batch["id"], [row for row in self._rows if row.size])[0])[:_LONGEST_DETAIL]
+
+    def _add_rejected(self, kind: LossKind, lost: Losses, times: Floats) -> None:
+        self._add(self._loss(kind, lost.rejected + lost.dropped, times, (lost.last_cause or "")[:_LONGEST_DETAIL]))
+
+    def _loss(self, kind: LossKind, rows: int, times: Floats, detail: str = "") -> Loss:
+        """Date lost rows by the event times of those that came with them, or else by their arrival."""
+        start, end = np.quantile(times, [_STRAY_TIMES, 1 - _STRAY_TIMES]).tolist() if times.size else self._guess(kind)
+        return Loss(kind, self._first, self._last, start, end, rows, detail)
+
+    def _guess(self, kind: LossKind) -> tuple[float, float]:
+        if kind == "events":
+            return self._first, self._last
+        end = min(max(self._state.last_event.values(), default=self._last), self._last)
+        return end - self._log.label_reach, end
+
+    def _add(self, loss: Loss) -> None:
+        self._log.add_loss(loss, self._model.problems_accepted_at)
