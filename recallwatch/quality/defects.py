@@ -287,7 +287,8 @@ class Feeds:
         # As the first ids expire, labels that run right up to the horizon are the only sign.
         will_lose = _MOSTLY < age < _FIRST_LOSSES_BY and positives.longest > _MOSTLY * lifetime
         if will_lose or (has_lost and age < _SHARE_KNOWN_BY):
-            share = positives.share_beyond(_EDGE * lifetime)
+            # Only the oldest predictions have had the time for such slow labels.
+            share = min(positives.share_beyond(_EDGE * lifetime) / (1 - (1 + _EDGE) / 2 / max(age, 1)), 1)
             yield replace(found, share=share, pages_after=self._pages_after(losses) if has_lost else None)
         # Imported labels join whatever their delay, so only the windows that still wait for such labels are wrong.
         elif (self.activity.labels_arrived or 0) > self.model.problems_accepted_at and positives.covering(
