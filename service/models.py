@@ -3,15 +3,19 @@
 import time
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Request, Response
+from fastapi import APIRouter, Body, Query, Request, Response
 from pydantic import BeforeValidator
 
 from recallwatch.alerts.status import model_status
-from recallwatch.core.times import to_datetime
+from recallwatch.core.errors import Invalid
+from recallwatch.core.times import MINUTE, to_datetime
+from recallwatch.counts.windows import CLOCK_SLACK, floor_to
 from recallwatch.query.model_problems import model_problems
+from recallwatch.query.selection import parse_query_time
 from recallwatch.query.view import Reader, View
 from recallwatch.schema.alert_records import Record
 from recallwatch.schema.catalog import Model
+from recallwatch.schema.history import ALWAYS, named_in
 from recallwatch.schema.model import ModelSettings
 from recallwatch.schema.replies import Access, ModelInfo, ModelList
 from recallwatch.service.access import is_admin, may_see, sees_every_model
@@ -29,6 +33,22 @@ def _without_facts(body: Any) -> Any:
 
 
 _PutSettings = Annotated[ModelSettings, BeforeValidator(_without_facts), Body()]
+
+_Since = Annotated[
+    str | None,
+    Query(
+        description="When a new threshold or primary version took effect: a time, or `always`. By default now, but the "
+        "first value that a model declares holds for all its history."
+    ),
+]
+
+
+def _parse_since(text: str | None) -> float | None:
+    if text is None or text == "always":
+        return None if text is None else ALWAYS
+    if (since := parse_query_time(text, "since")) > time.time() + CLOCK_SLACK:
+        raise Invalid("`since` is in the future; make the change once it has taken effect", "since")
+    return floor_to(since, MINUTE)
 
 
 def _described(reader: Reader, models: list[Model]) -> list[ModelInfo]:
@@ -73,13 +93,20 @@ def get_model(model: ModelName, reader: TheReader) -> Response:
 
 @router.put("/{model}", response_model=ModelInfo, responses=problems(400, 409, 413, 422))
 def put_model(
-    model: ModelName, settings: _PutSettings, store: TheStore, reader: TheReader, limits: TheSettings
+    model: ModelName,
+    settings: _PutSettings,
+    store: TheStore,
+    reader: TheReader,
+    limits: TheSettings,
+    since: _Since = None,
 ) -> Response:
     """Create a model, or replace its settings. Those whose defaults could lose data are kept if omitted.
 
     A change that would alter what stored counts mean is refused.
     """
-    return reply(_described(reader, [store.models.configure(model, settings, limits, time.time())])[0])
+    return reply(
+        _described(reader, [store.models.configure(model, settings, limits, time.time(), _parse_since(since))])[0]
+    )
 
 
 @router.patch("/{model}", response_model=ModelInfo, responses=problems(400, 404, 409, 413, 422))
@@ -89,12 +116,14 @@ def patch_model(
     store: TheStore,
     reader: TheReader,
     limits: TheSettings,
+    since: _Since = None,
 ) -> Response:
     """Change some settings and keep the rest. Null restores a setting's default."""
     if changes.get("examples", 0) is None:
         changes["examples"] = limits.examples
+    dating = time.time(), named_in(changes), _parse_since(since)
     changed = store.models.change(
-        model, lambda old: old.configured(old.settings.patched(changes), limits.max_classes, time.time())
+        model, lambda old: old.configured(old.settings.patched(changes), limits.max_classes, *dating)
     )
     return reply(_described(reader, [changed])[0])
 

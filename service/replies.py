@@ -62,7 +62,10 @@ def problem_fields(problems: Iterable[DataProblem]) -> _Problems:
 
 def selected(view: View, query: Query, window: WindowCounts) -> _Selected:
     """Return the fields that say which events a reply is about, and what is wrong with them."""
-    version, problems = query.selection.version_in(view.model), results.problems(view, query, window)
+    version, problems = (
+        query.selection.version_within(view.model, *query.period.resolve(view)),
+        results.problems(view, query, window),
+    )
     return {**_windowed(view, *query.period.resolve(view)), "version": version, **problem_fields(problems)}
 
 

@@ -10,13 +10,14 @@ from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
 from recallwatch.core.errors import Conflict, Invalid, NotFound, quoted
+from recallwatch.core.names import ALL_VERSIONS
 from recallwatch.core.times import DAY, EARLIEST, HOUR, LATEST, MINUTE, format_timestamp, to_datetime
 from recallwatch.counts.windows import cover, floor_to
 from recallwatch.ingest.waiting import counted
 from recallwatch.quality.delays.arrival import Kind
 from recallwatch.query.delays import delay_models
 from recallwatch.query.model_problems import model_problems
-from recallwatch.query.selection import ALL_VERSIONS, Selection, parse_query_time
+from recallwatch.query.selection import Selection, parse_query_time
 from recallwatch.query.trace import trace
 from recallwatch.query.vacancies import with_vacancies
 from recallwatch.query.view import Reader, View

@@ -40,6 +40,7 @@ MOST_SLICED_GROUPS = 12
 _MOST_CELLS = 400_000
 _FEWEST_HOURS = 14 * 24
 _ESTIMATED_SPAN = 28 * DAY
+_CHANGES_DATED = 3  # the latest changes of threshold or version, at which the history is read finely
 _LEARNED_BYTES = 3000
 _SLOW_TOLERANCE = 0.05  # what a rule learns from weeks of history moves less than a window's own delays do
 
@@ -57,7 +58,8 @@ class DropEvaluator(RuleEvaluator):
                 state, judgement = described(test, state, judgement, now)
                 if judgement.verdict in ("undecided", "insufficient_data") and (why := self._why_unknowable(group)):
                     judgement = Judgement("insufficient_data", reason=why)
-                if judgement.verdict in ("undecided", "clear") and (why := self._why_blind):
+                is_shadowed = judgement.verdict == "breached" and state.state != "firing" and self._counts_shadows
+                if (is_shadowed or judgement.verdict in ("undecided", "clear")) and (why := self._why_blind):
                     judgement = Judgement("insufficient_data", reason=why)
             new = test.advanced(state, judgement, self.timing, now)
             if self.past is None or new.since != state.since:
@@ -75,7 +77,7 @@ class DropEvaluator(RuleEvaluator):
         model = self.model
         # A removal is listed as soon as it is queued, but shows in the counts only once the backlog has passed it.
         removals = before.removals if before and self.view.activity.backlog else len(model.removals)
-        return Basis(self.selection.version_in(model), model.unlabelled_negative, removals)
+        return Basis(self.selection.version_within(model, -math.inf, math.inf), model.unlabelled_negative, removals)
 
     def memories(self) -> dict[Group, AlertState]:
         return {one.group: replace(one.memory, baseline=self._held(one)) for one in self.record.groups}
@@ -91,11 +93,16 @@ class DropEvaluator(RuleEvaluator):
             return None
         before, cohorts = group.basis or basis, self._cohorts.get(group.group, NO_COHORTS)
         removals = self.model.removals[before.removals : basis.removals]
-        void = group.threshold != self.threshold(group.group) or before.unlabelled_negative != basis.unlabelled_negative
+        void = self._is_redecided(group) or before.unlabelled_negative != basis.unlabelled_negative
         if void or any(_touches(removal, (known.start, known.end), basis.version) for removal in removals):
             return None
         begins = cohorts.start[0] if len(cohorts.start) else math.inf
         return known if begins >= (known.end if before.version != basis.version else known.start + 1) else None
+
+    def _is_redecided(self, group: GroupState) -> bool:
+        """Return whether the past is now judged at another threshold. One that holds from some time on leaves it."""
+        is_dated = self.rule.threshold is None and self.model.has_thresholds_by_row
+        return group.threshold != self.threshold(group.group) and not is_dated
 
     @cached_property
     def _tests(self) -> dict[Group, list[DropTest]]:
@@ -139,9 +146,15 @@ class DropEvaluator(RuleEvaluator):
         return replace(trials, hit_share=trials.hit_share * seen * (1 - true) / (true * (1 - seen)))
 
     @cached_property
+    def _counts_shadows(self) -> bool:
+        """Return whether the rule pools versions that score the same ids, of which one must not page."""
+        is_pooled = self.selection.version is None and self.model.settings.primary_version is None
+        return is_pooled and self.rule.for_each != "version" and any(self.view.feeds.overlap())
+
+    @cached_property
     def _why_blind(self) -> str | None:
         """Return a problem of the data that affects the metric. A fall still pages then, but all is never well."""
-        if not (self.view.defects or self.selection.segments):
+        if not (self.view.defects or self.selection.segments or self._counts_shadows):
             return None
         problems = [one for one in model_problems(self.view, self.selection) if one.doubt]
         return reasons(problems).get(self.rule.metric)
@@ -211,7 +224,11 @@ class DropEvaluator(RuleEvaluator):
     def _history(self) -> list[Span]:
         combinations = 1 if self.rule.factor else len(self.model.combinations)
         hours = _MOST_CELLS // max(combinations, len(self.group_names()), 1)
-        cuts = [*(self._period or ()), *filter(None, [self.record.learn_from])]
+        cuts = [
+            *(self._period or ()),
+            *filter(None, [self.record.learn_from]),
+            *self.model.serving.since[1:][-_CHANGES_DATED:],
+        ]
         return self._spans(cuts, min(max(hours, _FEWEST_HOURS), HISTORY_DAYS * 24))
 
     @cached_property

@@ -10,6 +10,7 @@ from recallwatch.alerts.drop.rule import measure_baseline
 from recallwatch.alerts.drop.trials import Trials, trials_of
 from recallwatch.alerts.states import Group, Judgement, Outcomes, Timing
 from recallwatch.alerts.status import moment
+from recallwatch.alerts.timeline import served_changes
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.times import DAY, HOUR, MINUTE, parse_duration, to_datetime
 from recallwatch.counts import windows
@@ -21,11 +22,12 @@ from recallwatch.query.delays import delay_models
 from recallwatch.query.selection import Selection
 from recallwatch.query.view import View
 from recallwatch.schema.alert_records import Basis, Record
-from recallwatch.schema.alert_state import AlertState
+from recallwatch.schema.alert_state import AlertState, Cause
 from recallwatch.schema.alerts import Evidence
 from recallwatch.schema.rules import SILENCES
 
 MOST_CONTRIBUTORS = 5
+_CAUSE_SLACK = HOUR  # a drop is dated to the hour at best, so a change this near its start is named as its cause
 
 
 class RuleEvaluator(ABC):
@@ -66,7 +68,8 @@ class RuleEvaluator(ABC):
         class_name = group if self.rule.for_each == "class" else self.rule.class_name
         if self.model.task == "multiclass":
             return self.rule.threshold if self.rule.class_name else None
-        return self.model.threshold_of(class_name) if self.rule.threshold is None else self.rule.threshold
+        version = group if self.rule.for_each == "version" else self.rule.version
+        return self.model.threshold_of(class_name, version) if self.rule.threshold is None else self.rule.threshold
 
     def group_names(self) -> list[str]:
         values = {**self.model.segments, "version": self.model.versions, "class": self.model.classes}
@@ -98,7 +101,24 @@ class RuleEvaluator(ABC):
             evidence.slice_value, evidence.slice_baseline = finding.in_slice or (None, None)
         elif judgement.verdict == "breached" and self.rule.metric in ("flag_rate", "score_shift"):
             evidence.cause = "scores"
+        if judgement.verdict == "breached" and judgement.start and self.rule.metric not in (*SILENCES, "data"):
+            first, last = finding.start_range if finding else (judgement.start, now)
+            if evidence.cause != "mix" and (change := self._change_within(first - _CAUSE_SLACK, last + _CAUSE_SLACK)):
+                evidence.cause, evidence.change = change
         return evidence
+
+    def _change_within(self, first: float, last: float) -> tuple[Cause, str] | None:
+        """Return the latest change of version or threshold in a range that the rule's events follow, with its words."""
+        for change in reversed(served_changes(self.model)):
+            is_promotion = change.kind == "version"
+            follows = self.rule.version is None if is_promotion else self.rule.threshold is None
+            concerns = change.version in (
+                None,
+                self.rule.version or self.model.history.primary_at(self.model.settings, change.time) or change.version,
+            )
+            if first <= change.time <= min(last, self.view.now) and follows and concerns:
+                return change.kind, change.text
+        return None
 
     def contributors(self, group: Group, judgement: Judgement) -> list[tuple[str, Loss]]:
         """Return the groups that a fall of recall or precision comes from, with their keys, the clearest first."""

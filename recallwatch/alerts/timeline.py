@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import pairwise
+from typing import Literal, NamedTuple
 
-from recallwatch.core.times import to_datetime
+from recallwatch.core.times import MINUTE, to_datetime
+from recallwatch.counts.windows import floor_to
 from recallwatch.schema.alerts import Change
 from recallwatch.schema.catalog import Model, ThresholdPeriod
 from recallwatch.schema.timeline import Timeline, TimelineEntry
@@ -60,9 +62,42 @@ def _versions(model: Model) -> Iterator[TimelineEntry]:
         yield TimelineEntry(id=f"version-{version}", kind="version", time=to_datetime(since), text=text)
 
 
+class ServedChange(NamedTuple):
+    time: float
+    kind: Literal["threshold", "version"]
+    text: str
+    version: str | None = None  # whose threshold it is, if not the model's
+
+
+def served_changes(model: Model) -> list[ServedChange]:
+    """List the changes of threshold and of primary version that took effect at some time, oldest first."""
+    history, found = model.history, []
+    for time, (before, after) in zip(history.thresholds.since, pairwise(history.thresholds.values), strict=True):
+        found.append(
+            ServedChange(time, "threshold", _threshold_change(ThresholdPeriod(*before), ThresholdPeriod(*after)))
+        )
+    for name, dated in history.versions.items():
+        for time, own in zip(dated.since, dated.values[1:], strict=True):
+            now = "the model's" if own is None else "one by class" if isinstance(own, dict) else own
+            found.append(ServedChange(time, "threshold", f"The threshold of version {name} changed to {now}.", name))
+    for time, name_now in zip(history.primary.since, history.primary.values[1:], strict=True):
+        found.append(
+            ServedChange(
+                time, "version", f"Version {name_now} became primary." if name_now else "No version is primary."
+            )
+        )
+    return sorted(found, key=lambda change: change.time)
+
+
 def _thresholds(model: Model) -> Iterator[TimelineEntry]:
+    dated = served_changes(model)
+    for number, change in enumerate(dated):
+        yield TimelineEntry(id=f"served-{number}", kind=change.kind, time=to_datetime(change.time), text=change.text)
+    # A threshold that holds for all history has no time but that at which it was set.
+    times = set(model.history.thresholds.since)
     for number, (before, after) in enumerate(pairwise(model.epochs), 1):
-        if after.since is not None:
+        is_moved = (before.threshold, before.thresholds) != (after.threshold, after.thresholds)
+        if is_moved and after.since is not None and floor_to(after.since, MINUTE) not in times:
             text = _threshold_change(before, after)
             yield TimelineEntry(id=f"threshold-{number}", kind="threshold", time=to_datetime(after.since), text=text)
 

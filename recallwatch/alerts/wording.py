@@ -44,7 +44,9 @@ def summary(
         elif evidence.limit is not None:
             text += f", {'below' if evidence.limit == rule.below else 'above'} {evidence.limit:g}"
         text += "."
-    if worst and worst[1].stands_out and evidence.cause not in ("slice", "mix"):
+    if firing and evidence.change:
+        text += f" It follows a change: {evidence.change[0].lower()}{evidence.change[1:]}"
+    elif worst and worst[1].stands_out and evidence.cause not in ("slice", "mix"):
         by, loss = worst
         earlier = f"against {loss.baseline:.3f} for all before" if loss.new else f"from {loss.baseline:.3f}"
         text += f" Most of the loss is in {by} {loss.group}: {loss.value:.3f}, {earlier}."

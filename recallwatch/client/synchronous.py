@@ -261,9 +261,9 @@ class Client(Producer):
         """Create the model, or replace its settings. Its horizon, retention and label names stay unless given."""
         return self._call(replies.ModelInfo, "PUT", self._path(), settings)
 
-    def update(self, /, **settings: Any) -> replies.ModelInfo:
-        """Change only the given settings."""
-        return self._call(replies.ModelInfo, "PATCH", self._path(), settings)
+    def update(self, /, *, since: Time | None = None, **settings: Any) -> replies.ModelInfo:
+        """Change only the given settings. `since` is when a threshold or primary version took effect, or "always"."""
+        return self._call(replies.ModelInfo, "PATCH", self._path(), settings, url_parameters({}, since=since))
 
     def delete_model(self) -> None:
         self._transport.request("DELETE", self._path())

@@ -4,6 +4,7 @@ import re
 
 from recallwatch.core.errors import Invalid, quoted
 
+ALL_VERSIONS = "*"
 OTHER = "__other__"  # stands for the versions and segments past a model's limits
 LONGEST_NAME = 256
 LONGEST_MODEL_NAME = 128

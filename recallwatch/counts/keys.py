@@ -29,6 +29,7 @@ KIND = Field(26, 3)
 CLASS = Field(29, 12)
 COMBINATION = Field(41, 13)
 VERSION = Field(54, 9)
+FLAGGED = Field(7, 1)  # never stored: the served decision, in what a query reads of a model with several thresholds
 SLICE = Field(41, 22)  # version and combination together
 
 # Kinds 0 to 3 are the outcomes (NEGATIVE to UNOBSERVABLE): a class's scores, by cell and part. The others:

@@ -12,25 +12,31 @@ from recallwatch.core.arrays import Bools, Ints, holding, largest
 from recallwatch.counts import keys
 from recallwatch.counts.deltas import CountDeltas, joined
 from recallwatch.counts.measures import WEIGHTED_WIDTH
+from recallwatch.counts.serving import Serving
 from recallwatch.counts.stack import Stack
 from recallwatch.counts.table import EMPTY, Table, merged, run_starts
 
 LEFT_OUT = -1
 UNKNOWN = -2  # a combination that is newer than the model that the query was made from
-_MIXERS = (
-    np.random.default_rng(0).integers(1 << 63, size=2 + WEIGHTED_WIDTH, dtype=np.uint64) * 2 + 1
-)  # any odd numbers
+# Any odd numbers will do.
+_MIXERS = np.random.default_rng(0).integers(1 << 63, size=2 + WEIGHTED_WIDTH, dtype=np.uint64) * 2 + 1
 
 
 @dataclass
 class LayerFilter:
-    """Selects and groups the rows of one layer. In the result VERSION is clear, and COMBINATION is the group."""
+    """Selects and groups the rows of one layer. In the result VERSION is clear, and COMBINATION is the group.
+
+    The `times` that its methods take are the middles of the buckets, so a bucket belongs to the era that has most of it.
+    """
 
     layer: int
     # Indexed by number: its group, LEFT_OUT or UNKNOWN. At most one of the two has groups other than 0.
     versions: Ints
     combinations: Ints
     taken_from: int | None = None  # a group that also holds these rows, from which they are subtracted
+    serving: Serving | None = None  # needed for either of the next two
+    only_primary: bool = False  # whether to select the version that was primary at the bucket's time
+    decides: bool = False  # whether to put the served decision into the keys
     met_unknown: bool = False
 
     def _groups(self, stored: Ints) -> Ints:
@@ -39,6 +45,12 @@ class LayerFilter:
         self.met_unknown |= bool((combination == UNKNOWN).any())
         groups = np.where((version | combination) < 0, LEFT_OUT, version + combination)
         return groups if self.taken_from is None else np.where(groups == self.taken_from, LEFT_OUT, groups)
+
+    def _as_served(self, stored: Ints, groups: Ints, eras: Ints) -> tuple[Ints, Ints]:
+        assert self.serving
+        if self.only_primary:
+            groups = np.where(self.serving.is_primary(eras, keys.VERSION.of(stored)), groups, LEFT_OUT)
+        return self.serving.decided(stored, eras, self.layer) if self.decides else stored, groups
 
     def wants(self, stored: Ints) -> Bools:
         """Mark the rows of a table that are worth decoding."""
@@ -49,23 +61,30 @@ class LayerFilter:
         starts = run_starts(stored >> keys.SLICE.shift)
         return np.repeat(self._groups(stored[starts]) >= 0, np.diff(starts, append=stored.size))
 
-    def of_stack(self, stack: Stack, numbers: Ints) -> Table:
+    def of_stack(self, stack: Stack, numbers: Ints, times: Ints) -> Table:
         """Sum the wanted rows of each table, with its number in VERSION. Tables of one number are added."""
         if not stack.keys.size:
             return EMPTY
         starts = run_starts(stack.keys >> keys.SLICE.shift)
         groups = np.repeat(self._groups(stack.keys[starts]), np.diff(starts, append=stack.keys.size))
-        place = np.repeat(numbers << keys.VERSION.shift, stack.sizes) | _in_group(stack.keys, groups)
+        stored = stack.keys
+        if self.serving:
+            stored, groups = self._as_served(stored, groups, np.repeat(self.serving.eras_at(times), stack.sizes))
+        place = np.repeat(numbers << keys.VERSION.shift, stack.sizes) | _in_group(stored, groups)
         wanted = Table(place, stack.values).where(groups >= 0)
         # A slice of a table gives at most one row to each sum, which bounds the integers that the sums need.
-        narrow = wanted.values.astype(holding(largest(wanted.values) * (starts.size + numbers.size)))
+        narrow = wanted.values.astype(
+            holding(largest(wanted.values) * (starts.size + numbers.size) * (keys.PART.size if self.decides else 1))
+        )
         summed = Table(wanted.keys, narrow).rekeyed(wanted.keys)
         return Table(summed.keys, summed.values.astype(np.int64, copy=False))
 
-    def of_deltas(self, marks: CountDeltas) -> CountDeltas:
+    def of_deltas(self, marks: CountDeltas, times: Ints) -> CountDeltas:
         """Filter and regroup marks. They may include marks without segments, which no sliced filter selects."""
-        groups = self._groups(marks.keys)
-        marks = marks.rekeyed(_in_group(marks.keys, groups)).where(groups >= 0)
+        stored, groups = marks.keys, self._groups(marks.keys)
+        if self.serving:
+            stored, groups = self._as_served(stored, groups, self.serving.eras_at(times))
+        marks = marks.rekeyed(_in_group(stored, groups)).where(groups >= 0)
         if self.taken_from is None:
             return marks
         sign = -marks.columns.get("sign", np.ones(marks.size, np.int8))
@@ -103,12 +122,11 @@ class CountSource:
         """Whether what was read so far may be cached under `name`: no filter has met an unknown combination."""
         return not any(layer_filter.met_unknown for layer_filter in self.filters)
 
-    def of_stacks(self, layers: Mapping[int, Stack], numbers: Ints) -> Table:
+    def of_stacks(self, layers: Mapping[int, Stack], numbers: Ints, times: Ints) -> Table:
         """Sum the filters over decoded layers, with each table's number in VERSION."""
-        parts = [layer_filter.of_stack(layers[layer_filter.layer], numbers) for layer_filter in self.filters]
-        if [layer_filter.taken_from for layer_filter in self.filters] == [None, 0] and _checksum(parts[0]) == _checksum(
-            parts[1]
-        ):
+        parts = [layer_filter.of_stack(layers[layer_filter.layer], numbers, times) for layer_filter in self.filters]
+        is_breakdown = [one.taken_from for one in self.filters] == [None, 0]
+        if is_breakdown and _checksum(parts[0]) == _checksum(parts[1]):
             return parts[1]  # Every event is in some other group, so nothing would be left of the totals.
         taken = [
             -part.rekeyed(part.keys & ~keys.COMBINATION.mask | layer_filter.taken_from << keys.COMBINATION.shift)

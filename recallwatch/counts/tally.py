@@ -1,7 +1,7 @@
 """Converts events to the marks that they add to the counts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +21,14 @@ class Binning:
     """The task and thresholds of a model, which decide the keys that its events are counted under."""
 
     task: str
-    thresholds: Floats  # [epoch, class]; one column serves all classes
+    thresholds: Floats  # [row, class]; the last column is for all further classes
     cuts: grid.Cuts
+    rows: Ints = field(default_factory=lambda: np.zeros((1, keys.VERSION.size), np.int64))  # by [epoch, version]
+    since: Floats = field(default_factory=lambda: np.array([-np.inf]))  # the event time from which each epoch holds
+
+    def epochs_at(self, times: Floats) -> Ints:
+        """Return the latest epoch that holds for events of these times."""
+        return np.searchsorted(np.minimum.accumulate(self.since[::-1])[::-1], times, side="right") - 1
 
 
 @dataclass(frozen=True)
@@ -70,9 +76,12 @@ def scored(
 
 
 def _threshold_index(batch: Batch, binning: Binning, event: Ints | slice, class_: Ints | int) -> Ints | int:
-    epochs, width = binning.thresholds.shape
-    epoch = batch["epoch"][event].astype(np.int64) if "epoch" in batch else epochs - 1
-    return epoch * width + (np.minimum(class_, width - 1) if width > 1 else 0)
+    count, width = binning.thresholds.shape
+    row: Ints | int = 0
+    if count > 1:
+        epoch = batch["epoch"][event] if "epoch" in batch else -1
+        row = binning.rows[epoch, batch["version"][event] if "version" in batch else 0].astype(np.int64)
+    return row * width + (np.minimum(class_, width - 1) if width > 1 else 0)
 
 
 def _delayed(
@@ -82,13 +91,17 @@ def _delayed(
     return Increments(event, keys.pack(label, class_, grid.bands()[cells], part))
 
 
+def binary_flagged(batch: Batch, binning: Binning, event: Ints | slice = slice(None)) -> Bools:
+    return batch["score"][event] >= binning.thresholds.ravel()[_threshold_index(batch, binning, event, 0)]
+
+
 def _binary(batch: Batch, binning: Binning) -> tuple[list[Increments], list[Increments]]:
     outcome = outcomes(batch)
     scores = scored(batch, binning, slice(None), 0, batch["score"], outcome)
     if "delay" not in batch:
         return [scores], []
     late = np.flatnonzero(~np.isnan(batch["delay"]))
-    flagged = batch["score"][late] >= binning.thresholds.ravel()[_threshold_index(batch, binning, late, 0)]
+    flagged = binary_flagged(batch, binning, late)
     return [scores], [_delayed(batch, late, 0, keys.CELL.of(scores.keys[late]), flagged, outcome[late])]
 
 
@@ -104,7 +117,7 @@ class Decisions(NamedTuple):
 
 def decisions(batch: Batch, binning: Binning) -> Decisions:
     if binning.task == "binary":
-        flagged = batch["score"] >= binning.thresholds.ravel()[_threshold_index(batch, binning, slice(None), 0)]
+        flagged = binary_flagged(batch, binning)
         zeros = np.zeros(batch.size, dtype=np.int64)
         return Decisions(np.arange(batch.size), zeros, batch["score"], flagged, batch["label"] == POSITIVE)
     event, class_ = batch.owners("scores"), batch["scores"]["class"].astype(np.int64)
@@ -157,9 +170,9 @@ def _marks_of(batch: Batch, increments: Sequence[Increments], weighted: bool) ->
         return np.concatenate([batch[name][one.event] for one in increments])
 
     key = np.concatenate([one.keys for one in increments])
-    for name, field in (("version", keys.VERSION), ("combination", keys.COMBINATION)):
+    for name, place in (("version", keys.VERSION), ("combination", keys.COMBINATION)):
         if name in batch:
-            key |= spread(name).astype(np.int64) << field.shift
+            key |= spread(name).astype(np.int64) << place.shift
     prints = [
         np.full(one.keys.size, measures.NO_SIGNS) if one.fingerprint is None else one.fingerprint for one in increments
     ]

@@ -90,6 +90,23 @@ Span(resolution=60, start=7200, end=7260)]
     return []
 
 
+def split_at(spans: list[Span], times: list[int], floors: Floors) -> list[Span]:
+    """Replace each bucket that holds one of `times` by finer ones that end there, as far as those are retained.
+
+    >>> split_at([Span(HOUR, 0, 7200)], [4200], dict.fromkeys(RESOLUTIONS, 0))
+    [Span(resolution=3600, start=0, end=3600), Span(resolution=60, start=3600, end=4200), \
+Span(resolution=60, start=4200, end=7200)]
+    """
+    found = []
+    for resolution, start, end in spans:
+        ends = {
+            one for time in times if start < time < end for one in (round_down(time, floors), round_up(time, floors))
+        }
+        edges = [start, *sorted(time for time in ends if start < time < end and time % resolution), end]
+        found += [part for first, last in pairwise(edges) for part in cover(first, last, resolution)]
+    return found
+
+
 def stepped(start: int, end: int, step: int, floors: Floors) -> list[Span]:
     """Cover a range that is rounded out with buckets that divide `step`, or coarser ones where those have expired."""
     coarsest = max(resolution for resolution in RESOLUTIONS if step % resolution == 0)

@@ -8,6 +8,7 @@ from functools import cached_property, reduce
 from itertools import accumulate
 
 from recallwatch.core.errors import quoted
+from recallwatch.core.names import ALL_VERSIONS
 from recallwatch.core.times import DAY, HOUR, MINUTE, to_datetime
 from recallwatch.core.wording import duration_text, moment_text
 from recallwatch.counts.rhythm import Habit, habit_of
@@ -302,17 +303,19 @@ class Feeds:
         odd = {
             number: scale for number, scale in scales if scale.outside and scale.first > self.model.problems_accepted_at
         }
-        threshold = self.model.threshold_of()
-        if not odd or not 0 < threshold < 1 or sum(scale.inside for _, scale in scales) < _FEWEST_PROBABILITIES:
+        if not odd or sum(scale.inside for _, scale in scales) < _FEWEST_PROBABILITIES:
             return
         names = {number: name for name, number in self.model.version_numbers.items()}
         for number, scale in odd.items():
+            threshold = self.model.threshold_of(version=names.get(number, ALL_VERSIONS))
+            if not 0 < threshold < 1 or names.get(number) in self.model.settings.version_thresholds:
+                continue
             whose = f" of version {names[number]}" if number in names else ""
             text = (
                 f"The scores{whose} run from {scale.low:.3g} to {scale.high:.3g} since "
                 f"{moment_text(to_datetime(scale.start))}, but the threshold of {threshold:g} is for probabilities."
             )
-            fix = f"Send probabilities, and delete the events on the other scale. {_ACCEPT}"
+            fix = f"Give the version its own threshold in `version_thresholds`, or send probabilities. {_ACCEPT}"
             rows = sum(one.outside for other, one in scales if other == number)
             yield Defect(
                 "score_scale",
@@ -325,6 +328,28 @@ class Feeds:
                 version=names.get(number),
                 is_current=scale.end > (self.activity.last_event_at() or 0) - DAY,
                 pages_after=LASTING if self.events.deadline < math.inf else None,
+            )
+
+    def overlap(self) -> Iterator[Defect]:
+        """Find the ids that several versions scored at a time when none was primary, so that they count twice."""
+        model = self.model
+        losses = [
+            one
+            for log in self.activity.feeds
+            for one in log.losses
+            if one.kind == "shared"
+            and any(model.history.primary_at(model.settings, at) is None for at in (one.start, one.end))
+        ]
+        if losses and len(model.versions) > 1:
+            yield Defect(
+                "versions_overlap",
+                "Several versions score the same ids and none is primary, so those events count more than once.",
+                "Set `primary_version` to the version that is served.",
+                min(one.first for one in losses),
+                min(one.start for one in losses),
+                max(one.end for one in losses),
+                lost=tuple(LostRows(one.start, one.end, one.rows) for one in losses),
+                skew=1,
             )
 
     def _notices(self) -> Iterator[Defect]:

@@ -65,7 +65,7 @@ def matched(
     gains: dict[str, Figure] = {}
     threshold = candidate.observed.threshold
     if not model.has_classes:
-        threshold, gains = _by_scores(shared, options, equal_flag_rate)
+        threshold, gains = _by_scores(shared, options, equal_flag_rate, candidate.version, baseline.version)
     elif equal_flag_rate or (options.threshold is not None and (name or model.task == "multilabel")):
         warnings.append(_AS_DECIDED)
     else:
@@ -105,12 +105,17 @@ def threshold_for_flag_rate(window: WindowCounts, class_name: str | None, flag_r
     return float(curve.threshold[np.nanargmin(np.abs(curve.flag_rate - flag_rate))])
 
 
-def _by_scores(shared: SharedIds, options: MetricOptions, equal_flag_rate: bool) -> tuple[float, dict[str, Figure]]:
-    """Return the candidate's threshold, and its gains."""
-    threshold = shared.model.threshold_of() if options.threshold is None else options.threshold
-    old = VersionScores(shared.baseline.histogram(None), threshold, not shared.baseline.has_hard_predictions)
+def _by_scores(
+    shared: SharedIds, options: MetricOptions, equal_flag_rate: bool, candidate: str | None, baseline: str | None
+) -> tuple[float, dict[str, Figure]]:
+    """Return the candidate's threshold, and its gains. By default each version has the threshold that it has today."""
+    threshold, old_threshold = (
+        shared.model.threshold_of(version=name) if options.threshold is None else options.threshold
+        for name in (candidate, baseline)
+    )
+    old = VersionScores(shared.baseline.histogram(None), old_threshold, not shared.baseline.has_hard_predictions)
     if equal_flag_rate:
-        flag_rate = old.histogram.split(threshold).confusion.metrics()["flag_rate"]
+        flag_rate = old.histogram.split(old_threshold).confusion.metrics()["flag_rate"]
         threshold = threshold_for_flag_rate(shared.candidate, None, flag_rate)
     new = VersionScores(shared.candidate.histogram(None), threshold, not shared.candidate.has_hard_predictions)
     return threshold, paired.gains(new, old, shared.joint(None))

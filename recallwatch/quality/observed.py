@@ -15,7 +15,7 @@ from recallwatch.counts.classes import Argmax, event_totals, with_unscored
 from recallwatch.counts.cohorts import UNLABELLED, UNOBSERVABLE
 from recallwatch.counts.confusion import NO_LABELS, NO_POSITIVES, REASONS, Confusion, threshold_bounds
 from recallwatch.counts.histogram import Histogram, Split
-from recallwatch.counts.table import EMPTY, Table
+from recallwatch.counts.table import EMPTY, Table, merged
 from recallwatch.quality import ranking
 from recallwatch.quality.figures import NO_SCORES, RANKING, Figure, Figures, averaged
 from recallwatch.quality.statistics import Sum
@@ -53,7 +53,35 @@ class WindowCounts:
 
     model: Model
     table: Table
+    thresholds: Floats | None = None  # [set, class]: those that decided its events; by default today's
+    flagged: Table | None = None  # the scores that were flagged as served, if there are several sets
     _histograms: dict[str | None, Histogram] = field(default_factory=dict, compare=False, repr=False)
+
+    @classmethod
+    def of(cls, model: Model, table: Table, thresholds: Floats) -> "WindowCounts":
+        """Take a table as it was read, in which FLAGGED may hold the served decisions."""
+        if not model.has_thresholds_by_row:
+            return cls(model, table, thresholds)
+        flagged = table.where(keys.FLAGGED.of(table.keys) > 0).without(keys.FLAGGED) if len(thresholds) > 1 else None
+        return cls(model, table.without(keys.FLAGGED), thresholds, flagged)
+
+    def thresholds_of(self, class_name: str | None) -> list[float]:
+        """List the distinct thresholds that decided a class's events."""
+        if self.thresholds is None:
+            return [self.model.threshold_of(class_name)]
+        column = self.model.class_numbers.get(class_name or "", -1) if self.thresholds.shape[1] > 1 else -1
+        return list(dict.fromkeys(self.thresholds[:, column].tolist()))
+
+    def served_sides(self, class_name: str | None) -> tuple[Histogram, Histogram]:
+        """Return the scores that were not flagged and those that were, where no one threshold divides them."""
+        assert self.flagged is not None
+        model, whole, flagged = self.model, self._scores, self.flagged
+        if class_name is not None:
+            number = class_number(model, class_name)
+            whole, flagged = self._by_class.get(number, EMPTY), flagged.where(keys.CLASS.of(flagged.keys) == number)
+        tables = merged([whole, -(flagged := flagged.without(keys.CLASS))]), flagged
+        below, above = (Histogram.of(one, model.scheme.cuts, model.unlabelled_negative) for one in tables)
+        return below, above
 
     @cached_property
     def _scores(self) -> Table:
@@ -166,12 +194,35 @@ def _one_class(window: WindowCounts, name: str | None, beta: float, threshold: f
     if model.task == "multiclass" and name is not None and threshold is None:
         confusion = Confusion.of(window.argmax.sums[model.class_numbers[name]])
         return Assessment(window, name, threshold_figures(confusion, beta) | ranked, confusion)
-    threshold = model.threshold_of(name) if threshold is None else threshold
+    threshold, *others = window.thresholds_of(name) if threshold is None else [threshold]
+    if others:
+        confusion, doubtful = _as_served(window, name)
+        figures = threshold_figures(confusion, beta, doubtful) | ranked
+        return Assessment(window, name, figures, confusion, threshold_exact=doubtful is None)
     split = histogram.split(threshold)
     if window.has_hard_predictions and not np.isfinite(histogram.floor).any():
         split = Split(split.confusion, threshold, None)
     figures = threshold_figures(split.confusion, beta, split.doubtful) | ranked
     return Assessment(window, name, figures, split.confusion, threshold, split.used, split.doubtful is None)
+
+
+def _as_served(window: WindowCounts, name: str | None) -> tuple[Confusion, Confusion | None]:
+    """Return the confusion under several thresholds, and the same with all flagged that might be, if any is in doubt.
+
+    That is so for a score that was counted before its threshold was declared, and lies in that threshold's own cell.
+    """
+    sides, thresholds = window.served_sides(name), np.array(window.thresholds_of(name))[:, None]
+    below, negative = sides[0], window.model.unlabelled_negative
+    in_doubt = ((below.floor < thresholds) & (below.ceiling > thresholds) & ~below.tied).any(axis=0)
+
+    def side(values: Ints, flagged: int) -> Confusion:
+        sums = np.zeros((2, *values.shape[1:]), np.int64)
+        sums[flagged] = values.sum(axis=0)
+        return Confusion.of(sums, negative)
+
+    certain = side(below.values[~in_doubt], 0) + side(sides[1].values, 1)
+    confusion = certain + side(below.values[in_doubt], 0)
+    return confusion, certain + side(below.values[in_doubt], 1) if in_doubt.any() else None
 
 
 def threshold_figures(confusion: Confusion, beta: float = 1.0, doubtful: Confusion | None = None) -> dict[str, Figure]:
@@ -231,8 +282,7 @@ def _all_classes(window: WindowCounts, options: MetricOptions) -> Assessment:
     pooled = reduce(add, (one.confusion for one in classes.values()), nothing)
     exact, doubtful = all(one.threshold_exact for one in classes.values()), None
     if options.average == "micro" and not exact:
-        splits = [window.histogram(name).split(one.threshold or 0.0) for name, one in classes.items()]
-        doubtful = reduce(add, (split.doubtful or split.confusion for split in splits))
+        doubtful = reduce(add, (_at_most(one) for one in classes.values()))
 
     figures = threshold_figures(pooled, options.beta, doubtful)
     hit_rate = figures["recall"]
@@ -273,6 +323,13 @@ def _all_classes(window: WindowCounts, options: MetricOptions) -> Assessment:
         matrix=matrix,
         warnings=tuple(warnings),
     )
+
+
+def _at_most(one: Assessment) -> Confusion:
+    """Return one class's confusion with every event flagged that might be."""
+    if one.threshold is None:
+        return _as_served(one.window, one.class_name)[1] or one.confusion
+    return one.window.histogram(one.class_name).split(one.threshold).doubtful or one.confusion
 
 
 def argmax_figures(argmax: Argmax, hit_rate: Figure) -> dict[str, Figure]:

@@ -38,7 +38,8 @@ def _of_scores(window: WindowCounts) -> list[Suspicion]:
     histogram = window.histogram(None)
     rows = histogram.values[::-1, :, measures.ROWS].astype(np.float64)
     outcomes = np.array([rows[:, POSITIVE], rows[:, NEGATIVE], rows[:, UNLABELLED] + rows[:, UNOBSERVABLE]]).T
-    return of_scores(histogram.floor[::-1], outcomes, window.model.settings.threshold)
+    threshold, *others = window.thresholds_of(None)
+    return [] if others else of_scores(histogram.floor[::-1], outcomes, threshold)  # the scales may differ
 
 
 def _of_classes(window: WindowCounts) -> list[Suspicion]:

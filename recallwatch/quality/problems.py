@@ -22,6 +22,7 @@ Code = Literal[
     "labels_overdue",
     "labels_selective",
     "ids_reused",
+    "versions_overlap",
     "rows_rejected",
     "backlog",
     "uncounted",

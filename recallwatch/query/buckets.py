@@ -76,7 +76,8 @@ class BucketReader:
                 self.in_step &= journal.merged <= stored.merged <= journal.position.last
             stacks = {layer: _decode(group, layer, list(distinct.values())) for layer in layers}
             numbers = np.arange(len(group)).repeat(_TABLES_A_LAYER)
-            tables = {name: source.of_stacks(stacks, numbers) for name, source in distinct.items()}
+            times = np.array([ref.bucket.start + ref.bucket.resolution // 2 for ref, _ in group])[numbers]
+            tables = {name: source.of_stacks(stacks, numbers, times) for name, source in distinct.items()}
             yield Decoded([ref for ref, _ in group], [stored.merged for _, stored in group], tables)
 
     def _stored(self, refs: Sequence[BucketRef], layers: list[int]) -> Iterator[tuple[BucketRef, StoredBucket]]:
@@ -127,18 +128,15 @@ def unmerged(source: CountSource, journal: Journal, spans: Ints) -> Iterator[tup
     resolution, start, end, merged = spans.T
     for layer in {_journal_layer(layer_filter) for layer_filter in source.filters}:
         for some in journal.after(int(merged.min()), layer, int(start[0]), int(end[-1])):
-            found = deltas.joined(
-                [
-                    layer_filter.of_deltas(some)
-                    for layer_filter in source.filters
-                    if _journal_layer(layer_filter) == layer
-                ]
-            )
-            if found.size:
-                times = found.times
-                span = np.searchsorted(start, times, side="right") - 1
-                is_new = (times < end[span]) & (found.columns["entry"] > merged[span])
-                yield found.where(is_new), (times - times % resolution[span])[is_new]
+            times = some.times
+            span = np.searchsorted(start, times, side="right") - 1
+            is_new = (times < end[span]) & (some.columns["entry"] > merged[span])
+            bucket = times - times % resolution[span]
+            new = CountDeltas(some.columns | {"bucket": bucket}).where(is_new)
+            middles = (bucket + resolution[span] // 2)[is_new]
+            filters = (one for one in source.filters if _journal_layer(one) == layer)
+            if (found := deltas.joined([one.of_deltas(new, middles) for one in filters])).size:
+                yield found, found.columns["bucket"]
 
 
 def _journal_layer(layer_filter: LayerFilter) -> int:

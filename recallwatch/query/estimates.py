@@ -73,7 +73,7 @@ class Estimator:
             pool = observed.average != "macro"
             classes = {name: self._of_class(one, start, end, group, pool) for name, one in observed.classes.items()}
             estimated = averaged_over(classes, observed.average, self._model.task == "multiclass", observed.figures)
-        version = group if self._by == "version" else self._selection.version_in(self._model)
+        version = group if self._by == "version" else self._selection.version_within(self._model, start, end)
         quality = WindowQuality(version, start, end, end <= self._view.now - self._view.horizon, observed, estimated)
         return self._problems.applied(quality) if self._problems else quality
 
@@ -121,7 +121,7 @@ class Estimator:
         found = estimate_window(observed, history, end, self._view.now)
         if not (self._references and lacks_labels(observed, found)):
             return found
-        calibrated = self._references.before(start, name, group)
+        calibrated = self._references.before(start, end, observed, group)
         return (
             with_scores(found, sides_of(observed)[0], *calibrated, start, end, observed.figures)
             if calibrated

@@ -50,14 +50,17 @@ def _are_of_kind(model: Model, rows: Batch, kind: Kind, threshold: float | None)
     wanted = label == MISS if kind == "fn" else (label == 0) | ((label == NO_LABEL) & model.unlabelled_negative)
     if model.task == "multiclass" and threshold is None:
         return wanted
-    own = np.array([model.threshold_of(name) for name in model.seen_classes or [None]])  # type: ignore[list-item]
-    flagged = rows["score"] >= (own.take(rows["class"], mode="clip") if threshold is None else threshold)
+    serving = model.serving
+    which = serving.index(serving.eras_at(rows["time"]), rows["version"], rows["class"].astype(np.int64))
+    flagged = rows["score"] >= (serving.thresholds.ravel()[which] if threshold is None else threshold)
     return wanted & (flagged == (kind == "fp"))
 
 
 def _are_selected(model: Model, rows: Batch, selection: Selection) -> Bools:
     chosen = np.ones(rows.size, dtype=np.bool_)
-    if (version := selection.version_in(model)) is not None:
+    if selection.version is None:
+        chosen &= model.serving.is_primary(model.serving.eras_at(rows["time"]), rows["version"])
+    elif (version := selection.version_in(model)) is not None:
         chosen &= rows["version"] == model.version_numbers.get(version, -1)
     if selection.class_name is not None:
         chosen &= rows["class"] == class_number(model, selection.class_name)
@@ -103,7 +106,7 @@ def _lacking(view: View, selection: Selection, kind: Kind, threshold: float | No
         return [_NO_IDS if model.examples else _NONE_KEPT]
     found = []
     if threshold is not None:
-        own = model.threshold_of(selection.class_name)
+        own = model.threshold_of(selection.class_name, selection.version)
         if model.task == "multiclass" or (threshold > own if kind == "fn" else threshold < own):
             found.append(
                 "only mistakes of the model's own decision are kept, so none is shown that only this threshold makes"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from recallwatch.core.names import ALL_VERSIONS
 from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.counts import windows
 from recallwatch.quality import plausibility
@@ -12,7 +13,7 @@ from recallwatch.quality.problems import METRICS, DataProblem, Defect
 from recallwatch.query import results
 from recallwatch.query.cache import Inputs, Validity
 from recallwatch.query.problems import Problems, notices
-from recallwatch.query.selection import ALL_VERSIONS, Query, Selection
+from recallwatch.query.selection import Query, Selection
 from recallwatch.query.view import View
 
 EVERYTHING = Selection(ALL_VERSIONS)
@@ -50,6 +51,8 @@ def model_problems(view: View, selection: Selection = EVERYTHING) -> list[DataPr
         if one.defect.is_current
     ]
     others = (one for one in view.defects if one.is_current and not one.touches(start, end))
+    if selection == EVERYTHING and view.model.settings.primary_version is None:
+        found += [DataProblem(one, 1, METRICS) for one in view.feeds.overlap() if one.touches(start, end)]
     return [*found, *(DataProblem(one) for one in others if version in (one.version or version, None))]
 
 

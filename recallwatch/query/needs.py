@@ -2,13 +2,14 @@
 
 import bisect
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Literal, TypeVar
 
 import numpy as np
 
 from recallwatch.core.arrays import Floats, Ints
+from recallwatch.core.names import ALL_VERSIONS
 from recallwatch.counts import decisions, keys, measures, windows
 from recallwatch.counts.cohorts import Cohorts, LateLabels
 from recallwatch.counts.pair_keys import OTHER_VERSION
@@ -41,7 +42,10 @@ def window(model: Model, selection: Selection, start: int, end: int) -> Need[Win
     """Need the selected events of a range that is rounded out."""
     slicer = Slicer(model, selection)
     spans = windows.cover(start, end)
-    return Need(spans, [slicer.source()], TOTAL, lambda table: WindowCounts(model, slicer.known_groups(table)))
+    thresholds = selection.thresholds_within(model, start, end)
+    return Need(
+        spans, [slicer.source()], TOTAL, lambda table: WindowCounts.of(model, slicer.known_groups(table), thresholds)
+    )
 
 
 def groups(
@@ -50,9 +54,13 @@ def groups(
     """Need the same for each value of a segment key, or each version, that has events."""
     slicer = Slicer(model, selection, by)
 
+    def thresholds(group: str | None) -> Floats:
+        own = replace(selection, version=group or ALL_VERSIONS) if by == "version" else selection
+        return own.thresholds_within(model, start, end)
+
     def finish(table: Table) -> dict[str | None, WindowCounts]:
         parts = slicer.known_groups(table).split(keys.COMBINATION)
-        return {slicer.groups[at]: WindowCounts(model, part) for at, part in parts}
+        return {slicer.groups[at]: WindowCounts.of(model, part, thresholds(slicer.groups[at])) for at, part in parts}
 
     return Need(windows.cover(start, end), [slicer.source()], TOTAL, finish)
 
@@ -73,20 +81,24 @@ class Steps:
     """The counts between each boundary and the next. They are summed one step at a time, which bounds the memory."""
 
     model: Model
+    selection: Selection
     boundaries: list[int]
     by_bucket: dict[int, Table]
 
     def __iter__(self) -> Iterator[tuple[int, WindowCounts]]:
         """Yield the number and the counts of each step that has events."""
         for step, starts in groupby(sorted(self.by_bucket), lambda start: bisect.bisect(self.boundaries, start) - 1):
-            yield step, WindowCounts(self.model, merged([self.by_bucket[start] for start in starts]))
+            thresholds = self.selection.thresholds_within(self.model, *self.boundaries[step : step + 2])
+            yield step, WindowCounts.of(self.model, merged([self.by_bucket[start] for start in starts]), thresholds)
 
 
 def steps(model: Model, selection: Selection, boundaries: list[int]) -> Need[Steps]:
     slicer = Slicer(model, selection)
 
     def finish(tables: dict[int, Table]) -> Steps:
-        return Steps(model, boundaries, {start: slicer.known_groups(table) for start, table in tables.items()})
+        return Steps(
+            model, selection, boundaries, {start: slicer.known_groups(table) for start, table in tables.items()}
+        )
 
     return Need(covering(pairwise(boundaries)), [slicer.source()], BY_BUCKET, finish)
 
@@ -112,20 +124,32 @@ class Decider:
         names = list(model.class_numbers)
         self._classes = max(len(names), 1)
         self._chosen = None if class_name is None else model.class_numbers.get(class_name, len(names))
-        own = np.array([model.threshold_of(name) for name in names] or [model.threshold_of()])
+        first = model.serving.thresholds[0]  # the only set, unless the keys hold the decisions
+        own = first[np.minimum(np.arange(self._classes), first.size - 1)]
+        as_served = threshold is None and model.has_thresholds_by_row
         self._thresholds = own if threshold is None else np.full(own.size, threshold)
         self._multiclass = model.task == "multiclass"
         argmax = self._multiclass and (threshold is None or self._chosen is None)
         classes = len(names) if model.has_classes else 0
-        self._rule = decisions.DecisionRule(classes, None if argmax else self._thresholds, model.scheme.cuts)
-        self.name = (model.task, classes, self._chosen, argmax, self._thresholds.tobytes(), len(model.epochs))
+        self._rule = decisions.DecisionRule(classes, None if argmax else self._thresholds, model.scheme.cuts, as_served)
+        self._has_other_decisions = model.has_thresholds_by_row and not as_served
+        self.name = (
+            model.task,
+            classes,
+            self._chosen,
+            argmax,
+            self._thresholds.tobytes(),
+            as_served,
+            len(model.epochs),
+        )
 
     def counts(self, table: Table) -> Table:
         """Reduce counts to decisions, in which KIND is the outcome and PART is 1 for flagged."""
+        table = table.without(keys.FLAGGED) if self._has_other_decisions else table
         return self._of_classes(decisions.decided(table, self._rule))
 
     def delays(self, table: Table) -> Table:
-        return self._of_classes(table if self._multiclass else decisions.delays_at(table, self._thresholds))
+        return self._of_classes(table if self._multiclass else decisions.delays_at(table, self._rule))
 
     def _of_classes(self, table: Table) -> Table:
         class_ = keys.CLASS.of(table.keys)

@@ -5,18 +5,29 @@ from dataclasses import replace
 from functools import cached_property
 
 from recallwatch.core.errors import quoted
-from recallwatch.core.names import OTHER
+from recallwatch.core.names import ALL_VERSIONS, OTHER
 from recallwatch.core.times import MINUTE, to_datetime
-from recallwatch.core.wording import period_text
+from recallwatch.core.wording import moment_text, period_text
 from recallwatch.counts.cohorts import Cohorts
+from recallwatch.counts.windows import round_down, round_up
 from recallwatch.quality import plausibility
 from recallwatch.quality.defects import OVERFLOW
 from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figures
-from recallwatch.quality.problems import METRICS, STOPS, DataProblem, Defect, Volume, doubt_in, judge, share_lost
+from recallwatch.quality.problems import (
+    METRICS,
+    SMALLEST_SHIFT,
+    STOPS,
+    DataProblem,
+    Defect,
+    Volume,
+    doubt_in,
+    judge,
+    share_lost,
+)
 from recallwatch.query import needs
-from recallwatch.query.selection import ALL_VERSIONS, Period, Selection
+from recallwatch.query.selection import Period, Selection
 from recallwatch.query.view import View
 
 _WIDENED = 0.1  # a window that is rounded out by a smaller share of its length is the one that was asked for
@@ -82,7 +93,32 @@ class Problems:
 
     @cached_property
     def _defects(self) -> list[Defect]:
-        return [*_of_selection(self._view, self._selection, self._by), *self._widened(), *self._view.defects]
+        view, is_served = self._view, self._selection.version is None and self._by != "version"
+        overlap = view.feeds.overlap() if is_served else ()
+        return [
+            *_of_selection(view, self._selection, self._by),
+            *self._widened(),
+            *self._blurred(),
+            *overlap,
+            *view.defects,
+        ]
+
+    def _blurred(self) -> Iterator[Defect]:
+        """Find a change of threshold or version inside a bucket that has no finer ones left, if that may matter."""
+        view, shortest = self._view, min(end - start for start, end in self._ranges)
+        for time in view.model.serving.since[view.model.serving.eras_within(self._ranges[0][0], self._ranges[-1][1])][
+            1:
+        ]:
+            first, last = round_down(time, view.floors), round_up(time, view.floors)
+            start, end = (first, time) if time - first <= last - time else (time, last)
+            if end - start > SMALLEST_SHIFT * shortest:
+                text = (
+                    f"The change of {moment_text(to_datetime(time))} lies inside a stored bucket, which counts as one."
+                )
+                fix = "Ask for a longer window."
+                yield Defect(
+                    "window_widened", text, fix, start=start, end=end - 1, share=(end - start) / (last - first)
+                )
 
     def _widened(self) -> Iterator[Defect]:
         """Find a period that was asked for more finely than events of its age are stored."""
@@ -102,7 +138,7 @@ class Problems:
             keys = _keys(self._view, self._selection, self._by)
             others = Selection(version or ALL_VERSIONS, tuple((key, OTHER) for key in keys))
             return share_lost(self._volume(others).within(start, end)[0], *size)
-        if defect.code == "window_widened" and self._period:
+        if defect.code == "window_widened" and not defect.share and self._period:
             volume = self._volume(replace(self._selection, version=version or ALL_VERSIONS, class_name=None))
             return 1 - volume.within(*self._period.exact(now))[0] / rows if (rows := volume.rows.sum()) else 0
         if not defect.needs_volume:

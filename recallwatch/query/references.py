@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from recallwatch.core.names import ALL_VERSIONS
 from recallwatch.core.times import DAY
 from recallwatch.counts import windows
 from recallwatch.counts.cohorts import Cohorts, between, finer_towards
@@ -18,11 +19,11 @@ from recallwatch.quality.estimate.from_scores import (
     reference_in,
 )
 from recallwatch.quality.estimate.sides import split_at
-from recallwatch.quality.observed import WindowCounts
+from recallwatch.quality.observed import Assessment, WindowCounts
 from recallwatch.query import needs
 from recallwatch.query.cache import Inputs, Validity
 from recallwatch.query.delays import delay_models
-from recallwatch.query.selection import ALL_VERSIONS, Selection
+from recallwatch.query.selection import Selection
 from recallwatch.query.view import View
 
 _CALIBRATION_BYTES = 150_000
@@ -54,10 +55,22 @@ class References:
         self._history: dict[Selection, tuple[Cohorts, DelayModel]] = {}
         self._found: dict[tuple[Selection, int], _Learned | None] = {}
 
-    def before(self, start: int, class_name: str | None, group: str | None) -> tuple[ScoreCalibration, Shifts] | None:
-        """Return the calibration that the labelled events before `start` give, with the group's shifts."""
+    def before(
+        self, start: int, end: int, observed: Assessment, group: str | None
+    ) -> tuple[ScoreCalibration, Shifts] | None:
+        """Return the calibration that the labelled events before a window give, with the group's shifts.
+
+        A score means what it meant in its own version, so a window that spans a promotion has none.
+        """
+        model = self._view.model
         version = (group or ALL_VERSIONS) if self._by == "version" else self._selection.version
-        whole = Selection(version, (), class_name)
+        if version is None and model.serving.has_promotions:
+            version = self._selection.version_within(model, start, end)
+            if version is None:
+                return None
+        if model.has_thresholds_by_row and observed.threshold != self._threshold:
+            self._threshold, self._history, self._found = observed.threshold, {}, {}
+        whole = Selection(version, (), observed.class_name)
         if (whole, start) not in self._found:
             self._found[whole, start] = self._learned(whole, start)
         learned = self._found[whole, start]

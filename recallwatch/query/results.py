@@ -47,7 +47,7 @@ def problems(view: View, query: Query, window: WindowCounts) -> tuple[DataProble
     """Return the problems of a window whose counts are used as they are, with no estimate."""
     start, end = query.period.resolve(view)
     observed = assess(window, query.selection.class_name, MetricOptions())
-    version, size = query.selection.version_in(view.model), (observed.rows, observed.confusion.support)
+    version, size = query.selection.version_within(view.model, start, end), (observed.rows, observed.confusion.support)
     return Problems(view, query.selection, [(start, end)], period=query.period).of(
         start, end, version, observed.figures, size
     )
@@ -62,10 +62,8 @@ def series(view: View, query: Query, step: int, max_points: int) -> Iterator[Win
     ranges = list(pairwise(boundaries))
     estimator = Estimator(view, query.selection, query.options.threshold, ranges)
     need = needs.steps(model, query.selection, boundaries)
-    steps, empty = (
-        view.read(need, anticipate=estimator.needs)[need],
-        assess(WindowCounts(model, EMPTY), name, query.options),
-    )
+    steps = view.read(need, anticipate=estimator.needs)[need]
+    empty = assess(WindowCounts(model, EMPTY), name, query.options)
     done = 0
     for at, window in steps:
         yield from (estimator.of(empty, *span) for span in ranges[done:at])
@@ -120,6 +118,10 @@ def operating_point(view: View, query: Query, goal: Goal) -> Choice:
 def compare(view: View, query: Query, base_query: Query, equal_flag_rate: bool = False) -> ComparedQuality:
     """Compare a candidate with a baseline. With `equal_flag_rate`, the candidate's threshold moves to match."""
     span, base_span = query.period.resolve(view), base_query.period.resolve(view)
+    if span == base_span:  # Two versions are compared, so the primary one is today's throughout.
+        query, base_query = (
+            one.of_version(one.selection.version or one.selection.version_in(view.model)) for one in (query, base_query)
+        )
     versions = {one.selection.version_in(view.model) for one in (query, base_query)}
     share_events = (len(versions) == 1 or None in versions) and span[0] < base_span[1] and base_span[0] < span[1]
     if share_events and span == base_span:

@@ -9,19 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache, cached
 
-from recallwatch.core.arrays import Ints
+from recallwatch.core.arrays import Floats, Ints
 from recallwatch.core.errors import Invalid, quoted
-from recallwatch.core.names import OTHER
+from recallwatch.core.names import ALL_VERSIONS, OTHER
 from recallwatch.core.times import DAY, MINUTE, parse_duration, parse_timestamp
 from recallwatch.counts import keys
+from recallwatch.counts.serving import EVERY_VERSION
 from recallwatch.counts.sources import LEFT_OUT, UNKNOWN, CountSource, LayerFilter
 from recallwatch.counts.table import Table
 from recallwatch.counts.windows import floor_to
 from recallwatch.quality.observed import MetricOptions
 from recallwatch.query.view import View
-from recallwatch.schema.catalog import OTHER_SEGMENTS, Model
+from recallwatch.schema.catalog import NO_VERSION, OTHER_SEGMENTS, Model
 
-ALL_VERSIONS = "*"
 EVERY_COMBINATION = ":"  # as `by`: each combination is the group of its own number. No segment key has a colon.
 DISCARDED = keys.COMBINATION.size - 1  # a group that no one reads
 _ALL_IN_ONE = np.zeros(keys.COMBINATION.size, dtype=np.int64)
@@ -36,8 +36,32 @@ class Selection:
     class_name: str | None = None
 
     def version_in(self, model: Model) -> str | None:
-        """Return the selected version, or None for all."""
+        """Return the version that is selected now, or None for all."""
         return None if self.version == ALL_VERSIONS else self.version or model.settings.primary_version
+
+    def version_within(self, model: Model, start: float, end: float) -> str | None:
+        """Return the one version that is selected over a range of time, or None if there are several."""
+        if self.version is not None or not model.serving.has_promotions:
+            return self.version_in(model)
+        times = model.serving.since[model.serving.eras_within(start, end)].tolist()
+        names = {model.history.primary_at(model.settings, time) for time in times}
+        return names.pop() if len(names) == 1 else None
+
+    def thresholds_within(self, model: Model, start: float, end: float) -> Floats:
+        """Return the distinct sets of thresholds that decided the selected events of a range, as [set, class]."""
+        serving = model.serving
+        if serving.has_one_threshold:
+            return serving.thresholds
+        eras = serving.eras_within(start, end)
+        rows, primary = serving.rows[eras], serving.primary[eras]
+        if self.version is not None:
+            number = (
+                EVERY_VERSION if self.version == ALL_VERSIONS else model.version_numbers.get(self.version, NO_VERSION)
+            )
+            primary = np.full(primary.size, number)
+        pooled = rows[primary == EVERY_VERSION][:, list(model.version_numbers.values()) or [NO_VERSION]]
+        named = primary != EVERY_VERSION
+        return serving.thresholds[np.union1d(pooled, rows[named, np.maximum(primary[named], NO_VERSION)])]
 
 
 def parse_segments(filters: list[str]) -> tuple[tuple[str, str], ...]:
@@ -90,11 +114,19 @@ class Slicer:
     def __init__(self, model: Model, selection: Selection, by: str | None = None) -> None:
         version = selection.version_in(model)
         number = None if version is None else model.version_numbers.get(version, -1)
-        if by == "version" and selection.version is None:
+        follows_primary = selection.version is None and by != "version" and model.serving.has_promotions
+        if selection.version is None and (by == "version" or follows_primary):
             number = None
+        self._serving, self._follows_primary, self._decides = (
+            model.serving,
+            follows_primary,
+            model.has_thresholds_by_row,
+        )
         self._filtered = bool(selection.segments)
         self._versions = np.zeros(keys.VERSION.size, dtype=np.int64)
         self._name: tuple[Hashable, ...] = (number, selection.segments, by)
+        if follows_primary or self._decides:
+            self._name += (model.serving.name, follows_primary)
         self.groups: list[str | None] = [None]
         self._segments = None
         if self._filtered or by not in (None, "version"):
@@ -118,6 +150,10 @@ class Slicer:
                 overflow = int(segments.combinations[OTHER_SEGMENTS])
                 taken_from = None if overflow == LEFT_OUT else overflow
                 filters.append(LayerFilter(keys.VALUES_OF[sliced], self._versions, segments.lone_values, taken_from))
+        decides = self._decides and whole not in keys.PAIR_LAYERS
+        if decides or self._follows_primary:
+            for one in filters:
+                one.serving, one.only_primary, one.decides = self._serving, self._follows_primary, decides
         return CountSource((whole, *self._name), filters, signs)
 
     def known_groups(self, table: Table) -> Table:

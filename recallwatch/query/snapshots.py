@@ -136,7 +136,7 @@ class Snapshots:
         if not taken.incomplete:
             quality = WindowQuality(None, start, end, False, observed, as_observed(observed))
             quality = Problems(view, Selection(), [bounds]).applied(
-                replace(quality, version=Selection().version_in(view.model))
+                replace(quality, version=Selection().version_within(view.model, *bounds))
             )
             return _with_estimate(taken, view, quality) if observed.rows else taken
         return (

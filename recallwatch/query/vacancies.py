@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from recallwatch.core.names import ALL_VERSIONS
 from recallwatch.core.times import DAY, EARLIEST, LATEST
 from recallwatch.counts import keys
 from recallwatch.counts.windows import Span
-from recallwatch.query.selection import ALL_VERSIONS, EVERY_COMBINATION, Selection, Slicer
+from recallwatch.query.selection import EVERY_COMBINATION, Selection, Slicer
 from recallwatch.query.sums import Need, Reduced, Tables, cells_of
 from recallwatch.query.view import View
 from recallwatch.schema.catalog import OTHER_SEGMENTS, Model

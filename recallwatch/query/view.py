@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from recallwatch.core.errors import Unavailable
 from recallwatch.core.times import DAY, LATEST, MINUTE
 from recallwatch.counts import windows
@@ -16,7 +18,7 @@ from recallwatch.quality.defects import Feeds
 from recallwatch.quality.problems import Defect
 from recallwatch.query.buckets import BucketReader, damage_notice
 from recallwatch.query.cache import Cache, LearnedCache
-from recallwatch.query.sums import TOTAL, Need, Result, RunningSum, cache_key, may_be_cached, read_buckets
+from recallwatch.query.sums import TOTAL, Need, Reduced, Result, RunningSum, cache_key, may_be_cached, read_buckets
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.sources import SourceStatus
 from recallwatch.settings import MIB
@@ -144,6 +146,13 @@ class Reader:
 def _keyed(view: "View", needs: Sequence[Need[Any]]) -> dict[Need[Any], tuple[Hashable, list[Span]]]:
     """Return the cache key and the retained spans of each need that has any."""
     spans = {need: view.retained(need.spans) for need in needs}
+    if (changes := view.model.serving.since[1:]).size:
+        # Cohorts keep the buckets that they asked for. Sums read finer ones where a threshold or version changed.
+        spans |= {
+            need: windows.split_at(own, changes.astype(np.int64).tolist(), view.floors)
+            for need, own in spans.items()
+            if not isinstance(need.fold, Reduced)
+        }
     return {need: ((view.model.uid, cache_key(need, own, view.now)), own) for need, own in spans.items() if own}
 
 

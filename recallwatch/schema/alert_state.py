@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 State = Literal["ok", "pending", "firing", "insufficient_data", "stale"]
-Cause = Literal["overall", "slice", "mix", "scores"]
+Cause = Literal["overall", "slice", "mix", "scores", "threshold", "version"]
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class Evidence(BaseModel):
     statistic: float | None = Field(None, description="The log-likelihood ratio of a drop against none.")
     limit: float | None = Field(None, description="What the statistic, or else the metric, had to pass.")
     contributors: list[Contributor] = Field(default_factory=list, description="The most telling first.")
+    change: str | None = Field(None, description="The change of threshold or primary version that is the `cause`.")
     cause: Cause | None = Field(
         None,
         description="`overall`: the model as a whole. `slice`: one segment value, or a pair. `mix`: each segment does "

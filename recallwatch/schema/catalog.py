@@ -1,18 +1,23 @@
 """A model as it is stored: its settings, and the numbers that stand for its classes, versions and segments."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from recallwatch.core.errors import Conflict, Invalid, quoted
 from recallwatch.core.names import OTHER
-from recallwatch.core.times import DAY, parse_duration
+from recallwatch.core.times import DAY, MINUTE, parse_duration
 from recallwatch.counts import keys
 from recallwatch.counts.grid import Cuts
+from recallwatch.counts.serving import Serving
 from recallwatch.counts.tally import Binning
+from recallwatch.counts.windows import floor_to
 from recallwatch.inputs.labels import BinaryLabels
 from recallwatch.inputs.score_lists import PairScale
+from recallwatch.schema.history import ALWAYS, Dated, History, OwnThreshold, ThresholdTable
 from recallwatch.schema.model import AUTO, ModelSettings, Task
 
 NO_VERSION = 0  # the version number of events that name none
@@ -30,6 +35,13 @@ class ThresholdPeriod:
     threshold: float
     thresholds: dict[str, float]
     since: float | None = field(default=None, compare=False)  # when they were set, where that is known
+    version_thresholds: dict[str, OwnThreshold | None] = field(default_factory=dict)  # only those that changed
+    is_backdated: bool = field(default=False, compare=False)  # whether they hold for all earlier events too
+
+    @property
+    def declared(self) -> list[float]:
+        own = [one.values() if isinstance(one, dict) else [one] for one in self.version_thresholds.values()]
+        return [self.threshold, *self.thresholds.values(), *(one for some in own for one in some if one is not None)]
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,7 @@ class Model:
     # The keys and values of events whose combination found no place. This list, too, only grows.
     lone_values: list[tuple[str, str]] = field(default_factory=list)
     lone_values_missing: bool = False  # whether some such events were counted without them
+    history: History = field(default_factory=History)
     problems_accepted_at: float = 0  # what was wrong with the data until then no longer counts as a problem
     # New at each save. A failover can lose a revision, whose number is then given to another document.
     token: str = ""
@@ -154,10 +167,36 @@ class Model:
 
     @cached_property
     def scheme(self) -> Binning:
-        named = self.seen_classes if any(epoch.thresholds for epoch in self.epochs) else []
-        table = [[*(epoch.thresholds.get(c, epoch.threshold) for c in named), epoch.threshold] for epoch in self.epochs]
-        cuts = Cuts(threshold for epoch in self.epochs for threshold in (epoch.threshold, *epoch.thresholds.values()))
-        return Binning(self.task or "binary", np.array(table, dtype=np.float64), cuts)
+        table = ThresholdTable(self._threshold_classes)
+        own: dict[str, OwnThreshold | None] = {}
+        rows = np.empty((len(self.epochs), keys.VERSION.size), np.int32)
+        declared: list[float] = []
+        for number, epoch in enumerate(self.epochs):
+            shared, own = (epoch.threshold, epoch.thresholds), own | epoch.version_thresholds
+            rows[number] = table.row(shared)
+            for name in own.keys() & self.version_numbers.keys():
+                rows[number, self.version_numbers[name]] = table.row(shared, own[name])
+            declared += epoch.declared
+        since = np.array([-np.inf if epoch.is_backdated else epoch.since or -np.inf for epoch in self.epochs])
+        return Binning(self.task or "binary", table.array(), Cuts(declared), rows, since)
+
+    @cached_property
+    def serving(self) -> Serving:
+        return self.history.serving(self.settings, self.version_numbers, self._threshold_classes, self.scheme.cuts)
+
+    @cached_property
+    def _threshold_classes(self) -> list[str]:
+        """Return the classes by number if any has had a threshold of its own, and else none."""
+        by_class = (
+            epoch.thresholds or any(isinstance(one, dict) for one in epoch.version_thresholds.values())
+            for epoch in self.epochs
+        )
+        return list(self.class_numbers) if any(by_class) else []
+
+    @property
+    def has_thresholds_by_row(self) -> bool:
+        """Return whether what is read of this model holds each score's served decision."""
+        return self.task != "multiclass" and not self.serving.has_one_threshold
 
     @property
     def premises(self) -> tuple[object, ...]:
@@ -165,28 +204,46 @@ class Model:
         vacancies = (self.vacant_classes, self.vacant_combinations, self.segments_overflowed)
         return self.settings, self.retiring, self.removals, vacancies
 
-    def threshold_of(self, class_name: str | None = None) -> float:
-        return self.settings.thresholds.get(class_name or "", self.settings.threshold)
+    def threshold_of(self, class_name: str | None = None, version: str | None = None) -> float:
+        """Return the threshold that holds now for a class of a version, by default the primary one."""
+        settings = self.settings
+        own = settings.version_thresholds.get(version or settings.primary_version or "", {})
+        return (settings.thresholds | own).get(class_name or "", settings.threshold) if isinstance(own, dict) else own
 
     def with_task(self, task: Task, provisional: bool = False) -> "Model":
         self.settings.check_task(task)
         return replace(self, settings=self.settings.model_copy(update={"task": task}), task_is_provisional=provisional)
 
-    def configured(self, settings: ModelSettings, max_classes: int, now: float | None = None) -> "Model":
-        """Return this model with new settings. Raise Conflict if they would change what its stored counts mean."""
+    def configured(
+        self,
+        settings: ModelSettings,
+        max_classes: int,
+        now: float,
+        named: Collection[str] = (),
+        since: float | None = None,
+    ) -> "Model":
+        """Return this model with new settings. Raise Conflict if they would change what its stored counts mean.
+
+        `named` and `since` say which thresholds, or primary version, the request declares, and when they took effect.
+        """
         if max(len(settings.classes or ()), len(settings.thresholds)) > max_classes:
             raise Invalid(f"a model has at most {max_classes} classes; raise RECALLWATCH_MAX_CLASSES", "classes")
         if settings.examples is None:
             settings = settings.model_copy(update={"examples": self.settings.examples})
-        epoch = ThresholdPeriod(settings.threshold, settings.thresholds)
-        if not self.has_data:
-            return replace(self, settings=settings, epochs=[epoch])
+        dated = ALWAYS if since is None and not self.has_data else since
+        history = self.history.changed(self.settings, settings, named, dated, floor_to(now, MINUTE))
+        if not self.has_data and since is None:
+            epoch = ThresholdPeriod(settings.threshold, settings.thresholds, None, dict(settings.version_thresholds))
+            return replace(self, settings=settings, epochs=[epoch], history=history)
+        epochs = self._epochs_with(settings, history, now if since is None or since == ALWAYS else since)
+        if not self.has_data:  # A history may be declared before it is imported.
+            return replace(self, settings=settings, epochs=epochs, history=history)
         kept: dict[str, object] = {"task": settings.task or self.task}
         if "partitions" not in settings.model_fields_set:
             kept["partitions"] = self.settings.partitions
         settings = settings.model_copy(update=kept)
         if self.task_is_provisional and settings.task == "multilabel":
-            return self.with_task("multilabel").configured(settings, max_classes, now)
+            return self.with_task("multilabel").configured(settings, max_classes, now, named, since)
         for name in ("task", "partitions"):
             if getattr(settings, name) != (fixed := getattr(self.settings, name)):
                 raise Conflict(f"`{name}` is fixed at {fixed!r} now that the model has data; {_START_AGAIN}", name)
@@ -195,8 +252,18 @@ class Model:
             raise Conflict(
                 f"class {quoted(min(dropped))} has data; keep it in `classes`, or delete its events", "classes"
             )
-        epochs = self.epochs if epoch == self.epochs[-1] else [*self.epochs, replace(epoch, since=now)]
-        return replace(self, settings=settings, epochs=epochs, label_meanings=self._label_meanings_with(settings))
+        meanings = self._label_meanings_with(settings)
+        return replace(self, settings=settings, epochs=epochs, history=history, label_meanings=meanings)
+
+    def _epochs_with(self, settings: ModelSettings, history: History, since: float) -> list[ThresholdPeriod]:
+        old, new = self.settings.version_thresholds, settings.version_thresholds
+        own = {name: new.get(name) for name in old | new if old.get(name) != new.get(name)}
+        moved = (settings.threshold, settings.thresholds) != (self.epochs[-1].threshold, self.epochs[-1].thresholds)
+        if not (own or moved):
+            return self.epochs
+        changed: list[Dated[Any]] = [*[history.thresholds] * moved, *(history.versions[name] for name in own)]
+        is_backdated = not any(dated.since for dated in changed)
+        return [*self.epochs, ThresholdPeriod(settings.threshold, settings.thresholds, since, own, is_backdated)]
 
     def _label_meanings_with(self, settings: ModelSettings) -> dict[str, int]:
         before = self.label_meanings | {str(name): meaning for name, meaning in self.labels.spellings.items()}

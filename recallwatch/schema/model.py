@@ -90,6 +90,9 @@ class ModelSettings(Strict):
     classes: list[Name] | None = Field(None, min_length=1, description="The only classes allowed. Else discovered.")
     threshold: Threshold = Field(0.5, description="A score at or above it is a positive prediction.")
     thresholds: dict[Name, Threshold] = Field({}, description="For a multilabel model: classes with their own.")
+    version_thresholds: dict[Name, Threshold | dict[Name, Threshold]] = Field(
+        {}, description="Versions with a threshold of their own. For a multilabel model, a value may be one by class."
+    )
     positive_label: LabelName | None = Field(None, description="A further spelling of a binary model's label 1.")
     negative_label: LabelName | None = Field(None, description="A further spelling of a binary model's label 0.")
     primary_version: Name | None = Field(None, description="The version of queries and rules that name none.")
@@ -137,6 +140,10 @@ class ModelSettings(Strict):
             raise Invalid(f"a {task} model has no positive or negative label; use `classes`", "positive_label")
         if task != "multilabel" and self.thresholds:
             raise Invalid("only a multilabel model has a threshold for each class; use `threshold`", "thresholds")
+        if task != "multilabel" and any(isinstance(one, dict) for one in self.version_thresholds.values()):
+            raise Invalid("only a multilabel model has a threshold for each class", "version_thresholds")
+        if task == "multiclass" and self.version_thresholds:
+            raise Invalid("a multiclass model decides by the top score, in every version", "version_thresholds")
         if task == "multiclass" and self.labels.unlabelled == "negative":
             raise Invalid("a multiclass model has no negative outcome; use `ignore` or `sampled`", "labels.unlabelled")
 
@@ -146,7 +153,7 @@ class ModelSettings(Strict):
         A shorter horizon or retention deletes ids and buckets, and a forgotten label name rejects rows.
         """
         given = self.model_dump(exclude_unset=True)
-        kept = old.model_dump(include={"positive_label", "negative_label"}) if has_data else {}
+        kept = old.model_dump(include={"positive_label", "negative_label", "version_thresholds"}) if has_data else {}
         nested = {
             "labels": {"horizon": old.labels.horizon} | given.get("labels", {}),
             "retention": old.retention.model_dump() | given.get("retention", {}),
@@ -166,6 +173,8 @@ class ModelSettings(Strict):
                 defaults = LabelSettings().model_dump()
                 value = {key: defaults.get(key) if given is None else given for key, given in value.items()}
             merged[name] = getattr(self, name).model_dump() | value if nested else value
+            if name == "version_thresholds" and isinstance(value, dict):
+                merged[name] = {key: one for key, one in (self.version_thresholds | value).items() if one is not None}
             if value is None:
                 merged.pop(name)
         if unknown := changes.keys() - ModelSettings.model_fields.keys():

@@ -15,7 +15,7 @@ from recallwatch.core.arrays import Floats
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.counts.rhythm import Rhythm
 
-LossKind = Literal["events", "labels", "reused", "unmatched", "unmatched at start"]
+LossKind = Literal["events", "labels", "reused", "unmatched", "unmatched at start", "shared"]
 
 USUAL_HORIZON = 7 * DAY  # labels count as complete no sooner, unless the model's horizon says so
 _MOST_LOSSES = 8  # of each kind; older ones are merged into longer periods
@@ -25,7 +25,7 @@ _TAIL_MARGIN = 1.5  # a young model has not seen its slowest labels yet, so the 
 
 
 class Loss(msgspec.Struct, array_like=True):
-    """Rows of one kind that were lost over some period."""
+    """Rows of one kind that were lost over some period, or for `shared`, that repeat an id in another version."""
 
     kind: LossKind
     first: float  # when they arrived

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from recallwatch.core.errors import Conflict, NotFound, Unavailable, quoted
 from recallwatch.core.names import check_model_name
 from recallwatch.schema.catalog import Model
+from recallwatch.schema.history import named_in
 from recallwatch.schema.model import ModelSettings
 from recallwatch.settings import Settings
 from recallwatch.store.partition import Partition
@@ -146,11 +147,16 @@ class Registry:
                 return saved
         raise _contended(name)
 
-    def configure(self, name: str, settings: ModelSettings, limits: Settings, now: float) -> Model:
+    def configure(
+        self, name: str, settings: ModelSettings, limits: Settings, now: float, since: float | None = None
+    ) -> Model:
         """Create the model, or replace its settings. Omitting a setting never deletes data."""
 
         def edit(model: Model) -> Model:
-            return model.configured(settings.replacing(model.settings, model.has_data), limits.max_classes, now)
+            complete = settings.replacing(model.settings, model.has_data)
+            return model.configured(
+                complete, limits.max_classes, now, named_in(settings.model_dump(exclude_unset=True)), since
+            )
 
         return self.change(name, edit, new_model(name, now, limits.examples), limits.max_models)
 

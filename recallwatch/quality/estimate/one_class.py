@@ -56,7 +56,8 @@ def estimate_class(
         return Estimated(found.basis, summary.unknown(_BY_SEVERAL[task]), unknown=_BY_SEVERAL[task])
     ranks = found
     if sides is not by_score:
-        found = replace(found, assumes=tuple(_BY_CLASS.get(text, text) for text in found.assumes))
+        if task == "multiclass":
+            found = replace(found, assumes=tuple(_BY_CLASS.get(text, text) for text in found.assumes))
         if found.sides and uneven:
             return replace(found, figures={**found.figures, **dict.fromkeys(RANKING, Figure(None, reason=_NO_RANKING))})
         ranks = from_labels(Labels(by_score, unlabelled, arrivals, cohorts), observed) if found.sides else found

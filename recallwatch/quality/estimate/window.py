@@ -10,7 +10,7 @@ from recallwatch.quality.delays.arrival import Arrival, DelayModel, Kind, arriva
 from recallwatch.quality.delays.gaps import find_shortfall
 from recallwatch.quality.estimate import summary
 from recallwatch.quality.estimate.one_class import estimate_class
-from recallwatch.quality.estimate.sides import Sides, split_at, split_by_argmax
+from recallwatch.quality.estimate.sides import Side, Sides, split_at, split_by_argmax
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.figures import ESTIMATED, Figure
 from recallwatch.quality.observed import Assessment, class_number
@@ -133,11 +133,19 @@ def lacks_labels(observed: Assessment, found: Estimated) -> bool:
 
 
 def sides_of(observed: Assessment) -> tuple[Sides, Sides]:
-    """Split one class's events by the decision, and by score. The two differ only where the decision is argmax."""
+    """Split one class's events by the decision, and by score. The two differ unless one threshold decides."""
     histogram = observed.window.histogram(observed.class_name)
     if observed.threshold_used is not None:
         sides = split_at(histogram, int((histogram.floor >= observed.threshold_used).sum()))
         return sides, sides
+    if observed.window.model.task != "multiclass":
+        below, above = (
+            Side.of(one.floor, one.tied, one.values) for one in observed.window.served_sides(observed.class_name)
+        )
+        top_bins = np.searchsorted(
+            np.cumsum(histogram.values[..., measures.ROWS].sum(axis=1)), above.rows.sum(), "right"
+        )
+        return (below, above), split_at(histogram, int(top_bins))
     argmax, number = observed.window.argmax, class_number(observed.window.model, observed.class_name or "")
     # The class's highest scores are, near enough, those of the events that it was predicted for.
     so_far, predicted = np.cumsum(histogram.values[..., measures.ROWS].sum(axis=1)), argmax.sums[number, 1]

@@ -8,6 +8,7 @@ from recallwatch.core.arrays import Bools, Floats
 from recallwatch.core.times import HOUR, MINUTE
 from recallwatch.counts.batch import NO_LABEL, Batch
 from recallwatch.counts.cohorts import POSITIVE
+from recallwatch.counts.tally import binary_flagged
 from recallwatch.schema.catalog import Model
 from recallwatch.store import entries
 from recallwatch.store.feed_log import Loss, LossKind, Scale, learned_horizon
@@ -59,6 +60,11 @@ class FeedNotes:
             delay = late["known_at"] - np.where(undated, late["since"], late["time"])
             log.positive_delays.add(delay[positive := self._positive(late)])
             log.negative_delays.add(delay[~positive])
+        after = result.after
+        if "version" in after and (repeats := np.flatnonzero(after["id"][1:] == after["id"][:-1]) + 1).size:
+            were = np.count_nonzero(result.before["id"][1:] == result.before["id"][:-1])
+            if repeats.size > were:
+                self._add(self._loss("shared", repeats.size - int(were), after["time"][repeats]))
         if "orphan" in result.before or "orphan" in result.after:
             were, are = (rows.where(rows["orphan"]) for rows in (result.before, result.after))
             self._note_orphans(were, are, batch, before)
@@ -81,7 +87,7 @@ class FeedNotes:
     def _flagged(self, rows: Batch) -> Bools:
         if self._model.task != "binary":
             return np.zeros(rows.size, np.bool_)
-        return rows["score"] >= self._model.threshold_of()
+        return binary_flagged(rows, self._model.scheme)
 
     def _positive(self, rows: Batch) -> Bools:
         """With classes, every label is some class's positive."""

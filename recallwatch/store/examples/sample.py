@@ -26,8 +26,8 @@ def mistakes(rows: Batch, binning: Binning, unlabelled_negative: bool) -> Batch:
     if not judged.any():
         return Batch(0, {})
     if "epoch" in rows and len(binning.thresholds) > 1:
-        # Queries go by today's threshold. An unlabelled row keeps its own, by which it is found again to be withdrawn.
-        rows = rows.with_columns(epoch=np.where(labelled, len(binning.thresholds) - 1, rows["epoch"]))
+        # An unlabelled row keeps the epoch that it was counted under, by which it is found again to be withdrawn.
+        rows = rows.with_columns(epoch=np.where(labelled, binning.epochs_at(rows["time"]), rows["epoch"]))
     event, class_, score, flagged, true = decisions(rows, binning)
     wrong = np.flatnonzero((flagged != true) & (judged & (rows["weight"] > 0))[event])
     event, class_, true = event[wrong], class_[wrong], true[wrong]
