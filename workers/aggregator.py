@@ -104,7 +104,7 @@ class Aggregator:
         self._in_trouble = True
 
     def _refresh_room(self) -> None:
-        """Read whether memory is short. While it is, read at every scan, so that no more ids go than must."""
+        """Read whether memory is short. While it is, read every time, so that no more ids go than must."""
         if self._room.short_of_bytes or time.monotonic() - self._room_read_at > _ROOM_SECONDS:
             self._room_read_at, short = time.monotonic(), []
             with suppress(Unavailable):  # one server of a cluster is away, and the others' partitions must go on
@@ -141,6 +141,8 @@ class Aggregator:
         if model is None or model.revision < claim.revision:
             return None
         self._claimed[partition] = claim.revision
+        if self._room.short_of_bytes and self._room.cutoff(claim.state, model, now):
+            self._refresh_room()  # the last sweep may have freed enough
         if cutoff := self._room.cutoff(claim.state, model, now):
             claim.state.forget_before = cutoff
         elif (

@@ -18,7 +18,7 @@ from recallwatch.counts.confusion import Confusion
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.figures import Figure
 from recallwatch.quality.observed import Assessment, MetricOptions, WindowCounts, assess
-from recallwatch.quality.problems import reasons
+from recallwatch.quality.problems import DataProblem, reasons, total_shift
 from recallwatch.quality.statistics import effective_size
 from recallwatch.query import needs
 from recallwatch.query.estimates import Estimator
@@ -83,14 +83,25 @@ class LimitEvaluator(RuleEvaluator):
         estimator = Estimator(self.view, self.selection, rule.threshold, [(start, end)], by, use_scores=needs_labels)
         for group, (window, class_name) in self._windows(start, end, estimator.needs).items():
             observed = assess(window, class_name, MetricOptions(rule.threshold))
-            quality = estimator.of(observed, start, end, group if by else None)
-            if reason := reasons(quality.problems).get(rule.metric):
-                measured[group] = Figure(None, reason=reason)
-            elif needs_labels:
-                measured[group] = self._judged(observed, quality.estimated)
+            quality = estimator.trusting(observed, start, end, group if by else None)
+            if needs_labels:
+                figure = self._judged(observed, quality.estimated)
             else:
-                measured[group] = replace(observed.figures[rule.metric], interval=None, size=observed.rows)
+                figure = replace(observed.figures[rule.metric], interval=None, size=observed.rows)
+            measured[group] = self._despite(estimator.with_problems(quality).problems, figure)
         return measured
+
+    def _despite(self, problems: Sequence[DataProblem], figure: Figure) -> Figure:
+        """Make a figure that a problem affects unknown, unless it is past the limit wherever that could move it."""
+        if (reason := reasons(problems).get(self.rule.metric)) is None:
+            return figure
+        if figure.value is not None:
+            shift = total_shift(problems, self.rule.metric, figure)
+            low, high = figure.interval or (figure.value, figure.value)
+            widened = replace(figure, interval=(low - shift, high + shift))
+            if judge_limits(self._limits, widened).verdict == "breached":
+                return widened
+        return Figure(None, reason=reason)
 
     def _judged(self, observed: Assessment, estimated: Estimated) -> Figure:
         """Return the figure to judge. Its interval allows for missing labels and not for chance, as a limit does."""

@@ -28,6 +28,7 @@ class Rhythm(msgspec.Struct, array_like=True):
     last: float = 0
     hours: int = 0  # clock hours in which something arrived
     gaps: list[tuple[int, int]] = []  # the length and the end of each, longest first
+    latest: list[tuple[int, int]] = []  # the same, of the most recent ones
 
     def note(self, first: float, last: float) -> None:
         """Record arrivals from `first` to `last`, with no long gap between them."""
@@ -39,6 +40,7 @@ class Rhythm(msgspec.Struct, array_like=True):
         elif (length := int(first - self.last)) * _PATIENCE > SHORTEST_STOP:
             recent = [gap for gap in self.gaps if first - gap[1] < max(_REMEMBERED_SECONDS, 4 * gap[0])]
             self.gaps = sorted([*recent, (length, int(first))], reverse=True)[:_MOST_GAPS]
+            self.latest = [*self.latest, (length, int(first))][-_MOST_GAPS:]
         self.last = last
 
     def usual_gap(self) -> float | None:
@@ -64,6 +66,18 @@ def _are_batches(lengths: list[int]) -> bool:
     return sum(abs(length - median) <= _REGULAR * median for length in lengths) >= max(2, len(lengths) / 2)
 
 
+def _together(parts: list[Rhythm]) -> Rhythm:
+    """Return a rhythm of the gaps that all parts are known to share."""
+    first, last = min(part.first for part in parts), max(part.last for part in parts)
+    shared = [(first, last)]
+    for part in parts:
+        own = [(first, part.first), *((end - length, end) for length, end in {*part.gaps, *part.latest})]
+        overlaps = ((max(a, c), min(b, d)) for a, b in shared for c, d in [*own, (part.last, last)])
+        shared = [(start, end) for start, end in overlaps if end - start > HOUR]
+    gaps = sorted(((int(end - start), int(end)) for start, end in shared), reverse=True)
+    return Rhythm(first, last, gaps=gaps)
+
+
 class Habit(NamedTuple):
     last: float  # the latest arrival
     usual_gap: float
@@ -72,7 +86,11 @@ class Habit(NamedTuple):
 
 def habit_of(parts: Iterable[Rhythm]) -> Habit:
     """Judge a feed from its parts, such as partitions. It delivers at least as often as its busiest part does."""
-    parts = list(parts)
+    parts = [part for part in parts if part.last]
+    if len(parts) > 1 and all(part.gaps or part.hours == 1 for part in parts):
+        parts.append(
+            _together(parts)
+        )  # a job's batches may go to each in turn; it has a habit only if they are regular
     last = max((part.last for part in parts), default=0)
     known = [(gap, part.first) for part in parts if (gap := part.usual_gap()) is not None]
     if not known:

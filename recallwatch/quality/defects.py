@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from recallwatch.core.errors import quoted
 from recallwatch.core.times import DAY, HOUR, MINUTE, to_datetime
-from recallwatch.core.wording import duration_text, moment_text
+from recallwatch.core.wording import duration_text, moment_text, period_text
 from recallwatch.counts.rhythm import Habit, habit_of
 from recallwatch.counts.windows import CLOCK_SLACK
 from recallwatch.inputs.plausibility import MINUS_ONE
@@ -18,7 +18,7 @@ from recallwatch.quality.problems import SKEW, Code, Defect, LostRows
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.sources import SourceStatus
 from recallwatch.store.activity import Activity
-from recallwatch.store.feed_log import DelayCounts, FeedLog, Loss, LossKind, learned_horizon
+from recallwatch.store.feed_log import GAPS, DelayCounts, FeedLog, Loss, LossKind, learned_horizon
 
 LASTING = 15 * MINUTE  # a problem that may pass by itself pages only after this long
 USUAL_LAG = 5  # seconds; a worker rests for two after a join
@@ -32,6 +32,7 @@ _EDGE = 0.5  # labels that come after this share of the horizon show how many mo
 _FIRST_LOSSES_BY = 1.3  # horizons from the first event, by when labels that are too late would have begun to show
 _SHARE_KNOWN_BY = 3  # and by when their share can be measured
 _FEWEST_PROBABILITIES = 20
+_STRAY = 0.01  # a period with less than this share of the odd scores of the worst one does not date a change of scale
 _LIVE_HOURS = 3  # a feed that ran for so long was more than an import, even if it had no habit yet
 _LONG_WEEKEND = 4 * DAY
 _ACCEPT = "If that is as it should be, reset the rule `data`."
@@ -76,26 +77,32 @@ class Feeds:
         return habit_of(log.events for log in self.activity.feeds)
 
     @cached_property
+    def _primary(self) -> Habit:
+        name, known = self.model.settings.primary_version, (log.primary for log in self.activity.feeds if log.primary)
+        return habit_of(rhythm for version, rhythm in known if version == name)
+
+    @cached_property
     def _labels(self) -> list[tuple[str, Habit, tuple[str, ...]]]:
         """Return the labels of each side of the threshold: how to name them, their habit, and what rests on them."""
         logs = self.activity.feeds
         return [
-            (" for an event that was not flagged", habit_of(log.unflagged_labels for log in logs), _WITHOUT_PRECISION),
-            (" for a flagged event", habit_of(log.flagged_labels for log in logs), ESTIMATED),
+            (" for an event that was not flagged", habit_of(log.sides[0].labels for log in logs), _WITHOUT_PRECISION),
+            (" for a flagged event", habit_of(log.sides[1].labels for log in logs), ESTIMATED),
         ]
 
     @property
     def next_deadline(self) -> float:
         """Return when a feed will count as stopped if nothing comes, or infinity."""
-        habits = [self.events, *(habit for _, habit, _ in self._labels)]
+        habits = [self.events, self._primary, *(habit for _, habit, _ in self._labels)]
         return min((habit.deadline for habit in habits if habit.deadline > self.now), default=math.inf)
 
     def defects(self, sources: Sequence[SourceStatus]) -> list[Defect]:
         """List the defects, those that explain others first."""
         failing = list(self._sources(sources))
         # What waits in the stream may have ended a silence.
-        stops = [] if self.activity.backlog else list(self._events_stopped()) or list(self._labels_stopped())
-        losses = [*self._lost_rows(), *self._unmatched()] if any(log.losses for log in self.activity.feeds) else []
+        stops = [] if self.activity.backlog else [*self._events_stopped()] or [*self._labels_stopped()]
+        has_losses = any(log.losses for log in self.activity.feeds)
+        losses = [*self._lost_rows(), *self._gaps(), *self._unmatched()] if has_losses else []
         return [*failing, *stops, *self._uncounted(), *losses, *self._past_horizon(), *self._scales(), *self._notices()]
 
     def _sources(self, sources: Sequence[SourceStatus]) -> Iterator[Defect]:
@@ -108,23 +115,31 @@ class Feeds:
             yield defect if source.kind == "events" else self._without_labels(defect, since, ESTIMATED)
 
     def _events_stopped(self) -> Iterator[Defect]:
-        habit = self.events
-        if habit.last <= self.model.problems_accepted_at:
+        habit, model = self.events, self.model
+        was_live = any(log.events.hours >= _LIVE_HOURS for log in self.activity.feeds)
+        if not habit.last:  # nothing has come since the log was begun, but events may be stored from before
+            habit = habit._replace(last=self.activity.events_arrived or 0)
+            was_live = habit.last - model.created_at >= _LIVE_HOURS * HOUR
+        if habit.last <= model.problems_accepted_at:
             return
         fix = "Check the job that sends events. If the model is retired, reset the rule `data`."
         start = min(habit.last, self.activity.last_event_at() or habit.last)
-        was_live = any(log.events.hours >= _LIVE_HOURS for log in self.activity.feeds)
         if self.now >= habit.deadline:
             text = self._silence_text("event", habit)
             yield Defect("events_stopped", text, fix, habit.last, start, is_silence=True, pages_after=0)
         elif habit.deadline == math.inf and was_live and self.now - habit.last > _LONG_WEEKEND:
             text = f"No event has come for {duration_text(self.now - habit.last)}."
             yield Defect("events_stopped", text, fix, habit.last, start)
+        elif self.now >= (own := self._primary).deadline and model.problems_accepted_at < own.last < habit.last:
+            name = model.settings.primary_version
+            text = self._silence_text(f"event of the primary version {name}", own)
+            fix = "Check the job that sends events. If another version serves now, make that one the primary."
+            yield Defect("events_stopped", text, fix, own.last, own.last, is_silence=True, version=name, pages_after=0)
 
     def _labels_stopped(self) -> Iterator[Defect]:
         """Find labels that have stopped although their events go on. A model that flags nothing needs no reviews."""
         logs = self.activity.feeds
-        events_at = max(log.unflagged_at for log in logs), max(log.flagged_at for log in logs)
+        events_at = [max(log.sides[side].event_at for log in logs) for side in (0, 1)]
         latest = max(habit.last for _, habit, _ in self._labels)
         stopped = [
             (name, habit, metrics)
@@ -170,11 +185,11 @@ class Feeds:
     def _lost_rows(self) -> Iterator[Defect]:
         resend = "Fix the producer. Then send the rows again, and reset the rule `data`."
         kinds: list[tuple[LossKind, Code, str, str]] = [
-            ("events", "rows_rejected", "{} events were rejected or never sent. The latest cause: {}.", resend),
+            ("events", "rows_rejected", "Events that were rejected or never sent: {}. The latest cause: {}.", resend),
             (
                 "labels",
                 "rows_rejected",
-                "{} rows with labels were rejected or never sent. The latest cause: {}.",
+                "Rows with labels that were rejected or never sent: {}. The latest cause: {}.",
                 resend,
             ),
             (
@@ -187,12 +202,11 @@ class Feeds:
         for kind, code, text, fix in kinds:
             if losses := self._losses(self.activity.feeds, kind):
                 recent = self._recent(losses)
-                shown = recent or losses
                 yield Defect(
                     code,
-                    text.format(f"{sum(one.rows for one in shown):,}", shown[-1].detail.rstrip(".")),
+                    text.format(f"{sum(one.rows for one in losses):,}", losses[-1].detail.rstrip(".")),
                     fix,
-                    min(one.first for one in shown),
+                    min(one.first for one in recent or losses),
                     min(one.start for one in losses),
                     max(one.end for one in losses),
                     lost=tuple(LostRows(one.start, one.end, one.rows) for one in losses),
@@ -200,6 +214,27 @@ class Feeds:
                     is_current=bool(recent),
                     pages_after=self._pages_after(recent),
                 )
+
+    def _gaps(self) -> Iterator[Defect]:
+        """Find the stops of labels that are over, but whose labels never came."""
+        for kind, (name, _, metrics) in zip(GAPS, self._labels, strict=True):
+            gaps = self._losses(self.activity.feeds, kind)
+            if not gaps or self.model.settings.labels.unlabelled != "negative":
+                continue
+            largest = max(gaps, key=lambda one: one.rows)
+            period = period_text(to_datetime(largest.first), to_datetime(largest.last))
+            yield Defect(
+                "labels_stopped",
+                f"No label{name} came from {period}, so positives of that time read as negatives.",
+                "Send those labels, and reset the rule `data`.",
+                largest.first,
+                min(one.start for one in gaps),
+                max(one.end for one in gaps),
+                lost=tuple(LostRows(one.start, one.end, one.rows) for one in gaps),
+                skew=math.inf,
+                metrics=metrics,
+                is_current=False,
+            )
 
     def _recent(self, losses: list[Loss]) -> list[Loss]:
         """Return the losses of the last day, or of the last batch if those are further apart."""
@@ -299,31 +334,31 @@ class Feeds:
     def _scales(self) -> Iterator[Defect]:
         """Find versions whose scores are no probabilities, in a model whose threshold and other scores are."""
         scales = [item for log in self.activity.feeds for item in log.scales.items()]
-        odd = {
-            number: scale for number, scale in scales if scale.outside and scale.first > self.model.problems_accepted_at
-        }
+        accepted_at = self.model.problems_accepted_at
+        odd = {number: scale for number, scale in scales if scale.outside and scale.outside[0].first > accepted_at}
         threshold = self.model.threshold_of()
         if not odd or not 0 < threshold < 1 or sum(scale.inside for _, scale in scales) < _FEWEST_PROBABILITIES:
             return
         names = {number: name for name, number in self.model.version_numbers.items()}
         for number, scale in odd.items():
-            whose = f" of version {names[number]}" if number in names else ""
+            losses = [loss for other, one in scales if other == number for loss in one.outside]
+            most = max(loss.rows for loss in losses)
+            changed = min((loss for loss in losses if loss.rows >= _STRAY * most), key=lambda loss: loss.start)
+            whose, end = f" of version {names[number]}" if number in names else "", max(loss.end for loss in losses)
             text = (
                 f"The scores{whose} run from {scale.low:.3g} to {scale.high:.3g} since "
-                f"{moment_text(to_datetime(scale.start))}, but the threshold of {threshold:g} is for probabilities."
+                f"{moment_text(to_datetime(changed.start))}, but the threshold of {threshold:g} is for probabilities."
             )
-            fix = f"Send probabilities, and delete the events on the other scale. {_ACCEPT}"
-            rows = sum(one.outside for other, one in scales if other == number)
             yield Defect(
                 "score_scale",
                 text,
-                fix,
-                scale.first,
-                scale.start,
-                scale.end,
-                lost=(LostRows(scale.start, scale.end, rows),),
+                f"Send probabilities, and delete the events on the other scale. {_ACCEPT}",
+                changed.first,
+                min(loss.start for loss in losses),
+                end,
+                lost=tuple(LostRows(loss.start, loss.end, loss.rows) for loss in losses),
                 version=names.get(number),
-                is_current=scale.end > (self.activity.last_event_at() or 0) - DAY,
+                is_current=end > (self.activity.last_event_at() or 0) - DAY,
                 pages_after=LASTING if self.events.deadline < math.inf else None,
             )
 

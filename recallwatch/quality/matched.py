@@ -100,7 +100,7 @@ def threshold_for_flag_rate(window: WindowCounts, class_name: str | None, flag_r
     check_tunable(window, class_name)
     curve = window.histogram(class_name).curve()
     if window.has_hard_predictions or flag_rate is None or not np.isfinite(curve.flag_rate).any():
-        reason = NO_SCORES if window.has_hard_predictions else "one side has no events"
+        reason = NO_SCORES if window.has_hard_predictions else "one side has no events, or broken data"
         raise Invalid(f"flag rates cannot be matched: {reason}", "match")
     return float(curve.threshold[np.nanargmin(np.abs(curve.flag_rate - flag_rate))])
 

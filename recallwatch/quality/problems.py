@@ -6,7 +6,7 @@ names the figures that it affects. Those are then unknown everywhere: in replies
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -35,6 +35,8 @@ Code = Literal[
 ]
 STOPS = ("events_stopped", "labels_stopped", "source_failing")  # these need attention even if no figure is affected
 METRICS = (*ESTIMATED, "flag_rate")
+# The others can be so precise that a single lost label affects them, which nobody should be woken for.
+_HEADLINE = frozenset(("recall", "precision", "flag_rate"))
 SMALLEST_SHIFT = 0.01  # a figure that can move no further than this, or than its interval reaches, is not affected
 # Lost rows are seldom a fair sample. They are taken to be positives up to this many times as often as the others.
 SKEW = 10
@@ -81,8 +83,18 @@ class Defect:
 @dataclass(frozen=True)
 class DataProblem:
     defect: Defect
-    doubt: float = 0  # the share of the window's events that are missing or wrong
+    # By metric, the share of the events behind it that are missing or wrong.
+    doubt: Mapping[str, float] = field(default_factory=dict)
     affects: tuple[str, ...] = ()
+
+
+class Extent(NamedTuple):
+    """How much of a window a defect touches: a share of it, or so many rows that are lost beside those stored."""
+
+    share: float = 0
+    lost: float = 0
+    rows: float = 0
+    positives: float = 0
 
 
 @dataclass(frozen=True)
@@ -110,40 +122,50 @@ class Volume:
         return float(self.rows[(self.start <= end) & (self.end > start)].sum())
 
 
-def doubt_in(defect: Defect, start: float, end: float, volume: Volume, now: float) -> float:
-    """Return the share of a window's events that a defect may have lost or made wrong."""
+def extent_in(defect: Defect, start: float, end: float, volume: Volume, now: float) -> Extent:
+    """Return how much of a window a defect may have lost or made wrong."""
     rows, positives = volume.within(start, end)
     first, last = max(defect.start, start), min(defect.end, end)
     if defect.is_silence:
         began = max(start, float(volume.start[0])) if volume.start.size else start
-        return float(np.clip((min(last, now) - first) / max(min(end, now) - began, 1), 0, 1))
+        return Extent(float(np.clip((min(last, now) - first) / max(min(end, now) - began, 1), 0, 1)))
     if defect.share:
         # Events that all have one timestamp fill no part of their bucket.
         inside = volume.within(first, last)[0] if defect.end == math.inf else volume.around(first, min(last, end - 1))
-        return defect.share * (min(inside / rows, 1) if rows else 1)
+        return Extent(defect.share * (min(inside / rows, 1) if rows else 1))
     lost = defect.uncounted + sum(
         one.rows * max(min(one.end + 1, end) - max(one.start, start), 0) / (one.end + 1 - one.start)
         for one in defect.lost
     )
-    return share_lost(lost, rows, positives, defect.skew)
+    return Extent(0, lost, rows, positives)
 
 
-def share_lost(lost: float, rows: float, positives: float, skew: float = SKEW) -> float:
-    """Return the share of the positives that may be among `lost` rows.
+def share_lost(lost: float, rows: float, behind: float, skew: float = SKEW) -> float:
+    """Return the share of some kind of event that may be among `lost` rows, if `behind` of the stored rows are of it.
 
     >>> round(share_lost(10, 100_000, 1000), 4), round(share_lost(10, 100_000, 1000, skew=math.inf), 4)
     (0.001, 0.0099)
     """
-    if not lost:
-        return 0.0
-    odds = min(skew * lost / max(rows, 1), lost / max(positives, 1))
+    odds = min(skew * lost / max(rows, 1), lost / max(behind, 1))
     return odds / (1 + odds)
 
 
-def judge(defect: Defect, doubt: float, figures: Figures) -> DataProblem:
+def judge(defect: Defect, extent: Extent, figures: Figures) -> DataProblem:
     """Find the figures that could move by more than their interval, were the events in doubt all of one outcome."""
-    affects = (name for name in defect.metrics if doubt and shift_of(figures[name], doubt) > _reach(figures[name]))
+    doubt = dict.fromkeys(defect.metrics, extent.share) if extent.share else {}
+    if extent.lost:
+        _, lost, rows, positives = extent
+        flagged, negatives = rows * (figures["flag_rate"].value or 0), rows - positives
+        behind = {"precision": flagged, "f1": (flagged + positives) / 2, "specificity": negatives, "fpr": negatives}
+        behind |= {"accuracy": rows, "flag_rate": rows}
+        doubt = {name: share_lost(lost, rows, behind.get(name, positives), defect.skew) for name in defect.metrics}
+    affects = (name for name, share in doubt.items() if shift_of(figures[name], share) > _reach(figures[name]))
     return DataProblem(defect, doubt, tuple(affects))
+
+
+def total_shift(problems: Sequence[DataProblem], name: str, figure: Figure) -> float:
+    """Return how far all the problems together could move a metric's figure."""
+    return sum(shift_of(figure, one.doubt.get(name, 0)) for one in problems)
 
 
 def shift_of(figure: Figure, doubt: float) -> float:
@@ -165,4 +187,4 @@ def reasons(problems: Sequence[DataProblem]) -> Mapping[str, str]:
 
 
 def needs_attention(problems: Sequence[DataProblem]) -> bool:
-    return any(one.affects or one.defect.code in STOPS for one in problems)
+    return any(one.defect.code in STOPS or not _HEADLINE.isdisjoint(one.affects) for one in problems)

@@ -65,6 +65,13 @@ class Estimator:
         return [need for own in self._needs.values() for need in own]
 
     def of(self, observed: Assessment, start: int, end: int, group: str | None = None) -> WindowQuality:
+        return self.with_problems(self.trusting(observed, start, end, group))
+
+    def with_problems(self, quality: WindowQuality) -> WindowQuality:
+        return self._problems.applied(quality) if self._problems else quality
+
+    def trusting(self, observed: Assessment, start: int, end: int, group: str | None = None) -> WindowQuality:
+        """Return a window's quality as it would be if its data had no problem."""
         if not observed.incomplete:
             estimated = as_observed(observed)
         elif not observed.average:
@@ -74,8 +81,7 @@ class Estimator:
             classes = {name: self._of_class(one, start, end, group, pool) for name, one in observed.classes.items()}
             estimated = averaged_over(classes, observed.average, self._model.task == "multiclass", observed.figures)
         version = group if self._by == "version" else self._selection.version_in(self._model)
-        quality = WindowQuality(version, start, end, end <= self._view.now - self._view.horizon, observed, estimated)
-        return self._problems.applied(quality) if self._problems else quality
+        return WindowQuality(version, start, end, end <= self._view.now - self._view.horizon, observed, estimated)
 
     @cached_property
     def _needs(self) -> dict[str | None, _Needs]:

@@ -14,7 +14,7 @@ from recallwatch.quality.defects import OVERFLOW
 from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figures
-from recallwatch.quality.problems import METRICS, STOPS, DataProblem, Defect, Volume, doubt_in, judge, share_lost
+from recallwatch.quality.problems import METRICS, STOPS, DataProblem, Defect, Extent, Volume, extent_in, judge
 from recallwatch.query import needs
 from recallwatch.query.selection import ALL_VERSIONS, Period, Selection
 from recallwatch.query.view import View
@@ -69,15 +69,16 @@ class Problems:
         ]
         if any(defect.code in (*STOPS, "backlog") for defect in defects):
             own = [one for one in own if one.code != "labels_overdue"]
-        problems = [judge(defect, self._doubt(defect, start, end, version, size), figures) for defect in defects]
-        problems += [judge(defect, defect.share, figures) for defect in own]
+        problems = [judge(defect, self._extent(defect, start, end, version, size), figures) for defect in defects]
+        problems += [judge(defect, Extent(defect.share), figures) for defect in own]
         distinct: dict[object, DataProblem] = {}
         for problem in sorted(problems, key=lambda problem: not problem.affects):
             code = problem.defect.code
             first = distinct.setdefault(code if code in _FOUND_TWICE else problem.defect.text, problem)
             if first is not problem and code in _FOUND_TWICE:
                 affects = tuple(dict.fromkeys(first.affects + problem.affects))
-                distinct[code] = replace(first, doubt=max(first.doubt, problem.doubt), affects=affects)
+                doubt = {name: max(first.doubt.get(name, 0), share) for name, share in problem.doubt.items()}
+                distinct[code] = replace(first, doubt={**first.doubt, **doubt}, affects=affects)
         return tuple(distinct.values())
 
     @cached_property
@@ -96,21 +97,22 @@ class Problems:
             fix = "Ask for that window, or lengthen the retention."
             yield Defect("window_widened", text, fix)
 
-    def _doubt(self, defect: Defect, start: int, end: int, version: str | None, size: tuple[float, float]) -> float:
+    def _extent(self, defect: Defect, start: int, end: int, version: str | None, size: tuple[float, float]) -> Extent:
         now = self._view.now
         if defect is OVERFLOW:
             keys = _keys(self._view, self._selection, self._by)
             others = Selection(version or ALL_VERSIONS, tuple((key, OTHER) for key in keys))
-            return share_lost(self._volume(others).within(start, end)[0], *size)
+            return Extent(0, self._volume(others).within(start, end)[0], *size)
         if defect.code == "window_widened" and self._period:
             volume = self._volume(replace(self._selection, version=version or ALL_VERSIONS, class_name=None))
-            return 1 - volume.within(*self._period.exact(now))[0] / rows if (rows := volume.rows.sum()) else 0
+            rows = volume.rows.sum()
+            return Extent(1 - volume.within(*self._period.exact(now))[0] / rows if rows else 0)
         if not defect.needs_volume:
-            return 0
+            return Extent()
         if defect.is_silence and self._period and self._period.is_all:
-            return 0  # all the events that there are
+            return Extent()  # all the events that there are
         whole = Selection(version if defect.version and version else ALL_VERSIONS)
-        return doubt_in(defect, start, end, self._volume(whole), now)
+        return extent_in(defect, start, end, self._volume(whole), now)
 
     def _volume(self, selection: Selection) -> Volume:
         view = self._view

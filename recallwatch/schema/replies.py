@@ -415,8 +415,10 @@ class LastingChanges(Windowed):
 
 class SegmentChange(BaseModel):
     key: str
-    value: str
-    before: float = Field(description="Its estimated recall in the baseline period.")
+    value: str = Field(description="Empty for the events that lack the key.")
+    before: float = Field(
+        description="Its estimated recall in the baseline period, or that of all events if it is new."
+    )
     after: float
     interval: Range = Field(description="For `after` less `before`: sampling error, at 95%.")
     lost_hits: float = Field(description="How many more hits its earlier recall would have given.")

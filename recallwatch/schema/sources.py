@@ -37,6 +37,7 @@ class SourceStatus(BaseModel):
     lag_seconds: float | None = Field(description="How long ago the source had last read all there was.")
     last_error: SourceError | None = Field(description="It stays after the source has recovered.")
     last_rejected: list[RejectedRecord] = Field(description="The latest few rejected records, newest first.")
+    first_rejected_at: datetime | None = None
 
     @property
     def trouble(self) -> tuple[str, float] | None:
@@ -44,7 +45,8 @@ class SourceStatus(BaseModel):
         if self.state == "failing" and (error := self.last_error):
             return f"is failing: {error.detail}", (error.since or error.at).timestamp()
         if self.last_rejected and not self.accepted:
-            return f"rejects every row: {self.last_rejected[0].detail}", self.last_rejected[-1].at.timestamp()
+            since = self.first_rejected_at or self.last_rejected[-1].at
+            return f"rejects every row: {self.last_rejected[0].detail}", since.timestamp()
         return None
 
 

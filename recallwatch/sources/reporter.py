@@ -84,6 +84,7 @@ class Reporter:
         """Record and log rejected records, which are given newest first."""
         progress.last_rejected = [*records, *progress.last_rejected][:REJECTED_SHOWN]
         first = records[0]
+        progress.first_rejected_at = progress.first_rejected_at or first.at
         field = f"{first.field}: " if first.field else ""
         self._warn("rejected", "rejects records, such as at %s: %s%s", first.where, field, first.detail)
 

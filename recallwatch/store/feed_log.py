@@ -15,10 +15,13 @@ from recallwatch.core.arrays import Floats
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.counts.rhythm import Rhythm
 
-LossKind = Literal["events", "labels", "reused", "unmatched", "unmatched at start"]
+LossKind = Literal[
+    "events", "labels", "reused", "unmatched", "unmatched at start", "off scale", "unflagged gap", "flagged gap"
+]
+GAPS: tuple[LossKind, LossKind] = ("unflagged gap", "flagged gap")  # labels that never came, by side
 
 USUAL_HORIZON = 7 * DAY  # labels count as complete no sooner, unless the model's horizon says so
-_MOST_LOSSES = 8  # of each kind; older ones are merged into longer periods
+_MOST_LOSSES = 12  # of each kind; older ones are merged into longer periods
 _TAIL_SHARE = 0.005  # of the labels, which may come after the rest count as complete
 _STRAGGLERS = 2  # so many may always do so
 _TAIL_MARGIN = 1.5  # a young model has not seen its slowest labels yet, so the horizon stays well ahead of those seen
@@ -34,8 +37,8 @@ class Loss(msgspec.Struct, array_like=True):
     end: float
     rows: int
     detail: str = ""  # the latest cause, or an id
+    positives: int = 0  # of unmatched labels; for a gap, the labels that were missing when it ended
     # Only for unmatched labels:
-    positives: int = 0
     joined_before: tuple[int, int] = (0, 0)  # how many labels, and positive ones, had joined by `first`
     joined_after: tuple[int, int] = (0, 0)  # and by `last`
 
@@ -47,16 +50,49 @@ class Loss(msgspec.Struct, array_like=True):
         )
 
 
+def with_loss(losses: list[Loss], loss: Loss) -> list[Loss]:
+    """Add a loss to earlier ones of its kind, and merge two of them if there are too many."""
+    losses = [*losses, loss]
+    if len(losses) > 1 and loss.last - losses[-2].first < HOUR:
+        losses[-2:] = [losses[-2].plus(loss)]
+    if len(losses) > _MOST_LOSSES:
+        # Prefer a pair that is short for its age, so that recent losses stay finely dated. Never blur a burst.
+        costs = [(b.last - a.first) / (loss.last - a.first + 1) * _misdated(a, b) ** 2 for a, b in pairwise(losses)]
+        at = costs.index(min(costs))
+        losses[at : at + 2] = [losses[at].plus(losses[at + 1])]
+    return losses
+
+
+def _misdated(*losses: Loss) -> float:
+    """Return how many rows would be spread beyond their own event times if these losses were merged."""
+    span = max(one.end for one in losses) - min(one.start for one in losses) + 1
+    evenly = sum(one.rows for one in losses) / span
+    return 1 + sum(max(one.rows - evenly * (one.end - one.start + 1), 0) for one in losses)
+
+
 class Scale(msgspec.Struct, array_like=True):
     """Whether one version's scores are probabilities."""
 
     inside: int = 0  # scores from 0 to 1 that came before any other
-    outside: int = 0
-    first: float = 0  # when the first of the others arrived
-    start: float = 0  # their event times
-    end: float = 0
+    run: int = 0  # and those that have come since the latest other one
+    outside: list[Loss] = []  # the others
     low: float = 0
     high: float = 0
+
+
+class Side(msgspec.Struct, array_like=True):
+    """The events on one side of the threshold, and their labels."""
+
+    labels: Rhythm = msgspec.field(default_factory=Rhythm)
+    event_at: float = 0  # when one last arrived
+    events: int = 0
+    labelled: int = 0
+    events_by_last_label: int = 0
+
+    @property
+    def labels_owed(self) -> float:
+        """Return how many labels would usually have come with the events that have arrived since the last one."""
+        return (self.events - self.events_by_last_label) * self.labelled / max(self.events_by_last_label, 1)
 
 
 class DelayCounts(msgspec.Struct, array_like=True):
@@ -101,12 +137,11 @@ def learned_horizon(*delays: DelayCounts) -> float:
 
 class FeedLog(msgspec.Struct, omit_defaults=True):
     began: float = 0  # when the first event arrived
+    earliest: float | None = None  # the first event time
     events: Rhythm = msgspec.field(default_factory=Rhythm)
-    # For a model with classes, all labels count as unflagged.
-    unflagged_labels: Rhythm = msgspec.field(default_factory=Rhythm)
-    flagged_labels: Rhythm = msgspec.field(default_factory=Rhythm)
-    unflagged_at: float = 0  # when such an event last arrived
-    flagged_at: float = 0
+    primary: tuple[str, Rhythm] | None = None  # the primary version, and its own events
+    # The unflagged side, and the flagged. For a model with classes, all events count as unflagged.
+    sides: tuple[Side, Side] = msgspec.field(default_factory=lambda: (Side(), Side()))
     positive_delays: DelayCounts = msgspec.field(default_factory=DelayCounts)
     negative_delays: DelayCounts = msgspec.field(default_factory=DelayCounts)
     early_labels: int = 0  # those that joined a prediction which came after them
@@ -126,14 +161,7 @@ class FeedLog(msgspec.Struct, omit_defaults=True):
 
     def add_loss(self, loss: Loss, accepted_at: float) -> None:
         """Add a loss, and drop those that somebody has accepted."""
-        same = [*(one for one in self.losses if one.kind == loss.kind and one.last > accepted_at), loss]
-        if len(same) > 1 and loss.last - same[-2].first < HOUR:
-            same[-2:] = [same[-2].plus(loss)]
-        if len(same) > _MOST_LOSSES:
-            # The pair that is shortest for its age, so that recent losses stay finely dated.
-            spans = [(b.last - a.first) / (loss.last - a.first + 1) for a, b in pairwise(same)]
-            at = spans.index(min(spans))
-            same[at : at + 2] = [same[at].plus(same[at + 1])]
+        same = with_loss([one for one in self.losses if one.kind == loss.kind and one.last > accepted_at], loss)
         self.losses = sorted([*(one for one in self.losses if one.kind != loss.kind), *same], key=lambda one: one.first)
 
     def adopt(self, rows: int, positives: int) -> None:
@@ -150,6 +178,6 @@ class FeedLog(msgspec.Struct, omit_defaults=True):
         """Drop what concerns only deleted events, so that sending them again fixes the figures."""
         if versions is None:
             self.losses = [loss for loss in self.losses if not start <= loss.start <= loss.end < end]
-        for version, scale in list(self.scales.items()):
-            if scale.outside and start <= scale.start and scale.end < end and version in (versions or [version]):
-                self.scales[version] = Scale(scale.inside)
+        for version, scale in self.scales.items():
+            if version in (versions or [version]):
+                scale.outside = [loss for loss in scale.outside if not start <= loss.start <= loss.end < end]

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Collection
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
@@ -55,6 +56,7 @@ class Progress(BaseModel):
     lag_records: int | None = None
     read_through: float | None = None  # all that had come by this time has been read
     last_rejected: list[RejectedRecord] = []
+    first_rejected_at: datetime | None = None
 
 
 class Failure(BaseModel):
@@ -142,4 +144,5 @@ def _status(name: str, heard: float, report: dict[bytes, Any], now: float) -> So
         lag_seconds=round(max(now - min(times), 0), 1) if times else None,
         last_error=failure and failure.error,
         last_rejected=sorted(rejected, key=lambda record: record.at, reverse=True)[:REJECTED_SHOWN],
+        first_rejected_at=min((part.first_rejected_at for part in parts if part.first_rejected_at), default=None),
     )

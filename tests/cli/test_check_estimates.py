@@ -1,5 +1,6 @@
 """`check` and `metrics` where labels are incomplete."""
 
+import json
 import time
 
 import numpy as np
@@ -50,3 +51,12 @@ def test_scores_alone_fail_a_gate_but_pass_one_only_when_trusted(cli, sdk):
     assert cli("check", "--min", "recall=0.5").status == 3
     assert cli("check", "--min", "recall=0.5", "--trust-scores").status == 0
     assert cli("check", "--min", "recall=0.99").status == 1
+
+
+def test_a_gate_over_broken_data_names_the_problem_in_json(cli, sdk):
+    for score in (0.9, 0.1):
+        sdk.send([score] * 500, [1] * 500, ids=range(500))
+    result = cli("check", "--min", "recall=0.5", "--json")
+    reply = json.loads(result.out)
+    assert (result.status, reply["result"]) == (3, "unknown")
+    assert [one["code"] for one in reply["problems"]] == ["ids_reused"]

@@ -1,10 +1,16 @@
 """A figure over broken data is unknown and says why, and the rule `data` pages for it. Healthy feeds are left alone."""
 
+from datetime import datetime
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from recallwatch.core.times import DAY, HOUR, MINUTE
+from recallwatch.core.times import DAY, HOUR, MINUTE, to_datetime
+from recallwatch.schema.sources import RejectedRecord
+from recallwatch.sources.reporter import Reporter
 from recallwatch.store.join.step import IdRoom
+from recallwatch.store.sources import About, Progress, SourceBoard
 from recallwatch.workers.aggregator import Aggregator
 from recallwatch.workers.rule_loop import RuleLoop
 from testbed import feed_faults, feed_rhythms
@@ -23,6 +29,7 @@ CODES = {
     "overflow": "over_limit",
     "changed scale": "score_scale",
 }
+ABOUT = About(model="m", kind="events", type="sql", parts="part")
 CELLS = [(way, fault) for way in feed_faults.WAYS for fault in feed_faults.FAULTS if feed_faults.applies(way, fault)]
 
 
@@ -126,11 +133,9 @@ def test_labels_that_come_within_a_day_are_complete_as_soon_as_under_a_horizon_o
     assert service.api.read("labels")["ids"]["held"] == 0
 
 
-@pytest.mark.parametrize("room", [IdRoom(max_ids=1000), IdRoom(short_of_bytes=10_000)], ids=["cap", "memory"])
-def test_the_oldest_ids_are_forgotten_when_room_is_short(monkeypatch, room):
+def test_the_oldest_ids_are_forgotten_when_there_are_too_many(monkeypatch):
     with Service(monkeypatch, max_ids=1000) as service:
-        service.aggregator = Aggregator(service.api.store, "worker", 60)
-        service.aggregator._room = room
+        service.aggregator = Aggregator(service.api.store, "worker", 60, max_ids=1000)
         for hour in range(30):
             service.now += HOUR
             service.feed({"id": list(range(100 * hour, 100 * hour + 100)), "score": [0.9] * 100})
@@ -293,3 +298,142 @@ def test_flights_page_only_when_the_airports_close(name, stops):
     """New York's stopped for 16 hours from 8 February 2013."""
     times = feed_rhythms.flight_times(public_file(name))
     assert round(feed_rhythms.silences(times).pages_a_year * np.ptp(times) / feed_rhythms.YEAR) == stops
+
+
+def reported_positives(service, days, lost=(), catch_up=False):
+    """Only positives are labelled, six hours late. Recall is 0.6, but no miss is reported on the `lost` days."""
+    service.api.configure(labels={"unlabelled": "negative"})
+    due, held = [], []
+    for step in range(4 * days):
+        service.now += 6 * HOUR
+        if due:
+            service.feed({"id": due, "label": [1] * len(due)}, "labels")
+        ids, positive = np.arange(500 * step, 500 * step + 500), service.rng.random(500) < 0.2
+        flagged = positive & (service.rng.random(500) < 0.6)
+        service.feed({"id": ids.tolist(), "score": np.where(flagged, 0.9, 0.1).tolist()})
+        if step // 4 in lost:
+            due, held = ids[flagged].tolist(), held + ids[positive & ~flagged].tolist()
+        else:
+            due, held = ids[positive].tolist() + (held if catch_up else []), []
+
+
+@pytest.mark.parametrize("catch_up", [False, True])
+def test_a_stop_of_labels_that_is_over_leaves_its_days_unknown_unless_they_catch_up(service, catch_up):
+    began = service.now
+    reported_positives(service, 28, lost=range(10, 15), catch_up=catch_up)
+    week = service.api.read(start=began + 9 * DAY, end=began + 16 * DAY)
+    assert week["estimate"]["recall"] == (pytest.approx(0.6, abs=0.03) if catch_up else None)
+    assert [one["code"] for one in week["problems"]] == ([] if catch_up else ["labels_stopped"])
+    assert service.model()["problems"] == service.api.read(window="7d")["problems"] == []
+
+
+def test_some_unmatched_labels_of_an_imported_history_pass_no_gate(service):
+    service.api.configure(labels={"unlabelled": "negative"})
+    time, ids = service.now - DAY * service.rng.uniform(30, 60, 5000), np.arange(5000)
+    service.feed({"id": ids.tolist(), "score": [0.9] * 600 + [0.1] * 4400, "timestamp": time.tolist()})
+    spelled = [f"000{id}" if id >= 720 else str(id) for id in range(1000)]
+    service.feed({"id": spelled, "label": [1] * 1000, "timestamp": (time[:1000] + DAY).tolist()}, "labels")
+    assert only_problem(service.api.read(window="all"))["code"] == "labels_unmatched"
+    assert service.gate(0.75, window="all", confident=True) == "unknown"
+
+
+def test_stray_rejections_do_not_blur_a_large_loss(service):
+    for day in range(60):
+        service.now += DAY
+        service.feed({"score": [0.9] * 300 + (["x"] * 200 if day == 5 else ["x"] + [0.1] * 199), "label": [1] * 500})
+    lossy = (service.now - 54 * DAY) // DAY * DAY
+    assert service.api.read(start=lossy, end=lossy + DAY)["estimate"]["recall"] is None
+    assert service.api.read(start=lossy + DAY, end=lossy + 8 * DAY)["estimate"]["recall"] == pytest.approx(
+        0.6, abs=0.01
+    )
+
+
+@pytest.mark.parametrize("is_accepted", [False, True])
+def test_a_stray_score_neither_hides_nor_backdates_a_change_of_scale(service, is_accepted):
+    service.live(1)
+    service.feed({"score": 1.5, "label": 1})
+    service.live(1)
+    if is_accepted:
+        service.api.post("/v1/models/m/alerts/data/reset")
+    service.live(48)
+    changed = service.now
+    for _ in range(3):
+        service.now += HOUR
+        service.feed({"score": [2.2] * 50 + [-2.2] * 50, "label": [1] * 100})
+    assert service.api.read(window="3h")["estimate"]["recall"] is None
+    assert service.api.read(start=changed - DAY, end=changed - HOUR)["estimate"]["recall"] is not None
+
+
+def test_a_primary_version_that_stops_beside_its_shadow_pages(service):
+    service.api.configure(primary_version="v1")
+    for hour in range(33):
+        service.live(1, version=["v2"] * 100)
+        if hour < 30:
+            service.positives(100, 0.8, version=["v1"] * 100)
+            assert service.rule()["state"] != "firing"
+    assert service.rule()["state"] == "firing" and "primary version v1" in only_problem(service.model())["text"]
+    assert (service.gate(0.5, window="6h"), service.gate(0.5, window="6h", version="v2")) == ("unknown", "pass")
+    service.api.configure(primary_version="v2")
+    assert service.model()["problems"] == []
+
+
+def test_one_bad_label_among_few_positives_needs_no_attention(service):
+    service.feed(
+        {"score": [0.9] * 1500 + [0.1] * 20_000, "label": [1] * 30 + [0] * 21_460 + [1] * 9 + [{"not": "a label"}]}
+    )
+    assert {"recall", "precision", "specificity", "flag_rate"}.isdisjoint(only_problem(service.api.read())["affects"])
+    assert service.model()["status"] != "attention"
+
+
+@pytest.mark.parametrize("is_keyed", [False, True])
+def test_a_daily_batch_that_is_spread_over_partitions_pages_as_soon(service, is_keyed):
+    service.api.configure(partitions=4)
+    for day in range(30):
+        service.now += DAY
+        headers = {"Idempotency-Key": f"day-{day}"} if is_keyed else {}
+        service.api.post("/v1/models/m/events", json={"score": 0.9, "label": 1}, headers=headers)
+        service.work()
+    assert [service.rule(after=hours * HOUR)["state"] for hours in (30, 18)] == ["ok", "firing"]
+
+
+def test_a_limit_fires_if_no_problem_could_explain_the_figure(service):
+    service.api.put("/v1/models/m/alerts/low", json={"metric": "recall", "below": 0.5, "window": "1h"})
+    service.feed({"score": [0.9] * 50 + [0.1] * 950 + ["x"] * 100, "label": [1] * 1100})
+    assert service.api.read()["estimate"]["recall"] is None
+    assert service.rule("low")["state"] in ("pending", "firing")
+
+
+def test_no_more_ids_are_forgotten_than_memory_needs(service, monkeypatch):
+    for day in range(30):
+        service.now += DAY
+        service.feed({"id": list(range(100 * day, 100 * day + 100)), "score": [0.9] * 100})
+
+    def capacity(_):
+        is_short = service.api.read("labels")["ids"]["held"] > 2500
+        return SimpleNamespace(rooms=[SimpleNamespace(limit=10_000, is_short_of_memory=is_short)])
+
+    monkeypatch.setattr("recallwatch.workers.aggregator.read_capacity", capacity)
+    service.aggregator._room = IdRoom(short_of_bytes=10_000)
+    service.work()
+    assert 2000 < service.api.read("labels")["ids"]["held"] <= 2500
+
+
+@pytest.mark.parametrize("trouble", ["failing", "rejecting"])
+def test_a_source_in_trouble_pages_after_five_minutes(service, trouble):
+    service.live(1)
+    board = SourceBoard(service.api.store.connection)
+    reporter, progress, states = Reporter(board, "db", ABOUT, []), Progress(), []
+    for _ in range(8):
+        service.now += MINUTE
+        reporter.beat()
+        if trouble == "failing":
+            reporter.failing("no such table")
+        else:
+            record = RejectedRecord(at=to_datetime(service.now), where="1", field="score", detail="is no number")
+            reporter.rejected(progress, [record] * 10)
+            board.report_progress("db", ABOUT.parts, progress)
+        states.append(service.rule()["state"])
+    assert states[3] == "pending" and states[-1] == "firing"
+    assert datetime.fromisoformat(only_problem(service.model())["since"]).timestamp() == pytest.approx(
+        service.now - 7 * MINUTE, abs=1
+    )

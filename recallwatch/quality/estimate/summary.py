@@ -11,7 +11,7 @@ from recallwatch.counts.confusion import NO_POSITIVES, REASONS, Confusion
 from recallwatch.quality import ranking
 from recallwatch.quality.estimate.sides import Filled
 from recallwatch.quality.figures import DECIDED, ESTIMATED, RANKING, Figure, Figures
-from recallwatch.quality.problems import SMALLEST_SHIFT, DataProblem, reasons, shift_of
+from recallwatch.quality.problems import SMALLEST_SHIFT, DataProblem, reasons, total_shift
 from recallwatch.quality.statistics import Interval, Sum, Z
 
 Basis = Literal["labels", "delays", "sampling", "scores"]
@@ -127,7 +127,7 @@ def allowing_for(estimated: Estimated, problems: Sequence[DataProblem]) -> Estim
         return estimated
     unknown, figures = reasons(problems), dict(estimated.figures)
     for name, figure in figures.items():
-        shift = sum(shift_of(figure, one.doubt) for one in problems if name in one.defect.metrics)
+        shift = total_shift(problems, name, figure)
         if name in unknown:
             figures[name] = Figure(None, reason=unknown[name])
         elif figure.interval and shift > SMALLEST_SHIFT:

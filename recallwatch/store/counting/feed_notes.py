@@ -8,16 +8,22 @@ from recallwatch.core.arrays import Bools, Floats
 from recallwatch.core.times import HOUR, MINUTE
 from recallwatch.counts.batch import NO_LABEL, Batch
 from recallwatch.counts.cohorts import POSITIVE
+from recallwatch.counts.rhythm import Rhythm, habit_of
 from recallwatch.schema.catalog import Model
 from recallwatch.store import entries
-from recallwatch.store.feed_log import Loss, LossKind, Scale, learned_horizon
+from recallwatch.store.feed_log import GAPS, Loss, LossKind, Scale, Side, learned_horizon, with_loss
 from recallwatch.store.join.pages import Hashes
 from recallwatch.store.join.rules import JoinResult
 from recallwatch.store.state import Losses, PartitionState
 
 _ROUNDING = 0.01  # a probability may be this far outside 0 to 1
 _STRAY_TIMES = 0.01  # of the rows at each end, which do not date a loss
+_EARLIER_TIMES = 0.1  # unmatched labels reach back as far as all but this share of those that came with them
 _LONGEST_DETAIL = 200
+_BACK_ON_SCALE = 100  # probabilities in a row, after which an accepted change of scale is over
+_FEWEST_OWED = 10  # a gap in which fewer labels were due may be chance
+_CATCH_UP_TIME = 0.2  # of a gap's length, in which the labels that come after it count as its own
+_CAUGHT_UP = 0.25  # a gap is closed once less than this share of its labels is missing
 
 
 class FeedNotes:
@@ -30,6 +36,7 @@ class FeedNotes:
         self._event_times = self._labelled_times = np.zeros(0)
         if not self._log.began:
             self._log.began = model.created_at if state.events_arrived else self._first
+            self._log.earliest = model.created_at if state.events_arrived else None
 
     def sent(self, batch: Batch) -> None:
         """Record the events among the rows as they were sent, with the labels inside them."""
@@ -40,9 +47,12 @@ class FeedNotes:
         if "id" in events and (not log.sample_id or self._last // HOUR > log.events.last // HOUR):
             log.sample_id = self._id_text(events["id"][-1:], batch)
         log.events.note(self._first, self._last)
-        log.unflagged_at = log.unflagged_at if flagged.all() else self._last
-        log.flagged_at = self._last if flagged.any() else log.flagged_at
+        self._note_primary(events)
+        count = int(np.count_nonzero(flagged))
+        for side, own in zip(log.sides, (events.size - count, count), strict=True):
+            side.events, side.event_at = side.events + own, self._last if own else side.event_at
         self._event_times = events["time"]
+        log.earliest = min(float(self._event_times.min()), log.earliest or self._last)
         self._note_labels(events["label"] != NO_LABEL, flagged)
         if self._model.task == "binary":
             self._note_scales(events)
@@ -87,10 +97,33 @@ class FeedNotes:
         """With classes, every label is some class's positive."""
         return rows["label"] != NO_LABEL if self._model.has_classes else rows["label"] == POSITIVE
 
+    def _note_primary(self, events: Batch) -> None:
+        log, name = self._log, self._model.settings.primary_version
+        if name is None or name not in self._model.version_numbers:
+            log.primary = None
+        elif (events["version"] == self._model.version_numbers[name]).any():
+            if log.primary is None or log.primary[0] != name:
+                log.primary = name, Rhythm()
+            log.primary[1].note(self._first, self._last)
+
     def _note_labels(self, labelled: Bools, flagged: Bools) -> None:
-        for rhythm, side in (self._log.unflagged_labels, ~flagged), (self._log.flagged_labels, flagged):
-            if (labelled & side).any():
-                rhythm.note(self._first, self._last)
+        for side, gap, own in zip(self._log.sides, GAPS, (~flagged, flagged), strict=True):
+            if count := int(np.count_nonzero(labelled & own)):
+                if self._model.settings.labels.unlabelled == "negative":
+                    self._note_gap(side, gap, count)
+                side.labels.note(self._first, self._last)
+                side.labelled, side.events_by_last_label = side.labelled + count, side.events
+
+    def _note_gap(self, side: Side, kind: LossKind, count: int) -> None:
+        """Record a stop that ends with these labels. Its positives read as negatives, unless their labels catch up."""
+        log, stopped = self._log, side.labels.last
+        if (owed := round(side.labels_owed)) >= _FEWEST_OWED and self._first >= habit_of([side.labels]).deadline:
+            self._add(Loss(kind, stopped, self._first, stopped - log.label_reach, self._first, owed, positives=owed))
+        for gap in [one for one in log.losses if one.kind == kind][-1:]:
+            if self._first - gap.last <= _CATCH_UP_TIME * (gap.last - gap.first):
+                gap.rows -= count
+                if gap.rows < _CAUGHT_UP * gap.positives:
+                    log.losses.remove(gap)
 
     def _note_scales(self, events: Batch) -> None:
         score, version = events["score"], events["version"]
@@ -98,14 +131,16 @@ class FeedNotes:
         for number in np.flatnonzero(np.bincount(version)).tolist() if "version" in events else [0]:
             scale, own = self._log.scales.setdefault(number, Scale()), version == number
             if not (chosen := odd & own).any():
-                scale.inside += 0 if scale.outside else int(np.count_nonzero(own))
+                count = int(np.count_nonzero(own))
+                scale.inside, scale.run = scale.inside + (0 if scale.outside else count), scale.run + count
+                if scale.run >= _BACK_ON_SCALE:
+                    scale.outside = [one for one in scale.outside if one.last > self._model.problems_accepted_at]
                 continue
             times, scores = events["time"][chosen], score[chosen]
-            if not scale.outside:
-                scale.first, scale.start = self._first, float(times.min())
-            scale.outside += scores.size
-            scale.start, scale.end = min(scale.start, float(times.min())), max(scale.end, float(times.max()))
-            scale.low, scale.high = min(scale.low, float(scores.min())), max(scale.high, float(scores.max()))
+            low, high = (scale.low, scale.high) if scale.outside else (0, 0)
+            scale.run, scale.low, scale.high = 0, min(low, float(scores.min())), max(high, float(scores.max()))
+            loss = Loss("off scale", self._first, self._last, float(times.min()), float(times.max()), scores.size)
+            scale.outside = with_loss(scale.outside, loss)
 
     def _note_orphans(self, before: Batch, after: Batch, batch: Batch, joined_before: tuple[int, int]) -> None:
         log = self._log
@@ -115,17 +150,20 @@ class FeedNotes:
         )
         if adopted.size:
             log.adopt(adopted.size, int(self._positive(adopted).sum()))
-        if new.size:
-            # At first, labels also come for predictions that were made before the model's first event was sent.
-            horizon = min(learned_horizon(log.positive_delays, log.negative_delays), self._model.id_lifetime)
-            kind: LossKind = "unmatched at start" if self._last < log.began + horizon else "unmatched"
-            loss = self._loss(kind, new.size, np.zeros(0), self._id_text(new["id"][-1:], batch))
-            loss.positives, loss.joined_before, loss.joined_after = (
-                int(self._positive(new).sum()),
-                joined_before,
-                log.joined,
-            )
-            self._add(loss)
+        # At first, labels also come for predictions that were made before the model's first event.
+        horizon = min(learned_horizon(log.positive_delays, log.negative_delays), self._model.id_lifetime)
+        dated = np.fmin(new["known_at"], self._last)
+        is_early = dated < (log.earliest or log.began) + horizon
+        kinds: list[tuple[LossKind, Bools]] = [("unmatched at start", is_early), ("unmatched", ~is_early)]
+        for kind, chosen in kinds:
+            if (own := new.where(chosen)).size:
+                loss = self._loss(kind, own.size, np.zeros(0), self._id_text(own["id"][-1:], batch))
+                loss.start = min(loss.start, float(np.quantile(dated[chosen], _STRAY_TIMES)) - log.label_reach)
+                if self._labelled_times.size:
+                    loss.start = min(loss.start, float(np.quantile(self._labelled_times, _EARLIER_TIMES)))
+                loss.positives = int(self._positive(own).sum())
+                loss.joined_before, loss.joined_after = joined_before, log.joined
+                self._add(loss)
 
     def _id_text(self, hashes: Hashes, batch: Batch) -> str:
         return str(entries.names_of(hashes, batch["id"], [row for row in self._rows if row.size])[0])[:_LONGEST_DETAIL]
