@@ -255,7 +255,7 @@ def segment_changes(view: View, found: SegmentMoves) -> replies.SegmentChanges:
         replies.SegmentChange(
             key=key, value=value, before=before, after=after, interval=change.known[1], lost_hits=lost_hits, fell=fell
         )
-        for key, value, before, after, change, lost_hits, fell in found.segments
+        for key, value, before, after, change, lost_hits, fell, _ in found.segments
     ]
     start, end = map(to_datetime, found.earlier)
     return replies.SegmentChanges(

@@ -11,6 +11,7 @@ from recallwatch.core.times import DAY, HOUR, MINUTE, to_datetime
 from recallwatch.core.wording import day_text, moment_text, period_text, ratio_text
 from recallwatch.counts.windows import floor_to, round_down
 from recallwatch.quality.change_points import FEWEST_POINTS, ChangePoint, change_points, likeliest_start
+from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figure
 from recallwatch.quality.statistics import RISK, widening
 from recallwatch.query import results
@@ -129,12 +130,17 @@ class SegmentMove(NamedTuple):
     """One segment value's recall, against the period before."""
 
     key: str
-    value: str
+    value: str  # empty for the events without the key
     before: float
     after: float
     change: Figure
     lost_hits: float
     fell: bool  # by more than sampling explains, among so many segments
+    is_new: bool = False  # whether `before` is that of all events, since the value had no recall of its own
+
+    @property
+    def name(self) -> str:
+        return f"{self.key} {self.value}" if self.value else f"events with no {self.key}"
 
 
 class SegmentMoves(NamedTuple):
@@ -149,8 +155,10 @@ class SegmentMoves(NamedTuple):
         worst = self.segments[0]
         if not worst.fell:
             return "No segment's recall fell by more than sampling explains."
-        levels = f"from {ratio_text(worst.before)} to {ratio_text(worst.after)}"
-        return f"Recall fell most for {worst.key} {worst.value}: {levels}."
+        before, after = ratio_text(worst.before), ratio_text(worst.after)
+        if worst.is_new:
+            return f"Recall fell most for {worst.name} (new): {after}, against {before} for all earlier events."
+        return f"Recall fell most for {worst.name}: from {before} to {after}."
 
 
 def period_before(view: View, start: int, end: int) -> Range | None:
@@ -163,24 +171,33 @@ def period_before(view: View, start: int, end: int) -> Range | None:
 
 def segment_changes(view: View, query: Query) -> SegmentMoves:
     earlier, later = _two_periods(view, query)
+    overall = results.metrics(view, query.between(*earlier)).from_labels("recall")
     pairs = []
     for key in view.model.segments:
         old, new = (results.breakdown(view, query.between(*span), key) for span in (earlier, later))
         usual = {group.value: group.quality.from_labels("recall") for group in old}
+        if not any(usual):
+            continue  # The key was not sent yet, so its values only divide events that were there before.
         for value, quality, _ in new:
-            if value is not None and (before := usual.get(value)) and (after := quality.from_labels("recall")):
-                pairs.append((key, value, quality.observed.confusion.support, before, after))
+            if (before := usual.get(value) or overall) and (after := quality.from_labels("recall")):
+                pairs.append((key, value or "", _positives(quality), before, after, not usual.get(value)))
 
     factor, segments = widening(RISK / max(len(pairs), 1)), []
-    for key, value, positives, before, after in pairs:
+    for key, value, positives, before, after, is_new in pairs:
         change = after.minus(before)
-        fell = change.stretched(factor).known[1][1] < 0
-        segments.append(
-            SegmentMove(key, value, before.known[0], after.known[0], change, -change.known[0] * positives, fell)
-        )
+        fell, lost_hits = change.stretched(factor).known[1][1] < 0, -change.known[0] * positives
+        segments.append(SegmentMove(key, value, before.known[0], after.known[0], change, lost_hits, fell, is_new))
     # A segment that holds the broken one loses as many hits, but falls less far.
     segments.sort(key=lambda one: (not one.fell, -one.lost_hits * abs(one.after - one.before)))
     return SegmentMoves(earlier, later, segments)
+
+
+def _positives(quality: WindowQuality) -> float:
+    """Return how many positives there are, counting those that have no label where they can be estimated."""
+    estimated = quality.estimated
+    if estimated.adjusted and estimated.positives:
+        return sum(part.value for part in estimated.positives)
+    return quality.observed.confusion.support
 
 
 def _two_periods(view: View, query: Query) -> tuple[Range, Range]:

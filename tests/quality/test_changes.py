@@ -75,3 +75,18 @@ def test_the_segment_that_collapsed_comes_before_the_one_that_was_always_weak(ap
             (country == "BR") & (times >= seconds(reply[f"{prefix}start"])) & (times < seconds(reply[f"{prefix}end"]))
         )
         assert first[side] == pytest.approx(hit[chosen].mean())
+
+
+@pytest.mark.parametrize(("value", "name"), [(None, "events with no country:"), ("MX", "country MX (new): 0.100,")])
+def test_a_collapse_of_a_new_value_or_of_events_without_the_key_leads(api, value, name):
+    def rows(age, country, hits):
+        segments = {"segments": {"country": country}} if country else {}
+        scores = [0.9] * hits + [0.1] * (200 - hits)
+        return [{"score": score, "label": 1, "timestamp": NOW - age * DAY} | segments for score in scores]
+
+    model = f"collapse-{value}"
+    api.feed([*rows(9, "US", 180), *rows(9, None, 180), *rows(2, "US", 180), *rows(2, value, 20)], model=model)
+    reply = api.read("changes/segments", model=model, window="7d")
+    assert reply["summary"].startswith(f"Recall fell most for {name}")
+    assert [(one["value"], one["fell"]) for one in reply["segments"]] == [(value or "", True), ("US", False)]
+    assert reply["segments"][0]["lost_hits"] == pytest.approx(160)
