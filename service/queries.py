@@ -3,7 +3,7 @@
 import time
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from recallwatch.alerts.status import status_of
@@ -155,10 +155,14 @@ def get_segment_changes(model: ModelName, asked: _MetricsQuery, reader: TheReade
 
 
 @router.get("/report", response_class=Response, responses={200: {"content": {"text/html": {}}}})
-def get_report(model: ModelName, asked: _MetricsQuery, reader: TheReader) -> Response:
+def get_report(
+    model: ModelName, asked: _MetricsQuery, request: Request, reader: TheReader, settings: TheSettings
+) -> Response:
     """The window as one HTML file that needs no server and no network."""
     view, query, store = view_of(reader, model), asked.query(), reader.store
     found, span = view.model, query.period.resolve(view)
     alerts = [status_of(one.record, view.now) for one in store.alerts.of([found])[0]]
-    entries = timeline(found, store.alerts.histories(found), store.timeline.entries(found), span, _REPORT_ENTRIES)
-    return HTMLResponse(report(view, query, alerts, entries), headers=_REPORT_HEADERS)
+    histories = store.alerts.histories(found)
+    entries = timeline(found, histories, store.timeline.entries(found), span, _REPORT_ENTRIES)
+    dashboard_url = settings.public_url or str(request.base_url).rstrip("/")
+    return HTMLResponse(report(view, query, alerts, histories, entries, dashboard_url), headers=_REPORT_HEADERS)

@@ -1,6 +1,10 @@
 """Gathers what a report says, and writes it."""
 
+import math
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
@@ -10,13 +14,14 @@ from recallwatch.core.times import DAY, HOUR, MINUTE, to_datetime
 from recallwatch.core.wording import moment_text, period_text, ratio_text
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figure
+from recallwatch.quality.problems import STOPS, needs_attention
 from recallwatch.query import results
 from recallwatch.query.changes import lasting_changes, period_before, segment_changes
 from recallwatch.query.selection import Query
 from recallwatch.query.view import View
-from recallwatch.report import charts
-from recallwatch.schema.alerts import Alert
-from recallwatch.schema.timeline import Timeline
+from recallwatch.report import charts, verdict
+from recallwatch.schema.alerts import Alert, Change
+from recallwatch.schema.timeline import Timeline, TimelineEntry
 
 _METRICS = {
     "recall": "Recall",
@@ -30,6 +35,7 @@ _FEWEST_POINTS = 30  # that a chart aims for
 _MOST_POINTS = 90
 _POSITIVES_A_POINT = 200  # between those limits, this sets the number of points
 _MOST_ROWS = 12
+_MUTE_END = re.compile(r"(?<= until )\S+Z")
 
 
 @dataclass(frozen=True)
@@ -45,11 +51,20 @@ class _Line:
         return self.now.minus(self.before)
 
 
-def report(view: View, query: Query, alerts: list[Alert], timeline: Timeline) -> str:
-    """Write the report on a query's window as an HTML document."""
+def report(
+    view: View,
+    query: Query,
+    alerts: list[Alert],
+    histories: Mapping[str, Sequence[Change]],
+    timeline: Timeline,
+    dashboard_url: str,
+) -> str:
+    """Write the report on a query's window as an HTML document. `histories` are by rule, newest first."""
     model, quality = view.model, results.metrics(view, query)
     observed, start, end = quality.observed, quality.start, quality.end
-    if not observed.rows:
+    problems = verdict.problems_of(view, query, quality)
+    codes: set[str] = {one.defect.code for one in problems}
+    if not observed.rows and codes.isdisjoint(STOPS):
         latest = view.activity.last_event_at(
             None if quality.version is None else model.version_numbers.get(quality.version, -1)
         )
@@ -63,13 +78,23 @@ def report(view: View, query: Query, alerts: list[Alert], timeline: Timeline) ->
     points = [charts.Step.of(point) for point in results.series(view, query.between(start, end), step, 1_000_000)]
     times = [entry.time.timestamp() for entry in timeline.timeline]
     keys = [*model.segments, *(["version"] if len(model.versions) > 1 else [])]
-    warnings = [one.defect.text for one in quality.problems]
+    firing, resolved = verdict.firings(alerts, histories, (start, math.inf if query.period.is_all else end), codes)
+    findings = [
+        *firing,
+        *(verdict.of_problem(one) for one in problems if needs_attention([one])),
+        *(verdict.silence(view, query, quality) if codes.isdisjoint(STOPS) else []),
+        *verdict.falls(view, query, quality, before, changes.changes, points),
+        *resolved,
+    ]
     return _template().render(
         now=to_datetime(view.now),
         model=model.name,
         selection=query.selection,
         shown=quality,
-        warnings=warnings,
+        findings=findings,
+        notices=[verdict.of_problem(one) for one in problems if not needs_attention([one])],
+        problem_texts=tuple(one.defect.text for one in problems),
+        dashboard_url=dashboard_url,
         before=before,
         lines=[
             _Line(text, quality.figure(name), before.figure(name) if before else Figure(None))
@@ -93,8 +118,16 @@ def _template() -> Template:
     loader = PackageLoader("recallwatch.report", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters |= {"ratio": ratio_text, "moment": moment_text, "count": lambda number: f"{number:,.0f}"}
+    environment.filters["told"] = _entry_text
     environment.globals |= {"period": lambda start, end: period_text(to_datetime(start), to_datetime(end))}
     return environment.get_template("report.html")
+
+
+def _entry_text(entry: TimelineEntry) -> str:
+    """Write the end of a mute as the report's other times are written."""
+    if entry.kind != "mute":
+        return entry.text
+    return _MUTE_END.sub(lambda found: moment_text(datetime.fromisoformat(found[0])), entry.text, count=1)
 
 
 def _step(view: View, start: int, end: int, positives: float) -> int:
