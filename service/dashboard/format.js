@@ -15,6 +15,7 @@ export const METRICS = {
   score_shift: "Score shift",
   prediction_silence: "Time without predictions",
   label_silence: "Time without labels",
+  data: "Problems of the data",
 };
 
 const UNITS = [
@@ -24,6 +25,12 @@ const UNITS = [
   ["s", 1],
 ];
 const ISO_TIME = /(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)(?::\d\d(?:\.\d+)?)?(Z|\+00:00)?/g;
+// The server's advice names settings and routes, which the screens offer under other names.
+const SCREEN_WORDS = [
+  [/set `labels\.unlabelled`[^.]*/g, "say on the Labels screen how your labels come"],
+  [/`labels\.horizon`/g, "the label horizon on the Labels screen"],
+  [/reset the rule `data`/g, "accept this problem"],
+];
 const SECONDS = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
 const DATE = new Intl.DateTimeFormat("en-GB", { timeZone: "UTC", day: "numeric", month: "short", year: "numeric" });
 
@@ -51,10 +58,18 @@ export const named = (metric) => (METRICS[metric] ?? metric).replace(/^[A-Z](?=[
 
 /** The server words its messages for a terminal. */
 export const readable = (text) =>
-  text.replace(/`([^`]+)`/g, "“$1”").replace(ISO_TIME, (whole, date, time, zone) => {
-    const parsed = Date.parse(`${date}T${time}Z`);
-    return Number.isNaN(parsed) ? whole : moment(parsed) + (zone ? " UTC" : "");
-  });
+  SCREEN_WORDS.reduce((words, pair) => words.replace(...pair), text)
+    .replace(/`([^`]+)`/g, "“$1”")
+    .replace(ISO_TIME, (whole, date, time, zone) => {
+      const parsed = Date.parse(`${date}T${time}Z`);
+      return Number.isNaN(parsed) ? whole : moment(parsed) + (zone ? " UTC" : "");
+    });
+
+/** Compares names as people sort them, so that 2 comes before 10. */
+export const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+/** Drops case and accents, for searching. */
+export const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 
 /** A notification begins with its model's name, which that model's page need not repeat. */
 export const onOwnPage = (text, { name }) =>

@@ -2,23 +2,31 @@
 
 import { get, modelPath } from "./api.js";
 import { METRICS, duration, period, ratio, secondsIn } from "./format.js";
+import { problemTitle } from "./problems.js";
 import { narrowed } from "./view.js";
 
 const MOST_RULES = 10;
 const WORST_FIRST = ["firing", "pending", "stale", "ok", "insufficient_data"];
 
-export const severity = (alert) => (alert ? WORST_FIRST.indexOf(alert.state) : WORST_FIRST.length);
+const severity = ({ state }) => WORST_FIRST.indexOf(state);
 export const worstFirst = (alerts) => alerts.toSorted((one, other) => severity(one) - severity(other));
 /** Such a rule's value is a difference, not the metric itself. */
 export const compares = (rule) => (rule.gap ?? rule.baseline_version) != null;
 export const writerOf = (rule) => (rule.metric.endsWith("_silence") ? duration : ratio);
-export const groupName = (rule, group) => (group == null ? `no ${rule.for_each}` : `${rule.for_each} ${group}`);
+/** Such a rule has no value, and its groups are the codes of problems. */
+export const watchesData = (rule) => rule.metric === "data";
+
+export function groupName(rule, group) {
+  if (watchesData(rule)) return problemTitle(group);
+  return group == null ? `no ${rule.for_each}` : `${rule.for_each} ${group}`;
+}
 
 /** The metric whose chart shows best what a rule watches. */
 export const chartedMetric = ({ metric }) =>
   metric.endsWith("_silence") || metric === "score_shift" ? "flag_rate" : metric;
 
 export function describeRule(rule) {
+  if (watchesData(rule)) return "The data has a lasting problem";
   const write = rule.metric.endsWith("_silence") ? duration : String;
   const limits = ["below", "above"].filter((side) => rule[side] != null).map((side) => `${side} ${write(rule[side])}`);
   const condition =
@@ -48,6 +56,8 @@ export const figuresOf = ({ value, evidence }) =>
 /** Such as "Recall for country BR fell from 0.802 to 0.310 over 3 Mar 2026, 14:00 to 15:00 UTC". */
 export function describeFiring(alert, fired) {
   const { rule, groups } = alert;
+  const firing = groups.filter(({ state }) => state === "firing");
+  if (watchesData(rule)) return firing.map(({ group }) => problemTitle(group)).join(". ") || describeRule(rule);
   if (fired?.value == null || compares(rule)) return alert.reason ?? describeRule(rule);
   const { start, end } = fired.evidence;
   const { value: number, baseline } = figuresOf(fired);
@@ -56,7 +66,7 @@ export function describeFiring(alert, fired) {
   const span = start && end ? ` over ${period(start, end)}` : "";
   const moved = baseline != null && `${number < baseline ? "fell" : "rose"} from ${ratio(baseline)} to`;
   const news = `${moved || "was"} ${value}${span}`;
-  const others = groups.slice(1).filter(({ state }) => state === "firing").length;
+  const others = Math.max(firing.length - 1, 0);
   const more = others ? `; ${others} more ${others === 1 ? "is" : "are"} firing` : "";
   return `${METRICS[rule.metric] ?? rule.metric}${place && ` for ${place}`} ${news}${more}`;
 }
@@ -77,14 +87,15 @@ export function placeWords({ segment, version, class: className }) {
 
 export const getHistory = (alert) => get(modelPath(alert.model, "alerts", alert.name, "history"));
 
-/** Each time that a rule fired, as {name, rule, group, start, end, began}. `end` is null while it lasts. */
+/** Each time that a rule fired, as {name, rule, group, start, end, began, events}. `end` is null while it lasts. */
 export function firingsOf(alert, history) {
   const key = (group, start) => JSON.stringify([group, new Date(start)]);
   const firings = new Map();
   const note = (group, start, end) => {
     const fired = history.find((one) => one.state === "firing" && key(one.group, one.started_at) === key(group, start));
     const began = fired?.evidence.likely_start;
-    firings.set(key(group, start), { name: alert.name, rule: alert.rule, group, start, end, began });
+    const events = viewOf(alert, group, fired?.evidence);
+    firings.set(key(group, start), { name: alert.name, rule: alert.rule, group, start, end, began, events });
   };
   for (const change of history) if (change.state === "resolved") note(change.group, change.started_at, change.at);
   for (const { state, group, since } of alert.groups.length ? alert.groups : [alert]) {
@@ -93,11 +104,11 @@ export function firingsOf(alert, history) {
   return [...firings.values()];
 }
 
-/** The firings that concern a view, of the model's first few rules. */
-export async function getFirings(alerts, view) {
-  const some = alerts.slice(0, MOST_RULES);
+/** Returns the firings of the model's first few rules on its figures. */
+export async function getFirings(alerts) {
+  const some = alerts.filter(({ rule }) => !watchesData(rule)).slice(0, MOST_RULES);
   const histories = await Promise.all(some.map(getHistory));
-  return some.flatMap((alert, at) => firingsOf(alert, histories[at].history)).filter((one) => concerns(view, one));
+  return some.flatMap((alert, at) => firingsOf(alert, histories[at].history));
 }
 
 /** Of those that last, one whose trouble began inside the period. */
@@ -105,8 +116,7 @@ export const begunIn = (firings, { start, end }) =>
   firings.find((one) => !one.end && new Date(start) < new Date(one.began) && new Date(one.began) < new Date(end));
 
 /** False if the firing is about other events than the view's, such as another country's. */
-function concerns(view, { rule, group }) {
-  const own = viewOf({ rule }, group);
+export function concerns(view, { events: own }) {
   const differs = (name) => own[name] && view[name] && view[name] !== "*" && own[name] !== view[name];
   const excluded = (pair) =>
     !view.segment.includes(pair) && view.segment.some((chosen) => chosen.split(":")[0] === pair.split(":")[0]);

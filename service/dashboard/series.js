@@ -2,6 +2,7 @@
 
 import { get, modelPath } from "./api.js";
 import { secondsIn } from "./format.js";
+import { shortReason } from "./problems.js";
 
 const STEP_MINUTES = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 10080];
 // Each point carries every class's figures.
@@ -47,11 +48,12 @@ export function estimated(metrics) {
   if (!estimate) return { ...metrics, labelled: metrics };
   const own = (source) => Object.fromEntries(ESTIMATED.map((name) => [name, source[name]]));
   const differs = (name) => estimate[name] !== metrics[name];
+  const reasons = Object.entries(estimate.undefined).map(([name, why]) => [name, shortReason(why, metrics.problems)]);
   return {
     ...metrics,
     ...own(estimate),
     intervals: { ...metrics.intervals, ...own(estimate.intervals) },
-    undefined: { ...metrics.undefined, ...estimate.undefined },
+    undefined: { ...metrics.undefined, ...Object.fromEntries(reasons) },
     bounds: Object.fromEntries(Object.entries(metrics.bounds).filter(([name]) => !differs(name))),
     labelled: metrics,
   };

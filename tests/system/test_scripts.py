@@ -1,4 +1,4 @@
-"""How scripts/run chooses a Python."""
+"""How scripts/run chooses a Python, and what it says."""
 
 import subprocess
 import sys
@@ -28,3 +28,16 @@ def test_it_picks_a_python_that_the_pins_have_wheels_for(tmp_path, default, chos
 def test_without_one_it_says_which_would_do(tmp_path):
     result = choice(tmp_path, python3=15)
     assert result.returncode == 1 and "3.11, 3.12, 3.13 or 3.14" in result.stderr
+
+
+def test_it_says_what_to_run_where_recallwatch_is_not_on_the_path(tmp_path):
+    for name, text in {
+        "scripts/run": SETUP.with_name("run").read_text(),
+        "scripts/setup.sh": f'. "{SETUP}"; setup_python() {{ :; }}; setup_redis() {{ :; }}',
+        ".venv/bin/recallwatch": "#!/bin/sh\n",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    result = subprocess.run([tmp_path / "scripts/run"], env={"PATH": "/usr/bin:/bin"}, capture_output=True, text=True)
+    assert result.returncode == 0 and f"run {tmp_path}/scripts/run." in result.stderr

@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisDragHandles: false };
+const LEGEND_ROOM_PX = 32; // A chart has room for one row of legend, and grows by any more.
 let plotly;
 
 /** Plotly reads tags and entities in every label, and %{...} in templates. */
@@ -69,6 +70,7 @@ class PlotlyChart extends HTMLElement {
   #figure;
   #drawn;
   #canvas = document.createElement("div");
+  #spacer = document.createElement("span");
   #resizes = new ResizeObserver(() => this.#draw());
 
   set figure(figure) {
@@ -77,7 +79,7 @@ class PlotlyChart extends HTMLElement {
   }
 
   connectedCallback() {
-    this.append(this.#canvas);
+    this.append(this.#canvas, this.#spacer);
     this.#resizes.observe(this);
   }
 
@@ -95,8 +97,11 @@ class PlotlyChart extends HTMLElement {
     if (wanted === this.#drawn || (this.#drawn && this.matches(":active"))) return;
     const first = !this.#drawn;
     this.#drawn = wanted;
-    library.react(this.#canvas, { ...JSON.parse(wanted), config: CONFIG });
+    const drawing = library.react(this.#canvas, { ...JSON.parse(wanted), config: CONFIG });
     if (first) this.#canvas.on("plotly_relayout", (change) => this.#report(change));
+    await drawing;
+    const legend = Number(this.querySelector(".legend .bg")?.getAttribute("height") ?? 0);
+    this.#spacer.style.paddingTop = `${Math.max(legend - LEGEND_ROOM_PX, 0)}px`;
   }
 
   #report({ "xaxis.range[0]": start, "xaxis.range[1]": end }) {

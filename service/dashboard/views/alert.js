@@ -16,6 +16,7 @@ import {
   groupName,
   placeWords,
   viewOf,
+  watchesData,
   writerOf,
 } from "../rules.js";
 import { getSeries } from "../series.js";
@@ -27,6 +28,7 @@ import { muteButton, muteWords, noteButton, timelineList } from "./timeline.js";
 const HOUR_MS = 3_600_000;
 const POINTS = 60;
 const LEAST_SHARE = 0.05;
+const DATA_RULE = "It fires when a feed stops, a source fails, or rows go on being lost or unmatched.";
 const CAUSES = {
   mix: "Each segment does as it did, but the weak ones have grown.",
   scores: "The model's output changed, whatever the labels.",
@@ -48,7 +50,8 @@ export async function alertPage(context) {
   const fixed = [resolved?.evidence.start, resolved?.at].find((time) => Date.parse(time) > Date.parse(began));
   const during = { ...scopeOf(overPeriod(events, began, fixed)), threshold: events.threshold };
   // A rule may name a class that the model lacks. Its page is where that gets fixed.
-  const whole = await get(modelPath(model.name, "metrics"), scope).catch(unlessRefused);
+  const isData = watchesData(alert.rule);
+  const whole = isData ? null : await get(modelPath(model.name, "metrics"), scope).catch(unlessRefused);
   const from = whole?.start ?? model.created_at;
   const [series, { timeline }, examples] = await Promise.all([
     whole?.rows > 0 && getSeries(model, scope, whole, POINTS),
@@ -65,14 +68,15 @@ export async function alertPage(context) {
     answer(
       live ? "bad" : "",
       [badge(resolved ? "resolved" : status.state), " ", headline(alert, status, fired, place)],
+      isData && !fired && h("p", null, DATA_RULE),
       fired && h("p", null, muted(`Fired ${moment(fired.at)} UTC: `), onOwnPage(fired.summary, model)),
       resolved && h("p", null, muted(`Resolved ${moment(resolved.at)} UTC: `), onOwnPage(resolved.summary, model)),
-      !resolved && status.reason && h("p", null, sentence(status.reason)),
+      !resolved && !isData && status.reason && h("p", null, sentence(status.reason)),
       alert.mute && notice(muteWords(alert.mute), "info"),
       controls(context, alert, events),
       lockNote(whyLocked(access, access.declared_rules.includes(alert.name))),
     ),
-    fired && evidenceTiles(alert.rule, fired, place),
+    fired && !isData && evidenceTiles(alert.rule, fired, place),
     series &&
       card(
         `${METRICS[name]}${place && ` for ${place}`}`,
@@ -86,7 +90,7 @@ export async function alertPage(context) {
       card("Timeline", `Since ${moment(from)} UTC`, timelineList(model, entries, [fired?.id, resolved?.id])),
     ),
     fired && contributors(fired.evidence, around(viewOf(alert, group), began)),
-    alert.groups.length > 0 && groups(alert, view),
+    alert.groups.length > (isData ? 1 : 0) && groups(alert, view),
     status.learned && card("What the rule has learned", null, h("p", null, readable(status.learned))),
   ];
 }
@@ -114,12 +118,14 @@ function around(events, began, ended) {
 function headline({ name, rule }, status, fired, place) {
   const subject = `${METRICS[rule.metric] ?? rule.metric}${place && ` for ${place}`}`;
   if (!fired) return status.state === "firing" ? `${name} is firing` : `${name} is not firing`;
-  const { baseline, limit, likely_start: began } = fired.evidence;
+  if (watchesData(rule)) return groupName(rule, fired.group);
+  const { baseline, likely_start: began } = fired.evidence;
   const since = began ? ` at about ${moment(began)} UTC` : "";
   if (compares(rule)) return describeRule(rule);
   if (rule.drop != null) return `${subject} fell${since}`;
   if (rule.factor != null) return `${subject} ${fired.value < baseline ? "fell" : "rose"}${since}`;
-  return limit == null ? `${subject} passed its limit` : `${subject} passed ${writerOf(rule)(limit)}`;
+  const fell = rule.below != null && (rule.above == null || fired.value < rule.below);
+  return `${subject} ${fell ? "fell below" : "rose above"} ${writerOf(rule)(fell ? rule.below : rule.above)}`;
 }
 
 function evidenceTiles(rule, fired, place) {
@@ -148,15 +154,27 @@ function evidenceTiles(rule, fired, place) {
 function controls(context, { name, rule, mute }, events) {
   const { model, access, view } = context;
   const path = modelPath(model.name, "alerts", name);
+  const isData = watchesData(rule);
+  const [title, effect, outcome] = isData
+    ? [
+        "Accept what was lost?",
+        "All that was lost or silent so far stops counting as a problem, so the figures are given without it.",
+        "The problems so far are accepted.",
+      ]
+    : [
+        "Accept this as the new normal?",
+        `${name} resolves and forgets what was usual before.`,
+        "The rule now learns what is usual afresh.",
+      ];
   const accept = () =>
     ask({
-      title: "Accept this as the new normal?",
-      content: h("p", null, `${name} resolves and forgets what was usual before. That cannot be undone.`),
+      title,
+      content: h("p", null, `${effect} That cannot be undone.`),
       confirm: "Accept",
       grave: true,
       run: async () => {
         await change("POST", `${path}/reset`);
-        return "The rule now learns what is usual afresh.";
+        return outcome;
       },
     });
   const remove = () =>
@@ -172,11 +190,11 @@ function controls(context, { name, rule, mute }, events) {
       },
     });
   return row(
-    link(events, "Show the data", { class: "button primary" }),
+    isData ? action("Accept", whyLocked(access), accept) : link(events, "Show the data", { class: "button primary" }),
     muteButton(context, name, mute),
     noteButton(context),
     (rule.drop ?? rule.factor) != null && action("Accept as the new normal", whyLocked(access), accept),
-    link(onTab(view, "alerts", { rule: name, edit: "1" }), "Edit or backtest", { class: "button" }),
+    link(onTab(view, "alerts", { rule: name, edit: "1" }), isData ? "Edit" : "Edit or backtest", { class: "button" }),
     action("Delete", whyLocked(access, access.declared_rules.includes(name)), remove),
   );
 }
@@ -196,5 +214,5 @@ function contributors(evidence, events) {
 function groups({ name, rule, groups: all }, view) {
   const named = ({ group }) => link(onTab(view, "alerts", { rule: name, group }), groupName(rule, group));
   const columns = [["Group", named], ...stateColumns(() => rule)];
-  return card(`Each ${rule.for_each} now`, null, table("Groups", columns, all));
+  return card(`Each ${rule.for_each ?? "problem"} now`, null, table("Groups", columns, all));
 }

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { ago, sentence } from "../format.js";
 import { action, lockNote, whyLocked } from "../forms.js";
 import { TEXT, badge, blank, card, figure, link, muted, notice, row, table } from "../parts.js";
-import { describeRule, groupName, writerOf } from "../rules.js";
+import { describeRule, groupName, watchesData, writerOf } from "../rules.js";
 import { go, onTab } from "../view.js";
 import { muteButton, muteWords, noteButton, timelineList } from "./timeline.js";
 
@@ -45,10 +45,11 @@ export function ruleWords({ name, rule, default: builtIn }, access) {
 
 export function stateColumns(ruleOf, whose = () => null) {
   const state = (one) => [badge(one.state), one.reason && h("div", { class: "muted" }, sentence(one.reason))];
+  const value = (one) => [figure(one.value, one.reason, writerOf(ruleOf(one))), one.value != null && whose(one)];
   return [
     ["State", state, TEXT],
     ["Since", ({ since }) => since && ago(since)],
-    ["Value", (one) => [figure(one.value, one.reason, writerOf(ruleOf(one))), one.value != null && whose(one)]],
+    ["Value", (one) => !watchesData(ruleOf(one)) && value(one)],
     ["Usual", ({ baseline }) => baseline && figure(baseline.value)],
   ];
 }

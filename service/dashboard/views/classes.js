@@ -59,7 +59,7 @@ function worstPairs(labels, pairs, view) {
 }
 
 function weakest([name, { recall }]) {
-  if (recall == null) return answer("", "No class has a labelled event yet.");
+  if (recall == null) return answer("", "The recall of no class is known.");
   return answer(
     "",
     recall === 1 ? "No class has a miss." : `The class with the lowest recall is ${name}: ${ratio(recall)}.`,

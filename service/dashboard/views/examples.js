@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { moment } from "../format.js";
 import { action, ask, input, whyLocked } from "../forms.js";
 import { TEXT, blank, card, muted, row, table, warnings } from "../parts.js";
+import { otherWarnings } from "../problems.js";
 
 const LIMIT = 5;
 const EXAMPLES_LIFE_MS = 15_000;
@@ -31,7 +32,7 @@ export async function examplesCard({ model, access }, scope, metric) {
   return card(
     `Examples of ${title}`,
     null,
-    model.examples > 0 && warnings(found.warnings),
+    model.examples > 0 && warnings(otherWarnings(found)),
     found.examples.length ? table("Examples", columns, found.examples) : blank(none),
     row(action("Example settings", whyLocked(access, access.declared_settings), () => askSettings(model))),
   );

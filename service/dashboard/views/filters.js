@@ -1,7 +1,7 @@
 // Chooses the events that a model's sections are about.
 
 import { h } from "../dom.js";
-import { iso, period } from "../format.js";
+import { byName, iso, period } from "../format.js";
 import { ask, fields, input } from "../forms.js";
 import { link, muted, pills, select } from "../parts.js";
 import { currentView, go, inSegment, narrowed, overPeriod, overWindow } from "../view.js";
@@ -10,7 +10,7 @@ const WINDOWS = ["1h", "6h", "24h", "7d", "30d", "90d", "all"];
 
 export function filters(model, view, metrics, ignored) {
   const choose = (by) => (value) => go(narrowed(currentView(), by, value));
-  const named = (values) => values.toSorted().map((value) => [value, value]);
+  const named = (values) => values.toSorted(byName).map((value) => [value, value]);
   const primary = model.primary_version;
   const pooled = primary
     ? [

@@ -2,8 +2,10 @@
 
 import { get, modelPath } from "../api.js";
 import { stackedChart } from "../charts/timeline.js";
+import { h } from "../dom.js";
 import { ago, count, duration, sentence } from "../format.js";
-import { TEXT, blank, card, figure, muted, pair, table, tile, tiles, warnings } from "../parts.js";
+import { TEXT, answer, blank, card, figure, muted, pair, table, tile, tiles } from "../parts.js";
+import { concernsArrivals, otherWarnings, problemTitle, worstProblems } from "../problems.js";
 import { getSeries } from "../series.js";
 import { labelSettings } from "./label-settings.js";
 import { getSources, sourcesCard } from "./sources.js";
@@ -23,11 +25,12 @@ const IDS = [
 
 export async function labelsSection(context) {
   const { model, scope, metrics } = context;
-  const [health, series, sources] = await Promise.all([
+  const [health, series, allSources] = await Promise.all([
     get(modelPath(model.name, "labels")),
     getSeries(model, scope, metrics),
-    getSources(model),
+    getSources(),
   ]);
+  const sources = allSources.filter((source) => source.model === model.name);
   const { waiting, expired, unobservable } = metrics.label_status;
   const counted = model.labels.unlabelled === "negative" && "Counted as negative";
   const idColumns = [
@@ -36,8 +39,7 @@ export async function labelsSection(context) {
     ["Meaning", ([, , meaning]) => muted(meaning), TEXT],
   ];
   return [
-    labelSettings(context),
-    warnings([...lostRows(health), ...health.warnings, ...metrics.maturity.warnings]),
+    answer(...verdict(health, metrics), labelSettings(context, health)),
     tiles(
       tile("Waiting for a label", count(waiting), counted),
       tile("Can get no label", count(expired), "Past the horizon, or without an id"),
@@ -51,19 +53,19 @@ export async function labelsSection(context) {
         "Delay of positive labels",
         "When hits are labelled sooner than misses, recent recall flatters.",
         delays(health),
+        otherWarnings(health).map((text) => h("p", { class: "muted" }, sentence(text))),
       ),
       card("Ids", "Since the model was created, whatever the filters.", table("Ids", idColumns, IDS)),
     ),
   ];
 }
 
-const lostRows = ({ lost_events: events, lost_labels: labels }) =>
-  Object.entries({ events, labels })
-    .filter(([, lost]) => lost.last_at)
-    .map(
-      ([kind, { rejected, dropped, last_at: at, last_cause: cause }]) =>
-        `${count(rejected + dropped)} ${kind} were never stored. The last was ${ago(at)}: ${cause}`,
-    );
+/** Returns the tone and the headline. */
+function verdict(health, metrics) {
+  const problem = worstProblems(metrics.problems, health.problems).find(concernsArrivals);
+  if (problem) return ["warn", `${problemTitle(problem.code)}.`];
+  return health.last_label_at ? ["good", "All is normal with the labels."] : ["", "No label has come yet."];
+}
 
 export function labelStatusChart(model, series) {
   // From the counts, which are weights as the other layers are. They hold each event once for every class.

@@ -2,8 +2,9 @@
 
 import { ApiError, get, modelPath } from "../api.js";
 import { h } from "../dom.js";
-import { moment, plural, sentence } from "../format.js";
-import { badge, link, message, muted, row, warnings } from "../parts.js";
+import { moment, sentence } from "../format.js";
+import { badge, link, message, muted, row } from "../parts.js";
+import { problemNotices, worstProblems } from "../problems.js";
 import { worstFirst } from "../rules.js";
 import { onTab, overWindow, scopeOf } from "../view.js";
 import { alertPage } from "./alert.js";
@@ -16,13 +17,11 @@ import { labelsSection } from "./labels.js";
 import { facts, usualWindow } from "./overview.js";
 import { ruleForm } from "./rule-form.js";
 import { segmentsSection } from "./segments.js";
-import { getSources, sourceTroubles } from "./sources.js";
 import { summarySection } from "./summary.js";
 import { thresholdSection } from "./threshold.js";
 import { versionsSection } from "./versions.js";
 import { welcome } from "./welcome.js";
 
-const USUAL_BACKLOG = 100;
 const ACCESS_LIFE_MS = 30_000;
 
 // `alone` sections have something to show when the window holds no events. A filter that a section `ignores` is hidden.
@@ -50,11 +49,10 @@ const TABS = [
 ];
 
 export async function modelPage(asked) {
-  const [model, listed, access, sources] = await Promise.all([
+  const [model, listed, access] = await Promise.all([
     get(modelPath(asked.model)),
     get(modelPath(asked.model, "alerts")),
     get(modelPath(asked.model, "access"), {}, ACCESS_LIFE_MS),
-    getSources({ name: asked.model }),
   ]);
   const view = asked.window || asked.start || asked.end ? asked : { ...asked, window: usualWindow(model) };
   const alerts = worstFirst(listed.alerts);
@@ -76,13 +74,13 @@ export async function modelPage(asked) {
       "div",
       { class: "heading" },
       h("h1", null, link({}, "Models"), h("span", { class: "slash" }, "/"), model.name),
-      alerts.length > 0 && badge(alerts[0].state),
+      badge(model.status),
       muted(facts(model)),
     ),
     h("nav", { class: "tabs", "aria-label": "Sections" }, tabs.map(tabLink)),
     firing,
+    problemNotices(worstProblems(metrics?.problems ?? [], model.problems), view),
     metrics && model.last_event_at && filters(model, view, metrics, tab.ignores ?? []),
-    warnings([...troubles(model), ...sourceTroubles(sources)]),
     h("div", { class: "stack", "data-key": [tab.title, view.rule, view.edit].join(" ") }, content),
   );
 }
@@ -100,30 +98,18 @@ async function measured(tab, context) {
   // A multiclass model decides by the top score, so only one class at a time has a threshold.
   const scored = { ...scope, threshold: model.task === "multiclass" && !scope.class ? undefined : heeded.threshold };
   const metrics = await get(modelPath(model.name, "metrics"), scored);
-  if (!metrics.rows && !tab.alone)
-    return { metrics, content: model.last_event_at ? nothingHere(model, view, metrics) : welcome(model) };
-  const own = metrics.warnings.filter((text) => !model.warnings.includes(text));
-  return { metrics, content: [warnings(own), await tab.section({ ...context, scope, scored, metrics })] };
+  if (metrics.rows || tab.alone) return { metrics, content: await tab.section({ ...context, scope, scored, metrics }) };
+  return { metrics, content: model.last_event_at ? nothingHere(model, view) : welcome(model) };
 }
 
-function nothingHere(model, view, metrics) {
+function nothingHere(model, view) {
   const filtered = view.version || view.segment.length > 0;
   return message(
     "No events in this window",
-    warnings(metrics.warnings),
     h("p", null, `This model's latest event is from ${moment(model.last_event_at)} UTC.`),
     row(
       view.window !== "all" && link(overWindow(view, "all"), "Show all time", { class: "button primary" }),
       filtered && link({ ...view, version: undefined, segment: [] }, "Clear the filters", { class: "button" }),
     ),
   );
-}
-
-function troubles({ backlog, last_event_at: last, set_aside: setAside, past_retention: tooOld, warnings: found }) {
-  return [
-    backlog > (last ? USUAL_BACKLOG : 0) && `stored, but not yet counted by a worker: ${plural(backlog, "request")}`,
-    setAside > 0 && `${plural(setAside, "request")} could not be counted; the model's set-aside route says why`,
-    tooOld > 0 && `${plural(tooOld, "event")} came older than the model's retention, and went uncounted`,
-    ...found,
-  ].filter(Boolean);
 }

@@ -1,7 +1,7 @@
 // A rule as the fields of a form, and back.
 
 import { h } from "../dom.js";
-import { METRICS, secondsIn } from "../format.js";
+import { METRICS, byName, secondsIn } from "../format.js";
 import { DURATION, NUMBER, SHARE, choice, fields, input, tick } from "../forms.js";
 
 const NUMBERS = ["drop", "below", "above", "factor", "gap", "threshold", "min_rows", "false_alarms_per_year"];
@@ -12,7 +12,7 @@ const BURSTS = [
   ["", "Timeline only"],
   ["notify", "Notify"],
 ];
-const QUALITY = Object.keys(METRICS).filter((name) => !/_silence$|^score_shift$/.test(name));
+const QUALITY = Object.keys(METRICS).filter((name) => !/_silence$|^score_shift$|^data$/.test(name));
 const COMPARABLE = QUALITY.filter((name) => name !== "balanced_accuracy" && name !== "mcc");
 
 // For each kind of rule: its words, its metrics and its fields.
@@ -44,10 +44,12 @@ const KINDS = {
   },
   shift: { text: "The scores shift", metrics: ["score_shift"], own: ["above", "window", "min_rows", ...SCOPE] },
   silence: { text: "Predictions or labels stop", metrics: ["prediction_silence", "label_silence"], own: ["quiet"] },
+  data: { text: "The data has a lasting problem", metrics: ["data"], own: [] },
 };
 
 function kindOf(rule) {
   if (rule.metric.endsWith("_silence")) return "silence";
+  if (rule.metric === "data") return "data";
   if (rule.metric === "score_shift") return "shift";
   return ["drop", "factor", "gap", "baseline_version"].find((name) => rule[name] != null) ?? "limit";
 }
@@ -103,7 +105,7 @@ export function ruleFields(model, values, receivers) {
   const typed = (label, name, attributes, hint) => has(name) && input(label, name, values[name], attributes, hint);
   const chosen = (label, name, options) =>
     has(name) && options.length > 1 && choice(label, name, options, values[name]);
-  const named = (first, names) => [["", first], ...names.map((name) => [name, name])];
+  const named = (first, names) => [["", first], ...names.toSorted(byName).map((name) => [name, name])];
   const kinds = Object.entries(KINDS).map(([name, { text }]) => [name, text]);
   const metrics = KINDS[kind].metrics.map((name) => [name, METRICS[name]]);
   const keys = [
@@ -111,8 +113,8 @@ export function ruleFields(model, values, receivers) {
     model.versions.length && "version",
     model.seen_classes.length && "class",
   ];
-  const pairs = Object.entries(model.segments).flatMap(([key, all]) => all.map((value) => [`${key}:${value}`]));
-  const lists = new Set([...pairs.map((pair) => JSON.stringify(pair)), values.segment].filter(Boolean));
+  const pairs = Object.entries(model.segments).flatMap(([key, all]) => all.map((value) => `${key}:${value}`));
+  const lists = new Set([...pairs.sort(byName).map((pair) => JSON.stringify([pair])), values.segment].filter(Boolean));
   const segments = [...lists].map((list) => [list, JSON.parse(list).join(", ")]);
   const receiver = (name) => tick("checkbox", "receivers", name, values.receivers.includes(name), name);
   const known = [...new Set([...receivers, ...values.receivers])];
@@ -122,7 +124,7 @@ export function ruleFields(model, values, receivers) {
       "div",
       { "data-key": kind },
       fields(
-        choice("Metric", "metric", metrics, metric),
+        kind !== "data" && choice("Metric", "metric", metrics, metric),
         typed("Falls by", "drop", { ...SHARE, required: true }, "The least fall that matters, such as 0.05"),
         typed("By a factor of", "factor", { ...NUMBER, min: 1.1, required: true }, "Either way. It needs no labels."),
         chosen("Between values of", "by", named("Choose…", Object.keys(model.segments))),

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { sentence } from "../format.js";
 import { action, ask, choice, done, input, lockNote, valuesOf, whyLocked } from "../forms.js";
 import { blank, card, link, message, notice, pair, redraw, row } from "../parts.js";
-import { describeRule } from "../rules.js";
+import { describeRule, watchesData } from "../rules.js";
 import { go, onTab } from "../view.js";
 import { backtest, backtestReport } from "./backtest.js";
 import { ruleFields, ruleFrom, valuesFrom } from "./rule-fields.js";
@@ -90,27 +90,28 @@ export async function ruleForm(context) {
     lockNote(locked),
   );
   const { trial } = draft;
-  return pair(
-    card(stored ? `Edit ${stored.name}` : "New rule", null, form),
-    card(
-      "Backtest",
-      "When would the rule in the form have fired? Nothing is stored, and nobody is told.",
+  const backtestCard = card(
+    "Backtest",
+    "When would the rule in the form have fired? Nothing is stored, and nobody is told.",
+    h(
+      "div",
+      { class: "row bottom", oninput: ({ target }) => (draft.days = target.value) },
+      choice("Over", "days", RANGES, draft.days),
       h(
-        "div",
-        { class: "row bottom", oninput: ({ target }) => (draft.days = target.value) },
-        choice("Over", "days", RANGES, draft.days),
-        h(
-          "button",
-          { onclick: run, "aria-busy": draft.running && "true" },
-          draft.running ? "Running…" : "Run the backtest",
-        ),
-      ),
-      h(
-        "div",
-        { class: "stack", "aria-live": "polite" },
-        trial ? backtestReport(trial, JSON.stringify(trial.rule) !== JSON.stringify(rule())) : blank("not run yet"),
+        "button",
+        { onclick: run, "aria-busy": draft.running && "true" },
+        draft.running ? "Running…" : "Run the backtest",
       ),
     ),
+    h(
+      "div",
+      { class: "stack", "aria-live": "polite" },
+      trial ? backtestReport(trial, JSON.stringify(trial.rule) !== JSON.stringify(rule())) : blank("not run yet"),
+    ),
+  );
+  return pair(
+    card(stored ? `Edit ${stored.name}` : "New rule", null, form),
+    watchesData(rule()) ? card("No backtest", "This rule judges the feeds as they are now.") : backtestCard,
   );
 }
 

@@ -5,8 +5,9 @@ import { metricChart } from "../charts/timeline.js";
 import { h } from "../dom.js";
 import { METRICS, count, moment, period, range, ratio, sentence } from "../format.js";
 import { done } from "../forms.js";
-import { answer, blank, card, link, metric, metricTile, pair, row, table, tile, tiles, warnings } from "../parts.js";
-import { begunIn, getFirings } from "../rules.js";
+import { answer, blank, card, link, metric, metricTile, pair, row, table, tile, tiles } from "../parts.js";
+import { needsAttention, problemTitle, worstProblems } from "../problems.js";
+import { begunIn, concerns, getFirings, placeWords } from "../rules.js";
 import { estimated, getSeries, isProvisional, pointsFor } from "../series.js";
 import { onTab } from "../view.js";
 import { examplesCard } from "./examples.js";
@@ -38,11 +39,11 @@ export async function summarySection(context) {
   const [series, { timeline: entries }, firings, examples] = await Promise.all([
     getSeries(model, scored, metrics, pointsFor(metrics)),
     get(modelPath(model.name, "timeline"), { start: metrics.start, end: metrics.end }),
-    getFirings(alerts, view),
+    getFirings(alerts),
     examplesCard(context, scored, "recall"),
   ]);
   const lasting = meanwhile(modelPath(model.name, "changes"), scored, CHANGES_LIFE_MS);
-  const marks = { firings, entries, changes: lasting.body?.changes };
+  const marks = { firings: firings.filter((one) => concerns(view, one)), entries, changes: lasting.body?.changes };
   const plot = (name, size) =>
     (metrics[name] ?? metrics.labelled[name]) == null
       ? blank(`unknown: ${metrics.undefined[name]}`)
@@ -55,7 +56,6 @@ export async function summarySection(context) {
       ["recall", "precision", "f1", "average_precision", "roc_auc"].map((name) => metricTile(metrics, name)),
       tile("Events", count(metrics.rows), waiting),
     ),
-    warnings(metrics.maturity.warnings),
     card("Recall", `${decision(metrics)} · ${period(metrics.start, metrics.end)}`, plot("recall")),
     pair(card("Precision", null, plot("precision", "short")), card("Events", null, labelStatusChart(model, series))),
     examples,
@@ -77,16 +77,24 @@ function verdict(context, metrics, { body: lasting, error }, firings) {
       : `Recall${over} is ${ratio(metrics.recall)}${interval}`;
   const changes = (lasting?.changes ?? []).toReversed();
   const news = changes.find((change) => change.metric === "recall") ?? changes[0];
-  const recent = begunIn(firings, metrics);
-  const firing = recent ?? firings.find(({ start, end }) => !end && new Date(start) < new Date(metrics.end));
+  const live = firings.filter(({ start, end }) => !end && new Date(start) < new Date(metrics.end));
+  const other = live.find((one) => !concerns(view, one));
+  // Once an alert blames other events, one on all events says nothing about these. A fall leads a change of flagging.
+  const own = live
+    .filter((one) => concerns(view, one) && (!other || placeWords(one.events)))
+    .sort((one, next) => (next.rule.drop != null) - (one.rule.drop != null));
+  const recent = begunIn(own, metrics);
+  const firing = recent ?? own[0];
+  const elsewhere = !firing && other && `An alert is firing, but it concerns ${placeWords(other.events)}.`;
+  const problem = worstProblems(metrics.problems, model.problems).find(needsAttention);
   const fell = news && news.after < news.before;
-  const leads = !firing && news;
-  const alarm = recent
-    ? `${METRICS[recent.rule.metric]} ${recent.rule.drop ? "fell" : "moved"} at about ${moment(recent.began)} UTC, and an alert is firing.`
-    : "An alert is firing.";
-  const headline = firing ? alarm : leads ? news.summary : sentence(level);
+  // The level of an unknown recall names the problem itself.
+  const caution = problem && (metrics.recall == null ? sentence(level) : `${problemTitle(problem.code)}.`);
+  const leads = !firing && !problem && news;
+  const headline = firing ? alarm(firing, recent, subject) : (caution ?? (leads ? news.summary : sentence(level)));
   const diluted = recent && metrics.recall != null && "That includes the time before the change.";
-  const basis = metrics.recall == null ? [] : (metrics.estimate?.basis ?? []).map((name) => BASES[name]);
+  const { estimate } = metrics;
+  const basis = metrics.recall == null ? [] : [...estimate.basis.map((name) => BASES[name]), ...estimate.assumes];
   const isTheAlert = ({ metric: name, time_range: [earliest, latest] }) =>
     name === recent?.rule.metric &&
     new Date(earliest) <= new Date(recent.began) &&
@@ -99,17 +107,17 @@ function verdict(context, metrics, { body: lasting, error }, firings) {
       done(sentence(failure.message));
     });
   return answer(
-    firing ? "bad" : fell ? "warn" : "",
+    firing ? "bad" : problem || fell ? "warn" : "",
     headline,
     h(
       "p",
       null,
       [
-        (firing || leads) && sentence(level),
+        headline !== sentence(level) && sentence(level),
+        elsewhere,
         diluted,
         ...basis,
-        ...(metrics.estimate?.assumes ?? []),
-        !changes.length && !firing && search,
+        !changes.length && !firing && !problem && search,
       ]
         .filter(Boolean)
         .join(" "),
@@ -132,6 +140,14 @@ function verdict(context, metrics, { body: lasting, error }, firings) {
       h("button", { onclick: report }, "Download a report"),
     ),
   );
+}
+
+function alarm({ rule, events, began }, isRecent, isFiltered) {
+  const whose = placeWords(events) || (isFiltered && "all events");
+  const place = whose ? ` for ${whose}` : "";
+  if (!isRecent) return `An alert is firing${place}.`;
+  const verb = rule.drop ? "fell" : "moved";
+  return `${METRICS[rule.metric]}${place} ${verb} at about ${moment(began)} UTC, and an alert is firing.`;
 }
 
 function decision({ task, threshold, average, undefined: reasons }) {

@@ -29,12 +29,13 @@ export async function thresholdSection({ model, access, view, scope: chosen, met
   ]);
   const pooled = model.task === "multilabel" ? "All classes pooled, at one threshold. " : "";
   const subject = className ? `Class ${className} against the rest. ` : pooled;
+  const basis = (name) => (metrics.estimate[name] === metrics[name] ? "" : ", of the labelled rows");
   const plot = (title, name, draw) =>
     metrics[name] == null
       ? card(title, null, blank(`unknown: ${metrics.undefined[name]}`))
       : card(
           title,
-          `${METRICS[name]} ${ratio(metrics[name])}${metrics.counts.unlabelled > 0 ? ", of the labelled rows" : ""}`,
+          `${METRICS[name]} ${ratio(metrics[name])}${basis(name)}`,
           draw(curve.points, metrics),
         );
   const threshold = thresholdIn(currentView());

@@ -2,7 +2,7 @@
 
 import { change, modelPath } from "../api.js";
 import { h } from "../dom.js";
-import { moment, onOwnPage } from "../format.js";
+import { moment, onOwnPage, readable } from "../format.js";
 import { action, ask, choice, input, textarea, whyLocked } from "../forms.js";
 import { blank, link, muted } from "../parts.js";
 import { currentView } from "../view.js";
@@ -28,6 +28,8 @@ const MUTES = [
   ["7d", "7 days"],
 ];
 
+const untilReadable = (text) => text.replace(/ until \S+Z/, readable);
+
 /** `shownIds` are the changes of state that the page already tells in full. */
 export function timelineList(model, entries, shownIds = []) {
   if (!entries.length) return blank("nothing has happened yet");
@@ -45,7 +47,7 @@ export function timelineList(model, entries, shownIds = []) {
         "div",
         { class: "grow" },
         // People's own words are shown as they wrote them.
-        h("p", { class: "told" }, kind === "note" || kind === "mute" ? text : words),
+        h("p", { class: "told" }, kind === "note" ? text : kind === "mute" ? untilReadable(text) : words),
         h(
           "p",
           null,

@@ -2,9 +2,10 @@
 
 import { change, get, modelPath, unlessRefused } from "../api.js";
 import { h } from "../dom.js";
-import { METRICS, count, named, percent, range, signed } from "../format.js";
+import { METRICS, byName, count, named, percent, range, signed } from "../format.js";
 import { action, ask, lockNote, tick, whyLocked } from "../forms.js";
 import { answer, figure, metric, row, select, table, warnings } from "../parts.js";
+import { problemTitle } from "../problems.js";
 import { estimated } from "../series.js";
 import { currentView, go } from "../view.js";
 import { breakdown } from "./breakdown.js";
@@ -35,8 +36,13 @@ async function comparison(context) {
   const paired = matched && !matched.distorted && !aside;
   const cautions = matched && (!aside || matched.distorted || matched.skips_hard_events) ? matched.warnings : [];
   const { differences } = paired ? matched : compared;
-  const { tone, headline } = matched?.skips_hard_events
-    ? { tone: "warn", headline: `Do not decide yet: ${version} left out events that are harder than the rest.` }
+  // The differences on shared ids rest on the same data. Only a change of scale leaves them sound.
+  const problem = context.metrics.problems.find(({ code, affects }) => affects.length && code !== "score_scale");
+  const doubt = problem
+    ? problemTitle(problem.code).toLowerCase()
+    : matched?.skips_hard_events && `${version} left out events that are harder than the rest`;
+  const { tone, headline } = doubt
+    ? { tone: "warn", headline: `Do not decide yet: ${doubt}.` }
     : verdict(differences, version, baseline);
   const heading = (name, { threshold }) => (threshold == null ? name : `${name} at ${threshold}`);
   const columns = [
@@ -58,7 +64,7 @@ async function comparison(context) {
       : `The intervals treat the two as separate samples${matched ? `, though they share ${count(matched.ids)} ids` : ""}.`,
   ];
   const choose = (chosen) => go({ ...currentView(), candidate: chosen });
-  const options = others.map((name) => [name, name]);
+  const options = others.toSorted(byName).map((name) => [name, name]);
   const locked = whyLocked(context.access, context.access.declared_settings);
   const threshold = atRate && model.task === "binary" ? candidate.threshold : null;
   return answer(

@@ -4,6 +4,7 @@ import { hasToken, modelPath } from "../api.js";
 import { h } from "../dom.js";
 import { message } from "../parts.js";
 
+const code = (text) => h("code", null, text);
 const quoted = (word) => `'${word.replaceAll("'", "'\\''")}'`;
 
 export function welcome(model) {
@@ -17,7 +18,8 @@ export function welcome(model) {
     command(`curl ${quoted(url)}${token} -d ${quoted(JSON.stringify(sampleEvent(model)))}`),
     h("p", null, "Or load a file of scores and labels:"),
     command(`recallwatch import scores.csv --model ${quoted(name)} --url ${quoted(server)}`),
-    !model && h("p", null, "To look around first, run ", h("code", null, "recallwatch demo --port 8001"), "."),
+    h("p", null, "In a checkout, write ", code("scripts/run"), " in place of ", code("recallwatch"), "."),
+    !model && h("p", null, "To look around first, run ", code("recallwatch demo --port 8001"), "."),
   );
 }
 

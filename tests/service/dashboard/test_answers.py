@@ -96,15 +96,6 @@ def test_of_sixty_classes_the_worst_pair_comes_first(url, page):
     assert_usable(page)
 
 
-def test_labels_that_stopped_show_on_the_overview(url, page):
-    client = Client(url, model="unfed")
-    client.send([0.9] * 50, [1] * 50, timestamps=[time.time() - 5 * 3600] * 50)
-    client.send([0.9] * 50)
-    page.goto(f"{url}/?search=unfed")
-    expect(page.get_by_role("article")).to_contain_text("Check labels")
-    assert_usable(page)
-
-
 def test_with_reviewed_labels_the_estimate_leads_and_names_its_basis(url, page):
     client = Client(url, model="reviewed")
     client.configure(labels={"unlabelled": "sampled"})

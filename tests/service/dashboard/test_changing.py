@@ -37,7 +37,7 @@ def test_on_a_phone_an_alert_is_understood_muted_and_annotated_from_its_link(url
     expect(page.get_by_label("Firing alerts")).to_contain_text("Recall for country BR was 0.250 over")
     fired = client.alert("floor").history[0]
     page.goto(f"{url}/?model=payments&tab=alerts&rule=floor&group=BR&alert={fired.id}")
-    expect(answer(page)).to_contain_text("Recall for country BR passed 0.800")
+    expect(answer(page)).to_contain_text("Recall for country BR fell below 0.800")
     expect(tile(page, "Recall when it fired")).to_contain_text("0.250")
     example = page.get_by_role("region", name="Examples").get_by_role("link").first
     expect(example).to_contain_text("<b>")
@@ -170,6 +170,7 @@ def test_a_threshold_is_found_by_goal_followed_by_the_other_tabs_and_applied(url
     page.get_by_label("We only hear about the positives").press("Space")
     page.get_by_label("A label can take up to").fill("45")
     page.keyboard.press("Enter")
+    press(page, "Save and delete")  # `auto` holds ids for longer
     expect(answer(page)).to_contain_text("We only hear about the positives")
     assert client.info().labels.model_dump(include={"horizon", "unlabelled"}) == {
         "horizon": "45d",

@@ -70,9 +70,9 @@ def test_names_that_hold_markup_stay_text_everywhere(url, page):
         assert all(text in page.locator("main").text_content() for text in texts)
         assert page.locator("main :is(img, b, i, s, u, a[href*='example.com']:not([data-view]))").count() == 0
 
-    expect(page.locator(".legendtext")).to_have_text(names[1:])
+    expect(page.locator(".legendtext")).to_have_text([names[2], names[1]])
     page.locator(".js-plotly-plot").evaluate(
-        "plot => Plotly.Fx.hover(plot, [{curveNumber: 1, pointNumber: plot.data[1].y.findIndex(y => y != null)}])"
+        "plot => Plotly.Fx.hover(plot, [{curveNumber: 3, pointNumber: plot.data[3].y.findIndex(y => y != null)}])"
     )
     expect(page.locator(".hovertext")).to_contain_text(names[1])
     page.get_by_role("link", name=names[1], exact=True).click()
