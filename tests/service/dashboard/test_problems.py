@@ -168,6 +168,8 @@ def test_no_version_is_recommended_over_broken_data(service, page):
     service.feed({"score": [0.9] + ["high"] * 2000, "label": [1] * 2001, "version": ["v2"] * 2001})
     service.open("model=m&tab=versions")
     expect(answer(page)).to_contain_text("Do not decide yet: rows were rejected.")
+    page.close()  # The page tried to match a flag rate that is unknown, and Chromium logs each refusal.
+    page.errors[:] = [text for text in page.errors if "status of 422" not in text]
 
 
 def test_sixty_underconfident_classes_are_judged_by_their_top_score(service, page):
