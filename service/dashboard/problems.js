@@ -27,9 +27,10 @@ const PROBLEMS = {
   query_mismatch: ["Check the filters"],
 };
 const STOPS = ["events_stopped", "labels_stopped", "source_failing"];
+const HEADLINE = ["recall", "precision", "flag_rate"];
 
 export const problemTitle = (code) => PROBLEMS[code]?.[0] ?? "The data has a problem";
-export const needsAttention = ({ code, affects }) => affects.length > 0 || STOPS.includes(code);
+export const needsAttention = ({ code, affects }) => affects.some((name) => HEADLINE.includes(name)) || STOPS.includes(code);
 export const concernsArrivals = ({ code }) => PROBLEMS[code]?.[2] === "labels";
 
 /** Merges lists of problems, worst first. Two replies may word one problem a moment apart, so numbers are ignored. */

@@ -59,4 +59,4 @@ def test_a_gate_over_broken_data_names_the_problem_in_json(cli, sdk):
     result = cli("check", "--min", "recall=0.5", "--json")
     reply = json.loads(result.out)
     assert (result.status, reply["result"]) == (3, "unknown")
-    assert [one["code"] for one in reply["problems"]] == ["ids_reused"]
+    assert "ids are reused" in reply["verdicts"][0]["detail"]
