@@ -263,7 +263,7 @@ class Client(Producer):
 
     def update(self, /, *, since: Time | None = None, **settings: Any) -> replies.ModelInfo:
         """Change only the given settings. `since` is when a threshold or primary version took effect, or "always"."""
-        return self._call(replies.ModelInfo, "PATCH", self._path(), settings, url_parameters({}, since=since))
+        return self._call(replies.ModelInfo, "PATCH", self._path(), settings, since=since)
 
     def delete_model(self) -> None:
         self._transport.request("DELETE", self._path())
@@ -354,9 +354,9 @@ class Client(Producer):
             reply, self._transport.request("GET", self._path(route), url_parameters(query, **more))
         )
 
-    def _call(self, reply: type[R], method: str, path: str, body: object = None) -> R:
+    def _call(self, reply: type[R], method: str, path: str, body: object = None, **params: Any) -> R:
         content = None if body is None else to_json(body)
-        return self._transport.parsed(reply, self._transport.request(method, path, body=content))
+        return self._transport.parsed(reply, self._transport.request(method, path, url_parameters(params), content))
 
     def _sender(self, kind: Kind, **params: Any) -> "Sender":
         from recallwatch.client.batches import Sender

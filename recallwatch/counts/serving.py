@@ -54,7 +54,7 @@ class Serving:
     def index(self, eras: Ints, versions: Ints, classes: Ints) -> Ints:
         """Return the place of each event's threshold in the flattened `thresholds`."""
         width = self.thresholds.shape[1]
-        return self.rows[eras, versions].astype(np.int64) * width + np.minimum(classes, width - 1)
+        return self.rows[eras, versions] * width + np.minimum(classes, width - 1)
 
     def decided(self, stored: Ints, eras: Ints, layer: int) -> Ints:
         """Return stored keys with their served decision: FLAGGED for a score, and the flag that a late label has."""

@@ -26,7 +26,7 @@ _MIXERS = np.random.default_rng(0).integers(1 << 63, size=2 + WEIGHTED_WIDTH, dt
 class LayerFilter:
     """Selects and groups the rows of one layer. In the result VERSION is clear, and COMBINATION is the group.
 
-    The `times` that its methods take are the middles of the buckets, so a bucket belongs to the era that has most of it.
+    Its methods take the middles of the buckets as `times`, so a bucket belongs to the era that has most of it.
     """
 
     layer: int

@@ -80,7 +80,7 @@ def _threshold_index(batch: Batch, binning: Binning, event: Ints | slice, class_
     row: Ints | int = 0
     if count > 1:
         epoch = batch["epoch"][event] if "epoch" in batch else -1
-        row = binning.rows[epoch, batch["version"][event] if "version" in batch else 0].astype(np.int64)
+        row = binning.rows[epoch, batch["version"][event] if "version" in batch else 0]
     return row * width + (np.minimum(class_, width - 1) if width > 1 else 0)
 
 

@@ -52,7 +52,11 @@ def model_problems(view: View, selection: Selection = EVERYTHING) -> list[DataPr
     ]
     others = (one for one in view.defects if one.is_current and not one.touches(start, end))
     if selection == EVERYTHING and view.model.settings.primary_version is None:
-        found += [DataProblem(one, 1, METRICS) for one in view.feeds.overlap() if one.touches(start, end)]
+        found += [
+            DataProblem(one, dict.fromkeys(METRICS, 1), METRICS)
+            for one in view.feeds.overlap()
+            if one.touches(start, end)
+        ]
     return [*found, *(DataProblem(one) for one in others if version in (one.version or version, None))]
 
 

@@ -15,7 +15,17 @@ from recallwatch.quality.defects import OVERFLOW
 from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figures
-from recallwatch.quality.problems import METRICS, SMALLEST_SHIFT, STOPS, DataProblem, Defect, Extent, Volume, extent_in, judge
+from recallwatch.quality.problems import (
+    METRICS,
+    SMALLEST_SHIFT,
+    STOPS,
+    DataProblem,
+    Defect,
+    Extent,
+    Volume,
+    extent_in,
+    judge,
+)
 from recallwatch.query import needs
 from recallwatch.query.selection import Period, Selection
 from recallwatch.query.view import View
@@ -97,9 +107,8 @@ class Problems:
     def _blurred(self) -> Iterator[Defect]:
         """Find a change of threshold or version inside a bucket that has no finer ones left, if that may matter."""
         view, shortest = self._view, min(end - start for start, end in self._ranges)
-        for time in view.model.serving.since[view.model.serving.eras_within(self._ranges[0][0], self._ranges[-1][1])][
-            1:
-        ]:
+        eras = view.model.serving.eras_within(self._ranges[0][0], self._ranges[-1][1])
+        for time in view.model.serving.since[eras][1:]:
             first, last = round_down(time, view.floors), round_up(time, view.floors)
             start, end = (first, time) if time - first <= last - time else (time, last)
             if end - start > SMALLEST_SHIFT * shortest:

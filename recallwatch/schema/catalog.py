@@ -169,7 +169,7 @@ class Model:
     def scheme(self) -> Binning:
         table = ThresholdTable(self._threshold_classes)
         own: dict[str, OwnThreshold | None] = {}
-        rows = np.empty((len(self.epochs), keys.VERSION.size), np.int32)
+        rows = np.empty((len(self.epochs), keys.VERSION.size), np.int64)
         declared: list[float] = []
         for number, epoch in enumerate(self.epochs):
             shared, own = (epoch.threshold, epoch.thresholds), own | epoch.version_thresholds

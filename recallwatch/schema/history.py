@@ -1,4 +1,4 @@
-"""The history of what a model served: its thresholds and its primary version, each with the time that it took effect."""
+"""What a model has served: its thresholds and its primary version, each with the time that it took effect."""
 
 import math
 from bisect import bisect_right
@@ -76,10 +76,10 @@ class History:
     ) -> Serving:
         """Lay the history out as arrays, for versions with these numbers and classes in this order."""
         own = {name: dated for name, dated in self.versions.items() if name in numbers}
-        times = {time for dated in (self.primary, self.thresholds, *own.values()) for time in dated.since}
+        times = {*self.primary.since, *self.thresholds.since, *(time for one in own.values() for time in one.since)}
         since = np.array([ALWAYS, *sorted(times)])
         table = ThresholdTable(classes)
-        rows = np.empty((since.size, keys.VERSION.size), np.int32)
+        rows = np.empty((since.size, keys.VERSION.size), np.int64)
         for era, time in enumerate(since.tolist()):
             shared = self.thresholds.at(time) if self.thresholds.values else _thresholds(settings)
             rows[era] = table.row(shared)

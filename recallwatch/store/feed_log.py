@@ -16,7 +16,15 @@ from recallwatch.core.times import DAY, HOUR
 from recallwatch.counts.rhythm import Rhythm
 
 LossKind = Literal[
-    "events", "labels", "reused", "shared", "unmatched", "unmatched at start", "off scale", "unflagged gap", "flagged gap"
+    "events",
+    "labels",
+    "reused",
+    "shared",
+    "unmatched",
+    "unmatched at start",
+    "off scale",
+    "unflagged gap",
+    "flagged gap",
 ]
 GAPS: tuple[LossKind, LossKind] = ("unflagged gap", "flagged gap")  # labels that never came, by side
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recallwatch.core.arrays import Bools, Floats
+from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import HOUR, MINUTE
 from recallwatch.counts.batch import NO_LABEL, Batch
 from recallwatch.counts.cohorts import POSITIVE
@@ -70,11 +70,10 @@ class FeedNotes:
             delay = late["known_at"] - np.where(undated, late["since"], late["time"])
             log.positive_delays.add(delay[positive := self._positive(late)])
             log.negative_delays.add(delay[~positive])
-        after = result.after
-        if "version" in after and (repeats := np.flatnonzero(after["id"][1:] == after["id"][:-1]) + 1).size:
-            were = np.count_nonzero(result.before["id"][1:] == result.before["id"][:-1])
-            if repeats.size > were:
-                self._add(self._loss("shared", repeats.size - int(were), after["time"][repeats]))
+        if "version" in result.after and (shared := _repeats(result.after)).size > (
+            known := _repeats(result.before).size
+        ):
+            self._add(self._loss("shared", shared.size - known, result.after["time"][shared]))
         if "orphan" in result.before or "orphan" in result.after:
             were, are = (rows.where(rows["orphan"]) for rows in (result.before, result.after))
             self._note_orphans(were, are, batch, before)
@@ -190,3 +189,8 @@ class FeedNotes:
 
     def _add(self, loss: Loss) -> None:
         self._log.add_loss(loss, self._model.problems_accepted_at)
+
+
+def _repeats(rows: Batch) -> Ints:
+    """Return the places of the rows that have the id of the row before, as another version's prediction has."""
+    return np.flatnonzero(rows["id"][1:] == rows["id"][:-1]) + 1
