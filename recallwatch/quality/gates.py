@@ -8,8 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from recallwatch.quality.comparison import ComparedQuality, GroupQuality
+from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality, as_observed
 from recallwatch.quality.figures import Figure
+from recallwatch.quality.problems import reasons
 from recallwatch.quality.statistics import RISK, Interval, widening
 from recallwatch.schema.gates import FLAGGED, NEGATIVES, POSITIVES, RESTS_ON, Limit
 
@@ -36,7 +38,7 @@ def judge(quality: WindowQuality, limit: Limit, standard: Standard) -> Verdict:
     """Judge a limit on one metric."""
     figure, basis = quality.figure(limit.metric), _basis(quality, limit.metric)
     undefined = Verdict("unknown", figure.reason or "it is undefined")
-    if figure.value is None and quality.observed.unlabelled:
+    if figure.value is None and (quality.observed.unlabelled or limit.metric in reasons(quality.problems)):
         return undefined
     if lack := _too_few(quality, limit.metric, standard.min_rows):
         return Verdict("unknown", f"{lack}, and --min-rows is {standard.min_rows:,}")
@@ -94,7 +96,8 @@ def gain(comparison: ComparedQuality, metric: str, standard: Standard) -> tuple[
         if comparison.candidate.observed.window.model.task != "binary" and difference.value is None:
             return Figure(None, reason=_DECISIONS_ALONE), detail
         shares = [matched.ids / (matched.ids + only) for only in (matched.only_candidate, matched.only_baseline)]
-        sides = [replace(side, estimated=as_observed(side.observed)) for side in sides]  # pairs rest on the labels
+        # Pairs rest on the labels alone.
+        sides = [replace(side, estimated=allowing_for(as_observed(side.observed), side.problems)) for side in sides]
     for side, share in zip(sides, shares, strict=True):
         if doubt := _why_unfit(side, metric, standard, share):
             return Figure(None, reason=f"version {side.version}: {doubt}"), detail

@@ -437,3 +437,12 @@ def test_a_source_in_trouble_pages_after_five_minutes(service, trouble):
     assert datetime.fromisoformat(only_problem(service.model())["since"]).timestamp() == pytest.approx(
         service.now - 7 * MINUTE, abs=1
     )
+
+
+def test_a_gain_on_shared_ids_passes_no_gate_over_broken_data(service):
+    gate = {"min_gain": "recall=0", "version": "v2", "baseline_version": "v1"}
+    for version, recall in ("v1", 0.5), ("v2", 0.9):
+        service.positives(1000, recall, id=list(range(1000)), version=[version] * 1000)
+    assert service.api.read("check", **gate)["result"] == "pass"
+    service.feed({"id": list(range(1000, 3000)), "score": [0.1] + ["x"] * 1999, "version": ["v2"] * 2000})
+    assert service.api.read("check", **gate)["result"] == "unknown"
