@@ -37,8 +37,8 @@ _PutSettings = Annotated[ModelSettings, BeforeValidator(_without_facts), Body()]
 _Since = Annotated[
     str | None,
     Query(
-        description="When a new threshold or primary version took effect: a time, or `always`. By default now, but the "
-        "first value that a model declares holds for all its history."
+        description="When a new threshold or primary version took effect: a time, `now` or `always`. By default now, "
+        "but the first value that a model declares holds for all its history."
     ),
 ]
 
@@ -46,7 +46,8 @@ _Since = Annotated[
 def _parse_since(text: str | None) -> float | None:
     if text is None or text == "always":
         return None if text is None else ALWAYS
-    if (since := parse_query_time(text, "since")) > time.time() + CLOCK_SLACK:
+    since = time.time() if text == "now" else parse_query_time(text, "since")
+    if since > time.time() + CLOCK_SLACK:
         raise Invalid("`since` is in the future; make the change once it has taken effect", "since")
     return floor_to(since, MINUTE)
 

@@ -52,7 +52,8 @@ class Evidence(BaseModel):
     cause: Cause | None = Field(
         None,
         description="`overall`: the model as a whole. `slice`: one segment value, or a pair. `mix`: each segment does "
-        "as it did, but the weak ones have grown. `scores`: the model's output changed, whatever the labels.",
+        "as it did, but the weak ones have grown. `scores`: the model's output changed, whatever the labels. "
+        "`threshold`, `version`: it began with a change of threshold, or of the primary version.",
     )
     slice: dict[str, str] | None = Field(None, description="Where the cause is a slice: its segment values.")
     slice_value: float | None = Field(None, description="The slice's own metric since the likely start.")

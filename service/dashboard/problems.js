@@ -16,6 +16,7 @@ const PROBLEMS = {
   labels_selective: ["Only some events get a label", "Say how your labels come", "labels"],
   labels_overdue: ["Labels are overdue", ...LABELS],
   ids_reused: ["Ids are reused", "See the ids", "labels"],
+  versions_overlap: ["No version is primary", "Compare the versions", "versions"],
   rows_rejected: ["Rows were rejected", "See what has arrived", "labels"],
   score_scale: ["Scores are on another scale", "See the scores", "threshold"],
   over_limit: ["Events are over a limit", "See the segments", "segments"],

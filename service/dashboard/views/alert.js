@@ -31,6 +31,8 @@ const LEAST_SHARE = 0.05;
 const DATA_RULE = "It fires when a feed stops, a source fails, or rows go on being lost or unmatched.";
 const CAUSES = {
   mix: "Each segment does as it did, but the weak ones have grown.",
+  threshold: "It follows a change of threshold.",
+  version: "It follows a change of the primary version.",
   scores: "The model's output changed, whatever the labels.",
 };
 

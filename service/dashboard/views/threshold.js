@@ -4,7 +4,7 @@ import { change, get, modelPath } from "../api.js";
 import { prChart, rocChart } from "../charts/curves.js";
 import { h } from "../dom.js";
 import { METRICS, count, ratio, sentence } from "../format.js";
-import { action, ask, lockNote, whyLocked } from "../forms.js";
+import { action, ask, lockNote, tick, whyLocked } from "../forms.js";
 import { blank, card, metricTile, notice, pair, row, tiles } from "../parts.js";
 import { estimated } from "../series.js";
 import { adjust, currentView } from "../view.js";
@@ -21,7 +21,8 @@ export async function thresholdSection({ model, access, view, scope: chosen, met
   const curve = await get(modelPath(model.name, "curve"), { ...scope, max_points: STOPS }, CURVE_LIFE_MS);
   if (!curve.points.length) return [notice(sentence(`no curves: ${curve.reason}`), "info"), outcomes(decided)];
 
-  const own = Object.hasOwn(model.thresholds, className) ? model.thresholds[className] : model.threshold;
+  const version = ownVersion(model, chosen.version);
+  const own = thresholdOf(model, version, className);
   const thresholdIn = ({ threshold }) => (threshold && Number.isFinite(Number(threshold)) ? Number(threshold) : own);
   const [metrics, best] = await Promise.all([
     get(modelPath(model.name, "metrics"), { ...scope, threshold: thresholdIn(view), average: "micro" }),
@@ -45,7 +46,7 @@ export async function thresholdSection({ model, access, view, scope: chosen, met
     model.task === "multiclass"
       ? "A multiclass model decides by the top score, so it has no threshold to set."
       : whyLocked(access, access.declared_settings);
-  const apply = () => askToApply(model, className, own, threshold);
+  const apply = () => askToApply(model, version, className, own, threshold);
 
   return [
     pair(
@@ -102,16 +103,42 @@ function controls(points, threshold, choose) {
   return h("div", { class: "row slider" }, slider, exact);
 }
 
-function askToApply(model, className, own, threshold) {
-  const settings = className ? { thresholds: { ...model.thresholds, [className]: threshold } } : { threshold };
-  const others = !className && Object.keys(model.thresholds).length > 0 && " Classes with their own keep them.";
+const entryOf = (mapping, key) => (Object.hasOwn(mapping, key) ? mapping[key] : undefined);
+
+/** The version whose own threshold is shown and applied: one that has its own, or one that is not the primary. */
+function ownVersion(model, chosen) {
+  if (chosen === "*") return undefined;
+  const version = chosen ?? model.primary_version;
+  const isApart = version !== model.primary_version || entryOf(model.version_thresholds, version) != null;
+  return isApart ? version : undefined;
+}
+
+export function thresholdOf(model, version, className) {
+  const own = entryOf(model.version_thresholds, version) ?? {};
+  return typeof own === "number" ? own : (entryOf({ ...model.thresholds, ...own }, className) ?? model.threshold);
+}
+
+function settingsFor(model, version, className, threshold) {
+  if (!version) return className ? { thresholds: { ...model.thresholds, [className]: threshold } } : { threshold };
+  const own = entryOf(model.version_thresholds, version) ?? {};
+  const others = typeof own === "number" ? Object.fromEntries(model.seen_classes.map((name) => [name, own])) : own;
+  return { version_thresholds: { [version]: className ? { ...others, [className]: threshold } : threshold } };
+}
+
+function askToApply(model, version, className, own, threshold) {
+  const others = !version && !className && Object.keys(model.thresholds).length > 0;
+  const whose = `${className ? ` of ${className}` : ""}${version ? ` in ${version}` : ""}`;
   ask({
-    title: `Change the threshold${className ? ` of ${className}` : ""} from ${own} to ${threshold}?`,
-    content: h("p", null, "Figures and rules will use it. Set the same one in your own serving code.", others),
+    title: `Change the threshold${whose} from ${own} to ${threshold}?`,
+    content: [
+      h("p", null, "Set the same one in your own serving code.", others && " Classes with their own keep them."),
+      tick("radio", "since", "now", true, "It is served from now on", "Earlier figures stay as they are."),
+      tick("radio", "since", "always", false, "It has always been served", "Earlier figures are worked out again."),
+    ],
     confirm: "Apply",
     grave: true,
-    run: async () => {
-      await change("PATCH", modelPath(model.name), settings);
+    run: async ({ since }) => {
+      await change("PATCH", `${modelPath(model.name)}?since=${since}`, settingsFor(model, version, className, threshold));
       adjust({ threshold: undefined });
       return `The threshold is ${threshold}.`;
     },

@@ -9,6 +9,7 @@ import { problemTitle } from "../problems.js";
 import { estimated } from "../series.js";
 import { currentView, go } from "../view.js";
 import { breakdown } from "./breakdown.js";
+import { thresholdOf } from "./threshold.js";
 
 const JUDGED = ["recall", "precision", "average_precision"];
 const SHOWN = [...JUDGED, "roc_auc"];
@@ -103,19 +104,19 @@ function verdict(differences, version, baseline) {
 }
 
 function promote(model, version, threshold) {
-  const moves = threshold != null && threshold !== model.threshold;
+  const moves = threshold != null && threshold !== thresholdOf(model, version);
   ask({
     title: `Make ${version} the primary version?`,
     content: [
       h("p", null, `Rules and figures that name no version will follow ${version}. Your own serving is not changed.`),
-      moves && tick("checkbox", "threshold", "yes", false, `Also set the threshold to ${threshold}, as compared here`),
+      moves && tick("checkbox", "threshold", "yes", false, `Also set its threshold to ${threshold}, as compared here`),
     ],
     confirm: "Make it primary",
     grave: true,
     run: async (values) => {
       await change("PATCH", modelPath(model.name), {
         primary_version: version,
-        ...(values.threshold && { threshold }),
+        ...(values.threshold && { version_thresholds: { [version]: threshold } }),
       });
       return `${version} is the primary version.`;
     },

@@ -207,10 +207,18 @@ def test_versions_get_one_verdict_at_matched_flag_rates_and_one_can_be_promoted(
     expect(answer(page)).to_contain_text("Promote sharper")
     assert "version" not in query_of(page)
     press(page, "Make sharper primary")
-    page.get_by_label("Also set the threshold").press("Space")
+    page.get_by_label("Also set its threshold").press("Space")
     press(page, "Make it primary")
     eventually(lambda: client.info().primary_version == "sharper")
-    assert client.metrics().flag_rate == pytest.approx((scores >= 0.5).mean(), abs=0.01)
+    assert client.metrics(version="sharper").flag_rate == pytest.approx((scores >= 0.5).mean(), abs=0.01)
+
+    page.goto(f"{url}/?model=versions&tab=threshold&version=rescaled&threshold=0.125")
+    press(page, "Apply to the model")
+    page.get_by_label("It has always been served").check()
+    press(page.get_by_role("dialog"), "Apply")
+    eventually(lambda: client.info().version_thresholds.get("rescaled") == 0.125)
+    assert client.info().threshold == 0.5
+    assert client.metrics(version="rescaled").flag_rate == pytest.approx((scores >= 0.5).mean(), abs=0.01)
 
 
 CONFIG = """
