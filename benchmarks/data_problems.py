@@ -10,7 +10,7 @@ from benchmarks import rig
 from testbed import feed_faults, feed_rhythms
 from tests.support.clocked import Clocked
 
-FIRST_SEED = 1000  # the constants were set on lower ones
+FIRST_SEED = 3000  # the constants were set on lower ones
 
 
 def rhythms(years: int, files: list[Path]) -> None:

@@ -90,6 +90,19 @@ class Feeds:
             (" for a flagged event", habit_of(log.sides[1].labels for log in logs), ESTIMATED),
         ]
 
+    @cached_property
+    def _audit_weight(self) -> float:
+        """Return how many times as much a label of the less reviewed side stands for as one of the other."""
+        if self.model.settings.labels.unlabelled != "sampled":
+            return 1
+        sides = zip(*(log.sides for log in self.activity.feeds), strict=True)
+        rates = [(1 + sum(one.labelled for one in side)) / (1 + sum(one.events for one in side)) for side in sides]
+        return max(rates) / min(rates)
+
+    def _weighed(self, share: float) -> float:
+        """Return the share of the events that this share of the labels may stand for."""
+        return share * self._audit_weight / (1 + share * (self._audit_weight - 1))
+
     @property
     def next_deadline(self) -> float:
         """Return when a feed will count as stopped if nothing comes, or infinity."""
@@ -201,7 +214,7 @@ class Feeds:
         ]
         for kind, code, text, fix in kinds:
             if losses := self._losses(self.activity.feeds, kind):
-                recent = self._recent(losses)
+                recent, weight = self._recent(losses), self._audit_weight if kind == "labels" else 1
                 yield Defect(
                     code,
                     text.format(f"{sum(one.rows for one in losses):,}", losses[-1].detail.rstrip(".")),
@@ -209,7 +222,7 @@ class Feeds:
                     min(one.first for one in recent or losses),
                     min(one.start for one in losses),
                     max(one.end for one in losses),
-                    lost=tuple(LostRows(one.start, one.end, one.rows) for one in losses),
+                    lost=tuple(LostRows(one.start, one.end, weight * one.rows) for one in losses),
                     skew=math.inf if kind == "labels" else SKEW,  # a label may be rejected for being positive
                     is_current=bool(recent),
                     pages_after=self._pages_after(recent),
@@ -282,7 +295,7 @@ class Feeds:
             worst.first,
             -math.inf if is_late or not log.joined[0] else worst.start,
             math.inf if recent else worst.last,
-            share=share,
+            share=self._weighed(share),
             metrics=ESTIMATED,
             is_current=bool(recent),
             pages_after=self._pages_after(recent) if is_sure else None,
@@ -324,12 +337,16 @@ class Feeds:
         if will_lose or (has_lost and age < _SHARE_KNOWN_BY):
             # Only the oldest predictions have had the time for such slow labels.
             share = min(positives.share_beyond(_EDGE * lifetime) / (1 - (1 + _EDGE) / 2 / max(age, 1)), 1)
-            yield replace(found, share=share, pages_after=self._pages_after(losses) if has_lost else None)
+            yield replace(
+                found, share=self._weighed(share), pages_after=self._pages_after(losses) if has_lost else None
+            )
         # Imported labels join whatever their delay, so only the windows that still wait for such labels are wrong.
         elif (self.activity.labels_arrived or 0) > self.model.problems_accepted_at and positives.covering(
             0.005
         ) > lifetime:
-            yield replace(found, start=self.now - positives.longest, share=positives.share_beyond(lifetime))
+            yield replace(
+                found, start=self.now - positives.longest, share=self._weighed(positives.share_beyond(lifetime))
+            )
 
     def _scales(self) -> Iterator[Defect]:
         """Find versions whose scores are no probabilities, in a model whose threshold and other scores are."""

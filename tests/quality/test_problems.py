@@ -80,6 +80,11 @@ def test_the_truth_is_in_the_interval_or_the_estimate_is_unknown(monkeypatch, wa
     assert CODES[fault] in found.codes if fault != "none" else (found.codes, found.recall is None) == ([], False)
 
 
+def test_an_audited_label_that_is_lost_stands_for_many_events(service):
+    found = feed_faults.run(service, "audit", "past the horizon", 1003)
+    assert found.interval is None or found.interval[0] <= found.truth
+
+
 def slow_misses(service, days):
     """Misses are labelled after 1 to 14 days, and all else after one. The true recall is 0.615."""
     rng, pending = service.rng, []
