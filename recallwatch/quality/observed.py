@@ -214,6 +214,7 @@ def _as_served(window: WindowCounts, name: str | None) -> tuple[Confusion, Confu
     sides, thresholds = window.served_sides(name), np.array(window.thresholds_of(name))[:, None]
     below, negative = sides[0], window.model.unlabelled_negative
     in_doubt = ((below.floor < thresholds) & (below.ceiling > thresholds) & ~below.tied).any(axis=0)
+    in_doubt &= ~np.isin(below.ceiling, thresholds)  # these were counted under a threshold of their own
 
     def side(values: Ints, flagged: int) -> Confusion:
         sums = np.zeros((2, *values.shape[1:]), np.int64)

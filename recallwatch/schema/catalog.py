@@ -177,7 +177,8 @@ class Model:
             for name in own.keys() & self.version_numbers.keys():
                 rows[number, self.version_numbers[name]] = table.row(shared, own[name])
             declared += epoch.declared
-        since = np.array([-np.inf if epoch.is_backdated else epoch.since or -np.inf for epoch in self.epochs])
+        times = (None if epoch.is_backdated else epoch.since for epoch in self.epochs)
+        since = np.array([ALWAYS if time is None else floor_to(time, MINUTE) for time in times], np.float64)
         return Binning(self.task or "binary", table.array(), Cuts(declared), rows, since)
 
     @cached_property

@@ -162,7 +162,9 @@ def test_a_declared_threshold_is_exact_from_when_it_is_set(api):
     feed(api, scores, labels)
     reply = api.read()
     assert (reply["counts"], reply["threshold_exact"]) == (oracle.counts(scores, labels, second), True)
-    both = api.read(window="all")
+    served = api.read(window="all")["counts"]
+    assert served["tp"] == sum(oracle.counts(scores, labels, one)["tp"] for one in (first, second))
+    both = api.read(window="all", threshold=second)
     assert (both["threshold"], both["threshold_used"], both["threshold_exact"]) == (second, 0.435, False)
     assert both["counts"] == oracle.counts(np.tile(scores, 2), np.tile(labels, 2), 0.435)
     assert both["bounds"]["recall"][0] <= reply["recall"] <= both["bounds"]["recall"][1]

@@ -117,11 +117,11 @@ def test_a_new_threshold_decides_for_late_labels_and_for_what_was_kept(api):
     api.feed({"id": ["low", "middle", "late"], "score": [0.1, 0.4, 0.7], "label": [1, 1, None]})
     api.patch(MODEL, json={"threshold": 0.3})
     assert ids(api) == ["low"]
-    api.patch(MODEL, json={"threshold": 0.8})
+    api.patch(MODEL, json={"threshold": 0.8}, params={"since": "always"})
     api.label({"id": "late", "label": 1})
     assert sorted(ids(api)) == ["late", "low", "middle"]
     assert "only this threshold" in api.read("examples", threshold=0.9)["warnings"][0]
-    api.patch(MODEL, json={"threshold": 0.2})
+    api.patch(MODEL, json={"threshold": 0.2}, params={"since": "always"})
     api.label({"id": "late", "label": 0})
     assert sorted(ids(api, threshold=0.9)) == ["low", "middle"]
 

@@ -27,7 +27,7 @@ def stalled_reads(api, monkeypatch, readers):
     running, go, metrics = [], threading.Event(), results.metrics
 
     def stalled(view, *arguments, **options):
-        if view.model.name == "m":
+        if view.model.name == "m" and not options:  # a rule gives some
             running.append(view)
             go.wait(30)
         return metrics(view, *arguments, **options)

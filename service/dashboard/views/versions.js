@@ -15,6 +15,7 @@ const JUDGED = ["recall", "precision", "average_precision"];
 const SHOWN = [...JUDGED, "roc_auc"];
 // Flag rates are matched on a grid of thresholds, which alone can leave a difference of this size.
 const NEGLIGIBLE = 0.002;
+const OF_POOLING = ["score_scale", "versions_overlap"];
 
 export const versionsSection = (context) => Promise.all([comparison(context), breakdown(context, "version")]);
 
@@ -37,8 +38,8 @@ async function comparison(context) {
   const paired = matched && !matched.distorted && !aside;
   const cautions = matched && (!aside || matched.distorted || matched.skips_hard_events) ? matched.warnings : [];
   const { differences } = paired ? matched : compared;
-  // The differences on shared ids rest on the same data. Only a change of scale leaves them sound.
-  const problem = context.metrics.problems.find(({ code, affects }) => affects.length && code !== "score_scale");
+  // The differences on shared ids rest on the same data. Only the problems of pooling leave them sound.
+  const problem = context.metrics.problems.find(({ code, affects }) => affects.length && !OF_POOLING.includes(code));
   const doubt = problem
     ? problemTitle(problem.code).toLowerCase()
     : matched?.skips_hard_events && `${version} left out events that are harder than the rest`;
