@@ -93,7 +93,9 @@ def test_a_baseline_follows_the_primary_version_but_a_successor_is_held_to_it(li
     assert (status["state"], status["baseline"]["value"]) == ("ok", 0.8)
     live.advance(DAY)
     live.api.configure(primary_version="new")
-    live.positives(1200, 800, version="new")
+    for _ in range(3):
+        live.advance(3 * HOUR)
+        live.positives(1200, 800, version="new")
     assert live.look()["state"] == "firing"
 
 
