@@ -182,3 +182,14 @@ def test_a_new_version_is_estimated_with_the_delays_of_its_predecessors(service)
             estimates[day] = service.api.read(window="10d")["estimate"]["recall"], service.rule("recall-drop")["state"]
     assert estimates[59] == (pytest.approx(0.7, abs=0.06), "ok")
     assert estimates[69] == (pytest.approx(0.3, abs=0.06), "firing")
+
+
+@pytest.mark.parametrize("unlabelled", ["ignore", "negative", "sampled"])
+@pytest.mark.parametrize("weight", [1, 10])
+def test_a_holdout_stands_for_the_blocked_events_once_whether_or_not_it_is_weighted(service, unlabelled, weight):
+    service.api.configure(labels={"unlabelled": unlabelled})
+    held_out, blocked = {"score": 0.9, "label": 1, "weight": weight}, {"score": 0.9, "observable": False}
+    passed = [{"score": 0.1, "label": 1}] * 1000 + [{"score": 0.1, "label": 0}] * 1000
+    service.feed([held_out] * 100 + [blocked] * 900 + passed)
+    assert service.api.read()["estimate"]["recall"] == pytest.approx(0.5)
+    assert service.gate(0.6, confident=True) == "fail"

@@ -10,7 +10,7 @@ from recallwatch.core.arrays import Floats
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
 from recallwatch.quality.delays.arrival import ARRIVED, SIDES, Arrival, Kind
 from recallwatch.quality.estimate import selection_bias, summary
-from recallwatch.quality.estimate.selection_bias import carries_audit_weights, imbalance
+from recallwatch.quality.estimate.selection_bias import carries_audit_weights, carries_holdout_weights, imbalance
 from recallwatch.quality.estimate.sides import Amount, Filled, Side, Sides
 from recallwatch.quality.estimate.summary import Basis, Estimated
 from recallwatch.quality.figures import DECIDED, ESTIMATED, Figure, Figures
@@ -23,6 +23,7 @@ RANDOM_LABELS = "The labelled events are a random sample of those that can be ob
 RANDOM_REVIEWS = "Reviews are random among events of like score."
 RANDOM_HOLDOUT = "The events that can be observed are a random sample of those of like score."
 AUDIT_WEIGHTS = "The weights of the labelled events already make them stand for the unlabelled ones."
+HOLDOUT_WEIGHTS = "The weights of the events that were let through already make them stand for the blocked ones."
 
 _LET_THROUGH = "let a random share of them through, and send those as observable"
 _AUDIT = "label a random share of them"
@@ -59,6 +60,9 @@ def from_labels(labels: Labels, observed: Figures) -> Estimated:
             negatives = positives = ARRIVED
             assumes.append(EQUAL_DELAYS)
         arrivals.append((ARRIVED if mode == "negative" else negatives, positives))
+        if carries_holdout_weights(sides[flagged]):
+            sides[flagged] = sides[flagged].only([NEGATIVE, POSITIVE, UNLABELLED])
+            assumes.append(HOLDOUT_WEIGHTS)
         if mode != "negative" and carries_audit_weights(sides[flagged], _scales(arrivals[flagged])):
             sides[flagged], weighted = sides[flagged].only([NEGATIVE, POSITIVE, UNOBSERVABLE]), True
     late = any(one is not ARRIVED for pair in arrivals for one in pair)
@@ -68,7 +72,8 @@ def from_labels(labels: Labels, observed: Figures) -> Estimated:
     partial = mode == "ignore" and lacking[UNLABELLED] > 0 and (not late or min(shares) < 0.9)
     assumes += [SAME_DELAYS] * late + [RANDOM_REVIEWS] * sampled + [RANDOM_LABELS] * partial
     assumes += [RANDOM_HOLDOUT] * blocked + [AUDIT_WEIGHTS] * weighted
-    applies: dict[Basis, bool] = {"delays": late, "sampling": sampled or blocked or partial or weighted}
+    reweighted = weighted or HOLDOUT_WEIGHTS in assumes
+    applies: dict[Basis, bool] = {"delays": late, "sampling": sampled or blocked or partial or reweighted}
     basis = tuple(name for name in applies if applies[name]) or ("labels",)
     found = Estimated(
         basis, {name: observed[name] for name in ESTIMATED}, tuple(dict.fromkeys(assumes)), adjusted=False

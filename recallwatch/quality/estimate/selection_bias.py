@@ -126,11 +126,24 @@ def carries_audit_weights(side: Side, late: Floats) -> bool:
         return False
     if not weight[UNLABELLED]:
         return True
-    labelled, heavy = rows[:UNLABELLED] @ late, weight[:UNLABELLED] @ late
-    if labelled >= rows.sum() or not 0 < heavy < weight.sum():
+    noise = math.sqrt(side.square[:, :UNLABELLED].sum()) / (weight[:UNLABELLED].sum() or 1)
+    return _weigh_as_all(rows[:UNLABELLED] @ late, weight[:UNLABELLED] @ late, rows.sum(), weight.sum(), noise)
+
+
+def carries_holdout_weights(side: Side) -> bool:
+    """Return whether the events let through were weighted to stand for blocked ones that were sent as well."""
+    rows, weight = side.rows.sum(axis=0), side.weight.sum(axis=0)
+    if side.weight is side.rows or not (heavy := weight[:UNOBSERVABLE].sum()):
         return False
-    plain = (weight.sum() - heavy) / (rows.sum() - labelled)
-    noise = math.sqrt(side.square[:, :UNLABELLED].sum()) / weight[:UNLABELLED].sum()
+    noise = math.sqrt(side.square[:, :UNOBSERVABLE].sum()) / heavy
+    return _weigh_as_all(rows[:UNOBSERVABLE].sum(), heavy, rows.sum(), weight.sum(), noise)
+
+
+def _weigh_as_all(some: float, heavy: float, rows: float, weight: float, noise: float) -> bool:
+    """Return whether `some` rows, which weigh `heavy`, weigh what all the rows would if they were like the others."""
+    if some >= rows or not 0 < heavy < weight:
+        return False
+    plain = (weight - heavy) / (rows - some)
     # Their weights must fit the whole far better than they fit being ordinary rows.
-    as_whole, as_plain = (abs(math.log(heavy / (count * plain))) for count in (rows.sum(), labelled))
+    as_whole, as_plain = (abs(math.log(heavy / (count * plain))) for count in (rows, some))
     return bool(as_whole < math.log(RATIO) + SCORE * noise and as_plain > max(2 * as_whole, SCORE * noise))
