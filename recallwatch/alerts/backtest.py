@@ -15,7 +15,7 @@ from recallwatch.schema.alerts import Backtest, BacktestRequest, Firing
 
 # Evaluations times groups. A drop rule reads its counts once; the others read a window each time.
 MOST_DROP_WORK, MOST_OTHER_WORK = 60_000, 10_000
-NOTE = "The rule sees today's labels and threshold, so with late labels it fires sooner than it would have live."
+NOTE = "The rule sees today's labels, so with late labels it fires sooner than it would have live."
 
 
 def backtest(view: View, record: Record, request: BacktestRequest) -> Backtest:

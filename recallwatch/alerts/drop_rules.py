@@ -54,6 +54,9 @@ class DropEvaluator(RuleEvaluator):
                 self._tests[group] = self._tests_of(group, state.baseline)
             test, *rising = self._tests[group]
             judgement = verdict.judge_both_ways(test, rising[0], state, now) if rising else test.judge(state, now)
+            was_undone = state.state == "firing" and not state.incident and self.model.history.corrections
+            if was_undone and judgement.verdict == "undecided":
+                judgement = Judgement("clear", judgement.value, start=state.judged_from)
             if self.past is None:
                 state, judgement = described(test, state, judgement, now)
                 if judgement.verdict in ("undecided", "insufficient_data") and (why := self._why_unknowable(group)):
@@ -77,10 +80,18 @@ class DropEvaluator(RuleEvaluator):
         model = self.model
         # A removal is listed as soon as it is queued, but shows in the counts only once the backlog has passed it.
         removals = before.removals if before and self.view.activity.backlog else len(model.removals)
-        return Basis(self.selection.version_within(model, -math.inf, math.inf), model.unlabelled_negative, removals)
+        version = self.selection.version_within(model, -math.inf, math.inf)
+        return Basis(version, model.unlabelled_negative, removals, len(model.history.corrections))
 
     def memories(self) -> dict[Group, AlertState]:
-        return {one.group: replace(one.memory, baseline=self._held(one)) for one in self.record.groups}
+        return {one.group: replace(self._corrected(one), baseline=self._held(one)) for one in self.record.groups}
+
+    def _corrected(self, group: GroupState) -> AlertState:
+        """Forget a drop that a correction of the history may have undone. It is found again if it is still there."""
+        memory, new = group.memory, self.model.history.corrections[group.basis.corrections :] if group.basis else []
+        if memory.incident and new and min(new) <= memory.incident.start + HOUR:
+            return replace(memory, incident=None, displaced=())
+        return memory
 
     def _held(self, group: GroupState) -> Baseline | None:
         """Return the stored baseline if it must be reused, or None if it can be measured again.

@@ -79,8 +79,7 @@ class Feeds:
 
     @cached_property
     def _primary(self) -> Habit:
-        name, known = self.model.settings.primary_version, (log.primary for log in self.activity.feeds if log.primary)
-        return habit_of(rhythm for version, rhythm in known if version == name)
+        return habit_of(log.primary for log in self.activity.feeds if self.model.settings.primary_version)
 
     @cached_property
     def _labels(self) -> list[tuple[str, Habit, tuple[str, ...]]]:
@@ -392,11 +391,11 @@ class Feeds:
             if one.kind == "shared"
             and any(model.history.primary_at(model.settings, at) is None for at in (one.start, one.end))
         ]
-        if losses and len(model.versions) > 1:
+        if losses:
             yield Defect(
                 "versions_overlap",
                 "Several versions score the same ids and none is primary, so those events count more than once.",
-                "Set `primary_version` to the version that is served.",
+                "Set `primary_version` to the version that is served. Its events must name it.",
                 min(one.first for one in losses),
                 min(one.start for one in losses),
                 max(one.end for one in losses),

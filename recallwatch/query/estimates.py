@@ -54,7 +54,7 @@ class Estimator:
         period: Period | None = None,
         with_problems: bool = True,
     ) -> None:
-        self._problems = Problems(view, selection, ranges, by, period) if with_problems else None
+        self._problems = Problems(view, selection, ranges, by, period, threshold) if with_problems else None
         self._view, self._model, self._selection, self._ranges, self._by = view, view.model, selection, ranges, by
         self._threshold = None if view.model.task == "multiclass" and not selection.class_name else threshold
         self._references = References(view, selection, self._threshold, ranges, by) if use_scores else None

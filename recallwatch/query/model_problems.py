@@ -9,7 +9,7 @@ from recallwatch.counts import windows
 from recallwatch.quality import plausibility
 from recallwatch.quality.figures import ESTIMATED, Figures
 from recallwatch.quality.observed import MetricOptions
-from recallwatch.quality.problems import METRICS, DataProblem, Defect
+from recallwatch.quality.problems import METRICS, DataProblem, Defect, Extent, judge
 from recallwatch.query import results
 from recallwatch.query.cache import Inputs, Validity
 from recallwatch.query.problems import Problems, notices
@@ -52,11 +52,9 @@ def model_problems(view: View, selection: Selection = EVERYTHING) -> list[DataPr
     ]
     others = (one for one in view.defects if one.is_current and not one.touches(start, end))
     if selection == EVERYTHING and view.model.settings.primary_version is None:
-        found += [
-            DataProblem(one, dict.fromkeys(METRICS, 1), METRICS)
-            for one in view.feeds.overlap()
-            if one.touches(start, end)
-        ]
+        for overlap in view.feeds.overlap():
+            if rows := sum(one.rows for one in overlap.lost if one.end >= start):
+                found.append(judge(overlap, Extent(0, rows, *latest.size), latest.figures))
     return [*found, *(DataProblem(one) for one in others if version in (one.version or version, None))]
 
 

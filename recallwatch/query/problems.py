@@ -44,7 +44,9 @@ class Problems:
         ranges: Sequence[tuple[int, int]],
         by: str | None = None,
         period: Period | None = None,
+        threshold: float | None = None,
     ) -> None:
+        self._threshold = threshold
         self._view, self._selection, self._ranges, self._by, self._period = view, selection, ranges, by, period
         self._volumes: dict[Selection, Volume] = {}
 
@@ -109,6 +111,10 @@ class Problems:
         view, shortest = self._view, min(end - start for start, end in self._ranges)
         eras = view.model.serving.eras_within(self._ranges[0][0], self._ranges[-1][1])
         for time in view.model.serving.since[eras][1:]:
+            sets = self._selection.thresholds_within(view.model, time - 1, time + 1)
+            is_promotion = len({view.model.history.primary_at(view.model.settings, at) for at in (time - 1, time)}) > 1
+            if not ((is_promotion and self._selection.version is None) or (len(sets) > 1 and self._threshold is None)):
+                continue
             first, last = round_down(time, view.floors), round_up(time, view.floors)
             start, end = (first, time) if time - first <= last - time else (time, last)
             if end - start > SMALLEST_SHIFT * shortest:

@@ -23,6 +23,7 @@ class Basis:
     version: str | None
     unlabelled_negative: bool
     removals: int  # how many of the model's removals had been carried out
+    corrections: int = 0  # and how many corrections of its history
 
 
 @dataclass(frozen=True)

@@ -231,9 +231,10 @@ class Model:
             raise Invalid(f"a model has at most {max_classes} classes; raise RECALLWATCH_MAX_CLASSES", "classes")
         if settings.examples is None:
             settings = settings.model_copy(update={"examples": self.settings.examples})
-        dated = ALWAYS if since is None and not self.has_data else since
+        is_blank = since is None and not self.has_data and not self.history.has_changes
+        dated = ALWAYS if is_blank else since
         history = self.history.changed(self.settings, settings, named, dated, floor_to(now, MINUTE))
-        if not self.has_data and since is None:
+        if is_blank:
             epoch = ThresholdPeriod(settings.threshold, settings.thresholds, None, dict(settings.version_thresholds))
             return replace(self, settings=settings, epochs=[epoch], history=history)
         epochs = self._epochs_with(settings, history, now if since is None or since == ALWAYS else since)

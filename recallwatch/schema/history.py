@@ -3,8 +3,8 @@
 import math
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -51,6 +51,12 @@ class History:
     primary: Dated[str | None] = field(default_factory=Dated)
     thresholds: Dated[Thresholds] = field(default_factory=Dated)
     versions: dict[str, Dated[OwnThreshold | None]] = field(default_factory=dict)
+    # For each change that was dated into the past, the time from which it holds; 0 if that is all history.
+    corrections: list[int] = field(default_factory=list)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.primary.since or self.thresholds.since or any(one.since for one in self.versions.values()))
 
     def changed(
         self, old: ModelSettings, new: ModelSettings, named: Collection[str], since: float | None, now: int
@@ -65,8 +71,24 @@ class History:
         for name in old.version_thresholds | new.version_thresholds:
             was, is_now = old.version_thresholds.get(name), new.version_thresholds.get(name)
             if was != is_now or f"version:{name}" in named:
-                versions[name] = versions.get(name, Dated()).changed(was, is_now, None, since, now)
-        return History(primary, thresholds, versions)
+                dated = versions.get(name, Dated())
+                # A live version that has served at a declared threshold is not declaring its first.
+                has_served = name == old.primary_version and (self.thresholds.values or before != default)
+                own_since = now if since is None and has_served and was != is_now else since
+                versions[name] = dated.changed(was, is_now, None, own_since, now)
+        pairs: list[tuple[Dated[Any], bool]] = [
+            (primary, old.primary_version != new.primary_version),
+            (thresholds, before != after),
+            *(
+                (versions[name], one != old.version_thresholds.get(name))
+                for name, one in new.version_thresholds.items()
+            ),
+        ]
+        if since is None and any(is_moved and not dated.since for dated, is_moved in pairs):
+            since = ALWAYS
+        found = History(primary, thresholds, versions, self.corrections)
+        is_correction = since is not None and since < now and found != self
+        return replace(found, corrections=[*self.corrections, int(max(since or 0, 0))]) if is_correction else found
 
     def primary_at(self, settings: ModelSettings, time: float) -> str | None:
         return self.primary.at(time) if self.primary.values else settings.primary_version

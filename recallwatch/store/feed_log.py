@@ -147,7 +147,7 @@ class FeedLog(msgspec.Struct, omit_defaults=True):
     began: float = 0  # when the first event arrived
     earliest: float | None = None  # the first event time
     events: Rhythm = msgspec.field(default_factory=Rhythm)
-    primary: tuple[str, Rhythm] | None = None  # the primary version, and its own events
+    primary: Rhythm = msgspec.field(default_factory=Rhythm)  # the events of whichever version was primary
     # The unflagged side, and the flagged. For a model with classes, all events count as unflagged.
     sides: tuple[Side, Side] = msgspec.field(default_factory=lambda: (Side(), Side()))
     positive_delays: DelayCounts = msgspec.field(default_factory=DelayCounts)
@@ -184,8 +184,14 @@ class FeedLog(msgspec.Struct, omit_defaults=True):
 
     def forget(self, start: float, end: float, versions: list[int] | None) -> None:
         """Drop what concerns only deleted events, so that sending them again fixes the figures."""
-        if versions is None:
-            self.losses = [loss for loss in self.losses if not start <= loss.start <= loss.end < end]
+        has_one_left = len(self.scales.keys() - set(versions or ())) == 1
+        self.losses = [
+            loss
+            for loss in self.losses
+            if not (
+                start <= loss.start <= loss.end < end and (versions is None or (loss.kind == "shared" and has_one_left))
+            )
+        ]
         for version, scale in self.scales.items():
             if version in (versions or [version]):
                 scale.outside = [loss for loss in scale.outside if not start <= loss.start <= loss.end < end]

@@ -154,9 +154,9 @@ class Registry:
 
         def edit(model: Model) -> Model:
             complete = settings.replacing(model.settings, model.has_data)
-            return model.configured(
-                complete, limits.max_classes, now, named_in(settings.model_dump(exclude_unset=True)), since
-            )
+            # All settings are repeated here, so `since` dates only those that change.
+            named = named_in(settings.model_dump(exclude_unset=True)) if since is None else ()
+            return model.configured(complete, limits.max_classes, now, named, since)
 
         return self.change(name, edit, new_model(name, now, limits.examples), limits.max_models)
 

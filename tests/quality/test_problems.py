@@ -379,6 +379,7 @@ def test_a_primary_version_that_stops_beside_its_shadow_pages(service):
     assert service.rule()["state"] == "firing" and "primary version v1" in only_problem(service.model())["text"]
     assert (service.gate(0.5, window="6h"), service.gate(0.5, window="6h", version="v2")) == ("unknown", "pass")
     service.api.configure(primary_version="v2")
+    service.live(1, version=["v2"] * 100)
     assert service.model()["problems"] == []
 
 

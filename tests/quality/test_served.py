@@ -193,3 +193,74 @@ def test_a_holdout_stands_for_the_blocked_events_once_whether_or_not_it_is_weigh
     service.feed([held_out] * 100 + [blocked] * 900 + passed)
     assert service.api.read()["estimate"]["recall"] == pytest.approx(0.5)
     assert service.gate(0.6, confident=True) == "fail"
+
+
+@pytest.mark.parametrize("is_dated", [False, True])
+def test_an_alert_resolves_when_the_threshold_that_caused_it_turns_out_to_be_a_mistake(service, is_dated):
+    service.api.configure(threshold=0.5)
+    hours_of(service, 48)
+    service.now = mistake = service.now + 10 * MINUTE
+    change(service, threshold=0.8)
+    assert hours_of(service, 6)[-1] == "firing"
+    change(service, mistake if is_dated else "always", threshold=0.5)
+    assert hours_of(service, 3)[-1] == "ok"
+
+
+def test_a_put_dates_only_what_it_changes(service):
+    for version in ("v1", "v2"):
+        service.now += HOUR
+        service.api.configure(primary_version=version)
+        service.positives(100, 1, version=[version] * 100)
+    service.api.put("/v1/models/m", json={"threshold": 0.6, "primary_version": "v2"}, params={"since": "always"})
+    assert service.api.read()["rows"] == 200
+
+
+def test_a_history_that_is_declared_before_its_import_survives_a_reload(service):
+    service.api.configure(threshold=0.5)
+    change(service, service.now - DAY, threshold=0.7)
+    service.api.configure(threshold=0.7)
+    service.feed({"score": 0.6, "label": 1, "timestamp": service.now - 2 * DAY})
+    assert service.api.read(window="all")["recall"] == 1
+
+
+def test_the_live_versions_own_threshold_holds_from_now(service):
+    service.api.configure(threshold=0.5, primary_version="v1")
+    service.positives(100, 1, version=["v1"] * 100)
+    service.now += HOUR
+    change(service, version_thresholds={"v1": 0.95})
+    assert service.api.read()["recall"] == 1
+
+
+def test_a_shadow_of_events_with_no_version_is_a_problem_until_it_is_deleted(service):
+    service.positives(500, 1, id=list(range(500)))
+    service.positives(500, 0, id=list(range(500)), version=["v2"] * 500)
+    assert only_problem(service.api.read())["code"] == "versions_overlap"
+    service.api.app.state.settings.wait_seconds = 0
+    service.api.delete("/v1/models/m/events", params={"version": "v2"})
+    service.work()
+    assert (service.api.read()["estimate"]["recall"], service.model()["problems"]) == (1, [])
+
+
+def test_a_few_shared_ids_at_a_rollover_need_no_attention(service):
+    service.positives(5000, 0.8, id=list(range(5000)), version=["v1"] * 5000)
+    service.positives(5000, 0.8, id=list(range(4999, 9999)), version=["v2"] * 5000)
+    assert service.model()["status"] != "attention"
+
+
+def test_promoting_a_version_that_sends_nothing_pages(service):
+    service.api.configure(primary_version="v1")
+    service.live(30, version=["v1"] * 100)
+    change(service, primary_version="v2")
+    service.live(3, version=["v1"] * 100)
+    assert service.rule()["state"] == "firing"
+
+
+def test_a_change_inside_an_old_bucket_does_not_concern_a_query_that_names_its_threshold(service):
+    service.api.configure(threshold=0.5)
+    service.now = hour = service.now // HOUR * HOUR + HOUR
+    service.positives(5000, 0.8)
+    service.now += 25 * MINUTE
+    change(service, threshold=0.6)
+    service.advance(9 * DAY)
+    assert only_problem(service.api.read(start=hour, end=hour + HOUR))["code"] == "window_widened"
+    assert service.api.read(start=hour, end=hour + HOUR, threshold=0.5)["problems"] == []

@@ -6,6 +6,7 @@ import numpy as np
 
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import HOUR, MINUTE
+from recallwatch.counts import keys
 from recallwatch.counts.batch import NO_LABEL, Batch
 from recallwatch.counts.cohorts import POSITIVE
 from recallwatch.counts.rhythm import Rhythm, habit_of
@@ -104,12 +105,10 @@ class FeedNotes:
 
     def _note_primary(self, events: Batch) -> None:
         log, name = self._log, self._model.settings.primary_version
-        if name is None or name not in self._model.version_numbers:
-            log.primary = None
-        elif (events["version"] == self._model.version_numbers[name]).any():
-            if log.primary is None or log.primary[0] != name:
-                log.primary = name, Rhythm()
-            log.primary[1].note(self._first, self._last)
+        if name is None:
+            log.primary = Rhythm()
+        elif (events["version"] == self._model.version_numbers.get(name, keys.VERSION.size)).any():
+            log.primary.note(self._first, self._last)
 
     def _note_labels(self, labelled: Bools, flagged: Bools) -> None:
         for side, gap, own in zip(self._log.sides, GAPS, (~flagged, flagged), strict=True):
