@@ -8,7 +8,7 @@ from recallwatch.alerts.silence_rules import RECONNECT_SECONDS
 from recallwatch.alerts.states import Group, Judgement, Outcomes, advance
 from recallwatch.core.errors import Invalid
 from recallwatch.core.times import MINUTE
-from recallwatch.quality.defects import LASTING
+from recallwatch.quality.feeds import LASTING
 from recallwatch.quality.problems import STOPS, DataProblem, needs_attention
 from recallwatch.query.model_problems import model_problems
 from recallwatch.schema.alert_state import AlertState

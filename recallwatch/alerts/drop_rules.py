@@ -20,6 +20,7 @@ from recallwatch.core.arrays import Floats
 from recallwatch.core.times import DAY, HOUR, MINUTE, parse_duration
 from recallwatch.counts.cohorts import NO_COHORTS, UNLABELLED, Cohorts
 from recallwatch.counts.windows import Span, floor_to
+from recallwatch.quality.defects import overlap
 from recallwatch.quality.delays.arrival import DelayModel
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.observed import MetricOptions
@@ -160,7 +161,7 @@ class DropEvaluator(RuleEvaluator):
     def _counts_shadows(self) -> bool:
         """Return whether the rule pools versions that score the same ids, of which one must not page."""
         is_pooled = self.selection.version is None and self.model.settings.primary_version is None
-        return is_pooled and self.rule.for_each != "version" and any(self.view.feeds.overlap())
+        return is_pooled and self.rule.for_each != "version" and any(overlap(self.view.feeds))
 
     @cached_property
     def _why_blind(self) -> str | None:

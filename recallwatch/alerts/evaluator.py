@@ -114,7 +114,7 @@ class RuleEvaluator(ABC):
             follows = self.rule.version is None if is_promotion else self.rule.threshold is None
             concerns = change.version in (
                 None,
-                self.rule.version or self.model.history.primary_at(self.model.settings, change.time) or change.version,
+                self.rule.version or self.model.primary_at(change.time) or change.version,
             )
             if first <= change.time <= min(last, self.view.now) and follows and concerns:
                 return change.kind, change.text

@@ -7,6 +7,7 @@ from recallwatch.core.names import ALL_VERSIONS
 from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.counts import windows
 from recallwatch.quality import plausibility
+from recallwatch.quality.defects import overlap
 from recallwatch.quality.figures import ESTIMATED, Figures
 from recallwatch.quality.observed import MetricOptions
 from recallwatch.quality.problems import METRICS, DataProblem, Defect, Extent, judge
@@ -52,9 +53,9 @@ def model_problems(view: View, selection: Selection = EVERYTHING) -> list[DataPr
     ]
     others = (one for one in view.defects if one.is_current and not one.touches(start, end))
     if selection == EVERYTHING and view.model.settings.primary_version is None:
-        for overlap in view.feeds.overlap():
-            if rows := sum(one.rows for one in overlap.lost if one.end >= start):
-                found.append(judge(overlap, Extent(0, rows, *latest.size), latest.figures))
+        for defect in overlap(view.feeds):
+            if rows := sum(one.rows for one in defect.lost if one.end >= start):
+                found.append(judge(defect, Extent(0, rows, *latest.size), latest.figures))
     return [*found, *(DataProblem(one) for one in others if version in (one.version or version, None))]
 
 

@@ -11,7 +11,7 @@ from recallwatch.core.wording import moment_text, period_text
 from recallwatch.counts.cohorts import Cohorts
 from recallwatch.counts.windows import round_down, round_up
 from recallwatch.quality import plausibility
-from recallwatch.quality.defects import OVERFLOW
+from recallwatch.quality.defects import OVERFLOW, overlap
 from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figures
@@ -97,12 +97,11 @@ class Problems:
     @cached_property
     def _defects(self) -> list[Defect]:
         view, is_served = self._view, self._selection.version is None and self._by != "version"
-        overlap = view.feeds.overlap() if is_served else ()
         return [
             *_of_selection(view, self._selection, self._by),
             *self._widened(),
             *self._blurred(),
-            *overlap,
+            *(overlap(view.feeds) if is_served else ()),
             *view.defects,
         ]
 
@@ -112,7 +111,7 @@ class Problems:
         eras = view.model.serving.eras_within(self._ranges[0][0], self._ranges[-1][1])
         for time in view.model.serving.since[eras][1:]:
             sets = self._selection.thresholds_within(view.model, time - 1, time + 1)
-            is_promotion = len({view.model.history.primary_at(view.model.settings, at) for at in (time - 1, time)}) > 1
+            is_promotion = len({view.model.primary_at(at) for at in (time - 1, time)}) > 1
             if not ((is_promotion and self._selection.version is None) or (len(sets) > 1 and self._threshold is None)):
                 continue
             first, last = round_down(time, view.floors), round_up(time, view.floors)

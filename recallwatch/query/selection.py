@@ -44,7 +44,7 @@ class Selection:
         if self.version is not None or not model.serving.has_promotions:
             return self.version_in(model)
         times = model.serving.since[model.serving.eras_within(start, end)].tolist()
-        names = {model.history.primary_at(model.settings, time) for time in times}
+        names = {model.primary_at(time) for time in times}
         return names.pop() if len(names) == 1 else None
 
     def thresholds_within(self, model: Model, start: float, end: float) -> Floats:

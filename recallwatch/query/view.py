@@ -14,7 +14,8 @@ from recallwatch.core.errors import Unavailable
 from recallwatch.core.times import DAY, LATEST, MINUTE
 from recallwatch.counts import windows
 from recallwatch.counts.windows import Floors, Span
-from recallwatch.quality.defects import Feeds
+from recallwatch.quality.defects import defects_of
+from recallwatch.quality.feeds import Feeds
 from recallwatch.quality.problems import Defect
 from recallwatch.query.buckets import BucketReader, damage_notice
 from recallwatch.query.cache import Cache, LearnedCache
@@ -189,7 +190,7 @@ class View:
     @cached_property
     def defects(self) -> list[Defect]:
         damaged = list(dict.fromkeys(map(damage_notice, self.activity.damaged)))[:_MOST_DAMAGE_NAMED]
-        return [*(Defect("uncounted", text, "") for text in damaged), *self.feeds.defects(self.sources)]
+        return [*(Defect("uncounted", text, "") for text in damaged), *defects_of(self.feeds, self.sources)]
 
     def round_out(self, start: float, end: float) -> tuple[int, int]:
         """Return the smallest range of stored buckets that holds this one, as far back as days are kept."""

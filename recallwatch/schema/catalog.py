@@ -205,6 +205,9 @@ class Model:
         vacancies = (self.vacant_classes, self.vacant_combinations, self.segments_overflowed)
         return self.settings, self.retiring, self.removals, vacancies
 
+    def primary_at(self, time: float) -> str | None:
+        return self.history.primary_at(self.settings, time)
+
     def threshold_of(self, class_name: str | None = None, version: str | None = None) -> float:
         """Return the threshold that holds now for a class of a version, by default the primary one."""
         settings = self.settings

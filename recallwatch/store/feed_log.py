@@ -30,7 +30,7 @@ GAPS: tuple[LossKind, LossKind] = ("unflagged gap", "flagged gap")  # labels tha
 
 USUAL_HORIZON = 7 * DAY  # labels count as complete no sooner, unless the model's horizon says so
 _MOST_LOSSES = 12  # of each kind; older ones are merged into longer periods
-_TAIL_SHARE = 0.005  # of the labels, which may come after the rest count as complete
+TAIL_SHARE = 0.005  # of the labels, which may come after the rest count as complete
 _STRAGGLERS = 2  # so many may always do so
 _TAIL_MARGIN = 1.5  # a young model has not seen its slowest labels yet, so the horizon stays well ahead of those seen
 
@@ -139,7 +139,7 @@ class DelayCounts(msgspec.Struct, array_like=True):
 
 def learned_horizon(*delays: DelayCounts) -> float:
     """Return the age at which a prediction's label has surely come, if it ever will, in whole days."""
-    slowest = max(one.covering(_TAIL_SHARE) for one in delays)
+    slowest = max(one.covering(TAIL_SHARE) for one in delays)
     return max(USUAL_HORIZON, math.ceil(_TAIL_MARGIN * slowest / DAY) * DAY)
 
 
