@@ -41,7 +41,9 @@ class Settings(BaseSettings):
     max_rows: int = Field(1_000_000, ge=1, description="The most rows in a request body.")
     max_models: int = Field(1000, ge=1, description="The most models.")
     max_classes: int = Field(1000, ge=2, le=4000, description="The most classes of a model.")
-    max_versions: int = Field(50, ge=1, le=500, description="The most versions of a model.")
+    max_versions: int = Field(
+        50, ge=1, le=500, description="The most versions that a model lists. Older ones are folded."
+    )
     max_segment_keys: int = Field(8, ge=1, le=64, description="The most segment keys of a model.")
     max_segment_values: int = Field(200, ge=1, le=8000, description="The most values of a segment key.")
     max_segment_combinations: int = Field(2000, ge=1, le=8000, description="The most combinations of segment values.")

@@ -68,6 +68,7 @@ def _info(view: View, rules: list[Record]) -> ModelInfo:
         created_at=to_datetime(model.created_at),
         last_event_at=None if (last := activity.last_event_at()) is None else to_datetime(last),
         task_is_provisional=model.task_is_provisional,
+        has_amounts=model.has_amounts,
         seen_classes=model.classes_with_data,
         versions=model.versions,
         segments=model.segments,

@@ -36,7 +36,8 @@ class Parameters(BaseModel):
 class _Shared(Parameters):
     def query(self) -> Query:
         given = vars(self)
-        selection = Selection(given["version"] or None, parse_segments(given["segments"]), given["class_name"])
+        segments = parse_segments(given["segments"])
+        selection = Selection(given["version"] or None, segments, given["class_name"], given["weigh"])
         options = MetricOptions(**{name: given[name] for name in vars(MetricOptions()) if name in given})
         return Query(selection, Period.parse(given["window"], given["start"], given["end"]), options)
 
@@ -91,10 +92,13 @@ class OperatingPointQuery(Scoring):
     maximize: Objective | None = Field(None, description="What to make best, within any limits given.")
     cost_fp: Cost = Field(None, description="The cost of a false positive. With `cost_fn`: the cheapest threshold.")
     cost_fn: Cost = Field(None, description="The cost of a miss.")
+    cost_fp_amount: Cost = Field(None, description="What each unit of a false positive's amount adds to its cost.")
+    cost_fn_amount: Cost = Field(None, description="What each unit of a miss's amount adds to its cost.")
 
     def goal(self) -> Goal:
         limits = (self.min_recall, self.min_precision, self.max_flag_rate)
-        return Goal(*limits, self.maximize, self.cost_fp, self.cost_fn, self.query().options.beta)
+        by_amount = (self.cost_fp_amount, self.cost_fn_amount)
+        return Goal(*limits, self.maximize, self.cost_fp, self.cost_fn, self.query().options.beta, *by_amount)
 
 
 class CompareQuery(MetricsQuery):

@@ -100,6 +100,7 @@ def _metrics_fields(view: View, query: Query, quality: WindowQuality) -> dict[st
         "task": model.task,
         "last_event_at": None if last is None else to_datetime(last),
         "rows": observed.rows,
+        "weigh": query.selection.weigh,
         "beta": query.options.beta,
         "average": observed.average,
         "label_status": {name: _number(value) for name, value in observed.window.label_status()._asdict().items()},

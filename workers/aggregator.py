@@ -21,6 +21,7 @@ from recallwatch.store.counting.removal import begin_removal
 from recallwatch.store.counting.turn import aggregate, next_due
 from recallwatch.store.examples import upkeep as example_upkeep
 from recallwatch.store.heartbeats import BEAT_SECONDS
+from recallwatch.store.join.id_rows import SHORTEST_ROW
 from recallwatch.store.join.pages import ids_within
 from recallwatch.store.join.step import IdRoom
 from recallwatch.store.partition import Claim, ClaimedEntry, Partition, StaleClaim
@@ -210,7 +211,12 @@ def _next_work(
 ) -> tuple[list[entries.RowsEntry], entries.Remove | None]:
     """Return the entries that one commit should count, or no entries and the removal that is first in line."""
     rows: list[entries.RowsEntry] = []
-    ids, most_ids = 0, min(_MOST_IDS, pairs.most_ids(len(model.versions)), ids_within(claim.state, _MOST_PAGE_BYTES))
+    ids, most_ids = (
+        0,
+        min(
+            _MOST_IDS, pairs.most_ids(_versions_of_an_id(model, claim.state)), ids_within(claim.state, _MOST_PAGE_BYTES)
+        ),
+    )
     for entry in (entries.decode(item.payload) for item in claimed):
         if isinstance(entry, entries.Remove):
             return rows, None if rows else entry
@@ -222,3 +228,10 @@ def _next_work(
         if ids >= most_ids:
             break
     return rows, None
+
+
+def _versions_of_an_id(model: Model, state: partition_state.PartitionState) -> int:
+    """Estimate how many versions score one id: those of the latest day, or as many as the held ids have room for."""
+    days = list(model.version_days.values())
+    held = state.page_bytes // (SHORTEST_ROW * max(state.ids.held, 1))
+    return min(max(days.count(max(days, default=0)), held), len(model.version_numbers))

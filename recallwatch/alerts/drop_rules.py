@@ -16,6 +16,7 @@ from recallwatch.alerts.drop.trials import FLAGS, PASSES, TrialCounts, Trials, f
 from recallwatch.alerts.drop.verdict import DropTest
 from recallwatch.alerts.evaluator import RuleEvaluator
 from recallwatch.alerts.states import Group, Judgement
+from recallwatch.alerts.timeline import served_changes
 from recallwatch.core.arrays import Floats
 from recallwatch.core.times import DAY, HOUR, MINUTE, parse_duration
 from recallwatch.counts.cohorts import NO_COHORTS, UNLABELLED, Cohorts
@@ -113,7 +114,7 @@ class DropEvaluator(RuleEvaluator):
 
     def _is_redecided(self, group: GroupState) -> bool:
         """Return whether the past is now judged at another threshold. One that holds from some time on leaves it."""
-        is_dated = self.rule.threshold is None and self.model.has_thresholds_by_row
+        is_dated = self.rule.threshold is None and self.model.has_decisions_by_row
         return group.threshold != self.threshold(group.group) and not is_dated
 
     @cached_property
@@ -166,7 +167,7 @@ class DropEvaluator(RuleEvaluator):
     @cached_property
     def _why_blind(self) -> str | None:
         """Return a problem of the data that affects the metric. A fall still pages then, but all is never well."""
-        if not (self.view.defects or self.selection.segments or self._counts_shadows):
+        if not (self.view.defects or self.selection.segments or self.selection.weigh or self._counts_shadows):
             return None
         problems = [one for one in model_problems(self.view, self.selection) if one.doubt]
         return reasons(problems).get(self.rule.metric)
@@ -239,7 +240,7 @@ class DropEvaluator(RuleEvaluator):
         cuts = [
             *(self._period or ()),
             *filter(None, [self.record.learn_from]),
-            *self.model.serving.since[1:][-_CHANGES_DATED:],
+            *(change.time for change in served_changes(self.model)[-_CHANGES_DATED:]),
         ]
         return self._spans(cuts, min(max(hours, _FEWEST_HOURS), HISTORY_DAYS * 24))
 

@@ -36,7 +36,7 @@ class RuleEvaluator(ABC):
     def __init__(self, view: View, record: Record, past: list[Span] | None = None) -> None:
         self.view, self.model, self.record, self.rule, self.past = view, view.model, record, record.rule, past
         rule = self.rule
-        self.selection = Selection(rule.version, tuple(sorted(rule.segments.items())), rule.class_name)
+        self.selection = Selection(rule.version, tuple(sorted(rule.segments.items())), rule.class_name, rule.weigh)
         self.ratio = Ratio.of(rule.metric, self.model.unlabelled_negative and self.model.task != "multiclass")
         self.timing = Timing(parse_duration(rule.for_), parse_duration(rule.keep_firing_for))
         self.times: Sequence[float] = [view.now]  # at which `step` will be called

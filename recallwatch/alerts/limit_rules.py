@@ -88,7 +88,7 @@ class LimitEvaluator(RuleEvaluator):
                 figure = self._judged(observed, quality.estimated)
             else:
                 figure = replace(observed.figures[rule.metric], interval=None, size=observed.rows)
-            measured[group] = self._despite(estimator.with_problems(quality).problems, figure)
+            measured[group] = self._despite(estimator.with_problems(quality, group).problems, figure)
         return measured
 
     def _despite(self, problems: Sequence[DataProblem], figure: Figure) -> Figure:

@@ -11,6 +11,8 @@ from recallwatch.core.arrays import Ints
 from recallwatch.inputs.labels import NO_LABEL as NO_LABEL
 
 NEVER_LABELLED = -(1 << 62)
+NO_DECISION = -1
+NO_AMOUNT = -1.0
 SCORED = np.dtype([("class", "<u2"), ("score", "<f8")])
 
 # Names, types and defaults are part of the stored format.
@@ -23,6 +25,10 @@ COLUMNS: dict[str, tuple[np.dtype[Any], float | None]] = {
     "version": (np.dtype("<u2"), 0),
     "combination": (np.dtype("<u2"), 0),
     "weight": (np.dtype("<f8"), 1.0),
+    "amount": (np.dtype("<f8"), NO_AMOUNT),
+    # The decision that came beside the score: 0 or 1. With classes it is 1, and the chosen ones follow the others in
+    # `scores`, with a score of +inf.
+    "served": (np.dtype("i1"), NO_DECISION),
     "observable": (np.dtype("?"), True),
     "scores_length": (np.dtype("<u2"), 0),
     "truths_length": (np.dtype("<u2"), 0),

@@ -4,9 +4,12 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from recallwatch.core.arrays import Floats, Ints
 from recallwatch.counts import measures
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED
+from recallwatch.counts.weighting import OutcomeSums, ordinary_weight
 
 NO_POSITIVES = "no event is labelled positive"
 NO_NEGATIVES = "no event is labelled negative"
@@ -34,13 +37,37 @@ class Confusion:
     weight: Floats
     square: Floats
     unlabelled_negative: bool
+    rows: Floats | None = None  # the events, where their weights are not all 1
 
     @classmethod
     def of(cls, sums: Ints, unlabelled_negative: bool = False) -> "Confusion":
-        return cls(measures.weights(sums), measures.squares(sums), unlabelled_negative)
+        rows = sums[..., measures.ROWS].astype(np.float64) if measures.is_weighted(sums) else None
+        return cls(measures.weights(sums), measures.squares(sums), unlabelled_negative, rows)
 
     def __add__(self, other: "Confusion") -> "Confusion":
-        return Confusion(self.weight + other.weight, self.square + other.square, self.unlabelled_negative)
+        rows = None if self.rows is None and other.rows is None else self._rows + other._rows
+        return Confusion(self.weight + other.weight, self.square + other.square, self.unlabelled_negative, rows)
+
+    @property
+    def _rows(self) -> Floats:
+        return self.weight if self.rows is None else self.rows
+
+    @cached_property
+    def ordinary_weights(self) -> list[float | None]:
+        """Return, for each side that carries audit or holdout weights, what one of its rows truly stands for."""
+        if self.rows is None:
+            return [None, None]
+        sides = map(OutcomeSums, self.rows, self.weight, self.square)
+        return [ordinary_weight(side, self.unlabelled_negative) for side in sides]
+
+    @cached_property
+    def events(self) -> list[tuple[float, float]]:
+        """Return the weight, and the sum of squared weights, of the events that passed and of those flagged."""
+        sums = (one.sum(axis=1).tolist() for one in (self._rows, self.weight, self.square))
+        return [
+            (weight, square) if each is None else (rows * each, rows * each**2)
+            for each, rows, weight, square in zip(self.ordinary_weights, *sums, strict=True)
+        ]
 
     def _cells(self, sums: Floats) -> tuple[float, float, float, float]:
         tn, fp = sums[:, NEGATIVE] + sums[:, UNLABELLED] if self.unlabelled_negative else sums[:, NEGATIVE]
@@ -63,6 +90,7 @@ class Confusion:
     def metrics(self, beta: float = 1.0) -> dict[str, float | None]:
         """Return every metric by name. A metric is None where it would be 0/0."""
         tp, fp, fn, tn = self.counts
+        (passed, _), (flagged, _) = self.events
         recall, specificity = ratio(tp, tp + fn), ratio(tn, tn + fp)
         return {
             "precision": ratio(tp, tp + fp),
@@ -74,7 +102,7 @@ class Confusion:
             "fpr": ratio(fp, tn + fp),
             "balanced_accuracy": None if recall is None or specificity is None else (recall + specificity) / 2,
             "mcc": ratio(tp * tn - fp * fn, math.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))),
-            "flag_rate": ratio(float(self.weight[1].sum()), float(self.weight.sum())),
+            "flag_rate": ratio(flagged, flagged + passed),
         }
 
 

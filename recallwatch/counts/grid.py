@@ -17,7 +17,7 @@ from recallwatch.core.arrays import Floats, Ints
 ON_EDGE = 0  # the part of a score that equals its cell's edge
 INSIDE = 1  # the part of any other score, unless a threshold cuts the cell
 FIRST_CUT = 2  # cut r of a cell has parts FIRST_CUT + 2r (below) and the next (at or above)
-CUTS_PER_CELL = 127
+CUTS_PER_CELL = 95  # the parts above those are for served decisions; see `keys.OWN_DECISION`
 NEVER = 0  # the cell of -inf, which stands for a hard "no" and for a class that was given no score
 
 _SLOT_SHIFT = 42  # leaves sign, exponent and ten bits of a float: finer than three digits

@@ -130,9 +130,18 @@ class Histogram:
             return measures.weights(above), measures.weights(values.sum(axis=0) - above)
 
         (tp, fn), (fp, tn) = above_and_below(self.positives), above_and_below(self.negatives)
-        flagged, passed = above_and_below(self.values.sum(axis=1))
+        return ThresholdCurve(self.floor[last], tp, fp, fn, tn)
+
+    def flag_rates(self, thresholds: Floats, served: float) -> Floats:
+        """Return the share of the events that each threshold flags. Sampling went by the `served` threshold."""
+        sums, flagged_bins = self.values.sum(axis=1), int((self.floor >= served).sum())
+        events, sides = measures.weights(sums), (slice(flagged_bins, None), slice(flagged_bins))
+        for side, each in zip(sides, self._confusion(flagged_bins).ordinary_weights, strict=True):
+            if each is not None:
+                events[side] = each * sums[side, measures.ROWS]
+        so_far = np.append(0, np.cumsum(events))
         with np.errstate(invalid="ignore"):
-            return ThresholdCurve(self.floor[last], tp, fp, fn, tn, flagged / (flagged + passed))
+            return so_far[np.searchsorted(-self.floor, -thresholds, side="right")] / so_far[-1]
 
 
 @dataclass(frozen=True)
@@ -142,7 +151,11 @@ class ThresholdCurve:
     fp: Floats
     fn: Floats
     tn: Floats
-    flag_rate: Floats
+
+    def errors_at(self, thresholds: Floats) -> tuple[Floats, Floats]:
+        """Return the false positives and the misses at any thresholds. The curve must have a point."""
+        points = np.searchsorted(-self.threshold, -thresholds, side="right")
+        return np.append(0, self.fp)[points], np.append(self.tp[0] + self.fn[0], self.fn)[points]
 
     def thinned(self, most: int) -> Ints:
         """Return the indexes of at most `most` points, including both ends, spread over the PR and ROC curves."""

@@ -32,6 +32,11 @@ VERSION = Field(54, 9)
 FLAGGED = Field(7, 1)  # never stored: the served decision, in what a query reads of a model with several thresholds
 SLICE = Field(41, 22)  # version and combination together
 
+# A score that came with its served decision has one of these as the top bits of its PART.
+OWN_DECISION = Field(5, 3)
+OWN_PASSED, OWN_FLAGGED = 0b110, 0b111
+OWN_SIDE = Field(KIND.shift + 1, 1)  # of a late label: its event came with its decision, which the last bit holds
+
 # Kinds 0 to 3 are the outcomes (NEGATIVE to UNOBSERVABLE): a class's scores, by cell and part. The others:
 EVENT = 4  # one for each event of a model with classes, its outcome in CELL (POSITIVE for any label)
 PAIR = 5  # one for each multiclass event: CLASS is the top class, PART the outcome, CELL the true class
@@ -44,10 +49,17 @@ DELAYS, SLICED_DELAYS = 2, 3  # KIND is the label, CELL the score's band and PAR
 # Events whose combination found no place are counted here too, once for each of their segment values. COMBINATION is
 # then a place in the model's `lone_values`. These two layers have no totals.
 VALUE_COUNTS, VALUE_DELAYS = 5, 7
-PAIRS, SLICED_PAIRS, VALUE_PAIRS = PAIR_LAYERS = 8, 9, 11  # of the ids that two versions scored; see `pair_keys`
-LAYERS = (COUNTS, SLICED_COUNTS, DELAYS, SLICED_DELAYS, VALUE_COUNTS, VALUE_DELAYS, *PAIR_LAYERS)
-VALUES_OF = {SLICED_COUNTS: VALUE_COUNTS, SLICED_DELAYS: VALUE_DELAYS, SLICED_PAIRS: VALUE_PAIRS}
+PAIRS, SLICED_PAIRS, VALUE_PAIRS = 8, 9, 11  # of the ids that two versions scored; see `pair_keys`
+# Each layer of counts or pairs has a twin this much higher, in which an event's weight is multiplied by its amount.
+BY_AMOUNT = 16
 ROWS_ONLY = (DELAYS, SLICED_DELAYS, VALUE_DELAYS)  # their tables have one column
+COUNT_LAYERS, PAIR_LAYERS = (
+    (*layers, *(layer + BY_AMOUNT for layer in layers))
+    for layers in ((COUNTS, SLICED_COUNTS, VALUE_COUNTS), (PAIRS, SLICED_PAIRS, VALUE_PAIRS))
+)
+LAYERS = (*COUNT_LAYERS, *ROWS_ONLY, *PAIR_LAYERS)
+VALUES_OF = {SLICED_COUNTS: VALUE_COUNTS, SLICED_DELAYS: VALUE_DELAYS, SLICED_PAIRS: VALUE_PAIRS}
+VALUES_OF |= {sliced + BY_AMOUNT: VALUES_OF[sliced] + BY_AMOUNT for sliced in (SLICED_COUNTS, SLICED_PAIRS)}
 
 
 def pack(kind: Ints | int, class_: Ints | int = 0, cell: Ints | int = 0, part: Ints | int = 0) -> Ints:

@@ -115,6 +115,8 @@ def _shared(pairs: Pairs) -> Batch:
     shared = shared.with_columns(time=pairs.time, **low.only("label", "sign").columns)
     if "weight" in low or "weight" in high:  # the more thinly sampled version decides which ids are shared
         shared = shared.with_columns(weight=np.maximum(low["weight"], high["weight"]))
+    if "amount" in low or "amount" in high:  # a shadow may be sent without one
+        shared = shared.with_columns(amount=np.maximum(low["amount"], high["amount"]))
     return shared.with_columns(observable=low["observable"] & high["observable"])
 
 

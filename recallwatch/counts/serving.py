@@ -25,11 +25,13 @@ class Serving:
     rows: Ints  # [era, version]: a row of `thresholds`
     thresholds: Floats  # [row, class]; the last column is for all further classes
     cuts: grid.Cuts
+    has_own_decisions: bool  # whether some events came with their decisions, which no threshold overrules
 
     @cached_property
     def name(self) -> int:
         """Return a key that tells this history from any other, for caches."""
-        return hash(tuple(one.tobytes() for one in (self.since, self.primary, self.rows, self.thresholds)))
+        arrays = self.since, self.primary, self.rows, self.thresholds
+        return hash((self.has_own_decisions, *(one.tobytes() for one in arrays)))
 
     @cached_property
     def has_promotions(self) -> bool:
@@ -60,9 +62,14 @@ class Serving:
         """Return stored keys with their served decision: FLAGGED for a score, and the flag that a late label has."""
         which = self.index(eras, keys.VERSION.of(stored), keys.CLASS.of(stored))
         if layer in keys.ROWS_ONLY:
-            return stored & ~1 | decisions.delays_flagged(stored, self.thresholds.ravel(), which)
+            side = decisions.delays_flagged(stored, self.thresholds.ravel(), which)
+            return np.where(stored & keys.OWN_SIDE.mask, stored & ~keys.OWN_SIDE.mask, stored & ~1 | side)
         flagged = decisions.scores_flagged(stored, self.thresholds.ravel(), which, self.cuts)
         # FLAGGED takes a bit from the parts, so the cuts of a cell past the 63rd are not told apart.
         plain = np.where(stored & keys.FLAGGED.mask, stored & ~keys.PART.mask | grid.INSIDE, stored)
+        if self.has_own_decisions:
+            own = keys.OWN_DECISION.of(stored)
+            plain = np.where(own >= keys.OWN_PASSED, stored & ~keys.OWN_DECISION.mask, plain)
+            flagged = np.where(own >= keys.OWN_PASSED, own == keys.OWN_FLAGGED, flagged)
         is_score = keys.KIND.of(stored) <= UNOBSERVABLE
         return plain | (flagged & is_score).astype(np.int64) << keys.FLAGGED.shift

@@ -5,10 +5,11 @@ This is linear, so a source applies equally to a bucket and to a change to it, a
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from recallwatch.core.arrays import Bools, Ints, holding, largest
+from recallwatch.core.arrays import Bools, Floats, Ints, holding, largest
 from recallwatch.counts import keys
 from recallwatch.counts.deltas import CountDeltas, joined
 from recallwatch.counts.measures import WEIGHTED_WIDTH
@@ -22,6 +23,28 @@ UNKNOWN = -2  # a combination that is newer than the model that the query was ma
 _MIXERS = np.random.default_rng(0).integers(1 << 63, size=2 + WEIGHTED_WIDTH, dtype=np.uint64) * 2 + 1
 
 
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Gives each stored number of a version or combination its group, LEFT_OUT or UNKNOWN.
+
+    A number that has passed from one owner to another has different groups before and after.
+    """
+
+    groups: Ints  # by number
+    earlier: Sequence[tuple[Floats, Ints]] = ()  # by number, a time and the group before it; the latest times first
+
+    def of(self, numbers: Ints, times: Ints | Floats) -> Ints:
+        found = self.groups[numbers]
+        for until, groups in self.earlier:
+            found = np.where(times < until[numbers], groups[numbers], found)
+        return found
+
+    @cached_property
+    def ever(self) -> Ints:
+        """Return, for each number, a group that it has at some time, if it has any."""
+        return np.maximum.reduce([self.groups, *(groups for _, groups in self.earlier)])
+
+
 @dataclass
 class LayerFilter:
     """Selects and groups the rows of one layer. In the result VERSION is clear, and COMBINATION is the group.
@@ -30,21 +53,29 @@ class LayerFilter:
     """
 
     layer: int
-    # Indexed by number: its group, LEFT_OUT or UNKNOWN. At most one of the two has groups other than 0.
-    versions: Ints
-    combinations: Ints
+    versions: Grouping  # at most one of the two has groups other than 0
+    combinations: Grouping
     taken_from: int | None = None  # a group that also holds these rows, from which they are subtracted
     serving: Serving | None = None  # needed for either of the next two
     only_primary: bool = False  # whether to select the version that was primary at the bucket's time
     decides: bool = False  # whether to put the served decision into the keys
     met_unknown: bool = False
 
-    def _groups(self, stored: Ints) -> Ints:
-        version = self.versions[keys.VERSION.of(stored)]
-        combination = self.combinations[keys.COMBINATION.of(stored)]
+    @property
+    def _is_dated(self) -> bool:
+        return bool(self.versions.earlier or self.combinations.earlier)
+
+    def _groups(self, stored: Ints, times: Ints | None) -> Ints:
+        """Return each row's group. Without `times`, it is one that the row's numbers have at some time."""
+        version, combination = (
+            grouping.ever[field.of(stored)] if times is None else grouping.of(field.of(stored), times)
+            for grouping, field in ((self.versions, keys.VERSION), (self.combinations, keys.COMBINATION))
+        )
         self.met_unknown |= bool((combination == UNKNOWN).any())
         groups = np.where((version | combination) < 0, LEFT_OUT, version + combination)
-        return groups if self.taken_from is None else np.where(groups == self.taken_from, LEFT_OUT, groups)
+        if self.taken_from is None or (times is None and self._is_dated):
+            return groups
+        return np.where(groups == self.taken_from, LEFT_OUT, groups)
 
     def _as_served(self, stored: Ints, groups: Ints, eras: Ints) -> tuple[Ints, Ints]:
         assert self.serving
@@ -54,19 +85,22 @@ class LayerFilter:
 
     def wants(self, stored: Ints) -> Bools:
         """Mark the rows of a table that are worth decoding."""
-        if stored.size and LEFT_OUT not in self.combinations:
+        if stored.size and LEFT_OUT not in self.combinations.ever:
             first, last = keys.VERSION.of(np.array([stored.min(), stored.max()]))
-            if LEFT_OUT not in self.versions[first : last + 1]:
+            if LEFT_OUT not in self.versions.ever[first : last + 1]:
                 return np.ones(stored.size, np.bool_)
         starts = run_starts(stored >> keys.SLICE.shift)
-        return np.repeat(self._groups(stored[starts]) >= 0, np.diff(starts, append=stored.size))
+        return np.repeat(self._groups(stored[starts], None) >= 0, np.diff(starts, append=stored.size))
 
     def of_stack(self, stack: Stack, numbers: Ints, times: Ints) -> Table:
         """Sum the wanted rows of each table, with its number in VERSION. Tables of one number are added."""
         if not stack.keys.size:
             return EMPTY
         starts = run_starts(stack.keys >> keys.SLICE.shift)
-        groups = np.repeat(self._groups(stack.keys[starts]), np.diff(starts, append=stack.keys.size))
+        if self._is_dated:
+            groups = self._groups(stack.keys, np.repeat(times, stack.sizes))
+        else:
+            groups = np.repeat(self._groups(stack.keys[starts], None), np.diff(starts, append=stack.keys.size))
         stored = stack.keys
         if self.serving:
             stored, groups = self._as_served(stored, groups, np.repeat(self.serving.eras_at(times), stack.sizes))
@@ -81,7 +115,7 @@ class LayerFilter:
 
     def of_deltas(self, marks: CountDeltas, times: Ints) -> CountDeltas:
         """Filter and regroup marks. They may include marks without segments, which no sliced filter selects."""
-        stored, groups = marks.keys, self._groups(marks.keys)
+        stored, groups = marks.keys, self._groups(marks.keys, times)
         if self.serving:
             stored, groups = self._as_served(stored, groups, self.serving.eras_at(times))
         marks = marks.rekeyed(_in_group(stored, groups)).where(groups >= 0)

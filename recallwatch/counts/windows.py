@@ -9,6 +9,7 @@ from recallwatch.core.times import DAY, EARLIEST, HOUR, MINUTE
 
 RESOLUTIONS = (MINUTE, HOUR, DAY)
 CLOCK_SLACK = 5 * MINUTE  # by which an event may be dated ahead without a warning
+LONGEST_AHEAD = HOUR  # and by which it may be at all
 
 # For each resolution, the start of the oldest bucket that is still whole.
 Floors = Mapping[int, int]

@@ -21,7 +21,7 @@ from recallwatch.settings import MIB, Settings
 
 ARROW_MAGIC = b"\xff\xff\xff\xff"
 ARROW_FILE_MAGIC = b"ARROW1"
-_SHARED = ("version", "timestamp", "weight", "observable")  # in columns, one value may stand for all rows
+_SHARED = ("version", "timestamp", "weight", "amount", "observable")  # in columns, one value may stand for all rows
 _MOST_BROKEN_LINES = 10_000  # bounds the time spent on a body that is not JSON Lines
 _HEAD_BYTES = 600  # scanned for field names, to choose a specialised decoder
 _decoder = msgspec.json.Decoder()
@@ -40,7 +40,19 @@ class Shape:
 
 
 EVENTS = Shape(
-    ("score", "label", "id", "timestamp", "version", "segments", "weight", "scores", "prediction", "observable")
+    (
+        "score",
+        "label",
+        "id",
+        "timestamp",
+        "version",
+        "segments",
+        "weight",
+        "scores",
+        "prediction",
+        "observable",
+        "amount",
+    )
 )
 LABELS = Shape(("id", "label", "timestamp"), required=("id", "label"))
 _FIELD = re.compile(f'"({"|".join(EVENTS.fields)})"'.encode())

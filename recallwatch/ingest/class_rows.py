@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.errors import quoted
 from recallwatch.counts import keys
-from recallwatch.counts.batch import NO_LABEL, SCORED
+from recallwatch.counts.batch import NO_DECISION, NO_LABEL, SCORED
 from recallwatch.ingest.columns import Columns, Rejections, present, types_in
 from recallwatch.ingest.values import Names, entries, numbers, texts
 from recallwatch.inputs.labels import could_be_classes, no_label_words
@@ -25,6 +25,7 @@ class ClassRows:
     named: dict[str, Names]  # the classes that each field names
     scores: Floats  # one for each name in `scores`
     labelled: Bools
+    predicted: Bools  # whether each row has a prediction, which may name no class
 
 
 def check_classes(
@@ -60,7 +61,7 @@ def check_classes(
                 rejections.add(np.flatnonzero(columns.given(field) & ~present(cells)), field, "must not be NaN")
             cells = _without_indicators(cells, field, known, several, rejections)
             named[field] = _as_known(_named(cells, field, several, rejections), field, known, warnings)
-    return ClassRows(named, scores, labelled)
+    return ClassRows(named, scores, labelled, columns.given("prediction"))
 
 
 def _no_label_words(labels: list[Any], known: set[str]) -> set[str]:
@@ -164,6 +165,8 @@ def class_columns(model: Model, rows: ClassRows, good: Bools) -> dict[str, NDArr
     if owners.size:
         order = np.argsort(owners, kind="stable") if hard_owners.size else slice(None)
         columns |= {"scores": scored[order], "scores_length": np.bincount(owners, minlength=good.size)}
+    if (served := score_owners[rows.predicted[score_owners]]).size:
+        columns["served"] = np.where(np.bincount(served, minlength=good.size) > 0, 1, NO_DECISION)
     true_owners, true_classes = each_once("label")
     if model.task == "multilabel":
         return columns | {"truths": true_classes, "truths_length": np.bincount(true_owners, minlength=good.size)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -81,3 +82,11 @@ def present(column: Column) -> Bools:
 
 def types_in(values: Iterable[Any]) -> set[type]:
     return set(map(type, values))
+
+
+def blank_as_missing(values: list[Any]) -> list[Any]:
+    return values if all(values) else [None if value == "" else value for value in values]
+
+
+def chosen_values(values: list[Any], chosen: Bools) -> list[Any]:
+    return values if chosen.all() else list(compress(values, chosen.tolist()))

@@ -19,7 +19,9 @@ from recallwatch.ingest.idempotency import Key
 from recallwatch.ingest.rows import Checked, check
 from recallwatch.ingest.small_requests import SmallRequests
 from recallwatch.ingest.submission import Receipt, RowsRefused, Submission
+from recallwatch.ingest.traffic import OpenDays, Traffic, following, stored_shares
 from recallwatch.ingest.waiting import counted
+from recallwatch.query.view import Reader
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import Task
 from recallwatch.settings import Settings
@@ -39,6 +41,7 @@ class Intake:
         self._allowance = Allowance(limits.max_body_bytes)
         self._small = SmallRequests(self._take_if_routine)
         self._models: dict[str, Model] = {}  # a cache; a partition refuses rows checked against a stale model
+        self._traffic: dict[str, tuple[str, OpenDays]] = {}  # by model, with its uid; only where a key is full
         self._locks = [threading.Lock() for _ in range(64)]
         self._turns = itertools.count()
         self.rejected_rows: Counter[str] = Counter()  # by model, in this process
@@ -74,7 +77,8 @@ class Intake:
                 checked = await _run(large, self._check, submission, columns, model)
         dispatch = self._dispatch(submission, key)
         for _ in range(_ATTEMPTS):
-            if not checked or checked.model is not model or not checked.batch.size or _refused(checked, submission):
+            is_routine = checked and checked.model is model and checked.batch.size and not self._ended_days(checked)
+            if not (checked and is_routine) or _refused(checked, submission):
                 checked = await asyncio.to_thread(self._settle, submission, columns)
             if _refused(checked, submission):
                 if checked.model.revision:
@@ -87,6 +91,7 @@ class Intake:
             if not checked.batch.size or await dispatch.send(checked, self._store.partitions(checked.model)):
                 if checked.rejections.count:
                     self.rejected_rows[submission.model] += checked.rejections.count
+                self._note_traffic(checked)
                 return Receipt(
                     checked.model, checked.batch.size, checked.rejections, checked.warnings, dispatch.repeated
                 )
@@ -102,12 +107,37 @@ class Intake:
             checked = check(self._read(body, is_label, model.task), is_label, model, self._limits, now)
         except Refusal:
             return None
-        if checked.model is not model or checked.rejections.count or checked.warnings:
+        if checked.model is not model or checked.rejections.count or checked.warnings or self._ended_days(checked):
             return None
         if model.settings.partitions > 1 and "id" in checked.batch:
             return None  # a partial write could not be attributed to the merged requests
         dispatch = Dispatch(self._appender, self._limits, is_label, None, next(self._turns), now)
-        return model if await dispatch.send(checked, self._store.partitions(model)) else None
+        if not await dispatch.send(checked, self._store.partitions(model)):
+            return None
+        self._note_traffic(checked)
+        return model
+
+    def _open_days(self, checked: Checked) -> OpenDays | None:
+        """Return this process's record of the model's traffic, if the rows have segments and some key is full."""
+        model, (uid, days) = checked.model, self._traffic.get(checked.model.name, (None, None))
+        if uid != model.uid and checked.traffic and checked.traffic.days:
+            self._traffic[model.name] = uid, days = model.uid, OpenDays()
+        return days if uid == model.uid and checked.traffic else None
+
+    def _ended_days(self, checked: Checked) -> Traffic | None:
+        """Return the traffic of the days that have ended, for which places have not been given out yet."""
+        days = self._open_days(checked)
+        ended = days and checked.traffic and days.ended(checked.traffic, checked.model.segments_day)
+        return ended if ended and ended.days else None
+
+    def _note_traffic(self, checked: Checked) -> None:
+        if checked.traffic and (days := self._open_days(checked)):
+            days.add(checked.traffic, checked.model.segments_day)
+
+    def _following(self, model: Model, ended: Traffic, now: float) -> Model:
+        with suppress(Conflict):  # Damaged counts must not stop new events.
+            return following(model, ended, lambda key: stored_shares(Reader(self._store).view(model, now), key))
+        return model
 
     def _dispatch(self, submission: Submission, key: Key | None) -> Dispatch:
         shared = (self._appender, self._limits, submission.is_label, key)
@@ -134,13 +164,16 @@ class Intake:
                     return replace(checked, model=model)
                 if not columns.size:
                     return checked
+                ended = self._ended_days(checked)
+                if ended and model.has_data and (moved := self._following(model, ended, submission.now)) is not model:
+                    checked = self._check(submission, columns, moved)
                 if checked.model is model:
                     saved = model if self._models.get(name) is model or models.publish(model) else None
                 else:
                     saved = models.save(model, checked.model, self._limits.max_models)
                 if saved:
                     self._models[name] = saved
-                    return Checked(saved, checked.batch, checked.rejections, checked.warnings)
+                    return replace(checked, model=saved)
         raise Unavailable("the model is being changed by many callers at once; try again")
 
 

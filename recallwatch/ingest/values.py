@@ -13,7 +13,8 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.names import LONGEST_NAME, check_name
-from recallwatch.core.times import EARLIEST, HOUR, epoch_seconds, format_timestamp, parse_timestamp
+from recallwatch.core.times import EARLIEST, epoch_seconds, format_timestamp, parse_timestamp
+from recallwatch.counts.windows import LONGEST_AHEAD
 from recallwatch.ingest.columns import Column, Columns, Rejections, as_list, present, types_in
 from recallwatch.inputs.labels import NO_LABEL, NOT_A_LABEL, BinaryLabels
 from recallwatch.inputs.meaning import as_name
@@ -123,7 +124,7 @@ def times(column: Column, rejections: Rejections, now: float) -> Floats:
             seconds[rest] = np.array(_or_none(parse_timestamp, values), dtype=np.float64)
             bad = np.flatnonzero(np.isnan(seconds[rest]))
             rejections.add(rest[bad], "timestamp", lambda place: _reason(parse_timestamp, values[bad[place]]))
-    ahead = np.flatnonzero(seconds > now + HOUR)
+    ahead = np.flatnonzero(seconds > now + LONGEST_AHEAD)
     rejections.add(
         ahead,
         "timestamp",

@@ -86,6 +86,8 @@ def top_label_error_of(window: WindowCounts, bins: int) -> Figure:
     model = window.model
     if model.task != "multiclass":
         return Figure(None)
+    if model.has_own_decisions:
+        return Figure(None, reason="the served class is stored in place of the one with the top score")
     matrix, numbers = window.argmax.matrix, [model.class_numbers[name] for name in model.classes]
     histograms = [window.histogram(name) for name in model.classes]
     return top_label_error(histograms, matrix.sum(axis=0)[numbers], float(matrix.trace()), bins)

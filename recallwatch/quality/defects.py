@@ -181,12 +181,14 @@ def _scales(feeds: Feeds) -> Iterator[Defect]:
     odd = {number: scale for number, scale in scales if scale.outside and scale.outside[0].first > accepted_at}
     if not odd or sum(scale.inside for _, scale in scales) < _FEWEST_PROBABILITIES:
         return
-    names = {number: name for name, number in feeds.model.version_numbers.items()}
+    names = feeds.model.version_names
     for number, scale in odd.items():
         threshold = feeds.model.threshold_of(version=names.get(number, ALL_VERSIONS))
         if not 0 < threshold < 1 or names.get(number) in feeds.model.settings.version_thresholds:
             continue
-        losses = [loss for other, one in scales if other == number for loss in one.outside]
+        since = feeds.model.owned_since[number]
+        if not (losses := [loss for own, one in scales if own == number for loss in one.outside if loss.end >= since]):
+            continue
         most = max(loss.rows for loss in losses)
         changed = min((loss for loss in losses if loss.rows >= _STRAY * most), key=lambda loss: loss.start)
         whose, end = f" of version {names[number]}" if number in names else "", max(loss.end for loss in losses)

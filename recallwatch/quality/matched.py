@@ -66,6 +66,10 @@ def matched(
     threshold = candidate.observed.threshold
     if not model.has_classes:
         threshold, gains = _by_scores(shared, options, equal_flag_rate, candidate.version, baseline.version)
+        is_overruled = candidate.observed.window.overrules or baseline.observed.window.overrules
+        if is_overruled and options.threshold is None and not equal_flag_rate:
+            joint, threshold = shared.joint(None), candidate.observed.threshold
+            gains |= paired.gains(*shared.decisions(joint), joint)
     elif equal_flag_rate or (options.threshold is not None and (name or model.task == "multilabel")):
         warnings.append(_AS_DECIDED)
     else:
@@ -99,10 +103,11 @@ def threshold_for_flag_rate(window: WindowCounts, class_name: str | None, flag_r
     """Return the threshold whose flag rate is nearest."""
     check_tunable(window, class_name)
     curve = window.histogram(class_name).curve()
-    if window.has_hard_predictions or flag_rate is None or not np.isfinite(curve.flag_rate).any():
+    rates = window.flag_rates(class_name, curve.threshold)
+    if window.has_hard_predictions or flag_rate is None or not np.isfinite(rates).any():
         reason = NO_SCORES if window.has_hard_predictions else "one side has no events, or broken data"
         raise Invalid(f"flag rates cannot be matched: {reason}", "match")
-    return float(curve.threshold[np.nanargmin(np.abs(curve.flag_rate - flag_rate))])
+    return float(curve.threshold[np.nanargmin(np.abs(rates - flag_rate))])
 
 
 def _by_scores(

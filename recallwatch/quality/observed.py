@@ -14,6 +14,7 @@ from recallwatch.counts import grid, keys, measures
 from recallwatch.counts.classes import Argmax, event_totals, with_unscored
 from recallwatch.counts.cohorts import UNLABELLED, UNOBSERVABLE
 from recallwatch.counts.confusion import NO_LABELS, NO_POSITIVES, REASONS, Confusion, threshold_bounds
+from recallwatch.counts.decisions import scores_flagged
 from recallwatch.counts.histogram import Histogram, Split
 from recallwatch.counts.table import EMPTY, Table, merged
 from recallwatch.quality import ranking
@@ -54,16 +55,24 @@ class WindowCounts:
     model: Model
     table: Table
     thresholds: Floats | None = None  # [set, class]: those that decided its events; by default today's
-    flagged: Table | None = None  # the scores that were flagged as served, if there are several sets
+    flagged: Table | None = None  # the scores that were flagged as served, unless one set decides them all
+    overrules: bool = False  # whether events came with decisions that the thresholds may not give
+    by_count: "WindowCounts | None" = None  # the same events by count, where this weighs them by amount
     _histograms: dict[str | None, Histogram] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
-    def of(cls, model: Model, table: Table, thresholds: Floats) -> "WindowCounts":
+    def of(cls, model: Model, table: Table, thresholds: Floats | None) -> "WindowCounts":
         """Take a table as it was read, in which FLAGGED may hold the served decisions."""
-        if not model.has_thresholds_by_row:
+        if thresholds is None or not model.has_decisions_by_row:
             return cls(model, table, thresholds)
-        flagged = table.where(keys.FLAGGED.of(table.keys) > 0).without(keys.FLAGGED) if len(thresholds) > 1 else None
-        return cls(model, table.without(keys.FLAGGED), thresholds, flagged)
+        overrules = model.has_own_decisions and (len(thresholds) > 1 or not _agree(model, table, thresholds[0]))
+        flagged = table.where(keys.FLAGGED.of(table.keys) > 0) if overrules or len(thresholds) > 1 else None
+        plain = table.without(keys.FLAGGED)
+        return cls(model, plain, thresholds, None if flagged is None else flagged.without(keys.FLAGGED), overrules)
+
+    def flag_rates(self, class_name: str | None, thresholds: Floats) -> Floats:
+        """Return the share of the events, by count, that each threshold flags."""
+        return (self.by_count or self).histogram(class_name).flag_rates(thresholds, self.thresholds_of(class_name)[0])
 
     def thresholds_of(self, class_name: str | None) -> list[float]:
         """List the distinct thresholds that decided a class's events."""
@@ -131,6 +140,14 @@ class WindowCounts:
         return LabelCounts(*sums.tolist())
 
 
+def _agree(model: Model, table: Table, thresholds: Floats) -> bool:
+    """Return whether the served decisions of a table are just those that the thresholds give."""
+    scores = table.keys[keys.KIND.of(table.keys) <= UNOBSERVABLE]
+    which = np.minimum(keys.CLASS.of(scores), thresholds.size - 1)
+    flagged = scores_flagged(scores & ~keys.FLAGGED.mask, thresholds, which, model.scheme.cuts)
+    return bool((flagged == keys.FLAGGED.of(scores)).all())
+
+
 def class_number(model: Model, class_name: str) -> int:
     if class_name not in model.class_numbers:
         have = "see `seen_classes` in the model" if model.has_classes else "it has no classes, so leave `class` out"
@@ -153,6 +170,7 @@ class Assessment:
     classes: Mapping[str, "Assessment"] = field(default_factory=dict)
     matrix: Floats | None = None  # of a multiclass model: [actual, predicted], in the order of its classes
     warnings: tuple[str, ...] = ()
+    by_count: "Assessment | None" = None  # the same by count, where this weighs events by amount
 
     @property
     def rows(self) -> int:
@@ -171,8 +189,19 @@ class Assessment:
 
 def assess(window: WindowCounts, class_name: str | None, options: MetricOptions) -> Assessment:
     if class_name is not None or not window.model.has_classes:
-        return _filled(_one_class(window, class_name, options.beta, options.threshold), options.zero_division)
-    return _filled(_all_classes(window, options), options.zero_division)
+        found = _one_class(window, class_name, options.beta, options.threshold)
+    else:
+        found = _all_classes(window, options)
+    if window.by_count:
+        found = _beside_counts(found, assess(window.by_count, class_name, options))
+    return _filled(found, options.zero_division)
+
+
+def _beside_counts(by_amount: Assessment, by_count: Assessment) -> Assessment:
+    """Attach the figures by count to those by amount. The flag rate always counts events."""
+    classes = {name: _beside_counts(one, by_count.classes[name]) for name, one in by_amount.classes.items()}
+    figures = {**by_amount.figures, "flag_rate": by_count.figures["flag_rate"]}
+    return replace(by_amount, figures=figures, classes=classes, by_count=by_count)
 
 
 def _filled(found: Assessment, filler: float | None) -> Assessment:
@@ -194,8 +223,9 @@ def _one_class(window: WindowCounts, name: str | None, beta: float, threshold: f
     if model.task == "multiclass" and name is not None and threshold is None:
         confusion = Confusion.of(window.argmax.sums[model.class_numbers[name]])
         return Assessment(window, name, threshold_figures(confusion, beta) | ranked, confusion)
+    is_overruled = threshold is None and window.overrules
     threshold, *others = window.thresholds_of(name) if threshold is None else [threshold]
-    if others:
+    if others or is_overruled:
         confusion, doubtful = _as_served(window, name)
         figures = threshold_figures(confusion, beta, doubtful) | ranked
         return Assessment(window, name, figures, confusion, threshold_exact=doubtful is None)
@@ -231,7 +261,7 @@ def threshold_figures(confusion: Confusion, beta: float = 1.0, doubtful: Confusi
     tp, fp, fn, tn = cells = [
         Sum(value, square, 0) for value, square in zip(confusion.counts, confusion.squares, strict=True)
     ]
-    passed, flagged = map(Sum, confusion.weight.sum(axis=1).tolist(), confusion.square.sum(axis=1).tolist(), (0, 0))
+    passed, flagged = (Sum(weight, square, 0) for weight, square in confusion.events)
     shares = {name: Figure.counted(*pair) for name, pair in _shares(*cells).items()}
     # Where one side was sampled more thinly, an outcome that it did not show may yet weigh much.
     below, above = (side.variance / (side.value or 1) for side in (fn + tn, tp + fp))

@@ -29,6 +29,7 @@ Code = Literal[
     "over_limit",
     "source_failing",
     "score_scale",
+    "amounts_missing",
     "misread",
     "events_ahead",
     "window_widened",
@@ -67,6 +68,7 @@ class Defect:
     is_silence: bool = False  # whether the events of its range are missing
     lost: tuple[LostRows, ...] = ()
     uncounted: float = 0  # rows that are missing, and may belong to any window
+    hidden_in: tuple[str, ...] = ()  # segment keys, or "version", whose `__other__` may hold the events of its range
     skew: float = SKEW
     metrics: tuple[str, ...] = METRICS  # those that it can move
     version: str | None = None  # the only one whose events it concerns

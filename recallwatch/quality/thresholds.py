@@ -1,6 +1,6 @@
 """Choosing the best threshold for a goal, on the observed curve or on the estimated one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -17,7 +17,9 @@ from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.estimate.window import WindowQuality, as_observed
 from recallwatch.quality.figures import DECIDED, NO_SCORES, RANKING, Figure
 from recallwatch.quality.observed import MetricOptions, WindowCounts, assess
+from recallwatch.schema.queries import Weigh
 
+_NONE_MEETS = "no threshold meets the limits on this data"
 _NOT_CARRIED = "labels are incomplete, and what was known at the model's own threshold does not carry over to this one"
 
 Objective = Literal["f1", "f_beta", "precision", "recall"]
@@ -34,23 +36,34 @@ class Goal:
     cost_fp: float | None = None
     cost_fn: float | None = None
     beta: float = 1.0
+    cost_fp_amount: float | None = None
+    cost_fn_amount: float | None = None
 
     def __post_init__(self) -> None:
-        if (self.cost_fp is None) != (self.cost_fn is None):
-            raise Invalid("give both cost_fp and cost_fn", "cost_fp" if self.cost_fp is None else "cost_fn")
-        if self.cost_fp is not None and self.maximize:
+        lacks_fp, lacks_fn = ({*costs} == {None} for costs in zip(*self.costs.values(), strict=True))
+        if lacks_fp != lacks_fn:
+            detail = "give a cost for both errors: cost_fp or cost_fp_amount, and cost_fn or cost_fn_amount"
+            raise Invalid(detail, "cost_fp" if lacks_fp else "cost_fn")
+        if self.has_costs and self.maximize:
             raise Invalid("give either costs or `maximize`, not both", "maximize")
-        if {self.min_recall, self.min_precision, self.max_flag_rate, self.maximize, self.cost_fp} == {None}:
+        if not self.has_costs and {self.min_recall, self.min_precision, self.max_flag_rate, self.maximize} == {None}:
             raise Invalid(
                 "say what is best: min_recall, min_precision, max_flag_rate, maximize, or cost_fp and cost_fn"
             )
 
-    def cost_at(self, curve: ThresholdCurve, threshold: float) -> float | None:
-        if self.cost_fp is None or self.cost_fn is None:
-            return None
-        points = int((curve.threshold >= threshold).sum())
-        fp, fn = np.append(0, curve.fp)[points], np.append(curve.tp[0] + curve.fn[0], curve.fn)[points]
-        return float(self.cost_fp * fp + self.cost_fn * fn)
+    @property
+    def costs(self) -> dict[Weigh | None, tuple[float | None, float | None]]:
+        """Return the costs of a false positive and of a miss: for each event, and for each unit of amount."""
+        return {None: (self.cost_fp, self.cost_fn), "amount": (self.cost_fp_amount, self.cost_fn_amount)}
+
+    @property
+    def priced(self) -> list[Weigh | None]:
+        """List the ways of weighing errors that have a cost."""
+        return [weigh for weigh, costs in self.costs.items() if costs != (None, None)]
+
+    @property
+    def has_costs(self) -> bool:
+        return bool(self.priced)
 
 
 def check_tunable(window: WindowCounts, class_name: str | None) -> None:
@@ -67,50 +80,71 @@ class Choice:
     reason: str | None = None
 
 
-def choose_threshold(own: WindowQuality, goal: Goal, options: MetricOptions) -> Choice:
-    """Meet a goal on the estimated curve. `own` is the quality at the model's own threshold, under `options`."""
-    window, name, estimated = own.observed.window, own.observed.class_name, own.estimated
-    curve = window.histogram(name).curve()
-    curve = estimated_curve(curve, estimated.by_score) if estimated.adjusted else curve
-    threshold = None
-    if curve.threshold.size and not window.has_hard_predictions:
-        threshold = best_threshold(curve, goal, above_all=grid.ceilings()[grid.cells_of(curve.threshold[:1])[0]])
-    if threshold is not None:
-        observed = assess(window, name, replace(options, threshold=threshold))
-        estimated = at_threshold(estimated, threshold) if estimated.adjusted else as_observed(observed, estimated)
-        return Choice(replace(own, observed=observed, estimated=estimated), goal.cost_at(curve, threshold))
+def choose_threshold(
+    own: WindowQuality, goal: Goal, options: MetricOptions, priced: Mapping[Weigh | None, WindowQuality]
+) -> Choice:
+    """Meet a goal on the estimated curve.
 
-    reason = NO_SCORES if window.has_hard_predictions else "no threshold meets the limits on this data"
-    if not window.has_hard_predictions and not np.any(curve.tp + curve.fn):
-        reason = estimated.unknown or estimated.figures["average_precision"].reason or REASONS["recall"]
-    figures = {**estimated.figures, **dict.fromkeys(DECIDED, Figure(None, reason=reason))}
-    return Choice(replace(own, estimated=replace(estimated, figures=figures)), reason=reason)
-
-
-def best_threshold(curve: ThresholdCurve, goal: Goal, above_all: float) -> float | None:
-    """Return the best threshold for a goal. Ties go to the best recall, then precision, then the highest.
-
-    `above_all` is a threshold that flags nothing, which can be the cheapest choice.
+    `own` is the quality at the model's own threshold, under `options`. `priced` has the same for each of `goal.priced`.
     """
-    if not curve.threshold.size:
-        return None
-    threshold, tp, fp = np.append(above_all, curve.threshold), np.append(0, curve.tp), np.append(0, curve.fp)
-    fn = np.append(curve.tp[0] + curve.fn[0], curve.fn)
+    window, name = own.observed.window, own.observed.class_name
+    curve, priced_curves = _curve_of(own), {weigh: _curve_of(one) for weigh, one in priced.items()}
+    if window.has_hard_predictions:
+        return _no_choice(own, NO_SCORES)
+    # With nothing labelled, every threshold would look free.
+    blind = [priced[weigh] for weigh, one in priced_curves.items() if not np.any(one.tp + one.fn + one.fp + one.tn)]
+    if blind or not curve.threshold.size:
+        return _no_choice(own, _why_blind((blind or [own])[0].estimated))
+
+    above_all = grid.ceilings()[grid.cells_of(curve.threshold[:1])]  # flagging nothing can be the cheapest choice
+    thresholds = np.append(above_all, curve.threshold)
+    costs = np.zeros(thresholds.size)
+    for weigh, one in priced_curves.items():
+        for cost, errors in zip(goal.costs[weigh], one.errors_at(thresholds), strict=True):
+            costs += (cost or 0) * errors
+    best = _best(curve, goal, thresholds, window.flag_rates(name, thresholds), costs)
+    if best is None:
+        has_positives = np.any(curve.tp + curve.fn)
+        return _no_choice(own, _NONE_MEETS if has_positives else _why_blind(own.estimated))
+    threshold, estimated = float(thresholds[best]), own.estimated
+    observed = assess(window, name, replace(options, threshold=threshold))
+    estimated = at_threshold(estimated, threshold) if estimated.adjusted else as_observed(observed, estimated)
+    return Choice(replace(own, observed=observed, estimated=estimated), float(costs[best]) if priced else None)
+
+
+def _curve_of(quality: WindowQuality) -> ThresholdCurve:
+    curve = quality.observed.window.histogram(quality.observed.class_name).curve()
+    return estimated_curve(curve, quality.estimated.by_score) if quality.estimated.adjusted else curve
+
+
+def _why_blind(estimated: Estimated) -> str:
+    return estimated.unknown or estimated.figures["average_precision"].reason or REASONS["recall"]
+
+
+def _no_choice(own: WindowQuality, reason: str) -> Choice:
+    figures = {**own.estimated.figures, **dict.fromkeys(DECIDED, Figure(None, reason=reason))}
+    return Choice(replace(own, estimated=replace(own.estimated, figures=figures)), reason=reason)
+
+
+def _best(curve: ThresholdCurve, goal: Goal, thresholds: Floats, flag_rate: Floats, costs: Floats) -> int | None:
+    """Return the place of the best threshold. Ties go to the best recall, then precision, then the highest.
+
+    `thresholds` are one that flags nothing, and then the curve's.
+    """
+    tp, (fp, fn) = np.append(0, curve.tp), curve.errors_at(thresholds)
     beta = goal.beta if goal.maximize == "f_beta" else 1
     with np.errstate(invalid="ignore"):
         precision, recall = tp / (tp + fp), tp / (tp + fn)
         f_beta = (1 + beta**2) * tp / ((1 + beta**2) * tp + beta**2 * fn + fp)
-    flag_rate = np.append(0, curve.flag_rate)
 
-    allowed = np.isfinite(threshold)
-    if goal.cost_fp is not None and goal.cost_fn is not None:
-        merit = -(goal.cost_fp * fp + goal.cost_fn * fn)
-        allowed &= fp[-1] + fn[0] > 0  # with nothing labelled, every threshold would look free
+    allowed = np.isfinite(thresholds)
+    if goal.has_costs:
+        merit = -costs
     else:
         allowed[0] = False
         objective = goal.maximize or ("precision" if goal.min_recall is not None else "recall")
         merit = {"precision": precision, "recall": recall}.get(objective, f_beta)
-    if not (tp + fn).any() and goal.max_flag_rate is not None and goal.maximize is None and goal.cost_fp is None:
+    if not (tp + fn).any() and goal.max_flag_rate is not None and goal.maximize is None and not goal.has_costs:
         merit = flag_rate  # a review capacity can be filled before any label has come
     allowed &= ~np.isnan(merit)
     if goal.min_recall is not None:
@@ -121,8 +155,8 @@ def best_threshold(curve: ThresholdCurve, goal: Goal, above_all: float) -> float
         allowed &= flag_rate <= goal.max_flag_rate
     if not allowed.any():
         return None
-    order = np.lexsort([column[allowed] for column in (threshold, -fp, tp, merit)])
-    return float(threshold[allowed][order[-1]])
+    order = np.lexsort([column[allowed] for column in (thresholds, -fp, tp, merit)])
+    return int(np.flatnonzero(allowed)[order[-1]])
 
 
 def estimated_curve(observed: ThresholdCurve, parts: Sequence[Filled]) -> ThresholdCurve:

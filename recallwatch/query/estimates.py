@@ -65,10 +65,10 @@ class Estimator:
         return [need for own in self._needs.values() for need in own]
 
     def of(self, observed: Assessment, start: int, end: int, group: str | None = None) -> WindowQuality:
-        return self.with_problems(self.trusting(observed, start, end, group))
+        return self.with_problems(self.trusting(observed, start, end, group), group)
 
-    def with_problems(self, quality: WindowQuality) -> WindowQuality:
-        return self._problems.applied(quality) if self._problems else quality
+    def with_problems(self, quality: WindowQuality, group: str | None = None) -> WindowQuality:
+        return self._problems.applied(quality, group) if self._problems else quality
 
     def trusting(self, observed: Assessment, start: int, end: int, group: str | None = None) -> WindowQuality:
         """Return a window's quality as it would be if its data had no problem."""

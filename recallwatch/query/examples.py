@@ -7,17 +7,17 @@ import numpy as np
 
 from recallwatch.core.arrays import Bools
 from recallwatch.core.errors import Conflict
-from recallwatch.core.names import OTHER
 from recallwatch.core.times import DAY, format_timestamp, to_datetime
 from recallwatch.counts.batch import NO_LABEL, Batch, concatenated
 from recallwatch.quality.observed import class_number
 from recallwatch.query.selection import Query, Selection
+from recallwatch.query.slicing import version_grouping
 from recallwatch.query.view import View
-from recallwatch.schema.catalog import OTHER_SEGMENTS, Model
+from recallwatch.schema.catalog import Model
 from recallwatch.schema.replies import Example, Kind
 from recallwatch.store.codec import Damaged
 from recallwatch.store.examples import days as stored
-from recallwatch.store.examples.sample import MISS, MOST_DAYS, quotas, thinned
+from recallwatch.store.examples.sample import MISS, MOST_DAYS, OWN_DECISION, quotas, segment_values, thinned
 
 _NONE_KEPT = "this model keeps no examples; set `examples` in its settings, and those counted from then on are kept"
 _NO_IDS = "there are no examples at all: only a mistake that was sent with an `id` can be one"
@@ -53,7 +53,8 @@ def _are_of_kind(model: Model, rows: Batch, kind: Kind, threshold: float | None)
     serving = model.serving
     which = serving.index(serving.eras_at(rows["time"]), rows["version"], rows["class"].astype(np.int64))
     flagged = rows["score"] >= (serving.thresholds.ravel()[which] if threshold is None else threshold)
-    return wanted & (flagged == (kind == "fp"))
+    is_served = (rows["other"] == OWN_DECISION) & (threshold is None)
+    return wanted & (is_served | (flagged == (kind == "fp")))
 
 
 def _are_selected(model: Model, rows: Batch, selection: Selection) -> Bools:
@@ -61,34 +62,27 @@ def _are_selected(model: Model, rows: Batch, selection: Selection) -> Bools:
     if selection.version is None:
         chosen &= model.serving.is_primary(model.serving.eras_at(rows["time"]), rows["version"])
     elif (version := selection.version_in(model)) is not None:
-        chosen &= rows["version"] == model.version_numbers.get(version, -1)
+        chosen &= version_grouping(model, {version: 0}).of(rows["version"], rows["time"]) == 0
     if selection.class_name is not None:
         chosen &= rows["class"] == class_number(model, selection.class_name)
     for key in dict(selection.segments):
-        values = {value for own, value in selection.segments if own == key}
-        fits = np.array([pairs.get(key) in values for pairs in model.combinations])
-        fits[OTHER_SEGMENTS] = OTHER in values
-        matches = np.isin(rows["combination"], np.flatnonzero(fits))
-        # An event whose combination found no place may still have its own value of this key.
-        lone = [(at, value in values) for at, (own, value) in enumerate(model.lone_values) if own == key]
-        for verdict in (False, True):
-            numbers = [at for at, wanted in lone if wanted == verdict]
-            matches[rows.owners("values")[np.isin(rows["values"], numbers)]] = verdict
-        chosen &= matches
+        wanted = [
+            place for place, value in enumerate(model.segments.get(key, ())) if (key, value) in selection.segments
+        ]
+        chosen &= np.isin(segment_values(model, rows, key), wanted)
     return chosen
 
 
 def _example(model: Model, row: Batch) -> Example:
     name, score, label = row["name"].item(), row["score"].item(), row["label"].item()
-    versions = {number: version for version, number in model.version_numbers.items()}
-    template = model.settings.example_url
+    time, template = row["time"].item(), model.settings.example_url
     example = Example(
         id=name,
         score=score if np.isfinite(score) else None,
         label=None if label == NO_LABEL else label,
-        timestamp=to_datetime(row["time"].item()),
-        version=versions.get(row["version"].item()),
-        segments=dict(model.lone_values[at] for at in row["values"]) or model.combinations[row["combination"].item()],
+        timestamp=to_datetime(time),
+        version=model.version_at(row["version"].item(), time),
+        segments=model.segments_at(row["combination"].item(), row["values"], time),
         class_name=model.seen_classes[row["class"].item()] if model.has_classes else None,
         url=template and template.replace("{id}", quote(name, safe="")),
     )

@@ -16,7 +16,8 @@ from recallwatch.counts.pair_keys import OTHER_VERSION
 from recallwatch.counts.table import EMPTY, Table, merged, run_starts, runs
 from recallwatch.counts.windows import Span
 from recallwatch.quality.observed import WindowCounts
-from recallwatch.query.selection import DISCARDED, EVERY_COMBINATION, Selection, Slicer
+from recallwatch.query.selection import Selection
+from recallwatch.query.slicing import DISCARDED, EVERY_COMBINATION, Slicer
 from recallwatch.query.sums import BY_BUCKET, TOTAL, Need, Reduced, Result, Tables, starts_of
 from recallwatch.schema.catalog import Model
 
@@ -25,6 +26,7 @@ _COHORT_OUTCOME, _GROUP = keys.Field(8, 2), keys.Field(10, 13)
 _FLAGGED, _OUTCOME, _COMBINATION = keys.Field(0, 1), keys.Field(1, 2), keys.Field(3, 13)
 
 Known = TypeVar("Known")
+Groups = dict[str | None, WindowCounts]
 Late = Literal["delays", "rows", None]
 
 
@@ -35,39 +37,66 @@ def known(result: Known) -> Need[Known]:
 
 def then(need: Need[object], finish: Callable[..., Result]) -> Need[Result]:
     """Return a need for a function of another's result."""
-    return Need(need.spans, need.sources, need.fold, lambda state: finish(need.finish(state)))
+    return Need(need.spans, need.sources, need.fold, lambda *found: finish(need.finish(*found)), need.also)
+
+
+def _with_counts(
+    selection: Selection, need_of: Callable[[Selection], Need[Known]], attach: Callable[[Known, Known], Known]
+) -> Need[Known]:
+    """Return a selection's need. One by amount reads the same by count as well, which `attach` adds to its result."""
+    need = need_of(selection)
+    if selection.weigh is None:
+        return need
+    by_count = need_of(replace(selection, weigh=None))
+    return replace(need, finish=lambda state, counted: attach(need.finish(state), counted), also=(by_count,))
+
+
+def _attached(by_amount: WindowCounts | None, by_count: WindowCounts) -> WindowCounts:
+    return replace(by_amount or WindowCounts.of(by_count.model, EMPTY, by_count.thresholds), by_count=by_count)
 
 
 def window(model: Model, selection: Selection, start: int, end: int) -> Need[WindowCounts]:
     """Need the selected events of a range that is rounded out."""
-    slicer = Slicer(model, selection)
-    spans = windows.cover(start, end)
-    thresholds = selection.thresholds_within(model, start, end)
-    return Need(
-        spans, [slicer.source()], TOTAL, lambda table: WindowCounts.of(model, slicer.known_groups(table), thresholds)
-    )
+    spans, thresholds = windows.cover(start, end), selection.thresholds_within(model, start, end)
+
+    def need_of(selection: Selection) -> Need[WindowCounts]:
+        slicer = Slicer(model, selection)
+        return Need(
+            spans,
+            [slicer.source()],
+            TOTAL,
+            lambda table: WindowCounts.of(model, slicer.known_groups(table), thresholds),
+        )
+
+    return _with_counts(selection, need_of, _attached)
 
 
-def groups(
-    model: Model, selection: Selection, start: int, end: int, by: str | None
-) -> Need[dict[str | None, WindowCounts]]:
+def groups(model: Model, selection: Selection, start: int, end: int, by: str | None) -> Need[Groups]:
     """Need the same for each value of a segment key, or each version, that has events."""
-    slicer = Slicer(model, selection, by)
 
     def thresholds(group: str | None) -> Floats:
         own = replace(selection, version=group or ALL_VERSIONS) if by == "version" else selection
         return own.thresholds_within(model, start, end)
 
-    def finish(table: Table) -> dict[str | None, WindowCounts]:
-        parts = slicer.known_groups(table).split(keys.COMBINATION)
-        return {slicer.groups[at]: WindowCounts.of(model, part, thresholds(slicer.groups[at])) for at, part in parts}
+    def need_of(selection: Selection) -> Need[Groups]:
+        slicer = Slicer(model, selection, by)
 
-    return Need(windows.cover(start, end), [slicer.source()], TOTAL, finish)
+        def finish(table: Table) -> Groups:
+            parts = ((slicer.groups[at], part) for at, part in slicer.known_groups(table).split(keys.COMBINATION))
+            return {group: WindowCounts.of(model, part, thresholds(group)) for group, part in parts}
+
+        return Need(windows.cover(start, end), [slicer.source()], TOTAL, finish)
+
+    def attach(by_amount: Groups, by_count: Groups) -> Groups:
+        return {group: _attached(by_amount.get(group), counted) for group, counted in by_count.items()}
+
+    return _with_counts(selection, need_of, attach)
 
 
 def shared_ids(model: Model, selection: Selection, other_version: str, start: int, end: int) -> Need[Table]:
     """Need the selected version's counts on the ids that it shares with another."""
     slicer, other = Slicer(model, selection), model.version_numbers[other_version]
+    start = int(max(start, model.owned_since[other]))
 
     def finish(table: Table) -> Table:
         table = slicer.known_groups(table)
@@ -84,23 +113,33 @@ class Steps:
     selection: Selection
     boundaries: list[int]
     by_bucket: dict[int, Table]
+    by_count: "Steps | None" = None  # the same by count, where this weighs events by amount
 
     def __iter__(self) -> Iterator[tuple[int, WindowCounts]]:
         """Yield the number and the counts of each step that has events."""
-        for step, starts in groupby(sorted(self.by_bucket), lambda start: bisect.bisect(self.boundaries, start) - 1):
-            thresholds = self.selection.thresholds_within(self.model, *self.boundaries[step : step + 2])
-            yield step, WindowCounts.of(self.model, merged([self.by_bucket[start] for start in starts]), thresholds)
+        every_start = sorted((self.by_count or self).by_bucket)
+        for step, starts in groupby(every_start, lambda start: bisect.bisect(self.boundaries, start) - 1):
+            yield step, self._summed(step, list(starts))
+
+    def _summed(self, step: int, starts: list[int]) -> WindowCounts:
+        thresholds = self.selection.thresholds_within(self.model, *self.boundaries[step : step + 2])
+        found = WindowCounts.of(self.model, merged([self.by_bucket.get(start, EMPTY) for start in starts]), thresholds)
+        return _attached(found, self.by_count._summed(step, starts)) if self.by_count else found
 
 
 def steps(model: Model, selection: Selection, boundaries: list[int]) -> Need[Steps]:
-    slicer = Slicer(model, selection)
+    spans = covering(pairwise(boundaries))
 
-    def finish(tables: dict[int, Table]) -> Steps:
-        return Steps(
-            model, selection, boundaries, {start: slicer.known_groups(table) for start, table in tables.items()}
-        )
+    def need_of(selection: Selection) -> Need[Steps]:
+        slicer = Slicer(model, selection)
 
-    return Need(covering(pairwise(boundaries)), [slicer.source()], BY_BUCKET, finish)
+        def finish(tables: dict[int, Table]) -> Steps:
+            by_bucket = {start: slicer.known_groups(table) for start, table in tables.items()}
+            return Steps(model, selection, boundaries, by_bucket)
+
+        return Need(spans, [slicer.source()], BY_BUCKET, finish)
+
+    return _with_counts(selection, need_of, lambda by_amount, by_count: replace(by_amount, by_count=by_count))
 
 
 def covering(ranges: Iterable[tuple[int, int]]) -> list[Span]:
@@ -126,13 +165,13 @@ class Decider:
         self._chosen = None if class_name is None else model.class_numbers.get(class_name, len(names))
         first = model.serving.thresholds[0]  # the only set, unless the keys hold the decisions
         own = first[np.minimum(np.arange(self._classes), first.size - 1)]
-        as_served = threshold is None and model.has_thresholds_by_row
+        as_served = threshold is None and model.has_decisions_by_row
         self._thresholds = own if threshold is None else np.full(own.size, threshold)
         self._multiclass = model.task == "multiclass"
         argmax = self._multiclass and (threshold is None or self._chosen is None)
         classes = len(names) if model.has_classes else 0
         self._rule = decisions.DecisionRule(classes, None if argmax else self._thresholds, model.scheme.cuts, as_served)
-        self._has_other_decisions = model.has_thresholds_by_row and not as_served
+        self._has_other_decisions = model.has_decisions_by_row and not as_served
         self.name = (
             model.task,
             classes,
@@ -189,7 +228,9 @@ def cohorts(
         lengths = np.array(sorted((span.start, span.resolution) for span in spans if span.start < span.end), np.int64)
         names: list[str | None] = list(model.class_numbers) if by_class else slicer.groups
         return {
-            names[group]: _cohorts(lengths.reshape(-1, 2), counts.get(group, EMPTY), delays.get(group, EMPTY))
+            names[group]: _cohorts(
+                lengths.reshape(-1, 2), counts.get(group, EMPTY), delays.get(group, EMPTY), selection.weigh is not None
+            )
             for group in (counts if by else [0])
             if group < len(names) and (not by_class or names[group] in model.classes)
         }
@@ -209,12 +250,14 @@ def _by_group(table: Table) -> dict[int, Table]:
     return {number: Table(key[span], values[span]) for number, span in runs(group[order].astype(np.int64))}
 
 
-def _cohorts(lengths: Ints, counts: Table, delays: Table) -> Cohorts:
+def _cohorts(lengths: Ints, counts: Table, delays: Table, by_amount: bool) -> Cohorts:
     """Build one group's cohorts. `lengths` has the start and resolution of each span."""
     start = starts_of(counts)
     starts = start[run_starts(start)]
     sums = np.zeros((starts.size, 2, 4, counts.values.shape[1]), dtype=np.int64, order="F")
     sums[np.searchsorted(starts, start), keys.PART.of(counts.keys), _COHORT_OUTCOME.of(counts.keys)] = counts.values
+    # A bucket whose events have no amount has late labels, but no cohort by amount.
+    delays = delays.where(np.isin(starts_of(delays), starts)) if by_amount else delays
     part, cohort = keys.PART.of(delays.keys), np.searchsorted(starts, starts_of(delays))
     return Cohorts(
         start=starts,

@@ -1,20 +1,26 @@
 """Sets the defects of a model's data against the windows of a request. Nothing is read for a model that has none."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+
+import numpy as np
 
 from recallwatch.core.errors import quoted
 from recallwatch.core.names import ALL_VERSIONS, OTHER
 from recallwatch.core.times import MINUTE, to_datetime
 from recallwatch.core.wording import moment_text, period_text
-from recallwatch.counts.cohorts import Cohorts
+from recallwatch.counts import measures
+from recallwatch.counts.cohorts import POSITIVE, Cohorts
+from recallwatch.counts.serving import NO_SUCH_VERSION
 from recallwatch.counts.windows import round_down, round_up
 from recallwatch.quality import plausibility
 from recallwatch.quality.defects import OVERFLOW, overlap
 from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality
-from recallwatch.quality.figures import Figures
+from recallwatch.quality.figures import ESTIMATED, Figures
+from recallwatch.quality.observed import Assessment
 from recallwatch.quality.problems import (
     METRICS,
     SMALLEST_SHIFT,
@@ -29,6 +35,7 @@ from recallwatch.quality.problems import (
 from recallwatch.query import needs
 from recallwatch.query.selection import Period, Selection
 from recallwatch.query.view import View
+from recallwatch.schema.catalog import NO_VERSION, Model
 
 _WIDENED = 0.1  # a window that is rounded out by a smaller share of its length is the one that was asked for
 _FOUND_TWICE = ("score_scale", "labels_unmatched")  # each has two kinds of evidence, and is listed once
@@ -50,10 +57,12 @@ class Problems:
         self._view, self._selection, self._ranges, self._by, self._period = view, selection, ranges, by, period
         self._volumes: dict[Selection, Volume] = {}
 
-    def applied(self, quality: WindowQuality) -> WindowQuality:
+    def applied(self, quality: WindowQuality, group: str | None = None) -> WindowQuality:
         """Return a window's quality with its problems, and with the figures that those affect made unknown."""
         observed = quality.observed
         own = list(notices(quality))
+        if self._by and group:
+            own += _before_place(self._view.model, self._by, group)
         if len(self._ranges) == 1 and not self._by and not self._selection.segments:
             own += plausibility.defects(observed.window)  # one segment may well have only high scores
         if not (own or self._defects):
@@ -83,7 +92,9 @@ class Problems:
         if any(defect.code in (*STOPS, "backlog") for defect in defects):
             own = [one for one in own if one.code != "labels_overdue"]
         problems = [judge(defect, self._extent(defect, start, end, version, size), figures) for defect in defects]
-        problems += [judge(defect, Extent(defect.share), figures) for defect in own]
+        for defect in (one for one in own if one.touches(start, end)):
+            extent = self._extent(defect, start, end, version, size) if defect.hidden_in else Extent(defect.share)
+            problems.append(judge(defect, extent, figures))
         distinct: dict[object, DataProblem] = {}
         for problem in sorted(problems, key=lambda problem: not problem.affects):
             code = problem.defect.code
@@ -139,10 +150,10 @@ class Problems:
 
     def _extent(self, defect: Defect, start: int, end: int, version: str | None, size: tuple[float, float]) -> Extent:
         now = self._view.now
-        if defect is OVERFLOW:
-            keys = _keys(self._view, self._selection, self._by)
-            others = Selection(version or ALL_VERSIONS, tuple((key, OTHER) for key in keys))
-            return Extent(0, self._volume(others).within(start, end)[0], *size)
+        if defect.hidden_in:
+            of_others = version or ALL_VERSIONS if "version" not in defect.hidden_in else OTHER
+            others = Selection(of_others, tuple((key, OTHER) for key in defect.hidden_in if key != "version"))
+            return Extent(0, self._volume(others).within(max(start, defect.start), min(end, defect.end + 1))[0], *size)
         if defect.code == "window_widened" and not defect.share and self._period:
             volume = self._volume(replace(self._selection, version=version or ALL_VERSIONS, class_name=None))
             rows = volume.rows.sum()
@@ -165,6 +176,7 @@ class Problems:
 
 def notices(quality: WindowQuality) -> Iterator[Defect]:
     """List what a window's metrics and estimate have noticed. The estimate allows for these by itself."""
+    yield from missing_amounts(quality.observed)
     for text in quality.observed.warnings:
         yield Defect("query_mismatch", text, "")
     for text in quality.estimated.warnings:
@@ -173,18 +185,68 @@ def notices(quality: WindowQuality) -> Iterator[Defect]:
         yield Defect("labels_overdue", text, "Check the job that sends labels.")
 
 
+def missing_amounts(observed: Assessment) -> Iterator[Defect]:
+    """Find the events that figures by amount leave out, for having none."""
+    if (counted := observed.by_count) is None or (missing := counted.rows - observed.rows) <= 0:
+        return
+    with_amount, every = (one.window.totals[POSITIVE, measures.ROWS] for one in (observed, counted))
+    yield Defect(
+        "amounts_missing",
+        f"{missing:,} of {counted.rows:,} events have no amount, so figures by amount leave them out.",
+        "Send `amount` with every event, or ask for a window in which all have one.",
+        share=max(missing / counted.rows, float(every - with_amount) / max(every, 1)),
+        metrics=ESTIMATED,
+    )
+
+
 def _of_selection(view: View, selection: Selection, by: str | None) -> Iterator[Defect]:
     """List the reasons why the selected events may be fewer than the caller expects."""
     model, version = view.model, selection.version_in(view.model)
-    if version and version not in model.version_numbers:
-        yield Defect("query_mismatch", f"no event has version {quoted(version)}", "")
+    if version and version not in model.version_numbers and version not in model.versions:
+        folded = f", or it has been folded into {OTHER}" if OTHER in model.versions else ""
+        yield Defect("query_mismatch", f"no event has version {quoted(version)}{folded}", "")
+    elif selection.version:
+        yield from _before_place(model, "version", selection.version)
+    if selection.version is None and by != "version" and OTHER in model.version_numbers:
+        yield from _primary_without_place(model)
     for key, value in selection.segments:
-        if value != OTHER and value not in model.segments.get(key, ()):
+        if value == OTHER or value in model.segments.get(key, ()):
+            yield from _before_place(model, key, value)
+        elif OTHER in model.segments.get(key, ()):
+            text = f"The value {quoted(f'{key}:{value}')} has no place, so any events of it count as {OTHER}."
+            fix = "With 1% of a day's events, it has a place the next day. Or raise RECALLWATCH_MAX_SEGMENT_VALUES."
+            yield Defect("over_limit", text, fix, hidden_in=(key,))
+        else:
             yield Defect("query_mismatch", f"no event is counted under segment {quoted(f'{key}:{value}')}", "")
     keys = _keys(view, selection, by)
     is_exact = len(keys) == 1 and model.lone_values and not model.lone_values_missing
     if keys and model.segments_overflowed and not is_exact and OTHER not in dict(selection.segments).values():
-        yield OVERFLOW
+        yield replace(OVERFLOW, hidden_in=tuple(keys))
+
+
+def _before_place(model: Model, key: str, value: str) -> Iterator[Defect]:
+    """Find the time in which a segment value, or a version, had no place of its own."""
+    if key == "version":
+        since = float(model.owned_since[model.version_numbers.get(value, NO_VERSION)])
+        start = model.versions_since.get(value, since)
+    else:
+        place = model.late_places.get(key, {}).get(value)
+        start, since = -math.inf, place.since if place else -math.inf
+    if start < since:
+        when = moment_text(to_datetime(since))
+        text = f"The {key} {quoted(value)} has had a place since {when}, and any earlier events of it count as {OTHER}."
+        fix = "Ask for a window that begins then or later."
+        yield Defect("over_limit", text, fix, since, start, since - 1, hidden_in=(key,), is_current=False)
+
+
+def _primary_without_place(model: Model) -> Iterator[Defect]:
+    """Find the times at which the primary version had no number, so that its events were not told from others."""
+    serving = model.serving
+    ends = np.append(serving.since[1:], math.inf)
+    for era in np.flatnonzero(serving.primary == NO_SUCH_VERSION).tolist():
+        start, end = float(serving.since[era]), float(ends[era])
+        text = f"The primary version {quoted(model.primary_at(start))} had no place, so its events count as {OTHER}."
+        yield Defect("over_limit", text, "", start=start, end=end - 1, hidden_in=("version",))
 
 
 def _keys(view: View, selection: Selection, by: str | None) -> list[str]:

@@ -68,9 +68,9 @@ class References:
             version = self._selection.version_within(model, start, end)
             if version is None:
                 return None
-        if model.has_thresholds_by_row and observed.threshold != self._threshold:
+        if model.has_decisions_by_row and observed.threshold != self._threshold:
             self._threshold, self._history, self._found = observed.threshold, {}, {}
-        whole = Selection(version, (), observed.class_name)
+        whole = Selection(version, (), observed.class_name, self._selection.weigh)
         if (whole, start) not in self._found:
             self._found[whole, start] = self._learned(whole, start)
         learned = self._found[whole, start]

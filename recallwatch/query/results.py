@@ -18,7 +18,7 @@ from recallwatch.quality.shared_ids import SharedIds
 from recallwatch.quality.thresholds import Choice, Goal, check_tunable, choose_threshold
 from recallwatch.query import needs
 from recallwatch.query.estimates import Estimator
-from recallwatch.query.problems import Problems
+from recallwatch.query.problems import Problems, missing_amounts
 from recallwatch.query.selection import Period, Query, Selection
 from recallwatch.query.view import View
 
@@ -49,7 +49,7 @@ def problems(view: View, query: Query, window: WindowCounts) -> tuple[DataProble
     observed = assess(window, query.selection.class_name, MetricOptions())
     version, size = query.selection.version_within(view.model, start, end), (observed.rows, observed.confusion.support)
     return Problems(view, query.selection, [(start, end)], period=query.period).of(
-        start, end, version, observed.figures, size
+        start, end, version, observed.figures, size, list(missing_amounts(observed))
     )
 
 
@@ -109,7 +109,12 @@ def operating_point(view: View, query: Query, goal: Goal) -> Choice:
     options = replace(query.options, threshold=None, average="micro")
     own = metrics(view, replace(query, options=options))
     check_tunable(own.observed.window, query.selection.class_name)
-    choice = choose_threshold(own, goal, options)
+    selections = {weigh: replace(query.selection, weigh=weigh) for weigh in goal.priced}
+    priced = {
+        weigh: own if selection == query.selection else metrics(view, Query(selection, query.period, options))
+        for weigh, selection in selections.items()
+    }
+    choice = choose_threshold(own, goal, options, priced)
     return replace(
         choice, quality=replace(choice.quality, estimated=allowing_for(choice.quality.estimated, own.problems))
     )

@@ -1,30 +1,20 @@
-"""Which events a query is about: their versions, segments, class and period, and how they are grouped."""
+"""Which events a query is about: their versions, segments, class and period."""
 
 import math
-import threading
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
-from cachetools import LRUCache, cached
 
-from recallwatch.core.arrays import Floats, Ints
+from recallwatch.core.arrays import Floats
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.names import ALL_VERSIONS, OTHER
 from recallwatch.core.times import DAY, MINUTE, parse_duration, parse_timestamp
-from recallwatch.counts import keys
 from recallwatch.counts.serving import EVERY_VERSION
-from recallwatch.counts.sources import LEFT_OUT, UNKNOWN, CountSource, LayerFilter
-from recallwatch.counts.table import Table
 from recallwatch.counts.windows import floor_to
 from recallwatch.quality.observed import MetricOptions
 from recallwatch.query.view import View
-from recallwatch.schema.catalog import NO_VERSION, OTHER_SEGMENTS, Model
-
-EVERY_COMBINATION = ":"  # as `by`: each combination is the group of its own number. No segment key has a colon.
-DISCARDED = keys.COMBINATION.size - 1  # a group that no one reads
-_ALL_IN_ONE = np.zeros(keys.COMBINATION.size, dtype=np.int64)
+from recallwatch.schema.catalog import NO_VERSION, Model
+from recallwatch.schema.queries import Weigh
 
 
 @dataclass(frozen=True)
@@ -34,6 +24,7 @@ class Selection:
     version: str | None = None  # None is the primary version, if the model has one
     segments: tuple[tuple[str, str], ...] = ()
     class_name: str | None = None
+    weigh: Weigh | None = None  # None counts each event by its weight alone
 
     def version_in(self, model: Model) -> str | None:
         """Return the version that is selected now, or None for all."""
@@ -52,12 +43,11 @@ class Selection:
         serving = model.serving
         if serving.has_one_threshold:
             return serving.thresholds
-        eras = serving.eras_within(start, end)
+        is_pooled = self.version in (ALL_VERSIONS, OTHER)
+        number = EVERY_VERSION if is_pooled else model.version_numbers.get(self.version or "", NO_VERSION)
+        eras = serving.eras_within(start if is_pooled else max(start, model.owned_since[number]), end)
         rows, primary = serving.rows[eras], serving.primary[eras]
         if self.version is not None:
-            number = (
-                EVERY_VERSION if self.version == ALL_VERSIONS else model.version_numbers.get(self.version, NO_VERSION)
-            )
             primary = np.full(primary.size, number)
         pooled = rows[primary == EVERY_VERSION][:, list(model.version_numbers.values()) or [NO_VERSION]]
         named = primary != EVERY_VERSION
@@ -70,95 +60,6 @@ def parse_segments(filters: list[str]) -> tuple[tuple[str, str], ...]:
         if not key or not value:
             raise Invalid(f"{quoted(text)} is not a segment filter; write it as key:value, like country:BR", "segment")
     return tuple(sorted(set(pairs)))
-
-
-class _Groups(NamedTuple):
-    model: Model  # kept, so that no other takes its `id`
-    names: list[str | None]
-    combinations: Ints  # each one's group, as `LayerFilter` takes them
-    lone_values: Ints | None  # the same, where the query is about one key alone
-
-
-@cached(LRUCache(64), lambda model, *query: (id(model), *query), threading.Lock())
-def _groups(model: Model, segments: tuple[tuple[str, str], ...], by: str | None) -> _Groups:
-    """Give each combination its group. Later combinations never change it, so that cached sums stay valid."""
-    wanted = {key: {value for other, value in segments if other == key} for key, _ in segments}
-    places: dict[str | None, int] = {None: 0}
-
-    def group(number: int, get: Callable[[str], str | None]) -> int:
-        if not all(get(key) in values for key, values in wanted.items()):
-            return LEFT_OUT
-        if by == EVERY_COMBINATION:
-            return number
-        return 0 if by is None else places.setdefault(get(by), len(places))
-
-    def padded(groups: list[int]) -> Ints:
-        return np.array(groups + [UNKNOWN] * (keys.COMBINATION.size - len(groups)))
-
-    combinations = [
-        group(number, (lambda _: OTHER) if number == OTHER_SEGMENTS else pairs.get)
-        for number, pairs in enumerate(model.combinations)
-    ]
-    asked, lone_values = {*wanted, by} - {None, EVERY_COMBINATION}, None
-    if model.lone_values and len(asked) == 1:
-        # Where the overflow is itself selected, an event with another value must still be taken out of it.
-        unwanted = LEFT_OUT if combinations[OTHER_SEGMENTS] == LEFT_OUT else DISCARDED
-        found = [group(OTHER_SEGMENTS, {key: value}.get) if key in asked else None for key, value in model.lone_values]
-        lone_values = padded([LEFT_OUT if at is None else unwanted if at == LEFT_OUT else at for at in found])
-    return _Groups(model, list(places), padded(combinations), lone_values)
-
-
-class Slicer:
-    """Turns a selection into sources. With `by`, COMBINATION in their tables holds the place in `groups`."""
-
-    def __init__(self, model: Model, selection: Selection, by: str | None = None) -> None:
-        version = selection.version_in(model)
-        number = None if version is None else model.version_numbers.get(version, -1)
-        follows_primary = selection.version is None and by != "version" and model.serving.has_promotions
-        if selection.version is None and (by == "version" or follows_primary):
-            number = None
-        self._serving, self._follows_primary, self._decides = (
-            model.serving,
-            follows_primary,
-            model.has_thresholds_by_row,
-        )
-        self._filtered = bool(selection.segments)
-        self._versions = np.zeros(keys.VERSION.size, dtype=np.int64)
-        self._name: tuple[Hashable, ...] = (number, selection.segments, by)
-        if follows_primary or self._decides:
-            self._name += (model.serving.name, follows_primary)
-        self.groups: list[str | None] = [None]
-        self._segments = None
-        if self._filtered or by not in (None, "version"):
-            self._segments = _groups(model, selection.segments, None if by == "version" else by)
-            self.groups = list(self._segments.names)
-            self._name += (len(model.combinations) if model.lone_values else None,)
-        if by == "version":
-            self.groups += model.versions
-            self._versions[list(model.version_numbers.values())] = range(1, len(self.groups))
-            self._name += tuple(model.version_numbers.values())
-        if number is not None:
-            self._versions[np.arange(keys.VERSION.size) != number] = LEFT_OUT
-
-    def source(self, whole: int = keys.COUNTS, sliced: int = keys.SLICED_COUNTS, signs: bool = True) -> CountSource:
-        """Return what to read of a pair of layers. Without `signs` it is quicker, but of no use for ranking."""
-        filters = [] if self._filtered else [LayerFilter(whole, self._versions, _ALL_IN_ONE)]
-        if segments := self._segments:
-            # The events without segments are the whole less the sliced.
-            filters.append(LayerFilter(sliced, self._versions, segments.combinations, None if self._filtered else 0))
-            if segments.lone_values is not None and sliced in keys.VALUES_OF:
-                overflow = int(segments.combinations[OTHER_SEGMENTS])
-                taken_from = None if overflow == LEFT_OUT else overflow
-                filters.append(LayerFilter(keys.VALUES_OF[sliced], self._versions, segments.lone_values, taken_from))
-        decides = self._decides and whole not in keys.PAIR_LAYERS
-        if decides or self._follows_primary:
-            for one in filters:
-                one.serving, one.only_primary, one.decides = self._serving, self._follows_primary, decides
-        return CountSource((whole, *self._name), filters, signs)
-
-    def known_groups(self, table: Table) -> Table:
-        """Drop the groups that are newer than this model, which a cached sum may have."""
-        return table.part(0, len(self.groups) << keys.COMBINATION.shift)
 
 
 @dataclass(frozen=True)

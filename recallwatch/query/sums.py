@@ -169,12 +169,16 @@ TOTAL, BY_BUCKET = Total(), ByBucket()
 
 @dataclass(frozen=True, eq=False)
 class Need(Generic[Result]):
-    """What a request wants of the stored counts. `finish` turns the fold's state into the result."""
+    """What a request wants of the stored counts.
+
+    `finish` makes the result from the fold's state, followed by the results of the needs in `also`.
+    """
 
     spans: Sequence[Span]
     sources: Sequence[CountSource]
     fold: Fold[Any]
-    finish: Callable[[Any], Result]
+    finish: Callable[..., Result]
+    also: "tuple[Need[Any], ...]" = ()
 
 
 def cache_key(need: Need[Any], spans: Sequence[Span], now: float) -> Hashable:

@@ -7,7 +7,7 @@ import numpy as np
 from recallwatch.core.errors import Invalid, NotFound, quoted
 from recallwatch.core.names import check_name
 from recallwatch.core.times import to_datetime
-from recallwatch.counts.batch import NEVER_LABELLED, NO_LABEL, Batch
+from recallwatch.counts.batch import NEVER_LABELLED, NO_AMOUNT, NO_DECISION, NO_LABEL, Batch
 from recallwatch.query.view import View
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.replies import Trace, TracedPrediction
@@ -51,22 +51,27 @@ def _label(model: Model, row: Batch) -> Any:
 
 
 def _prediction(model: Model, row: Batch) -> TracedPrediction:
-    versions = {number: name for name, number in model.version_numbers.items()}
+    time, amount = row["time"].item(), row["amount"].item()
     return TracedPrediction(
-        version=versions.get(row["version"].item()),
-        timestamp=to_datetime(row["time"].item()),
-        segments=dict(model.lone_values[at] for at in row["values"]) or model.combinations[row["combination"].item()],
+        version=model.version_at(row["version"].item(), time),
+        timestamp=to_datetime(time),
+        segments=model.segments_at(row["combination"].item(), row["values"], time),
         weight=row["weight"].item(),
+        amount=None if amount == NO_AMOUNT else amount,
         observable=row["observable"].item(),
         **_output(model, row),
     )
 
 
 def _output(model: Model, row: Batch) -> dict[str, Any]:
+    served = row["served"].item()
     if not model.has_classes:
         score = row["score"].item()
-        return {"score": score} if np.isfinite(score) else {"prediction": int(score > 0)}
-    scores = {model.seen_classes[number]: score for number, score in row["scores"].tolist()}
-    if scores and np.inf not in scores.values():
+        if not np.isfinite(score):
+            return {"prediction": int(score > 0)}
+        return {"score": score, "prediction": None if served == NO_DECISION else served}
+    items = [(model.seen_classes[number], score) for number, score in row["scores"].tolist()]
+    scores, chosen = {name: one for name, one in items if one < np.inf}, [name for name, one in items if one == np.inf]
+    if scores and served == NO_DECISION:
         return {"scores": scores}
-    return {"prediction": list(scores) if model.task == "multilabel" else next(iter(scores))}
+    return {"scores": scores or None, "prediction": chosen if model.task == "multilabel" else chosen[0]}

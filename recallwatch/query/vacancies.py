@@ -8,7 +8,8 @@ from recallwatch.core.names import ALL_VERSIONS
 from recallwatch.core.times import DAY, EARLIEST, LATEST
 from recallwatch.counts import keys
 from recallwatch.counts.windows import Span
-from recallwatch.query.selection import EVERY_COMBINATION, Selection, Slicer
+from recallwatch.query.selection import Selection
+from recallwatch.query.slicing import EVERY_COMBINATION, Slicer
 from recallwatch.query.sums import Need, Reduced, Tables, cells_of
 from recallwatch.query.view import View
 from recallwatch.schema.catalog import OTHER_SEGMENTS, Model
@@ -19,7 +20,8 @@ def with_vacancies(view: View) -> Model:
     model = view.model
     classes, combinations = set[int](), set[int]()
     if model.seen_classes or model.segments:
-        source = Slicer(model, Selection(ALL_VERSIONS), EVERY_COMBINATION).source(signs=False)
+        as_stored = replace(model, late_places={})  # A number is in use whichever value's events it holds.
+        source = Slicer(as_stored, Selection(ALL_VERSIONS), EVERY_COMBINATION).source(signs=False)
         need = Need([Span(DAY, EARLIEST, LATEST)], [source], Reduced("mentions", _mentions, 2), tuple)
         classes, combinations = (set(np.unique(cells_of(table)).tolist()) for table in view.get(need))
     if view.activity.ids.orphaned:  # a label that waits may name any class

@@ -46,7 +46,7 @@ class Results:
         self._states = states
 
     def __getitem__(self, need: Need[Result]) -> Result:
-        return need.finish(self._states[need])
+        return need.finish(self._states[need], *(self[other] for other in need.also))
 
 
 class Reader:
@@ -79,9 +79,10 @@ class Reader:
 
     def read(self, view: "View", needs: Sequence[Need[Any]], anticipate: Callable[[], Sequence[Need[Any]]]) -> Results:
         """See `View.read`."""
+        needs = _with_others(needs)
         wanted = _keyed(view, needs)
         if any(self._sums.get(key) is None for key, _ in wanted.values()):
-            wanted = _keyed(view, anticipate()) | wanted
+            wanted = _keyed(view, _with_others(anticipate())) | wanted
         if not wanted:
             return Results({need: need.fold.add([]) for need in needs})
         with ExitStack() as held:
@@ -142,6 +143,10 @@ class Reader:
                     return found
                 state = None
         raise Unavailable("the counts kept changing while they were read; try again")
+
+
+def _with_others(needs: Sequence[Need[Any]]) -> list[Need[Any]]:
+    return [one for need in needs for one in (need, *need.also)]
 
 
 def _keyed(view: "View", needs: Sequence[Need[Any]]) -> dict[Need[Any], tuple[Hashable, list[Span]]]:

@@ -1,15 +1,17 @@
 """A model as it is stored: its settings, and the numbers that stand for its classes, versions and segments."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from recallwatch.core.arrays import Floats
 from recallwatch.core.errors import Conflict, Invalid, quoted
 from recallwatch.core.names import OTHER
-from recallwatch.core.times import DAY, MINUTE, parse_duration
+from recallwatch.core.times import DAY, EARLIEST, MINUTE, parse_duration
 from recallwatch.counts import keys
 from recallwatch.counts.grid import Cuts
 from recallwatch.counts.serving import Serving
@@ -17,7 +19,7 @@ from recallwatch.counts.tally import Binning
 from recallwatch.counts.windows import floor_to
 from recallwatch.inputs.labels import BinaryLabels
 from recallwatch.inputs.score_lists import PairScale
-from recallwatch.schema.history import ALWAYS, Dated, History, OwnThreshold, ThresholdTable
+from recallwatch.schema.history import ALWAYS, Dated, History, Owners, OwnThreshold, ThresholdTable
 from recallwatch.schema.model import AUTO, ModelSettings, Task
 
 NO_VERSION = 0  # the version number of events that name none
@@ -54,6 +56,24 @@ class Removal:
 
 
 @dataclass(frozen=True)
+class Handover:
+    """A version's number passed to a new version. The number's events from before then count as `__other__`."""
+
+    number: int
+    time: int  # the start of a UTC day, after all the former owner's events
+    epoch: int  # the first whose thresholds are the new owner's
+    former: str | None  # None if the history does not name it
+
+
+@dataclass(frozen=True)
+class LatePlace:
+    """A segment value got its place after others had overflowed, so its earlier events may be under `__other__`."""
+
+    since: int
+    is_inherited: bool  # whether it took over another value's numbers; `since` is then the start of a UTC day
+
+
+@dataclass(frozen=True)
 class Model:
     name: str
     uid: str  # in its keys, instead of the name: a model made again under one name shares nothing with the last
@@ -73,6 +93,12 @@ class Model:
     version_numbers: dict[str, int] = field(default_factory=dict)
     retiring: dict[int, str] = field(default_factory=dict)  # deleted versions whose removal is not yet queued
     last_version_number: int = OTHER_VERSION
+    version_days: dict[str, int] = field(default_factory=dict)  # the start of each one's latest UTC day with events
+    folded_versions: list[str] = field(default_factory=list)  # they still have numbers, but are listed as `__other__`
+    handovers: list[Handover] = field(default_factory=list)
+    segments_day: int = EARLIEST  # the start of the latest UTC day that has an event with segments
+    late_places: dict[str, dict[str, LatePlace]] = field(default_factory=dict)  # by segment key and value
+    places_inherited: int = 0  # how often a segment value has taken another's place
     # Those that a removal left without events. They do not count towards the limits, but retain their numbers.
     vacant_classes: list[str] = field(default_factory=list)
     vacant_combinations: list[int] = field(default_factory=list)
@@ -85,6 +111,8 @@ class Model:
     # The keys and values of events whose combination found no place. This list, too, only grows.
     lone_values: list[tuple[str, str]] = field(default_factory=list)
     lone_values_missing: bool = False  # whether some such events were counted without them
+    has_amounts: bool = False
+    has_own_decisions: bool = False  # whether any event came with both scores and its served decision
     history: History = field(default_factory=History)
     problems_accepted_at: float = 0  # what was wrong with the data until then no longer counts as a problem
     # New at each save. A failover can lose a revision, whose number is then given to another document.
@@ -107,9 +135,48 @@ class Model:
         """Return the daily quota of examples. The setting is optional only because a PUT may omit it."""
         return self.settings.examples or 0
 
-    @property
+    @cached_property
     def versions(self) -> list[str]:
-        return list(self.version_numbers)
+        """The versions that are listed, and then `__other__` if it stands for any."""
+        unlisted = {*self.folded_versions, OTHER}
+        has_others = self.handovers or not unlisted.isdisjoint(self.version_numbers)
+        return [name for name in self.version_numbers if name not in unlisted] + [OTHER] * bool(has_others)
+
+    @cached_property
+    def version_names(self) -> dict[int, str]:
+        return {number: name for name, number in self.version_numbers.items()}
+
+    @cached_property
+    def owned_since(self) -> Floats:
+        """Return, by version number, the time from which its events are those of its present owner."""
+        since = np.full(keys.VERSION.size, ALWAYS)
+        for handover in self.handovers:
+            since[handover.number] = handover.time
+        return since
+
+    def version_at(self, number: int, time: float) -> str | None:
+        """Return the version of a stored event."""
+        return OTHER if time < self.owned_since[number] else self.version_names.get(number)
+
+    def segments_at(self, combination: int, lone_values: Iterable[int], time: float) -> dict[str, str]:
+        """Return the segments of a stored event."""
+        pairs = dict(self.lone_values[at] for at in lone_values) or self.combinations[combination]
+        return {key: OTHER if time < self.inherited_at(key, value) else value for key, value in pairs.items()}
+
+    def inherited_at(self, key: str, value: str) -> float:
+        """Return the time before which the counts under a segment value's numbers are those of other values."""
+        place = self.late_places.get(key, {}).get(value)
+        return place.since if place and place.is_inherited else ALWAYS
+
+    def _owners(self, point: Callable[[Handover], float], first: float) -> Owners:
+        """Return the changes in who owns each version number, at the point that is given for each handover."""
+        owners: dict[float, dict[int, str | None]] = defaultdict(dict)
+        owner: dict[int, str | None] = dict(self.version_names)
+        for handover in reversed(self.handovers):
+            owners[point(handover)].setdefault(handover.number, owner.get(handover.number))
+            owner[handover.number] = handover.former
+        owners[first] = owner | owners[first]
+        return dict(owners)
 
     @cached_property
     def id_lifetime(self) -> int:
@@ -167,23 +234,18 @@ class Model:
 
     @cached_property
     def scheme(self) -> Binning:
-        table = ThresholdTable(self._threshold_classes)
-        own: dict[str, OwnThreshold | None] = {}
-        rows = np.empty((len(self.epochs), keys.VERSION.size), np.int64)
-        declared: list[float] = []
+        table, owners = ThresholdTable(self._threshold_classes), self._owners(lambda handover: handover.epoch, 0)
         for number, epoch in enumerate(self.epochs):
-            shared, own = (epoch.threshold, epoch.thresholds), own | epoch.version_thresholds
-            rows[number] = table.row(shared)
-            for name in own.keys() & self.version_numbers.keys():
-                rows[number, self.version_numbers[name]] = table.row(shared, own[name])
-            declared += epoch.declared
+            table.add_period((epoch.threshold, epoch.thresholds), epoch.version_thresholds, owners.get(number, {}))
+        cuts = Cuts(threshold for epoch in self.epochs for threshold in epoch.declared)
         times = (None if epoch.is_backdated else epoch.since for epoch in self.epochs)
         since = np.array([ALWAYS if time is None else floor_to(time, MINUTE) for time in times], np.float64)
-        return Binning(self.task or "binary", table.array(), Cuts(declared), rows, since)
+        return Binning(self.task or "binary", table.array(), cuts, table.rows(), since)
 
     @cached_property
     def serving(self) -> Serving:
-        return self.history.serving(self.settings, self.version_numbers, self._threshold_classes, self.scheme.cuts)
+        owners, classes = self._owners(lambda handover: handover.time, ALWAYS), self._threshold_classes
+        return self.history.serving(self.settings, owners, classes, self.scheme.cuts, self.has_own_decisions)
 
     @cached_property
     def _threshold_classes(self) -> list[str]:
@@ -195,15 +257,15 @@ class Model:
         return list(self.class_numbers) if any(by_class) else []
 
     @property
-    def has_thresholds_by_row(self) -> bool:
+    def has_decisions_by_row(self) -> bool:
         """Return whether what is read of this model holds each score's served decision."""
-        return self.task != "multiclass" and not self.serving.has_one_threshold
+        return self.task != "multiclass" and (self.has_own_decisions or not self.serving.has_one_threshold)
 
     @property
     def premises(self) -> tuple[object, ...]:
         """The state that incoming rows are validated against, other than the lists that only grow."""
         vacancies = (self.vacant_classes, self.vacant_combinations, self.segments_overflowed)
-        return self.settings, self.retiring, self.removals, vacancies
+        return self.settings, self.retiring, self.removals, vacancies, self.places_inherited
 
     def primary_at(self, time: float) -> str | None:
         return self.history.primary_at(self.settings, time)
@@ -236,7 +298,9 @@ class Model:
             settings = settings.model_copy(update={"examples": self.settings.examples})
         is_blank = since is None and not self.has_data and not self.history.has_changes
         dated = ALWAYS if is_blank else since
-        history = self.history.changed(self.settings, settings, named, dated, floor_to(now, MINUTE))
+        history = self.history.changed(
+            self.settings, settings, named, dated, floor_to(now, MINUTE), self.version_numbers
+        )
         if is_blank:
             epoch = ThresholdPeriod(settings.threshold, settings.thresholds, None, dict(settings.version_thresholds))
             return replace(self, settings=settings, epochs=[epoch], history=history)
@@ -286,26 +350,17 @@ class Model:
         """Return this model with the version's name freed. Its number stays reserved until `after_removal`."""
         if self.version_numbers.get(version, OTHER_VERSION) == OTHER_VERSION:
             return self
-        numbers = {name: number for name, number in self.version_numbers.items() if name != version}
-        since = {name: time for name, time in self.versions_since.items() if name != version}
-        retiring = self.retiring | {self.version_numbers[version]: version}
-        scales = {name: scale for name, scale in self.pair_scales.items() if name != version}
-        return replace(self, version_numbers=numbers, versions_since=since, retiring=retiring, pair_scales=scales)
+        return replace(self.forgetting({version}), retiring=self.retiring | {self.version_numbers[version]: version})
+
+    def forgetting(self, versions: Collection[str]) -> "Model":
+        """Return this model with no record of these versions but their history."""
+        fields: dict[str, Any] = {
+            field: {name: value for name, value in getattr(self, field).items() if name not in versions}
+            for field in ("version_numbers", "version_days", "versions_since", "pair_scales")
+        }
+        return replace(self, **fields, folded_versions=[name for name in self.folded_versions if name not in versions])
 
     def after_removal(self, removal: Removal, numbers: list[int]) -> "Model":
         whole = removal.start is None and removal.end is None
         retiring = {number: name for number, name in self.retiring.items() if not (whole and number in numbers)}
         return replace(self, retiring=retiring, removals=[*self.removals, removal])
-
-    def with_version(self, version: str) -> "Model":
-        """Return this model with a number for the version, or unchanged if none is free.
-
-        Numbers are assigned in rotation, so a deleted version's is the last to be reused.
-        """
-        if version == OTHER:
-            return replace(self, version_numbers=self.version_numbers | {OTHER: OTHER_VERSION})
-        taken = {NO_VERSION, OTHER_VERSION, *self.version_numbers.values(), *self.retiring}
-        turn = ((self.last_version_number + step) % keys.VERSION.size for step in range(1, keys.VERSION.size + 1))
-        if (number := next((number for number in turn if number not in taken), None)) is None:
-            return self
-        return replace(self, version_numbers=self.version_numbers | {version: number}, last_version_number=number)

@@ -12,17 +12,18 @@ Timestamp = str | float
 
 
 class Event(Strict):
-    """One prediction. It has one of `score`, `scores` and `prediction`."""
+    """One prediction. It has `score` or `scores`, a `prediction`, or both."""
 
     score: float | None = Field(None, description="Any finite number: a probability, a logit or a margin.")
     scores: dict[str, float] | None = Field(None, description="By class. Those left out rank below all others.")
-    prediction: Outcome | None = Field(None, description="The decision of a model that has no scores.")
+    prediction: Outcome | None = Field(None, description="The decision that was served. Else a threshold decides.")
     label: Outcome | None = Field(None, description="1 or 0, a class, or a list of classes. Absent if not yet known.")
     id: Text | None = Field(None, description="Lets a label come later, and makes a repeat count once.")
     timestamp: Timestamp | None = Field(None, description="RFC 3339, or epoch seconds to nanoseconds. Default: now.")
     version: Text | None = Field(None, description="The version of the model that made the prediction.")
     segments: dict[str, Text | bool] | None = Field(None, description="What to slice by, such as the country.")
-    weight: float | None = Field(None, ge=0, description="1 unless given.")
+    weight: float | None = Field(None, ge=0, description="The inverse of its chance of being sampled. Default: 1.")
+    amount: float | None = Field(None, ge=0, description="Money or another size, by which `weigh=amount` counts it.")
     observable: bool | None = Field(None, description="False if the outcome cannot be seen, as for a blocked payment.")
 
 
@@ -38,6 +39,7 @@ class EventColumns(Strict):
     version: list[Text | None] | Text | None = None
     segments: dict[str, list[Text | None] | Text] | list[dict[str, Text] | None] | None = None
     weight: list[float | None] | float | None = None
+    amount: list[float | None] | float | None = None
     observable: list[bool | None] | bool | None = None
 
 

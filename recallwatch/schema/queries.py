@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypedDict, get_type_hints
 
 Time = date | str | float
 Average = Literal["macro", "micro", "weighted"]
+Weigh = Literal["amount"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class Scope(TypedDict, total=False):
         ),
     ]
     class_name: Annotated[str | None, Option("One class against the rest.", str, "NAME", "class")]
+    weigh: Annotated[
+        Weigh | None, Option("Count each event by its amount. The flag rate still counts events.", Weigh, "BY")
+    ]
 
 
 class Scoring(Scope, total=False):

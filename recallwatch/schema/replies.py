@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from recallwatch.schema.model import ModelSettings, Task
 from recallwatch.schema.problems import Problem, Status
+from recallwatch.schema.queries import Weigh
 from recallwatch.schema.tables import ReplyTable, Tabular
 
 Number = int | float
@@ -142,6 +143,7 @@ class Metrics(Reply, Quality, Tabular):
     end: datetime
     last_event_at: datetime | None = Field(description="The latest event time, whether or not in this window.")
     rows: int = Field(description="The number of events, whatever their weights.")
+    weigh: Weigh | None = Field(None, description="`amount` where the counts and figures are of amounts.")
     beta: float
     average: Literal["macro", "micro", "weighted"] | None = Field(description="How classes were averaged, if so.")
     label_status: LabelStatus
@@ -200,7 +202,7 @@ class Series(Windowed, Tabular):
 class OperatingPoint(Metrics):
     found: bool = Field(description="False if no threshold qualifies: `threshold` and its metrics are then null.")
     reason: str | None = Field(None, description="Why none qualifies.")
-    cost: float | None = Field(None, description="With `cost_fp` and `cost_fn`: the total at this threshold.")
+    cost: float | None = Field(None, description="Where costs are given: the total at this threshold.")
 
 
 class Group(Metrics):
@@ -279,6 +281,7 @@ class ModelInfo(Reply, ModelSettings):
     created_at: datetime
     last_event_at: datetime | None
     task_is_provisional: bool = Field(False, description="Whether its first labels can still make it multilabel.")
+    has_amounts: bool = Field(False, description="Whether any event has had an `amount`.")
     seen_classes: list[str]
     versions: list[str]
     segments: dict[str, list[str]]
@@ -346,6 +349,7 @@ class TracedPrediction(BaseModel):
     scores: dict[str, float] | None = None
     prediction: int | str | list[str] | None = None
     weight: float
+    amount: float | None = None
     observable: bool
 
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.times import parse_duration, parse_timestamp, to_datetime
+from recallwatch.schema.queries import Weigh
 
 DEFAULT_RULE = "recall-drop"
 FLAGGING_RULE = "flagging"
@@ -159,6 +160,7 @@ class Rule(BaseModel):
         None, description="Only events of this segment, such as `country:BR`; or a list, for several keys."
     )
     class_name: Text | None = Field(None, alias="class", description="One class of a multiclass or multi-label model.")
+    weigh: Weigh | None = Field(None, description="`amount` counts each event by its amount.")
 
     receivers: list[Text] | None = Field(
         None, max_length=100, description="Receivers from the server's configuration; by default, its default ones."
@@ -223,6 +225,8 @@ class Rule(BaseModel):
             self._check_learning()
         else:
             self._check_limits()
+        if self.metric in ("flag_rate", *SILENCES):
+            self._forbid(["weigh"], f"does not apply to {self.metric}, which always counts events; remove it")
         pinned = {*self.segments, "version" if self.version else None, "class" if self.class_name else None}
         if self.for_each and self.for_each in pinned:
             raise Invalid(f"the rule names one {quoted(self.for_each)} and also asks for each; keep one", "for_each")

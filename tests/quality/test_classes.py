@@ -155,7 +155,7 @@ def test_rows_that_do_not_fit_the_model_are_row_errors(api):
     api.configure(classes=["a", "b"])
     good = {"scores": {"a": 0.9}, "label": "a"}
     bad = [{"label": "z"}, {"scores": {"z": 1}}, {"score": 0.5, "scores": None}, {"weight": -1}, {"scores": {}}]
-    bad += [{"scores": {"a": "high"}}, {"label": ["a"]}, {"prediction": "a"}, {"label": 1.5}]
+    bad += [{"scores": {"a": "high"}}, {"label": ["a"]}, {"prediction": "z"}, {"label": 1.5}]
     reply = api.feed([good, *(good | change for change in bad)])
     fields = ["label", "scores", "score", "weight", "scores", "scores", "label", "prediction", "label"]
     assert [(error["index"], error["field"]) for error in reply["errors"]] == list(enumerate(fields, 1))

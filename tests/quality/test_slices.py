@@ -151,13 +151,13 @@ def test_what_is_past_a_limit_counts_as_other_visibly():
             return {group["value"]: group["rows"] for group in api.read("breakdown", model, by=by)["groups"]}
 
         reply = api.feed([{"score": 1, "version": at, "segments": {"user": at}} for at in range(5)])
-        assert len(reply["warnings"]) == 2
+        assert len(reply["warnings"]) == 1
         assert groups("user") == {"0": 1, "1": 1, "2": 1, "__other__": 2}
-        assert groups("version") == {"0": 1, "1": 1, "__other__": 3}
+        assert groups("version") == {"3": 1, "4": 1, "__other__": 3}
 
         api.delete("/v1/models/m/events?version=0")
         assert "warnings" not in api.feed({"score": 1, "version": "new"})
-        assert groups("version") == {"new": 1, "1": 1, "__other__": 3}
+        assert groups("version") == {"new": 1, "4": 1, "__other__": 3}
 
         assert "keys" in api.feed({"score": 1, "segments": {"a": 1, "b": 1, "c": 1}}, "keys")["warnings"][0]
         assert groups("__other__", "keys") == {"__other__": 1}

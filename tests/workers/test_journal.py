@@ -10,7 +10,8 @@ from recallwatch.counts import keys, measures, windows
 from recallwatch.counts.cohorts import UNLABELLED
 from recallwatch.query import needs
 from recallwatch.query.needs import Decider
-from recallwatch.query.selection import Selection, Slicer
+from recallwatch.query.selection import Selection
+from recallwatch.query.slicing import Slicer
 from recallwatch.query.sums import TOTAL, Need
 from recallwatch.store import journal
 from recallwatch.store.activity import read_partitions

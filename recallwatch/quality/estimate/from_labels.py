@@ -8,9 +8,10 @@ import numpy as np
 
 from recallwatch.core.arrays import Floats
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
+from recallwatch.counts.weighting import carries_audit_weights, carries_holdout_weights
 from recallwatch.quality.delays.arrival import ARRIVED, SIDES, Arrival, Kind
 from recallwatch.quality.estimate import selection_bias, summary
-from recallwatch.quality.estimate.selection_bias import carries_audit_weights, carries_holdout_weights, imbalance
+from recallwatch.quality.estimate.selection_bias import imbalance
 from recallwatch.quality.estimate.sides import Amount, Filled, Side, Sides
 from recallwatch.quality.estimate.summary import Basis, Estimated
 from recallwatch.quality.figures import DECIDED, ESTIMATED, Figure, Figures
@@ -60,10 +61,10 @@ def from_labels(labels: Labels, observed: Figures) -> Estimated:
             negatives = positives = ARRIVED
             assumes.append(EQUAL_DELAYS)
         arrivals.append((ARRIVED if mode == "negative" else negatives, positives))
-        if carries_holdout_weights(sides[flagged]):
+        if carries_holdout_weights(sampling := sides[flagged].sampling):
             sides[flagged] = sides[flagged].only([NEGATIVE, POSITIVE, UNLABELLED])
             assumes.append(HOLDOUT_WEIGHTS)
-        if mode != "negative" and carries_audit_weights(sides[flagged], _scales(arrivals[flagged])):
+        if mode != "negative" and carries_audit_weights(sampling, _scales(arrivals[flagged])):
             sides[flagged], weighted = sides[flagged].only([NEGATIVE, POSITIVE, UNOBSERVABLE]), True
     late = any(one is not ARRIVED for pair in arrivals for one in pair)
     lacking = (sides[0].weight.sum(axis=0) + sides[1].weight.sum(axis=0)).tolist()

@@ -11,9 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recallwatch.core.arrays import Floats, Ints
-from recallwatch.counts.cohorts import UNLABELLED, UNOBSERVABLE
 from recallwatch.counts.table import run_starts
-from recallwatch.quality.estimate.sides import Side
 from recallwatch.quality.statistics import TINY, binomial_deviance, poisson_deviance
 
 # Stand-ins to a band. Narrow bands follow a share that varies with the score, and add 1/size to the variance.
@@ -112,38 +110,3 @@ def imbalance(labelled: Floats, due: Floats, doubt: float) -> float | None:
     ratio = above / below if below else math.inf
     size = abs(math.log(ratio)) if ratio else math.inf
     return ratio if deviance > SCORE**2 * unlabelled and size > math.log(RATIO) + SCORE * doubt else None
-
-
-def carries_audit_weights(side: Side, late: Floats) -> bool:
-    """Return whether the labelled rows were weighted to stand for unlabelled ones that were sent as well.
-
-    They are then heavier than those, and together weigh what all the rows would. `late` scales each outcome up to the
-    labels that it will end with.
-    """
-    rows, weight = (sums[:, :UNOBSERVABLE].sum(axis=0) for sums in (side.rows, side.weight))
-    seen = rows[:UNLABELLED].sum()
-    if side.weight is side.rows or not seen or not rows[UNLABELLED]:
-        return False
-    if not weight[UNLABELLED]:
-        return True
-    noise = math.sqrt(side.square[:, :UNLABELLED].sum()) / (weight[:UNLABELLED].sum() or 1)
-    return _weigh_as_all(rows[:UNLABELLED] @ late, weight[:UNLABELLED] @ late, rows.sum(), weight.sum(), noise)
-
-
-def carries_holdout_weights(side: Side) -> bool:
-    """Return whether the events let through were weighted to stand for blocked ones that were sent as well."""
-    rows, weight = side.rows.sum(axis=0), side.weight.sum(axis=0)
-    if side.weight is side.rows or not (heavy := weight[:UNOBSERVABLE].sum()):
-        return False
-    noise = math.sqrt(side.square[:, :UNOBSERVABLE].sum()) / heavy
-    return _weigh_as_all(rows[:UNOBSERVABLE].sum(), heavy, rows.sum(), weight.sum(), noise)
-
-
-def _weigh_as_all(some: float, heavy: float, rows: float, weight: float, noise: float) -> bool:
-    """Return whether `some` rows, which weigh `heavy`, weigh what all the rows would if they were like the others."""
-    if some >= rows or not 0 < heavy < weight:
-        return False
-    plain = (weight - heavy) / (rows - some)
-    # Their weights must fit the whole far better than they fit being ordinary rows.
-    as_whole, as_plain = (abs(math.log(heavy / (count * plain))) for count in (rows, some))
-    return bool(as_whole < math.log(RATIO) + SCORE * noise and as_plain > max(2 * as_whole, SCORE * noise))

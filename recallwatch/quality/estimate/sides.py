@@ -10,6 +10,7 @@ from recallwatch.counts import measures
 from recallwatch.counts.classes import Argmax
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED
 from recallwatch.counts.histogram import Histogram
+from recallwatch.counts.weighting import OutcomeSums
 from recallwatch.quality.statistics import Sum
 
 
@@ -22,6 +23,13 @@ class Side:
     rows: Floats
     weight: Floats
     square: Floats
+    by_count: "Side | None" = None  # the same events, where `weight` holds amounts
+
+    @property
+    def sampling(self) -> OutcomeSums:
+        """Return the sums of the weights that the events were sent with."""
+        side = self.by_count or self
+        return OutcomeSums(side.rows.sum(axis=0), side.weight.sum(axis=0), side.square.sum(axis=0))
 
     @classmethod
     def of(cls, floor: Floats, tied: Bools, values: Ints) -> "Side":

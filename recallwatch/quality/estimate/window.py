@@ -23,6 +23,7 @@ _TOO_MANY = (
     f"labels are outstanding, and groups are projected for at most {MOST_CLASSES_BY_GROUP} classes; give `class`"
 )
 _OWN_VERSION = "Reviews and blocks went by this version's own scores, and not by another's."
+_ANY_AMOUNT = "A label takes as long whatever the amount."
 _POOLED_DELAYS = "This group's labels take as long as the others'; too few have come to check that."
 
 
@@ -100,6 +101,8 @@ def estimate_window(observed: Assessment, history: LabelHistory, end: int, now: 
     has_stand_ins = mode == "sampled" or observed.confusion.weight[:, UNOBSERVABLE].any()
     if has_stand_ins and len(model.versions) > 1:
         assumes.append(_OWN_VERSION)
+    if observed.by_count and "delays" in found.basis:
+        assumes.append(_ANY_AMOUNT)
     warnings = tuple(warning.detail for warning in delays.warnings)
     if cohorts is not None and not delays.distributions and (shortfall := find_shortfall(cohorts)):
         warnings += (shortfall.detail,)
@@ -134,6 +137,19 @@ def lacks_labels(observed: Assessment, found: Estimated) -> bool:
 
 def sides_of(observed: Assessment) -> tuple[Sides, Sides]:
     """Split one class's events by the decision, and by score. The two differ unless one threshold decides."""
+    sides, by_score = _sides_of(observed)
+    if observed.by_count is None:
+        return sides, by_score
+
+    def beside(own: Sides, by_count: Sides) -> Sides:
+        return replace(own[0], by_count=by_count[0]), replace(own[1], by_count=by_count[1])
+
+    counted, counted_by_score = _sides_of(observed.by_count)
+    found = beside(sides, counted)
+    return found, found if by_score is sides else beside(by_score, counted_by_score)
+
+
+def _sides_of(observed: Assessment) -> tuple[Sides, Sides]:
     histogram = observed.window.histogram(observed.class_name)
     if observed.threshold_used is not None:
         sides = split_at(histogram, int((histogram.floor >= observed.threshold_used).sum()))

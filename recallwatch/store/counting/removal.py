@@ -4,6 +4,7 @@ import numpy as np
 
 from recallwatch.core.arrays import Bools
 from recallwatch.core.errors import Conflict, NotFound, Unavailable, quoted
+from recallwatch.core.names import OTHER
 from recallwatch.core.times import DAY, EARLIEST, LATEST
 from recallwatch.counts import keys, pair_keys, windows
 from recallwatch.counts.table import Table, merged
@@ -24,6 +25,8 @@ def queue_removal(models: Registry, name: str, removal: Removal, now: float) -> 
     """Queue a removal in every partition, and return the updated model. An interrupted call is safe to repeat."""
     model, version, numbers = models.get(name), removal.version, None
     if version is not None:
+        if version == OTHER and (model.folded_versions or model.handovers):
+            raise Conflict(f"{OTHER} stands for old versions too; name one of them, or remove a period", "version")
         numbers = [number for number, retiring in model.retiring.items() if retiring == version]
         numbers += [model.version_numbers[version]] if version in model.version_numbers else []
         if not numbers:
@@ -33,7 +36,8 @@ def queue_removal(models: Registry, name: str, removal: Removal, now: float) -> 
     if not model.has_data:
         return model
     start, end = EARLIEST if removal.start is None else removal.start, LATEST if removal.end is None else removal.end
-    entry = entries.encode(entries.Remove(start, end, numbers))
+    start = int(model.owned_since[numbers or []].max(initial=start))  # Earlier events are a former owner's.
+    entry = entries.encode(entries.Remove(min(start, end), end, numbers))
     models.publish(model)
     for partition in models.partitions(model):
         ((outcome, _),) = partition.append(

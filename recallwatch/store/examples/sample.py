@@ -1,19 +1,21 @@
 """Which predictions are mistakes, and which of a day's mistakes are kept as examples."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from recallwatch.core.arrays import Bools, Floats, Ints
+from recallwatch.core.names import OTHER
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.counts import keys
-from recallwatch.counts.batch import NO_LABEL, Batch
+from recallwatch.counts.batch import NO_DECISION, NO_LABEL, Batch
 from recallwatch.counts.table import run_starts
 from recallwatch.counts.tally import Binning, decisions
-from recallwatch.schema.catalog import Model
+from recallwatch.schema.catalog import OTHER_SEGMENTS, Model
 from recallwatch.store.state import PartitionState
 
 MISS = 1  # as `label`; a false alarm has 0, or NO_LABEL
+OWN_DECISION = 1  # as `other`, unless the model is multiclass: the event came with its decision
 
 
 def mistakes(rows: Batch, binning: Binning, unlabelled_negative: bool) -> Batch:
@@ -31,7 +33,7 @@ def mistakes(rows: Batch, binning: Binning, unlabelled_negative: bool) -> Batch:
     event, class_, score, flagged, true = decisions(rows, binning)
     wrong = np.flatnonzero((flagged != true) & (judged & (rows["weight"] > 0))[event])
     event, class_, true = event[wrong], class_[wrong], true[wrong]
-    other = np.zeros_like(class_)
+    other = np.where(rows["served"][event] == NO_DECISION, 0, OWN_DECISION)
     if binning.task == "multiclass":  # each wrong event has two rows, whose classes are each other's
         other = np.bincount(event, class_, rows.size).astype(np.int64)[event] - class_
     found = rows.only("id", "time", "version", "combination", "values").in_order(event)
@@ -94,22 +96,24 @@ def thinned(model: Model, rows: Batch, most: int) -> Batch:
     if max(misses := np.count_nonzero(is_miss), rows.size - misses) <= most:
         return rows
     hour = rows["time"].astype(np.int64) % DAY // HOUR
-    groupings = [hour, rows["version"], rows["class"], *_segment_values(model, rows)]
+    groupings = [hour, rows["version"], rows["class"], *(segment_values(model, rows, key) for key in model.segments)]
     tag, kept = tags(rows), np.zeros(rows.size, dtype=np.bool_)
     for kind in map(np.flatnonzero, (is_miss, ~is_miss)):
         kept[kind] = chosen(tag[kind], [groups[kind] for groups in groupings], rows["combination"][kind], most)
     return rows.where(kept)
 
 
-def _segment_values(model: Model, rows: Batch) -> Iterator[Ints]:
-    """Yield, for each segment key, the number of each row's value, or 0 where it has none."""
+def segment_values(model: Model, rows: Batch, key: str) -> Ints:
+    """Return the place of each row's value in `model.segments[key]`, or -1 where it has none."""
+    values = model.segments.get(key, [])
+    places = {value: place for place, value in enumerate(values)}
     used, index = np.unique(rows["combination"], return_inverse=True)
-    combinations = [model.combinations[number] for number in used.tolist()]
-    owners = rows.owners("values")
-    for key, values in model.segments.items():
-        numbers = {value: number for number, value in enumerate(values, 1)}
-        found = np.array([numbers.get(pairs.get(key, ""), 0) for pairs in combinations])[index]
-        if owners.size:
-            lone = np.array([numbers.get(value, 0) * (own == key) for own, value in model.lone_values])[rows["values"]]
-            found[owners[lone > 0]] = lone[lone > 0]
-        yield found
+    named = [OTHER if number == OTHER_SEGMENTS else model.combinations[number].get(key, "") for number in used.tolist()]
+    found = np.array([places.get(value, -1) for value in named], np.int64)[index]
+    if (owners := rows.owners("values")).size:  # An event whose combination found no place has its values apart.
+        lone = np.array([places.get(value, -1) if own == key else -1 for own, value in model.lone_values])[
+            rows["values"]
+        ]
+        found[owners[lone >= 0]] = lone[lone >= 0]
+    since = np.array([*(model.inherited_at(key, value) for value in values), -np.inf])
+    return np.where(rows["time"] < since[found], places.get(OTHER, -1), found)

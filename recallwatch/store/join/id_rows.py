@@ -11,7 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Ints
-from recallwatch.counts.batch import COLUMNS, LISTS, NEVER_LABELLED, NO_LABEL, Batch, dtype_of, ranges
+from recallwatch.counts.batch import (
+    COLUMNS,
+    LISTS,
+    NEVER_LABELLED,
+    NO_AMOUNT,
+    NO_DECISION,
+    NO_LABEL,
+    Batch,
+    dtype_of,
+    ranges,
+)
 from recallwatch.store.codec import Damaged
 
 MICROSECONDS = 1_000_000
@@ -19,6 +29,7 @@ _LENGTH = 8  # byte offset of the row's length
 _PRESENT = 10  # byte offset of the bits that say which fields it has
 _SINCE = 12  # byte offset of the start of its horizon
 _HEAD = 16  # bytes in the header
+SHORTEST_ROW = _HEAD + 8  # bytes of a prediction that has only its score
 _LISTS = ("scores", "truths", "values")
 _AS_THEY_ARE = ("score", "version", "combination", "epoch", "removals", *(f"{name}_length" for name in _LISTS))
 _FIELDS: dict[str, np.dtype[Any]] = {
@@ -30,11 +41,13 @@ _FIELDS: dict[str, np.dtype[Any]] = {
     "label": np.dtype("<u2"),  # plus 1
     "label_time": np.dtype("<i8"),  # less NEVER_LABELLED
     "lag": np.dtype("<i8"),  # the seconds from `known_at` to `label_time`
+    "amount": np.dtype("<u8"),  # the bits in which it differs from NO_AMOUNT
 }
 _UNOBSERVABLE = 1  # bits of the `flags` field
 _ORPHAN = 2
 _NO_DELAY = 4
-_ONE = np.float64(1).view(np.uint64)
+_SERVED_SHIFT = 3  # from this bit on, two hold `served` less NO_DECISION
+_DEFAULT_BITS = {"weight": np.float64(1).view(np.uint64), "amount": np.float64(NO_AMOUNT).view(np.uint64)}
 
 Bytes = NDArray[np.uint8]
 
@@ -127,9 +140,9 @@ def _fields_of(rows: Batch) -> dict[str, NDArray[Any]]:
     fields["lag"] = np.where(known, rows["label_time"] // MICROSECONDS - rows["known_at"], 0).astype(np.int64)
     no_delay = ~known & (rows["label"] != NO_LABEL)
     fields["flags"] = _UNOBSERVABLE * ~rows["observable"] + _ORPHAN * rows["orphan"] + _NO_DELAY * no_delay
-    if "weight" in rows:
-        fields["weight"] = rows["weight"].view(np.uint64) ^ _ONE
-    return fields
+    if "served" in rows:
+        fields["flags"] += rows["served"] - NO_DECISION << _SERVED_SHIFT
+    return fields | {name: rows[name].view(np.uint64) ^ bits for name, bits in _DEFAULT_BITS.items() if name in rows}
 
 
 def _columns_of(fields: dict[str, NDArray[Any]], since: Ints) -> dict[str, NDArray[Any]]:
@@ -144,6 +157,8 @@ def _columns_of(fields: dict[str, NDArray[Any]], since: Ints) -> dict[str, NDArr
     columns["known_at"] = np.where(known, columns["label_time"] // MICROSECONDS - wide("lag"), np.nan)
     if flags.any():
         columns |= {"observable": flags & _UNOBSERVABLE == 0, "orphan": flags & _ORPHAN != 0}
-    if "weight" in fields:
-        columns["weight"] = (fields["weight"] ^ _ONE).view(np.float64)
-    return columns
+        if (served := flags >> _SERVED_SHIFT & 3).any():
+            columns["served"] = (served + NO_DECISION).astype(COLUMNS["served"][0])
+    return columns | {
+        name: (fields[name] ^ bits).view(np.float64) for name, bits in _DEFAULT_BITS.items() if name in fields
+    }

@@ -16,7 +16,8 @@ from recallwatch.counts.table import run_starts
 from recallwatch.store.join.id_rows import MICROSECONDS
 from recallwatch.store.state import JoinCounts
 
-_PREDICTION = ("id", "score", "scores", "version", "combination", "values", "epoch", "weight", "observable")
+_COMPARED = ("score", "served", "combination", "weight", "amount", "observable")  # to tell a repeat from a conflict
+_PREDICTION = ("id", "scores", "version", "values", "epoch", *_COMPARED)
 _LABEL = ("label", "truths")
 
 
@@ -143,10 +144,7 @@ def _predictions(rows: Batch, owner: Ints, is_held: Bools, counts: JoinCounts) -
         time[at] = time[at[_latest(first | (replaces & timed))]]
         earlier = np.roll(at[_latest(first | replaces)], 1)
         same = ~first & (~timed | (rows["time"][at] == time[earlier]))
-        for column in (
-            _content(rows, "scores"),
-            *(rows[name] for name in ("score", "combination", "weight", "observable")),
-        ):
+        for column in (_content(rows, "scores"), *(rows[name] for name in _COMPARED if name in rows)):
             same &= column[at] == column[earlier]
         stands, repeated[at] = first | (replaces & ~same), same
         counts.conflicting += int((~stands & ~same).sum())

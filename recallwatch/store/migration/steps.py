@@ -6,11 +6,15 @@ point and run again, and any number of processes can run it at once.
 
 import json
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
 import msgspec
 
+from recallwatch.core.names import OTHER
+from recallwatch.core.times import DAY, EARLIEST
+from recallwatch.counts.windows import LONGEST_AHEAD, floor_to
 from recallwatch.schema.catalog import Model
 from recallwatch.store import state as partition_state
 from recallwatch.store.alerts.keys import records_key
@@ -58,6 +62,12 @@ def migrated_document(document: bytes) -> bytes:
         model = replace(model, settings=model.settings.model_copy(update={"examples": 0}))
     if model.segments_overflowed and not model.lone_values:  # Format 1 did not count such events by single value.
         model = replace(model, lone_values_missing=True)
+    # Format 2 did not record the latest day of events. None can have been dated beyond this one.
+    latest_day = floor_to(time.time() + LONGEST_AHEAD, DAY)
+    if undated := [name for name in model.version_numbers if name not in model.version_days and name != OTHER]:
+        model = replace(model, version_days=model.version_days | dict.fromkeys(undated, latest_day))
+    if model.segments and model.segments_day == EARLIEST:
+        model = replace(model, segments_day=latest_day)
     return document if model == before else DOCUMENT.dump_json(model)
 
 

@@ -1,18 +1,20 @@
-"""Number versions and segment combinations, and count those past the limits as `__other__`."""
+"""Numbers segment combinations, and counts those past the limits as `__other__`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from itertools import compress, repeat
-from typing import Any
+from itertools import chain, repeat
 
 import numpy as np
 
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.names import OTHER
+from recallwatch.core.times import DAY
 from recallwatch.counts.keys import COMBINATION
-from recallwatch.ingest.columns import Columns, Rejections, as_list, present, types_in
+from recallwatch.counts.windows import floor_to
+from recallwatch.ingest.columns import Columns, Rejections, as_list, blank_as_missing, present, types_in
+from recallwatch.ingest.traffic import Traffic
 from recallwatch.ingest.values import Names, entries, texts
-from recallwatch.schema.catalog import NO_VERSION, OTHER_SEGMENTS, OTHER_VERSION, Model
+from recallwatch.schema.catalog import OTHER_SEGMENTS, LatePlace, Model
 from recallwatch.settings import Settings
 
 _ABSENT = 0  # the index of a missing value
@@ -23,61 +25,21 @@ _MOST_NUMBERS = COMBINATION.size - 1  # readers reserve the last number
 _Column = tuple[Ints, list[str | None]]  # each row's index, and the list of values that it indexes
 
 
-def _blank_as_missing(values: list[Any]) -> list[Any]:
-    return values if all(values) else [None if value == "" else value for value in values]
+def _places(names: list[str], known: Collection[str], limit: int, shares: Mapping[str, float]) -> _Column:
+    """Return each name's index in a list of those that are known or within `limit`. Others share the overflow index.
 
-
-def _places(names: list[Any], known: Collection[str], limit: int) -> tuple[Ints, list[str | None]]:
-    """Return each name's index in a list of those that are known or within `limit`. Others share the overflow index."""
+    Free places go first to the names with the largest `shares`, and then in the order of arrival.
+    """
     places: dict[str | None, int] = {None: _ABSENT, OTHER: _OVERFLOW}
     room = limit - len(known) + (OTHER in known)
-    for start in range(0, len(names), _CHUNK):
+    chunks = (names[start : start + _CHUNK] for start in range(0, len(names), _CHUNK))
+    for chunk in chain([sorted(shares, key=shares.__getitem__, reverse=True)], chunks):
         # Once the limit is reached, only known names can get an index.
-        for name in dict.fromkeys(names[start : start + _CHUNK]) if room > 0 else known:
+        for name in dict.fromkeys(chunk) if room > 0 else known:
             if name not in places and (name in known or room > 0):
                 room -= name not in known
                 places[name] = len(places)
     return np.fromiter(map(places.get, names, repeat(_OVERFLOW)), np.int64, len(names)), list(places)
-
-
-def _chosen(values: list[Any], chosen: Bools) -> list[Any]:
-    return values if chosen.all() else list(compress(values, chosen.tolist()))
-
-
-def check_versions(columns: Columns, rejections: Rejections) -> list[Any]:
-    names = texts(_blank_as_missing(columns.values("version")), "version", rejections)
-    if "*" in names:
-        rows = [row for row, name in enumerate(names) if name == "*"]
-        rejections.add(rows, "version", "'*' means all versions in a query; use another name")
-    return names
-
-
-def number_versions(model: Model, names: list[Any], good: Bools, limit: int, warnings: list[str]) -> tuple[Model, Ints]:
-    places, listed = _places(_chosen(names, good), model.version_numbers, limit)
-    for name in listed[_OVERFLOW + 1 :]:
-        if name and name not in model.version_numbers:
-            model = model.with_version(name)
-    numbers = np.full(good.size, NO_VERSION)
-    numbered = [model.version_numbers.get(name, OTHER_VERSION) if name else NO_VERSION for name in listed]
-    numbers[good] = np.array(numbered)[places]
-    if (numbers == OTHER_VERSION).any():
-        model = model if OTHER in model.version_numbers else model.with_version(OTHER)
-        warnings.append(
-            f"versions past the limit of {limit} count as one, {OTHER}, in which an id counts once; delete an old one"
-        )
-    return model, numbers
-
-
-def date_new_versions(before: Model, after: Model, numbers: Ints, times: Floats | None, now: float) -> Model:
-    """Date each new version by its earliest event, so that imported history starts it at the right time."""
-    if after is before:
-        return after
-    since = {
-        name: now if times is None else float(np.nan_to_num(times[numbers == number], nan=now).min())
-        for name, number in after.version_numbers.items()
-        if name not in before.version_numbers and name != OTHER
-    }
-    return replace(after, versions_since=after.versions_since | since)
 
 
 @dataclass(frozen=True)
@@ -91,7 +53,7 @@ def check_segments(columns: Columns, rejections: Rejections) -> SegmentColumns:
     values = as_list(column)
     if bool in types_in(values):
         values = [str(value).lower() if type(value) is bool else value for value in values]
-    values = texts(_blank_as_missing(values), "segments", rejections, keys.owners)
+    values = texts(blank_as_missing(values), "segments", rejections, keys.owners)
     reserved = [code for code, key in enumerate(keys.distinct) if key and (":" in key or key in ("version", OTHER))]
     if reserved:
         detail = f"a key cannot be 'version' or {OTHER!r}, or hold a colon; rename it"
@@ -103,9 +65,37 @@ def check_segments(columns: Columns, rejections: Rejections) -> SegmentColumns:
 
 
 def number_segments(
-    model: Model, segments: SegmentColumns, good: Bools, limits: Settings, warnings: list[str]
-) -> tuple[Model, dict[str, Ints]]:
-    """Number the rows' segment combinations. Return the updated model and the batch's segment columns."""
+    model: Model, segments: SegmentColumns, times: Floats, good: Bools, limits: Settings, warnings: list[str]
+) -> tuple[Model, dict[str, Ints], Traffic]:
+    """Number the rows' segment combinations.
+
+    Return the updated model, the batch's segment columns, and the traffic of the keys that have no free place.
+    """
+    columns, traffic = _value_columns(model, segments, times, good, limits, warnings)
+    numbered, numbers = _number_combinations(model, columns, good.size, limits, warnings)
+    if numbered is not model:
+        numbered = _noting_late_places(model, numbered, float(times[good].min(initial=np.inf)))
+    if good.any() and (day := floor_to(times[good].max(), DAY)) > model.segments_day:
+        numbered = replace(numbered, segments_day=day)
+    return numbered, numbers, traffic
+
+
+def _noting_late_places(before: Model, after: Model, since: float) -> Model:
+    """Record the values that get a free place in a key that has overflowed, as after a deletion or a higher limit."""
+    places = after.late_places
+    for key in {key for pairs in before.combination_numbers for key, value in pairs if value == OTHER} - {OTHER}:
+        new = set(after.segments[key]) - set(before.segments[key]) - places.get(key, {}).keys()
+        if new:
+            place = LatePlace(int(min(since, before.segments_day + DAY)), is_inherited=False)
+            places = places | {key: places.get(key, {}) | dict.fromkeys(sorted(new), place)}
+    return after if places is after.late_places else replace(after, late_places=places)
+
+
+def _value_columns(
+    model: Model, segments: SegmentColumns, times: Floats, good: Bools, limits: Settings, warnings: list[str]
+) -> tuple[dict[str, _Column], Traffic]:
+    """Return a column for each key, in which the values past the limit are one."""
+    traffic, limit = Traffic(), limits.max_segment_values
     keys, in_good_row = segments.keys, good[segments.keys.owners]
     room = limits.max_segment_keys - len(model.segments) + (OTHER in model.segments)
     kept = keys.admitted(keys.in_rows(good), model.segments, room)
@@ -113,17 +103,27 @@ def number_segments(
     given = np.fromiter(segments.values, object, len(segments.values))
     for code, key in keys.listed(kept):
         items = in_good_row & (keys.codes == code)
-        known = set(model.segments.get(key, ()))
-        places, listed = _places(given[items].tolist(), known, limits.max_segment_values)
+        known, names = set(model.segments.get(key, ())), given[items].tolist()
+        places, listed = _places(names, known, limit, {})
+        overflows = bool((places == _OVERFLOW).any())
+        if overflows or len(known) > limit:
+            traffic.count(key, names, times[keys.owners[items]])
+        if overflows:
+            warnings.append(f"values of {key!r} past the limit of {limit} count as {OTHER}")
+        if overflows and len(known - {OTHER}) < limit:  # The last free places are given out again, by traffic.
+            places, listed = _places(names, known, limit, traffic.shares(key))
         columns[key] = (np.full(good.size, _ABSENT), listed)
         columns[key][0][keys.owners[items]] = places
-        if (columns[key][0] == _OVERFLOW).any():
-            warnings.append(f"values of {key!r} past the limit of {limits.max_segment_values} count as {OTHER}")
     if (dropped := keys.owners[in_good_row & ~kept[keys.codes]]).size:
         columns[OTHER] = (np.minimum(np.bincount(dropped, minlength=good.size), _OVERFLOW), [None, OTHER])
         warnings.append(f"segment keys past the limit of {limits.max_segment_keys} count as {OTHER}")
+    return columns, traffic
 
-    group, first = _group_equal_rows(list(columns.values()), good.size)
+
+def _number_combinations(
+    model: Model, columns: dict[str, _Column], size: int, limits: Settings, warnings: list[str]
+) -> tuple[Model, dict[str, Ints]]:
+    group, first = _group_equal_rows(list(columns.values()), size)
     named = [
         map([value and (key, value) for value in values].__getitem__, places[first].tolist())
         for key, (places, values) in columns.items()
