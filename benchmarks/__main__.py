@@ -20,6 +20,7 @@ NAMES = (
     "oversized",
     "late_labels",
     "data_problems",
+    "model_life",
     "estimates",
     "before_labels",
     "matched",

@@ -31,11 +31,12 @@ def import_file(
     class_scores: Annotated[
         list[str] | None, _column("--class-score", "One class's score. Repeat it for each.", "[CLASS=]COL")
     ] = None,
-    prediction: Annotated[str | None, _column("--prediction", "The predicted class, if there is no score.")] = None,
+    prediction: Annotated[str | None, _column("--prediction", "The decision that was served.")] = None,
     label: Annotated[str | None, _column("--label", "The true label.")] = None,
     timestamp: Annotated[str | None, _column("--timestamp", "The time of the event, or of the late label.")] = None,
     id: Annotated[str | None, _column("--id", "The prediction's id.")] = None,
-    weight: Annotated[str | None, _column("--weight", "How much the row counts.")] = None,
+    weight: Annotated[str | None, _column("--weight", "The inverse of the row's chance of being sampled.")] = None,
+    amount: Annotated[str | None, _column("--amount", "Money or another size.")] = None,
     version_column: Annotated[str | None, _column("--version-column", "The version of each row.")] = None,
     segments: Annotated[list[str] | None, _column("--segment", "A segment. May be repeated.")] = None,
     ignore: Annotated[list[str] | None, _column("--ignore", "A column to leave out. May be repeated.")] = None,
@@ -116,6 +117,7 @@ def import_file(
         timestamp=timestamp,
         id=id,
         weight=weight,
+        amount=amount,
         version_column=version_column,
         segments=segments or (),
         ignore=ignore or (),

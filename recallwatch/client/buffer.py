@@ -32,6 +32,7 @@ FIELDS: dict[Kind, tuple[str, ...]] = {
         "version",
         "segments",
         "weight",
+        "amount",
         "observable",
     ),
     "labels": ("timestamp", "id", "label"),

@@ -48,6 +48,7 @@ class Producer:
         version: str | None = None,
         segments: Mapping[str, object] | None = None,
         weight: SupportsFloat | None = None,
+        amount: SupportsFloat | None = None,
         observable: bool | None = None,
     ) -> None:
         """Queue one event, dated now unless `timestamp` is given. This never blocks or raises; see `stats`."""
@@ -63,6 +64,7 @@ class Producer:
                 version,
                 segments if segments is None else dict(segments),
                 weight,
+                amount,
                 observable,
             )
         except Exception:

@@ -60,6 +60,7 @@ class Client(Producer):
         version: Column = None,
         segments: Mapping[str, Column] | Any = None,
         weights: Column = None,
+        amounts: Column = None,
         observable: Column = None,
         wait: bool = True,
         key: str | None = None,
@@ -83,6 +84,7 @@ class Client(Producer):
             timestamp=timestamps,
             version=version,
             weight=weights,
+            amount=amounts,
             observable=observable,
         )
         return self._send("events", table, key, wait, replace)
@@ -153,11 +155,18 @@ class Client(Producer):
         maximize: Literal["f1", "f_beta", "precision", "recall"] | None = None,
         cost_fp: float | None = None,
         cost_fn: float | None = None,
+        cost_fp_amount: float | None = None,
+        cost_fn_amount: float | None = None,
         **query: Unpack[Scoring],
     ) -> replies.OperatingPoint:
         """Return the best threshold for a goal, with its metrics."""
         goal = {"min_recall": min_recall, "min_precision": min_precision, "max_flag_rate": max_flag_rate}
-        goal |= {"cost_fp": cost_fp, "cost_fn": cost_fn}
+        goal |= {
+            "cost_fp": cost_fp,
+            "cost_fn": cost_fn,
+            "cost_fp_amount": cost_fp_amount,
+            "cost_fn_amount": cost_fn_amount,
+        }
         return self._get(replies.OperatingPoint, "operating-point", query, maximize=maximize, **goal)
 
     def compare(

@@ -62,6 +62,7 @@ class Fields(_Section):
     version: Expression | None = None
     segments: Expressions | None = None
     weight: Expression | None = None
+    amount: Expression | None = None
     observable: Expression | None = None
 
     def check_kind(self, kind: SourceKind) -> None:

@@ -8,7 +8,7 @@
 
 import numpy as np
 
-from recallwatch.core.arrays import Floats, Ints
+from recallwatch.core.arrays import Bools, Floats, Ints
 
 ROWS = 0
 SIGNS = slice(1, 9)
@@ -25,6 +25,10 @@ _SQUARE_UNITS = np.array([1e18, 1e9, 1.0, 1e-9, 1e-18])
 _LANES = np.ones((NO_SIGNS + 1, 8), dtype=np.int32)
 _LANES[:NO_SIGNS] = 2 * ((np.arange(NO_SIGNS)[:, None] >> np.arange(8)) & 1)
 _WORDS = np.ascontiguousarray(_LANES.view(np.int64).T)
+
+
+def are_amounts(values: Floats) -> Bools:
+    return (values >= 0) & (values <= LARGEST_WEIGHT)
 
 
 def fingerprints(scores: Floats) -> Ints:

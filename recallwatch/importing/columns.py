@@ -38,7 +38,11 @@ class Layout:
 
     @property
     def labels_only(self) -> bool:
-        return not (self.class_scores or "score" in self.fields or "prediction" in self.fields)
+        return not (self.has_scores or "prediction" in self.fields)
+
+    @property
+    def has_scores(self) -> bool:
+        return bool(self.class_scores) or "score" in self.fields
 
     def used(self) -> list[int]:
         decision = [] if self.decision is None else [self.decision]
@@ -46,7 +50,9 @@ class Layout:
 
 
 class ColumnFinder:
-    def __init__(self, frame: Frame, options: Options, model: ModelSettings) -> None:
+    def __init__(self, frame: Frame, options: Options, model: ModelSettings, finds_amounts: bool) -> None:
+        """Without `finds_amounts`, only a column that an option names is the amount."""
+        self._finds_amounts = finds_amounts
         self._frame, self._names, self._options, self._model = frame, frame.names, options, model
         self._layout = Layout()
         self._ignored = {at for name in options.ignore for at in frame.matching(name, "--ignore")}
@@ -79,6 +85,8 @@ class ColumnFinder:
             self._find("version")
         self._find("observable")
         layout.segments |= self._nested("segments.")
+        if self._finds_amounts:
+            self._find("amount")
         self._find("weight")
         # Beside unrelated columns, `weight` may be a feature, such as kilograms.
         name = frame.address(fields["weight"]) if "weight" in fields and not options.weight else ""
@@ -245,8 +253,8 @@ class ColumnFinder:
             raise self._missing("score", others, *late)
         for role in sorted({"id", "label"} - fields.keys()):
             raise self._missing(role, "Late labels need one")
-        if self._layout.segments or options.version or fields.keys() & {"weight", "version"}:
-            raise Invalid("a late label takes its version, segments and weight from its prediction; drop those options")
+        if self._layout.segments or options.version or fields.keys() & {"weight", "amount", "version"}:
+            raise Invalid("a late label takes its version, segments, weight and amount from its prediction; drop those")
         return self._layout
 
     def _missing(self, role: str, advice: str, *others: Answer, among: list[int] | None = None) -> Invalid:

@@ -106,11 +106,13 @@ class ScoreSurvey:
         name, decision = self._name, self._frame.address(self._layout.decision)
         by_score = answer(f"{quoted(name)} is to decide, at {threshold:g}", ("--score", name))
         by_decision = answer(f"{quoted(decision)} is to count, with no scores", ("--prediction", decision))
+        served = answer(f"{quoted(decision)} is what was served", ("--score", name), ("--prediction", decision))
         if negative >= positive:
             raise Question(
                 f"{quoted(decision)} is negative where {quoted(name)} is {negative:g}, but positive "
                 f"where it is {positive:g}",
                 answer("that is the probability of whichever class was predicted", ("--confidence", name)),
+                served,
                 by_score,
                 by_decision,
                 *self._rivals(),
@@ -123,6 +125,7 @@ class ScoreSurvey:
             f"model's threshold, {threshold:g}",
             *self._rivals(),
             *([] if has_data else [at_own]),
+            served,
             by_decision,
             by_score,
         )
@@ -173,8 +176,10 @@ def check_predicted_classes(frame: Frame, layout: Layout, task: Task, decimal: s
         else:
             agrees = all(scores[name or ""] == max(scores.values()) for name in own)
         if not agrees:
+            scored = [("--class-score", f"{name}={frame.address(at)}") for name, at in layout.class_scores.items()]
             raise Question(
                 f"{quoted(decision)} has {quoted(cell)} in a row whose scores give another decision",
+                answer(f"{quoted(decision)} is what was served", *scored, ("--prediction", decision)),
                 answer(f"{quoted(decision)} is to count, with no scores", ("--prediction", decision)),
                 answer("the scores are to decide", ("--ignore", decision)),
             )

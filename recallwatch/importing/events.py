@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from recallwatch.core.arrays import Bools
 from recallwatch.core.errors import quoted
+from recallwatch.counts.measures import are_amounts
 from recallwatch.importing.dates import read_times, time_advice
 from recallwatch.importing.lists import class_list
 from recallwatch.importing.numbers import read_numbers
@@ -43,6 +44,7 @@ class Conversion:
             "id": self._id,
             "timestamp": self._time,
             "weight": self._number,
+            "amount": self._amount,
             "version": self._name,
             "observable": lambda at: self._side(at, USUAL_LABELS, "is neither true nor false"),
         }
@@ -77,6 +79,13 @@ class Conversion:
         self._refuse(at, ~np.isfinite(numbers) & ~absent, "is not a finite number")
         return pa.array(numbers, mask=absent)
 
+    def _amount(self, at: int) -> pa.Array:
+        """Read amounts. In a column that no option named, a cell that is none, such as a refund, costs no row."""
+        if self._plan.options.amount:
+            return self._number(at, optional=True)
+        numbers = read_numbers(self._chunk.columns[at], self._plan.decimal)
+        return pa.array(numbers, mask=~are_amounts(numbers))
+
     def _score(self, at: int) -> pa.Array:
         scores, decision = self._number(at), self._plan.layout.decision
         if not self._plan.layout.is_confidence or decision is None:
@@ -108,7 +117,8 @@ class Conversion:
 
     def _prediction(self, at: int) -> pa.Array:
         cells = self._without_missing(at) if self._plan.task == "binary" else self._name(at)
-        return self._required(at, self._outcome(at, cells, empty_is_no_class=True))
+        predictions = self._outcome(at, cells, empty_is_no_class=True)
+        return predictions if self._plan.layout.has_scores else self._required(at, predictions)
 
     def _without_missing(self, at: int) -> pa.Array:
         if not (missing := {*map(canonical, self._plan.options.missing)}):

@@ -45,6 +45,7 @@ _USUAL_NAMES = {
     "id": "id event_id prediction_id request_id transaction_id uuid",
     "version": "version model_version",
     "weight": "weight sample_weight",
+    "amount": "amount",
     "observable": "observable",
 }
 USUAL = {role: frozenset(map(bare, names.split())) for role, names in _USUAL_NAMES.items()}

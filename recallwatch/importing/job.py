@@ -81,7 +81,8 @@ def run_import(
             options = replace(options, missing=[*options.missing, *gaps])
         table = Frame(open_table(path, options))
         has_data = bool(info and (info.last_event_at or info.backlog))
-        plan = make_plan(path, table, options, model, partial(observer.progress, "Checking"), has_data)
+        has_amounts = bool(info and info.has_amounts)
+        plan = make_plan(path, table, options, model, partial(observer.progress, "Checking"), has_data, has_amounts)
         if info:
             _fit_to_model(client, info, plan)
         observer.planned(plan)

@@ -23,6 +23,7 @@ class Options:
     timestamp: str | None = None
     id: str | None = None
     weight: str | None = None
+    amount: str | None = None
     version_column: str | None = None
     segments: Sequence[str] = ()
     ignore: Sequence[str] = ()
@@ -50,8 +51,10 @@ class Options:
     threshold: float | None = None
 
     def __post_init__(self) -> None:
-        if sum(map(bool, [self.score, self.class_scores, self.prediction, self.labels_only])) > 1:
-            raise Invalid("give only one of --score, --class-score, --prediction and --labels-only")
+        if sum(map(bool, [self.score, self.class_scores, self.labels_only])) > 1:
+            raise Invalid("give only one of --score, --class-score and --labels-only")
+        if self.prediction and self.labels_only:
+            raise Invalid("give only one of --prediction and --labels-only")
         if self.confidence and (self.score or self.class_scores or self.labels_only):
             raise Invalid("--confidence cannot go with --score, --class-score or --labels-only")
         if self.unlabelled and (self.label or self.labels_only):
@@ -74,7 +77,8 @@ class Options:
 
     def roles(self) -> dict[str, str]:
         """Return the column that the options name for each event field."""
-        named = {role: getattr(self, role) for role in ("score", "prediction", "label", "timestamp", "id", "weight")}
+        roles = ("score", "prediction", "label", "timestamp", "id", "weight", "amount")
+        named = {role: getattr(self, role) for role in roles}
         return {role: name for role, name in (named | {"version": self.version_column}).items() if name is not None}
 
     def named_columns(self) -> list[str]:

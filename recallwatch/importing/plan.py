@@ -52,11 +52,13 @@ def make_plan(
     model: ModelSettings,
     advance: Callable[[float], None],
     has_data: bool = False,
+    has_amounts: bool = False,
 ) -> Plan:
     """Read the whole file once, and plan its import. Call `advance` with the share that has been read."""
     model = _with_options(model, options, has_data)
     try:
-        layout = ColumnFinder(frame, options, model).layout()
+        # A file that was imported without its amounts must read the same again, or it would not be known as a repeat.
+        layout = ColumnFinder(frame, options, model, finds_amounts=has_amounts or not has_data).layout()
     except Invalid:
         if table.UNDECODED in "".join(frame.names):
             raise table.ask_encoding(f"some of the names {frame.shown()} cannot be decoded") from None
@@ -101,7 +103,7 @@ def _plan_binary(plan: Plan, survey: Survey, model: ModelSettings, has_data: boo
         raise Invalid(f"the model is binary, but the file scores the classes {names}; name one column with --score")
     plan.labels = choose_binary_labels(survey.counts["label"], survey.counts["prediction"], plan.options, model)
     plan.spelled = _own_spelling(model)
-    if "score" in layout.fields and not layout.is_confidence:
+    if "score" in layout.fields and not layout.is_confidence and "prediction" not in layout.fields:
         plan.notes += survey.scores.check(plan.labels, model.threshold, plan.options, has_data)
 
 

@@ -44,7 +44,8 @@ class Survey:
             *self._layout.segments.values(),
         ]:
             self._stop_at_spreadsheet_error(chunk, at)
-        for at in [*self._layout.class_scores.values(), *(fields[key] for key in ("score", "weight") if key in fields)]:
+        numeric = [fields[key] for key in ("score", "weight", "amount") if key in fields]
+        for at in [*self._layout.class_scores.values(), *numeric]:
             self.decimals.see(chunk, at)
         if "timestamp" in fields:
             self.dates.see(chunk, fields["timestamp"])

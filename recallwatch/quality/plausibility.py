@@ -39,7 +39,9 @@ def _of_scores(window: WindowCounts) -> list[Suspicion]:
     rows = histogram.values[::-1, :, measures.ROWS].astype(np.float64)
     outcomes = np.array([rows[:, POSITIVE], rows[:, NEGATIVE], rows[:, UNLABELLED] + rows[:, UNOBSERVABLE]]).T
     threshold, *others = window.thresholds_of(None)
-    return [] if others else of_scores(histogram.floor[::-1], outcomes, threshold)  # the scales may differ
+    if others or window.overrules:  # The scales may differ, and need not fit any one threshold.
+        return []
+    return of_scores(histogram.floor[::-1], outcomes, threshold)
 
 
 def _of_classes(window: WindowCounts) -> list[Suspicion]:

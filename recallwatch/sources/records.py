@@ -11,9 +11,11 @@ import xxhash
 from pydantic import TypeAdapter
 
 from recallwatch.config.sources import Fields
+from recallwatch.counts.measures import are_amounts
 from recallwatch.ingest.bodies import EVENTS, LABELS
 from recallwatch.ingest.columns import Columns, Rejections, types_in
 from recallwatch.ingest.inferences import named_scores
+from recallwatch.ingest.values import as_floats
 from recallwatch.inputs.json_text import Broken, json_value
 from recallwatch.inputs.meaning import plain
 from recallwatch.inputs.pointers import Pointer
@@ -110,15 +112,20 @@ class RecordReader:
             detail = f"the record has nothing at {self._pointers['label', None].expression}"
             columns.rejections.add([row for row, label in enumerate(labels) if label is _ABSENT], "label", detail)
             columns.plain["label"] = [None if label is _ABSENT else label for label in labels]
+        if self._by_own_names and "amount" in columns.plain:
+            # Nobody named this field, so one that means something else, as a refund's does, must not cost the event.
+            pairs = zip(columns.values("amount"), are_amounts(as_floats(columns.plain["amount"])).tolist(), strict=True)
+            columns.plain["amount"] = [amount if is_usable else None for amount, is_usable in pairs]
         if "scores" in columns.plain:
             model = self._find_model()
             columns.plain["scores"] = [named_scores(value, model) or value for value in columns.plain["scores"]]
-        pairs = zip(columns.values("timestamp"), times, strict=True)
-        columns.plain["timestamp"] = [time if given is None else given for given, time in pairs]
+        dates = zip(columns.values("timestamp"), times, strict=True)
+        columns.plain["timestamp"] = [time if given is None else given for given, time in dates]
         return columns
 
 
 def marks_of(cursors: Sequence[Cursor], values: Values) -> Marks:
-    """Hash each row's cursor and extracted values, so that a change to an unused column is not a new row."""
-    rows = map(_encode, zip(cursors, *values.values(), strict=True))
+    """Hash each row's cursor and extracted values. A change to an unused column, or to the amount, is not a new row."""
+    columns = [column for (field, _), column in values.items() if field != "amount"]
+    rows = map(_encode, zip(cursors, *columns, strict=True))
     return np.fromiter(map(xxhash.xxh3_64_intdigest, rows), np.uint64, len(cursors))

@@ -45,6 +45,9 @@ class Traffic:
         self.country = rng.integers(len(_COUNTRIES), size=events)
         self.joined = np.arange(events) // batch % 2 == 1
         self.labelled = ~self.joined | (rng.random(events) < 0.9)
+        # The joined model's events have amounts, and one in five of the other's was overruled.
+        self.amount = rng.integers(0, 500, events)
+        self.served = (self.score >= 0.5) ^ (~self.joined & (np.arange(events) % 5 == 0))
         self._lag = 2 * batch  # a shadow's prediction goes with the next joined batch
         self.shadowed = self.joined & (np.arange(events) % 3 == 0) & (np.arange(events) < events - self._lag)
 
@@ -71,8 +74,11 @@ class Traffic:
             "segments": {"country": _COUNTRIES[self.country[rows]].tolist()},
         }
         if request.model == "joined":
-            return msgspec.json.encode(columns | {"id": _ids(rows), "version": versions})
-        return msgspec.json.encode(columns | {"label": self.label[rows].tolist()})
+            return msgspec.json.encode(
+                columns | {"id": _ids(rows), "version": versions, "amount": self.amount[rows].tolist()}
+            )
+        outcomes = {"label": self.label[rows].tolist(), "prediction": self.served[rows].tolist()}
+        return msgspec.json.encode(columns | outcomes)
 
     def differences(self, get):
         """Where the service departs from the oracle. `get(model, route, **parameters)` returns a reply's JSON."""
@@ -103,6 +109,8 @@ class Traffic:
                 sent = np.bincount((self.time[rows] - self.start) // seconds, minlength=_HOURS * HOUR // seconds)
                 compare(f"{model} {step} buckets that differ", int(np.sum(np.array(counted) != sent)), 0)
 
+        by_amount = get("joined", "metrics", window="all", weigh="amount")["counts"]
+        compare("joined by amount", by_amount, self._counts(self.joined, weight=self.amount))
         ask, missed = partial(get, "joined"), self.joined & self.labelled & (self.label == 1) & (self.score < 0.5)
         for answer in matched_answers(ask, self.label, self.score, self.shadowed & self.labelled, window="all"):
             compare(*answer)
@@ -123,8 +131,10 @@ class Traffic:
             "conflicting": 0,
         }
 
-    def _counts(self, rows, threshold=0.5):
-        known = rows & self.labelled
-        matrix = confusion_matrix(self.label[known], self.score[known] >= threshold, labels=[0, 1])
+    def _counts(self, rows, threshold=None, weight=1):
+        """Without a threshold, the decisions are those that were served."""
+        known, weight = rows & self.labelled, np.broadcast_to(weight, rows.shape)
+        flagged = self.served if threshold is None else self.score >= threshold
+        matrix = confusion_matrix(self.label[known], flagged[known], labels=[0, 1], sample_weight=weight[known])
         counts = dict(zip(("tn", "fp", "fn", "tp"), matrix.ravel().tolist(), strict=True))
-        return counts | {"unlabelled": int(np.sum(rows & ~self.labelled))}
+        return counts | {"unlabelled": int(weight[rows & ~self.labelled].sum())}

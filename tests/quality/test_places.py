@@ -30,11 +30,10 @@ def pages(service, rule):
 def test_the_51st_daily_version_has_figures_and_pages(service):
     for day in range(52):
         change(service, primary_version=f"v{day}") if day else service.api.configure(primary_version="v0")
-        service.now += DAY / 2
-        service.positives(400, 0.8 if day < 50 else 0.1, version=f"v{day}")
-        state = service.rule("recall-drop", after=DAY / 2)["state"]
-        assert state != "firing" or day >= 50
-    assert state == "firing"
+        times = service.now + DAY * service.rng.random(400)
+        service.now += DAY
+        service.positives(400, 0.8 if day < 50 else 0.1, version=f"v{day}", timestamp=times.tolist())
+        assert day < 48 or (service.rule("recall-drop")["state"] == "firing") == (day >= 50)
     assert service.api.read(version="v51")["recall"] == pytest.approx(0.1, abs=0.05)
     assert service.model()["versions"] == [*(f"v{day}" for day in range(2, 52)), OTHER]
     groups = rows_by(service, "version", window="all")

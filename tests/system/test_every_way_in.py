@@ -11,6 +11,7 @@ import pytest
 
 from recallwatch import Client
 from recallwatch.client.arrays import to_stream
+from recallwatch.sources.records import RecordReader
 
 ROWS = 60
 
@@ -109,3 +110,29 @@ def test_one_table_gives_the_same_counts_by_every_way_in(seed, shared_server, cl
             assert (metrics.rows, metrics.counts.unlabelled, metrics.accuracy, tiers) == expected(events, late), number
             counts.append((metrics.counts, metrics.recall, metrics.average_precision))
     assert counts == counts[:1] * len(ways)
+
+
+@pytest.mark.parametrize("way", ["log", "send", "import", "source"])
+def test_a_served_decision_and_an_amount_come_by_every_way_in(way, shared_server, cli, tmp_path):
+    """The scores are logits, and the second fraud was let through although its score is high."""
+    rows = pd.DataFrame({"score": [7.5, 3.0, -2.0], "prediction": [1, 0, 0], "label": 1, "amount": [600, 300, 100.0]})
+    with Client(model=(name := f"served-{way}")) as client:
+        if way == "log":
+            for row in rows.to_dict("records"):
+                client.log(**row)
+            client.flush()
+        elif way == "send":
+            client.send(rows.score, rows.label, predictions=rows.prediction, amounts=rows.amount)
+        elif way == "import":
+            rows.to_csv(path := tmp_path / "rows.csv")
+            assert "--score score --prediction prediction" in cli("import", path, "--model", name).err
+            assert cli("import", path, "--model", name, "--score", "score", "--prediction", "prediction").status == 0
+        else:
+            refund = {"score": -3.0, "prediction": 0, "label": 0, "amount": -20}
+            columns = RecordReader("events", None, lambda: None).columns([*rows.to_dict("records"), refund], [None] * 4)
+            assert columns.plain["amount"] == [600, 300, 100, None]
+            httpx.post(f"{shared_server.url}/v1/models/{name}/events", json=columns.plain)
+        result = cli("check", name, "--min", "recall=0.5", "--min-rows", "1")
+        assert (result.status, client.metrics().estimate.recall) == (1, pytest.approx(1 / 3))
+        assert json.loads(cli("metrics", name, "--weigh", "amount", "--json").out)["recall"] == pytest.approx(0.6)
+        assert client.operating_point(cost_fp=1, cost_fn_amount=1).threshold == (None if way == "source" else -2)

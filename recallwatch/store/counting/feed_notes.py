@@ -7,7 +7,7 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import HOUR, MINUTE
 from recallwatch.counts import keys
-from recallwatch.counts.batch import NO_LABEL, Batch
+from recallwatch.counts.batch import NO_DECISION, NO_LABEL, Batch
 from recallwatch.counts.cohorts import POSITIVE
 from recallwatch.counts.rhythm import Rhythm, habit_of
 from recallwatch.counts.tally import binary_flagged
@@ -56,8 +56,8 @@ class FeedNotes:
         self._event_times = events["time"]
         log.earliest = min(float(self._event_times.min()), log.earliest or self._last)
         self._note_labels(events["label"] != NO_LABEL, flagged)
-        if self._model.task == "binary":
-            self._note_scales(events)
+        if self._model.task == "binary":  # No threshold decides an event that has its own decision, whatever its scale.
+            self._note_scales(events.where(events["served"] == NO_DECISION) if "served" in events else events)
 
     def joined(self, result: JoinResult, batch: Batch) -> None:
         """Record the late labels of a join: their delays, and those that found no prediction."""
