@@ -1,4 +1,4 @@
-"""Estimates and pages through years of retraining, and the memory that versions and merchants take as they come and go."""
+"""Estimates and pages through years of retraining, and the memory for versions and merchants that come and go."""
 
 import argparse
 import tempfile
@@ -24,9 +24,8 @@ _FIRST_POLL = 120  # the day by which the label delays have been seen whole
 
 @contextmanager
 def service():
-    with tempfile.TemporaryDirectory() as directory, Redis(Path(directory)) as redis:
-        with pytest.MonkeyPatch.context() as patch, Clocked(patch, redis.url) as clocked:
-            yield clocked
+    with tempfile.TemporaryDirectory() as directory, Redis(Path(directory)) as redis, pytest.MonkeyPatch.context() as patch, Clocked(patch, redis.url) as clocked:
+        yield clocked
 
 
 def healthy(seeds: range, days: int) -> None:

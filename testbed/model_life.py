@@ -1,7 +1,7 @@
 """A fraud model that is retrained every two weeks, fed day by day to a service with a stepped clock.
 
-Each version scores on a scale of its own, and runs as a shadow for a week before it is promoted. Only frauds get labels,
-5 to 60 days late.
+Each version scores on a scale of its own, and runs as a shadow for a week before it is promoted. Only frauds get
+labels, 5 to 60 days late.
 """
 
 from typing import NamedTuple

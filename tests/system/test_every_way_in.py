@@ -135,4 +135,4 @@ def test_a_served_decision_and_an_amount_come_by_every_way_in(way, shared_server
         result = cli("check", name, "--min", "recall=0.5", "--min-rows", "1")
         assert (result.status, client.metrics().estimate.recall) == (1, pytest.approx(1 / 3))
         assert json.loads(cli("metrics", name, "--weigh", "amount", "--json").out)["recall"] == pytest.approx(0.6)
-        assert client.operating_point(cost_fp=1, cost_fn_amount=1).threshold == (None if way == "source" else -2)
+        assert client.operating_point(cost_fp=1, cost_fn_amount=1).threshold == -2
