@@ -99,16 +99,24 @@ def get_alert_history(model: ModelName, name: RuleName, store: TheStore) -> Resp
     return _reply(History(history=store.alerts.history(stored_model, store.alerts.get(stored_model, name).name)))
 
 
-@router.post(f"{_RULE}/reset", response_model=AlertDetail, responses=problems(404))
-def reset_alert(model: ModelName, name: RuleName, store: TheStore) -> Response:
+class ResetQuery(Parameters):
+    group: str | None = Field(
+        None,
+        description="Resets only this group of a rule with `for_each`, such as `BR`. "
+        "An empty one names the events that have no value.",
+    )
+
+
+@router.post(f"{_RULE}/reset", response_model=AlertDetail, responses=problems(404, 422))
+def reset_alert(model: ModelName, name: RuleName, query: Annotated[ResetQuery, Query()], store: TheStore) -> Response:
     """Accept the present as normal: resolve the alert, and learn the baseline anew from the events to come.
 
     For the rule `data`, what has been lost or silent so far is no longer a problem.
     """
     stored_model, now = store.models.get(model), time.time()
-    if store.alerts.get(stored_model, name).rule.metric == "data":
+    if store.alerts.get(stored_model, name).rule.metric == "data" and query.group is None:
         store.models.change(model, lambda old: replace(old, problems_accepted_at=now))
-    return _detailed(store, stored_model, store.alerts.reset(stored_model, name, now))
+    return _detailed(store, stored_model, store.alerts.reset(stored_model, name, now, query.group))
 
 
 @router.post(f"{_RULE}/mute", response_model=AlertDetail, responses=problems(400, 404, 413, 422))

@@ -123,7 +123,7 @@ class DropEvaluator(RuleEvaluator):
     def _tests_of(self, group: Group, held: Baseline | None) -> list[DropTest]:
         """Build a group's test for a fall and, for a `factor` rule, a second one for a rise."""
         rule, cohorts, delays = self._drop_rule, self._cohorts.get(group, NO_COHORTS), self._delays_of(group)
-        rule = replace(rule, baseline=held) if held else rule
+        rule = replace(rule, baseline=held or rule.baseline, learn_from=self.record.learn_from_of(group) or -math.inf)
         times, live = np.array(self.times, dtype=np.float64), self.past is None
         if rule.factor is None:
             return [
@@ -219,7 +219,6 @@ class DropEvaluator(RuleEvaluator):
             budget=(rule.false_alarms_per_year or verdict.FLAG_BUDGET) / max(len(self._cohorts), 1),
             wobble=rule.wobble,
             stale_after=parse_duration(rule.stale_after) if rule.stale_after else DropRule.stale_after,
-            learn_from=self.record.learn_from or -math.inf,
             tell_bursts=rule.bursts == "notify",
             factor=rule.factor,
         )
@@ -238,7 +237,7 @@ class DropEvaluator(RuleEvaluator):
         hours = _MOST_CELLS // max(combinations, len(self.group_names()), 1)
         cuts = [
             *(self._period or ()),
-            *filter(None, [self.record.learn_from]),
+            *self.record.reset_times,
             *self.model.serving.since[1:][-_CHANGES_DATED:],
         ]
         return self._spans(cuts, min(max(hours, _FEWEST_HOURS), HISTORY_DAYS * 24))

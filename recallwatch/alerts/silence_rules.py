@@ -31,7 +31,7 @@ class SilenceEvaluator(RuleEvaluator):
             come = times if self.past is None else times[: np.searchsorted(times, now, side="right")]
             if not len(come):
                 measured = Figure(None, reason="none has come yet")
-            elif self._was_accepted(float(come[-1]), memory):
+            elif self._was_accepted(group, float(come[-1]), memory):
                 measured = Figure(None, reason="none has come since the rule was reset")
             else:
                 silence = max(now - float(come[-1]), 0)
@@ -49,18 +49,17 @@ class SilenceEvaluator(RuleEvaluator):
     def grace(self) -> float:
         return min(self.rule.above or 0, RECONNECT_SECONDS)
 
-    def _was_accepted(self, last: float, memory: AlertState) -> bool:
+    def _was_accepted(self, group: Group, last: float, memory: AlertState) -> bool:
         """A silence that had passed the limit at a reset, as a retired version's has, does not fire again."""
-        if self._accepted_until is None or memory.state != "insufficient_data":
+        if (reset := self.record.learn_from_of(group)) is None or memory.state != "insufficient_data":
             return False
         # As fine buckets expire, the last event seems to move to the end of its hour, and then of its day.
-        until = self._accepted_until
+        until = self._accepted_until(reset)
         return last <= (until if memory.since is None else windows.round_up(until, self.view.floors))
 
-    @property
-    def _accepted_until(self) -> float | None:
-        reset = self.record.learn_from  # the end of its minute
-        return None if reset is None else reset - max(self.rule.above or 0, MINUTE)
+    def _accepted_until(self, reset: float) -> float:
+        """Return the latest start of a silence that a reset accepts. `reset` is the end of the reset's minute."""
+        return reset - max(self.rule.above or 0, MINUTE)
 
     @cached_property
     def _heard(self) -> dict[Group, Floats]:
@@ -72,7 +71,7 @@ class SilenceEvaluator(RuleEvaluator):
             last = view.activity.labels_arrived if labels else view.activity.events_arrived
             return {None: np.array([] if last is None else [last])}
         cuts = [view.now - (rule.above or 0)]
-        if until := self._accepted_until:
+        for until in map(self._accepted_until, self.record.reset_times):
             cuts += [until, windows.round_up(until, view.floors)]
         spans = self._spans(cuts)
         groups = view.get(

@@ -281,9 +281,9 @@ class Client(Producer):
     def set_alert(self, name: str, rule: Rule | Mapping[str, Any]) -> AlertDetail:
         return self._call(AlertDetail, "PUT", self._path("alerts", name), rule)
 
-    def reset_alert(self, name: str) -> AlertDetail:
-        """Make a rule learn its baseline again."""
-        return self._call(AlertDetail, "POST", self._path("alerts", name, "reset"))
+    def reset_alert(self, name: str, *, group: str | None = None) -> AlertDetail:
+        """Make a rule learn its baseline again, or only one `group` of a rule with `for_each`."""
+        return self._call(AlertDetail, "POST", self._path("alerts", name, "reset"), group=group)
 
     def delete_alert(self, name: str) -> None:
         self._transport.request("DELETE", self._path("alerts", name))

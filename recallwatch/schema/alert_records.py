@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 from recallwatch.core.times import to_datetime
@@ -42,6 +43,7 @@ class GroupState:
     receivers: list[str] | None = None
     within: Detectable | None = None
     learned: str | None = None
+    learn_from: float | None = None  # set by a reset of this group alone
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,20 @@ class Record:
 
     def is_muted(self, now: float) -> bool:
         return self.mute_at(now) is not None
+
+    @cached_property
+    def group_resets(self) -> dict[str | None, float]:
+        """Return the time from which each group that was reset alone learns."""
+        return {one.group: one.learn_from for one in self.groups if one.learn_from is not None}
+
+    def learn_from_of(self, group: str | None) -> float | None:
+        """Return the time from which a group learns, or None if neither it nor the rule was ever reset."""
+        return self.group_resets.get(group, self.learn_from)
+
+    @property
+    def reset_times(self) -> list[float]:
+        """Return the distinct times from which the rule or any of its groups learns."""
+        return sorted(filter(None, {self.learn_from, *self.group_resets.values()}))
 
     def watches_the_same_as(self, rule: Rule) -> bool:
         same_kind = self.rule.learns == rule.learns

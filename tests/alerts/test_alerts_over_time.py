@@ -141,6 +141,55 @@ def test_a_reset_accepts_the_silence_of_a_retired_version(live):
         assert [one["group"] for one in live.look(after)["groups"] if one["state"] == "firing"] == ["new"]
 
 
+def test_a_reset_of_one_group_accepts_only_its_silence(live):
+    live.rule({"metric": "prediction_silence", "above": 600, "for_each": "version"})
+    for version in ("retired", "broken"):
+        live.positives(1, 0, version=version)
+    live.look(15 * MINUTE)
+    live.api.post(f"{RULE}/reset", params={"group": "retired"})
+    for after in (0, HOUR, 5 * DAY):
+        assert [one["group"] for one in live.look(after)["groups"] if one["state"] == "firing"] == ["broken"]
+
+
+@pytest.mark.parametrize("accepted", ["BR", None], ids=["a country", "events of no country"])
+def test_a_reset_of_one_group_leaves_the_others_firing_with_their_baselines(live, accepted):
+    def hours(count, hits, accepted_hits):
+        for _ in range(count):
+            live.advance(HOUR)
+            live.positives(hits, 300 - hits, segments={"country": "DE"})
+            live.positives(accepted_hits, 300 - accepted_hits, segments={"country": accepted} if accepted else {})
+        return {one["group"]: one for one in live.look(MINUTE)["groups"]}
+
+    live.rule(DROP | {"for_each": "country"})
+    hours(12, 270, 270)
+    before = hours(4, 150, 150)
+    assert [one["state"] for one in before.values()] == ["firing", "firing"]
+    resolved, *earlier = live.api.post(f"{RULE}/reset", params={"group": accepted or ""}).json()["history"]
+    assert (resolved["state"], resolved["group"], len(earlier)) == ("resolved", accepted, 2)
+
+    after = hours(12, 150, 150)
+    assert (after[accepted]["state"], after[accepted]["baseline"]["value"]) == ("ok", 0.5)
+    assert (after["DE"]["state"], after["DE"]["baseline"]["value"]) == ("firing", 0.9)
+    assert after["DE"]["since"] == before["DE"]["since"]
+    assert hours(6, 150, 30)[accepted]["state"] == "firing"
+
+
+def test_a_reset_of_a_group_that_the_rule_lacks_is_refused_and_changes_nothing(live):
+    live.rule(DROP | {"for_each": "country"})
+    live.positives(1800, 200, segments={"country": "BR"})
+    before = live.look(MINUTE)
+    for rule, query, status, words in (
+        ("r", {"group": "br"}, 404, "has no group 'br'; use one of ['BR']"),
+        ("r", {"grop": "BR"}, 422, "grop"),
+        ("recall-drop", {"group": "BR"}, 422, "has no `for_each`"),
+        ("data", {"group": "labels_stopped"}, 422, "is reset whole"),
+    ):
+        reply = live.api.post(f"/v1/models/m/alerts/{rule}/reset", params=query)
+        assert reply.status_code == status and words in reply.json()["detail"], reply.text
+    assert live.look() == before
+    assert not live.api.store.models.get("m").problems_accepted_at
+
+
 @pytest.mark.parametrize("rule", [DROP, DROP | {"baseline": 0.75}, {"metric": "recall", "below": 0.7}])
 @pytest.mark.parametrize(
     ("other", "other_hits", "blamed"),

@@ -149,6 +149,8 @@ def test_each_read_reaches_its_route(sdk, model_name):
     assert sdk.set_alert("floor", rule).rule == sdk.alert("floor").rule == rule
     assert sdk.backtest("floor", rule={"metric": "recall", "below": 0.95}).firings
     assert sdk.alert_history("floor") == [] and sdk.reset_alert("recall-drop").default
+    with pytest.raises(Rejected, match="has no `for_each`"):
+        sdk.reset_alert("floor", group="BR")
     sdk.delete_alert("floor")
     assert [alert.name for alert in sdk.alerts()] == ["data", "flagging", "recall-drop"]
 

@@ -11,7 +11,8 @@ from pydantic import TypeAdapter
 
 from recallwatch.core.errors import Conflict, Invalid, NotFound, Unavailable, quoted
 from recallwatch.core.times import MINUTE
-from recallwatch.schema.alert_records import Record, Transitions, ended
+from recallwatch.schema.alert_records import GroupState, Record, Transitions, ended
+from recallwatch.schema.alert_state import AlertState
 from recallwatch.schema.alerts import Change
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.mutes import Mute
@@ -149,13 +150,23 @@ class AlertStore:
 
         self._retried(model, attempt)
 
-    def reset(self, model: Model, name: str, now: float) -> Record:
-        """Accept the present as normal: learn the baseline again, and stop evaluating earlier events."""
+    def reset(self, model: Model, name: str, now: float, group: str | None = None) -> Record:
+        """Accept the present as normal: learn the baseline again, and stop evaluating earlier events.
+
+        With `group`, the rule's other groups are left as they are. An empty one names the events that have no value.
+        """
+        learn_from = math.ceil(now / MINUTE) * MINUTE
 
         def attempt(stored: dict[str, StoredRule]) -> Record | None:
             before = self._existing(model, stored.get(name), name)
-            record = replace(before.record, groups=[], learn_from=math.ceil(now / MINUTE) * MINUTE)
-            transitions = ended(before.record, "the rule was reset", now)
+            if group is None:
+                record = replace(before.record, groups=[], learn_from=learn_from)
+                transitions = ended(before.record, "the rule was reset", now)
+            else:
+                old = _group_state(before.record, group)
+                new = GroupState(old.group, AlertState(judged_from=learn_from), learn_from=learn_from)
+                record = replace(before.record, groups=[new if one is old else one for one in before.record.groups])
+                transitions = ended(replace(before.record, groups=[old]), "the rule was reset for that group", now)
             return record if self._save(model.uid, name, before.revision, record, transitions, "rule") else None
 
         return self._retried(model, attempt)
@@ -217,6 +228,17 @@ class AlertStore:
         counts = [MOST_HISTORY, MOST_ENTRIES, len(transitions.history), len(notes), len(findings)]
         arguments = [name, read, body, uid, token, change, *counts, *(entry.model_dump_json() for entry in entries)]
         return bool(self._connection.run("alert_save", keys, arguments, confirm=bool(change)))
+
+
+def _group_state(record: Record, group: str) -> GroupState:
+    """Return the state of the group that a reset names. Raise Invalid or NotFound if the rule has no such group."""
+    if record.rule.for_each is None:
+        raise Invalid(f"rule {quoted(record.name)} has no `for_each`, so it is reset whole; leave out `group`", "group")
+    states = {one.group or "": one for one in record.groups}
+    if group not in states:
+        known = f"use one of {quoted(sorted(states), 300)}" if states else "it has judged none yet"
+        raise NotFound(f"rule {quoted(record.name)} has no group {quoted(group)}; {known}", "group")
+    return states[group]
 
 
 def _declared_mute_changes(before: Record | None, after: Record, now: float) -> list[TimelineEntry]:
