@@ -97,6 +97,10 @@ export async function change(method, path, body) {
   return answer;
 }
 
+/** Accepts the present as normal for a rule, or for one `group` of it. The group null is the events with no value. */
+export const resetRule = ({ model, name }, group) =>
+  change("POST", urlWith(modelPath(model, "alerts", name, "reset"), { group: group === null ? "" : group }));
+
 /** A plain link could not carry the token. */
 export async function download(path, parameters, name) {
   const href = URL.createObjectURL(await (await respond(urlWith(path, parameters), {})).blob());

@@ -12,6 +12,8 @@ const severity = ({ state }) => WORST_FIRST.indexOf(state);
 export const worstFirst = (alerts) => alerts.toSorted((one, other) => severity(one) - severity(other));
 /** Such a rule's value is a difference, not the metric itself. */
 export const compares = (rule) => (rule.gap ?? rule.baseline_version) != null;
+/** Such a rule learns what is normal, rather than having a fixed limit. */
+export const learns = (rule) => (rule.drop ?? rule.factor) != null;
 export const writerOf = (rule) => (rule.metric.endsWith("_silence") ? duration : ratio);
 /** Such a rule has no value, and its groups are the codes of problems. */
 export const watchesData = (rule) => rule.metric === "data";
@@ -111,9 +113,12 @@ export async function getFirings(alerts) {
   return some.flatMap((alert, at) => firingsOf(alert, histories[at].history));
 }
 
-/** Of those that last, one whose trouble began inside the period. */
-export const begunIn = (firings, { start, end }) =>
-  firings.find((one) => !one.end && new Date(start) < new Date(one.began) && new Date(one.began) < new Date(end));
+/** Returns a firing whose trouble began inside the period and lasted to its end, even if it has resolved since. */
+export function begunIn(firings, period) {
+  const [start, end] = [period.start, period.end].map(Date.parse);
+  const lasted = (one) => !one.end || Date.parse(one.end) >= end;
+  return firings.find((one) => lasted(one) && start < Date.parse(one.began) && Date.parse(one.began) < end);
+}
 
 /** False if the firing is about other events than the view's, such as another country's. */
 export function concerns(view, { events: own }) {

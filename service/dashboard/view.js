@@ -23,11 +23,33 @@ const NAMES = [
 const WRITE_DELAY_MS = 150;
 
 let view = fromQuery(location.search);
+// The address's fragment records what a pinned period's figures rested on, so that a link can tell what has changed.
+let fragment = location.hash;
+let isFragmentOwn = false; // whether this page wrote it, rather than a link that was opened
 let pendingWrite;
 let changed;
 let leftAt = null;
 
 export const currentView = () => view;
+const address = () => urlOf(view) + fragment;
+
+/**
+ * Returns the facts that the opened link recorded about `target`. If it recorded none, the address takes `facts`, and
+ * null is returned.
+ */
+export function recordedFacts(target, facts) {
+  if (urlOf(target) !== urlOf(view)) return null;
+  const recorded = Object.fromEntries(new URLSearchParams(fragment.slice(1)));
+  if (!isFragmentOwn && Object.keys(facts).some((name) => name in recorded)) return recorded;
+  [fragment, isFragmentOwn] = [`#${new URLSearchParams(facts)}`, true];
+  if (fragment !== location.hash) writeSoon();
+  return null;
+}
+
+function writeSoon() {
+  clearTimeout(pendingWrite);
+  pendingWrite = setTimeout(() => history.replaceState(null, "", address()), WRITE_DELAY_MS);
+}
 
 /** How far down the page was when it was left, if Back or Forward has just returned to it. Told once. */
 export function takeScroll() {
@@ -44,6 +66,7 @@ export function watchView(listener) {
     clearTimeout(pendingWrite);
     leftAt = state?.top ?? null;
     view = fromQuery(location.search);
+    [fragment, isFragmentOwn] = [location.hash, false];
     changed();
   });
   addEventListener("click", (event) => {
@@ -57,29 +80,37 @@ export function watchView(listener) {
 /** Moves to a view, as a step that the Back button undoes. */
 export function go(next) {
   clearTimeout(pendingWrite);
-  history.replaceState({ top: scrollY }, "", urlOf(view));
+  history.replaceState({ top: scrollY }, "", address());
   if (urlOf(next) !== urlOf(view)) history.pushState(null, "", urlOf(next));
   view = fromQuery(location.search);
+  fragment = location.hash;
   changed();
 }
 
 /** Changes the view in place, as a slider or a search box does. */
 export function adjust(changes) {
   view = { ...view, ...changes };
-  clearTimeout(pendingWrite);
-  pendingWrite = setTimeout(() => history.replaceState(null, "", urlOf(view)), WRITE_DELAY_MS);
+  fragment = "";
+  writeSoon();
   changed();
 }
 
+// An empty `group` names the events that have no value, as it does in the API.
+function isGiven(name, value) {
+  return Boolean(value) || (name === "group" && value === "");
+}
+
 export function urlOf(target) {
-  const query = new URLSearchParams(NAMES.filter((name) => target[name]).map((name) => [name, target[name]]));
+  const given = NAMES.filter((name) => isGiven(name, target[name]));
+  const query = new URLSearchParams(given.map((name) => [name, target[name]]));
   for (const segment of target.segment ?? []) query.append("segment", segment);
   return String(query) ? `?${query}` : "./";
 }
 
 function fromQuery(search) {
   const query = new URLSearchParams(search);
-  const single = Object.fromEntries(NAMES.map((name) => [name, query.get(name) || undefined]));
+  const given = NAMES.filter((name) => isGiven(name, query.get(name)));
+  const single = Object.fromEntries(given.map((name) => [name, query.get(name)]));
   return { ...single, segment: query.getAll("segment") };
 }
 

@@ -1,6 +1,6 @@
 // The page of one alert, to which a notification links: what fell, where and since when, and what to do about it.
 
-import { change, get, modelPath, unlessRefused } from "../api.js";
+import { change, get, modelPath, resetRule, unlessRefused } from "../api.js";
 import { metricChart } from "../charts/timeline.js";
 import { h } from "../dom.js";
 import { METRICS, capital, iso, moment, onOwnPage, percent, period, ratio, readable, sentence } from "../format.js";
@@ -14,13 +14,14 @@ import {
   firingsOf,
   getHistory,
   groupName,
+  learns,
   placeWords,
   viewOf,
   watchesData,
   writerOf,
 } from "../rules.js";
 import { getSeries } from "../series.js";
-import { go, narrowed, onTab, overPeriod, scopeOf } from "../view.js";
+import { adjust, go, narrowed, onTab, overPeriod, scopeOf } from "../view.js";
 import { ruleWords, stateColumns } from "./alerts.js";
 import { examplesCard } from "./examples.js";
 import { muteButton, muteWords, noteButton, timelineList } from "./timeline.js";
@@ -75,7 +76,7 @@ export async function alertPage(context) {
       resolved && h("p", null, muted(`Resolved ${moment(resolved.at)} UTC: `), onOwnPage(resolved.summary, model)),
       !resolved && !isData && status.reason && h("p", null, sentence(status.reason)),
       alert.mute && notice(muteWords(alert.mute), "info"),
-      controls(context, alert, events),
+      controls(context, alert, group, events),
       lockNote(whyLocked(access, access.declared_rules.includes(alert.name))),
     ),
     fired && !isData && evidenceTiles(alert.rule, fired, place),
@@ -100,7 +101,7 @@ export async function alertPage(context) {
 /** The firing that the link names; else the one that lasts. `resolved` is its end, if it has come. */
 function episode(alert, history, view) {
   const linked = history.find(({ id }) => id === view.alert);
-  const group = linked ? linked.group : (view.group ?? alert.groups[0]?.group ?? null);
+  const group = linked ? linked.group : (view.group ?? alert.groups[0]?.group) || null;
   const own = history.filter((one) => one.group === group);
   const latest = linked ?? (own[0]?.state === "firing" ? own[0] : null);
   const of = (state) => latest && own.find((one) => one.state === state && one.started_at === latest.started_at);
@@ -117,9 +118,12 @@ function around(events, began, ended) {
   return overPeriod(events, start, after && after < Date.now() ? hour(after) : undefined);
 }
 
+const forGroup = (rule, group) => ` for ${group === null ? "events with " : ""}${groupName(rule, group)}`;
+
 function headline({ name, rule }, status, fired, place) {
   const subject = `${METRICS[rule.metric] ?? rule.metric}${place && ` for ${place}`}`;
-  if (!fired) return status.state === "firing" ? `${name} is firing` : `${name} is not firing`;
+  const whose = rule.for_each && "group" in status ? forGroup(rule, status.group) : "";
+  if (!fired) return `${name} is ${status.state === "firing" ? "" : "not "}firing${whose}`;
   if (watchesData(rule)) return groupName(rule, fired.group);
   const { baseline, likely_start: began } = fired.evidence;
   const since = began ? ` at about ${moment(began)} UTC` : "";
@@ -153,10 +157,14 @@ function evidenceTiles(rule, fired, place) {
   );
 }
 
-function controls(context, { name, rule, mute }, events) {
+function controls(context, alert, group, events) {
   const { model, access, view } = context;
+  const { name, rule, mute } = alert;
   const path = modelPath(model.name, "alerts", name);
   const isData = watchesData(rule);
+  const isOneGroup = Boolean(rule.for_each) && alert.groups.length > 0;
+  const whose = isOneGroup ? forGroup(rule, group) : "";
+  const others = isOneGroup ? " Its other groups stay as they are." : "";
   const [title, effect, outcome] = isData
     ? [
         "Accept what was lost?",
@@ -164,9 +172,9 @@ function controls(context, { name, rule, mute }, events) {
         "The problems so far are accepted.",
       ]
     : [
-        "Accept this as the new normal?",
-        `${name} resolves and forgets what was usual before.`,
-        "The rule now learns what is usual afresh.",
+        `Accept this as the new normal${whose}?`,
+        `${name} resolves and forgets what was usual before${whose}.${others}`,
+        `The rule now learns afresh what is usual${whose}.`,
       ];
   const accept = () =>
     ask({
@@ -175,7 +183,9 @@ function controls(context, { name, rule, mute }, events) {
       confirm: "Accept",
       grave: true,
       run: async () => {
-        await change("POST", `${path}/reset`);
+        await resetRule(alert, isOneGroup ? group : undefined);
+        // A page that names no group shows the worst, which is now another.
+        if (isOneGroup) adjust({ group: group ?? "" });
         return outcome;
       },
     });
@@ -195,7 +205,7 @@ function controls(context, { name, rule, mute }, events) {
     isData ? action("Accept", whyLocked(access), accept) : link(events, "Show the data", { class: "button primary" }),
     muteButton(context, name, mute),
     noteButton(context),
-    (rule.drop ?? rule.factor) != null && action("Accept as the new normal", whyLocked(access), accept),
+    learns(rule) && action("Accept as the new normal", whyLocked(access), accept),
     link(onTab(view, "alerts", { rule: name, edit: "1" }), isData ? "Edit" : "Edit or backtest", { class: "button" }),
     action("Delete", whyLocked(access, access.declared_rules.includes(name)), remove),
   );
@@ -214,7 +224,7 @@ function contributors(evidence, events) {
 }
 
 function groups({ name, rule, groups: all }, view) {
-  const named = ({ group }) => link(onTab(view, "alerts", { rule: name, group }), groupName(rule, group));
+  const named = ({ group }) => link(onTab(view, "alerts", { rule: name, group: group ?? "" }), groupName(rule, group));
   const columns = [["Group", named], ...stateColumns(() => rule)];
   return card(`Each ${rule.for_each ?? "problem"} now`, null, table("Groups", columns, all));
 }

@@ -12,7 +12,9 @@ const MOST_IN_HEATMAP = 14;
 const heat = (share) => 0.6 * Math.min(3 * share, 0.5 + share / 2);
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 
-export async function classesSection({ view, metrics: { classes, confusion } }) {
+export async function classesSection({ view: asked, scored, metrics: { classes, confusion } }) {
+  // A link to a class takes a threshold along only if the figures here are at it.
+  const view = { ...asked, threshold: scored.threshold };
   const rows = Object.entries(classes)
     .map(([name, quality]) => [name, estimated(quality)])
     .sort(([, one], [, other]) => (one.recall ?? 2) - (other.recall ?? 2));

@@ -9,13 +9,16 @@ import { currentView, go, inSegment, narrowed, overPeriod, overWindow } from "..
 const WINDOWS = ["1h", "6h", "24h", "7d", "30d", "90d", "all"];
 
 export function filters(model, view, metrics, ignored) {
-  const choose = (by) => (value) => go(narrowed(currentView(), by, value));
+  // Each class and version has a threshold of its own, so one that is being tried stays behind.
+  const choose = (by) => (value) => go({ ...narrowed(currentView(), by, value), threshold: undefined });
   const named = (values) => values.toSorted(byName).map((value) => [value, value]);
   const primary = model.primary_version;
+  const served = !view.version && metrics.version ? `As served: ${metrics.version}` : "As served";
   const pooled = primary
     ? [
-        ["", `${primary} (primary)`],
+        ["", served],
         ["*", "All, pooled"],
+        [primary, `${primary} (primary)`],
       ]
     : [["", "All"]];
   const versions = [...pooled, ...named(model.versions.filter((version) => version !== primary))];
@@ -26,7 +29,6 @@ export function filters(model, view, metrics, ignored) {
   };
   const offers = (name, values) => values.length > 0 && !ignored.includes(name);
   const tried = view.threshold && !ignored.includes("threshold") && metrics.threshold != null;
-  const version = view.version === primary ? "" : (view.version ?? "");
   // A multiclass model has no threshold for all its classes at once.
   const perClass = view.tab === "threshold" && model.task === "multiclass";
   const classes = [...(perClass ? [] : [["", "All"]]), ...named(model.seen_classes)];
@@ -40,7 +42,7 @@ export function filters(model, view, metrics, ignored) {
         class: "button chosen",
         "aria-label": `Threshold ${view.threshold}: go back to the model's`,
       }),
-    offers("version", model.versions) && select("version", versions, version, choose("version")),
+    offers("version", model.versions) && select("version", versions, view.version ?? "", choose("version")),
     offers("class", model.seen_classes) &&
       select("class", classes, view.class ?? (perClass ? model.seen_classes[0] : ""), choose("class")),
     Object.entries(model.segments).map(segment),
@@ -60,7 +62,7 @@ function askPeriod({ start, end }) {
   ask({
     title: "Pin a period",
     content: [
-      muted("The page's address then names these times, so a link shows the same events on any later day."),
+      muted("The page's address then names these times. A link shows the same figures later, or says what changed."),
       h("div", { class: "wide" }, fields(time("From (UTC)", "start", start), time("To (UTC)", "end", end))),
     ],
     confirm: "Pin",

@@ -27,12 +27,14 @@ const FIELDS = {
 };
 const LIMITS = ["min_recall", "min_precision", "max_flag_rate"];
 
-// These outlive a change of tab.
-const values = { goal: "min_recall" };
+// What was typed for each model, by its name. It outlives a change of tab.
+const typed = new Map();
 let outcome = null;
 
 /** `threshold` is the one on show, and `choose` is given the one that is found. */
 export function goalForm(model, scope, threshold, choose) {
+  if (!typed.has(model.name)) typed.set(model.name, { goal: "min_recall" });
+  const values = typed.get(model.name);
   const [, needs, maximize] = GOALS[values.goal];
   const about = JSON.stringify([model.name, scope]);
   const field = (required) => (name) => input(FIELDS[name][0], name, values[name], { ...FIELDS[name][1], required });
@@ -64,6 +66,8 @@ export function goalForm(model, scope, threshold, choose) {
   const { point, refusal } = outcome?.about === about ? outcome : {};
   const found = point?.found && point.threshold === threshold;
   const cost = found && point.cost != null ? ` The total cost is ${count(point.cost)}.` : "";
+  const further = LIMITS.filter((name) => !needs.includes(name));
+  const inForce = further.filter((name) => values[name]).length;
   return h(
     "form",
     { class: "stack", oninput, onsubmit },
@@ -71,8 +75,8 @@ export function goalForm(model, scope, threshold, choose) {
     h(
       "details",
       { "data-key": values.goal },
-      h("summary", null, "Further limits"),
-      fields(LIMITS.filter((name) => !needs.includes(name)).map(field(false))),
+      h("summary", null, "Further limits", inForce > 0 && ` (${inForce} set)`),
+      fields(further.map(field(false))),
     ),
     row(
       h("button", null, "Find the threshold"),

@@ -4,6 +4,7 @@ import { ApiError, get, modelPath } from "../api.js";
 import { h } from "../dom.js";
 import { moment, sentence } from "../format.js";
 import { badge, link, message, muted, row } from "../parts.js";
+import { pinnedNotice } from "../pinned.js";
 import { problemNotices, worstProblems } from "../problems.js";
 import { worstFirst } from "../rules.js";
 import { onTab, overWindow, scopeOf } from "../view.js";
@@ -18,16 +19,24 @@ import { facts, usualWindow } from "./overview.js";
 import { ruleForm } from "./rule-form.js";
 import { segmentsSection } from "./segments.js";
 import { summarySection } from "./summary.js";
-import { thresholdSection } from "./threshold.js";
+import { thresholdOf, thresholdSection } from "./threshold.js";
 import { versionsSection } from "./versions.js";
 import { welcome } from "./welcome.js";
 
 const ACCESS_LIFE_MS = 30_000;
 
 // `alone` sections have something to show when the window holds no events. A filter that a section `ignores` is hidden.
+// `settings` gives those of today that a section's figures depend on, where others use what was served at the time.
 const TABS = [
   { title: "Summary", section: summarySection },
-  { name: "threshold", title: "Threshold", section: thresholdSection, ignores: ["threshold"] },
+  {
+    name: "threshold",
+    title: "Threshold",
+    section: thresholdSection,
+    ignores: ["threshold"],
+    settings: (model, view) =>
+      !view.threshold && { setting: thresholdOf(model, view.version ?? model.primary_version, view.class) },
+  },
   {
     name: "classes",
     title: "Classes",
@@ -42,6 +51,10 @@ const TABS = [
     section: versionsSection,
     applies: (model) => model.versions.length,
     ignores: ["version"],
+    settings: (model, view) => ({
+      primary: model.primary_version ?? "",
+      setting: view.threshold ?? thresholdOf(model, model.primary_version, view.class),
+    }),
   },
   { name: "calibration", title: "Calibration", section: calibrationSection, ignores: ["threshold"] },
   { name: "labels", title: "Labels", section: labelsSection, alone: true, ignores: ["class", "threshold"] },
@@ -80,9 +93,15 @@ export async function modelPage(asked) {
     h("nav", { class: "tabs", "aria-label": "Sections" }, tabs.map(tabLink)),
     firing,
     problemNotices(worstProblems(metrics?.problems ?? [], model.problems), view),
-    metrics && model.last_event_at && filters(model, view, metrics, tab.ignores ?? []),
+    metrics && pinnedNotice(asked, metrics, tab.settings?.(model, view)),
+    metrics && model.last_event_at && filters(model, view, metrics, ignoredBy(tab, view)),
     h("div", { class: "stack", "data-key": [tab.title, view.rule, view.edit].join(" ") }, content),
   );
+}
+
+/** Returns the filters that a tab leaves out. A threshold that is tried for one class is left out with that class. */
+function ignoredBy({ ignores = [] }, view) {
+  return view.class && ignores.includes("class") ? [...ignores, "threshold"] : ignores;
 }
 
 async function alerting(context) {
@@ -93,7 +112,7 @@ async function alerting(context) {
 /** A section gets `scope`, the events, and `scored`, the same with the threshold that is being tried. */
 async function measured(tab, context) {
   const { model, view } = context;
-  const heeded = { ...view, ...Object.fromEntries((tab.ignores ?? []).map((name) => [name, undefined])) };
+  const heeded = { ...view, ...Object.fromEntries(ignoredBy(tab, view).map((name) => [name, undefined])) };
   const scope = scopeOf(heeded);
   // A multiclass model decides by the top score, so only one class at a time has a threshold.
   const scored = { ...scope, threshold: model.task === "multiclass" && !scope.class ? undefined : heeded.threshold };

@@ -3,7 +3,7 @@
 import { get, modelPath } from "../api.js";
 import { h } from "../dom.js";
 import { count, moment, period, range, ratio, signed } from "../format.js";
-import { answer, card, figure, link, message, muted, pills, row, table } from "../parts.js";
+import { answer, card, figure, link, message, muted, notice, pills, row, table } from "../parts.js";
 import { begunIn, concerns, getFirings } from "../rules.js";
 import { inSegment, onTab, overPeriod } from "../view.js";
 import { breakdown } from "./breakdown.js";
@@ -21,7 +21,8 @@ export async function segmentsSection(context) {
   }
   // Over the whole window, a collapse of the last hour would hardly show.
   const firings = (await getFirings(alerts)).filter((one) => concerns(view, one));
-  const began = begunIn(firings, metrics)?.began;
+  // The end that was asked for stays as it is, while that of the reply moves as fine buckets expire.
+  const began = begunIn(firings, { start: metrics.start, end: scored.end ?? metrics.end })?.began;
   const since = began ? overPeriod(scored, began, scored.end) : scored;
   const moved = await get(modelPath(model.name, "changes", "segments"), since, CHANGES_LIFE_MS);
   const falls = moved.segments.filter(({ fell }) => fell);
@@ -39,6 +40,9 @@ export async function segmentsSection(context) {
     ["Hits lost", ({ lost_hits: lost }) => count(Math.round(lost))],
   ];
   const periods = `${period(moved.start, moved.end)}, against ${period(moved.baseline_start, moved.baseline_end)}.`;
+  const widened =
+    Date.parse(moved.start) < Date.parse(began) &&
+    `Events of that age are stored coarsely, so the comparison starts before the likely start, ${moment(began)} UTC.`;
   // The events without a key have the value "" here, and null in a breakdown.
   const changes = new Map(moved.segments.filter(({ key }) => key === by).map((one) => [one.value || null, one]));
   const rank = ({ value }) => (changes.get(value)?.fell ? falls.indexOf(changes.get(value)) : falls.length);
@@ -51,6 +55,7 @@ export async function segmentsSection(context) {
       falls.length ? "warn" : "",
       moved.summary,
       h("p", { class: "muted" }, began && "Since the alert's likely start: ", periods, falls.length > 0 && NEW_VALUES),
+      widened && notice(widened, "info"),
       falls.length > 0 && table("Segments whose recall fell", columns, falls.slice(0, MOST_FALLS)),
     ),
     free.length > 1 && row(muted("Split by"), pills("Split by", choices)),

@@ -1,11 +1,12 @@
 // Chooses a threshold, by goal or by hand, with the PR and ROC curves.
 
-import { change, get, modelPath } from "../api.js";
+import { change, get, modelPath, resetRule } from "../api.js";
 import { prChart, rocChart } from "../charts/curves.js";
 import { h } from "../dom.js";
 import { METRICS, count, ratio, sentence } from "../format.js";
 import { action, ask, lockNote, tick, whyLocked } from "../forms.js";
-import { blank, card, metricTile, notice, pair, row, tiles } from "../parts.js";
+import { blank, card, metricTile, muted, notice, pair, row, tiles } from "../parts.js";
+import { learns, viewOf } from "../rules.js";
 import { estimated } from "../series.js";
 import { adjust, currentView } from "../view.js";
 import { goalForm } from "./goal.js";
@@ -14,7 +15,8 @@ const STOPS = 200;
 // The slider's stops are the curve's points, and should not shift under a hand that is moving it.
 const CURVE_LIFE_MS = 20_000;
 
-export async function thresholdSection({ model, access, view, scope: chosen, metrics: decided }) {
+export async function thresholdSection(context) {
+  const { model, access, view, scope: chosen, metrics: decided } = context;
   // A multiclass model decides by the top score, so only one class at a time has a threshold.
   const className = chosen.class ?? (model.task === "multiclass" ? model.seen_classes[0] : undefined);
   const scope = { ...chosen, class: className };
@@ -46,7 +48,7 @@ export async function thresholdSection({ model, access, view, scope: chosen, met
     model.task === "multiclass"
       ? "A multiclass model decides by the top score, so it has no threshold to set."
       : whyLocked(access, access.declared_settings);
-  const apply = () => askToApply(model, version, className, own, threshold);
+  const apply = () => askToApply(context, version, className, own, threshold);
 
   return [
     pair(
@@ -125,22 +127,83 @@ function settingsFor(model, version, className, threshold) {
   return { version_thresholds: { [version]: className ? { ...others, [className]: threshold } : threshold } };
 }
 
-function askToApply(model, version, className, own, threshold) {
+/**
+ * Lists the learning rules whose events the new `settings` decide differently, each with the `groups` to reset.
+ * The one group `undefined` is the whole rule.
+ */
+function movedRules(model, alerts, settings) {
+  const ofVersions = { ...model.version_thresholds, ...settings.version_thresholds };
+  const changed = { ...model, ...settings, version_thresholds: ofVersions };
+  const isMoved = (alert, group) => {
+    const events = viewOf(alert, group);
+    const version = events.version ?? (alert.rule.for_each === "version" ? null : (model.primary_version ?? "*"));
+    const versions = version === "*" && model.versions.length ? model.versions : [version];
+    const classes = events.class || !model.seen_classes.length ? [events.class] : model.seen_classes;
+    const differs = (one, name) => thresholdOf(model, one, name) !== thresholdOf(changed, one, name);
+    return versions.some((one) => classes.some((name) => differs(one, name)));
+  };
+  const withGroups = (alert) => {
+    const all = alert.groups.length ? alert.groups.map(({ group }) => group) : [undefined];
+    const moved = all.filter((group) => isMoved(alert, group));
+    return { alert, groups: moved.length === all.length ? [undefined] : moved };
+  };
+  const following = alerts.filter(({ rule }) => learns(rule) && rule.threshold == null);
+  return following.map(withGroups).filter(({ groups }) => groups.length);
+}
+
+/** Asks whether the `learning` rules accept the new level. The `fixed` ones have a baseline that a reset leaves. */
+function acceptance(learning, fixed) {
+  const names = (some) => some.map(({ alert }) => alert.name).sort().join(", ");
+  const resolves = ({ alert, groups }) =>
+    groups.some((group) => (alert.groups.find((one) => one.group === group) ?? alert).state === "firing");
+  const firing = learning.filter(resolves);
+  const effect = [
+    `These rules forget their baselines, and cannot page until they have learned new ones: ${names(learning)}.`,
+    firing.length > 0 && `What is firing now resolves: ${names(firing)}.`,
+  ];
+  return h(
+    "fieldset",
+    null,
+    h("legend", null, "Is the new level accepted?"),
+    learning.length > 0 && [
+      tick("radio", "accept", "no", true, "No, let the rules page", "The alert names the threshold as its cause."),
+      tick("radio", "accept", "yes", false, "Yes, it is the new normal", effect.filter(Boolean).join(" ")),
+    ],
+    fixed.length > 0 && muted(`These rules have a set baseline, and may page until you edit it: ${names(fixed)}.`),
+  );
+}
+
+function askToApply({ model, alerts }, version, className, own, threshold) {
   const others = !version && !className && Object.keys(model.thresholds).length > 0;
   const whose = `${className ? ` of ${className}` : ""}${version ? ` in ${version}` : ""}`;
+  const settings = settingsFor(model, version, className, threshold);
+  const moved = movedRules(model, alerts, settings);
+  const learning = moved.filter(({ alert }) => alert.rule.baseline == null);
+  const fixed = moved.filter((one) => !learning.includes(one));
+  const question = moved.length > 0 && acceptance(learning, fixed);
+  // If it has always been served, the baselines are worked out again too, so there is no new level to accept.
+  const onchange = ({ target }) => question && (question.hidden = question.disabled = target.value === "always");
   ask({
     title: `Change the threshold${whose} from ${own} to ${threshold}?`,
     content: [
       h("p", null, "Set the same one in your own serving code.", others && " Classes with their own keep them."),
-      tick("radio", "since", "now", true, "It is served from now on", "Earlier figures stay as they are."),
-      tick("radio", "since", "always", false, "It has always been served", "Earlier figures are worked out again."),
+      h(
+        "fieldset",
+        { onchange },
+        h("legend", null, "Since when does it hold?"),
+        tick("radio", "since", "now", true, "It is served from now on", "Earlier figures stay as they are."),
+        tick("radio", "since", "always", false, "It has always been served", "Earlier figures are worked out again."),
+      ),
+      question,
     ],
     confirm: "Apply",
     grave: true,
-    run: async ({ since }) => {
-      await change("PATCH", `${modelPath(model.name)}?since=${since}`, settingsFor(model, version, className, threshold));
+    run: async ({ since, accept }) => {
+      await change("PATCH", `${modelPath(model.name)}?since=${since}`, settings);
+      const accepted = accept === "yes" ? learning : [];
+      for (const { alert, groups } of accepted) for (const group of groups) await resetRule(alert, group);
       adjust({ threshold: undefined });
-      return `The threshold is ${threshold}.`;
+      return `The threshold is ${threshold}${accepted.length ? ", and the rules learn the new level" : ""}.`;
     },
   });
 }

@@ -5,38 +5,13 @@ import sqlite3
 import time
 from contextlib import closing
 
-import pytest
 from playwright.sync_api import expect
 
 from recallwatch import Client
 from recallwatch.core.times import DAY, HOUR, MINUTE
 from testbed.servers import Recallwatch, eventually
-from tests.quality.test_problems import Service
 from tests.support.browser import PHONE, answer, assert_usable, open_tab, press, tile
 from tests.support.sources import config_of, sql_source
-
-
-class Screens(Service):
-    def __init__(self, monkeypatch, page):
-        super().__init__(monkeypatch)
-        self.page = page
-        page.route("**/*", self._answer)
-        self.callback(page.close)
-
-    def _answer(self, route):
-        request, headers = route.request, {"content-type": "application/json", "accept-encoding": "identity"}
-        reply = self.api.request(request.method, request.url, content=request.post_data, headers=headers)
-        route.fulfill(status=reply.status_code, headers=dict(reply.headers), body=reply.content)
-
-    def open(self, query=""):
-        self.page.clock.set_system_time(self.now)
-        self.page.goto(f"http://127.0.0.1/?{query}")
-
-
-@pytest.fixture
-def service(monkeypatch, page):
-    with Screens(monkeypatch, page) as service:
-        yield service
 
 
 def problems(page):
