@@ -37,7 +37,7 @@ def free_port():
     """From below the range of outgoing connections, so that none of those takes it while its server restarts."""
     lane = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 8
     while True:
-        port = random.SystemRandom().randrange(10_000 + lane, 32_000, 8)
+        port = random.SystemRandom().randrange(10_088 + lane, 32_000, 8)  # browsers refuse 10080
         if port not in _handed_out:
             with suppress(OSError), socket.create_server((HOST, port)):
                 _handed_out.add(port)
