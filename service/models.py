@@ -10,6 +10,7 @@ from recallwatch.alerts.status import model_status
 from recallwatch.core.errors import Invalid
 from recallwatch.core.times import MINUTE, to_datetime
 from recallwatch.counts.windows import CLOCK_SLACK, floor_to
+from recallwatch.query.comparison import live_version
 from recallwatch.query.model_problems import model_problems
 from recallwatch.query.selection import parse_query_time
 from recallwatch.query.view import Reader, View
@@ -70,6 +71,7 @@ def _info(view: View, rules: list[Record]) -> ModelInfo:
         task_is_provisional=model.task_is_provisional,
         seen_classes=model.classes_with_data,
         versions=model.versions,
+        live_version=live_version(view),
         segments=model.segments,
         backlog=activity.backlog,
         set_aside=activity.set_aside,

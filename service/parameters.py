@@ -8,6 +8,7 @@ from fastapi import Request
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from recallwatch.core.errors import Invalid, quoted
+from recallwatch.quality.gates import MIN_ROWS
 from recallwatch.quality.observed import MetricOptions
 from recallwatch.quality.thresholds import Goal, Objective
 from recallwatch.query.selection import Period, Query, Selection, parse_segments
@@ -100,7 +101,7 @@ class OperatingPointQuery(Scoring):
 class CompareQuery(MetricsQuery):
     """The usual parameters choose the candidate. The baseline is the same but for those given here."""
 
-    baseline_version: str | None = Field(None, description="By default the primary version; across periods, `version`.")
+    baseline_version: str | None = Field(None, description="By default the live version; across periods, `version`.")
     baseline_start: str | None = Field(None, description="With `baseline_end`: another period to compare with.")
     baseline_end: str | None = None
     match: Literal["threshold", "flag_rate"] = Field(
@@ -121,11 +122,11 @@ class CheckQuery(MetricsQuery):
     min: list[str] = Field([], max_length=50, description="A limit such as recall=0.8. May be repeated.")
     max: list[str] = Field([], max_length=50, description="A limit such as fpr=0.01.")
     min_gain: list[str] = Field([], max_length=50, description="On `version` less the baseline, such as recall=-0.01.")
-    baseline_version: str | None = Field(None, description="For `min_gain`. By default the primary version.")
+    baseline_version: str | None = Field(None, description="For `min_gain`. By default the live version.")
     match: Literal["threshold", "flag_rate"] | None = Field(None, description="For `min_gain`, as for `compare`.")
     max_gap: list[str] = Field([], max_length=50, description="On the gap between the groups of `by`.")
     by: str | None = Field(None, description="For `max_gap`: a segment key.")
-    min_rows: int = Field(30, ge=1, description="The fewest events that a metric may rest on.")
+    min_rows: int = Field(MIN_ROWS, ge=1, description="The fewest events that a metric may rest on.")
     confident: bool = Field(False, description="The whole 95% interval must meet each limit.")
     trust_scores: bool = Field(False, description="An estimate from scores alone may pass.")
 

@@ -12,6 +12,7 @@ from recallwatch.core.times import parse_duration
 from recallwatch.quality import gates
 from recallwatch.quality.defects import USUAL_LAG
 from recallwatch.query import changes, examples, results
+from recallwatch.query.comparison import compare
 from recallwatch.query.view import Reader, View
 from recallwatch.report.document import report
 from recallwatch.schema import replies as schema
@@ -87,11 +88,9 @@ def get_breakdown(
 
 @router.get("/compare", response_model=schema.Comparison)
 def get_compare(model: ModelName, asked: Annotated[parameters.CompareQuery, Query()], reader: TheReader) -> Response:
-    """Two versions, or two periods, with intervals on the differences."""
+    """Two versions on like traffic, or two periods, with intervals on the differences."""
     view, query = view_of(reader, model), asked.query()
-    return reply(
-        replies.comparison(view, query, results.compare(view, query, asked.baseline(), asked.match == "flag_rate"))
-    )
+    return reply(replies.comparison(view, query, compare(view, query, asked.baseline(), asked.match == "flag_rate")))
 
 
 @router.get("/check", response_model=Check)
@@ -105,7 +104,7 @@ def get_check(model: ModelName, asked: Annotated[parameters.CheckQuery, Query()]
         quality = results.metrics(view, query)
         verdicts += [gates.judge(quality, limit, standard) for limit in limits if not limit.of]
     if asked.min_gain:
-        comparison = results.compare(view, query, query.of_version(asked.baseline_version), asked.match == "flag_rate")
+        comparison = compare(view, query, query.of_version(asked.baseline_version), asked.match == "flag_rate")
         verdicts += [gates.judge_gain(comparison, limit, standard) for limit in limits if limit.of == "gain"]
     if asked.by:
         groups = results.breakdown(view, query, asked.by)

@@ -9,8 +9,8 @@ import numpy as np
 
 from recallwatch.core.times import format_duration, to_datetime
 from recallwatch.counts.confusion import NO_LABELS, REASONS, ratio
-from recallwatch.quality import calibration
-from recallwatch.quality.comparison import ComparedQuality, GroupQuality
+from recallwatch.quality import calibration, gates
+from recallwatch.quality.comparison import COMPARED, ComparedQuality, GroupQuality
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import NO_SCORES, RANKING, Figure, Figures
@@ -173,20 +173,48 @@ def operating_point(view: View, query: Query, choice: Choice) -> replies.Operati
     return replies.OperatingPoint(**fields, found=not reason, reason=reason, cost=choice.cost)
 
 
-def comparison(view: View, query: Query, found: ComparedQuality) -> replies.Comparison:
-    def differences(figures: Mapping[str, Figure]) -> dict[str, replies.Difference]:
-        return {name: replies.Difference(value=one.value, interval=one.interval) for name, one in figures.items()}
+def _differences(figures: Mapping[str, Figure]) -> dict[str, replies.Difference]:
+    return {name: replies.Difference(value=one.value, interval=one.interval) for name, one in figures.items()}
 
+
+def comparison(view: View, query: Query, found: ComparedQuality) -> replies.Comparison:
     matched = found.matched
     return replies.Comparison(
         model=view.model.name,
         candidate=metrics(view, query, found.candidate),
         baseline=metrics(view, query, found.baseline),
-        differences=differences(found.differences),
+        differences=_differences(found.differences),
         note=found.note,
-        matched=replies.Matched(**vars(matched) | {"differences": differences(matched.differences)})
+        matched=replies.Matched(**vars(matched) | {"differences": _differences(matched.differences)})
         if matched
         else None,
+        like_traffic=_like_for_like(found) if matched or found.like else None,
+    )
+
+
+def _like_for_like(found: ComparedQuality) -> replies.LikeForLike:
+    gains = {name: gates.gain(found, name, gates.Standard(gates.MIN_ROWS)) for name in COMPARED}
+    fields: dict[str, Any] = {
+        "description": gains["recall"][1],
+        "differences": _differences({name: gain for name, (gain, _) in gains.items()}),
+        "undefined": {name: gain.reason for name, (gain, _) in gains.items() if gain.value is None},
+    }
+    if (like := found.like) is None:
+        threshold = found.matched.threshold if found.matched else None
+        return replies.LikeForLike(**fields, basis="shared_ids", threshold=threshold)
+    if like.period is None:
+        return replies.LikeForLike(**fields, basis=None)
+    figures = {name: like.figures(name) for name in COMPARED}
+    thresholds = {one.candidate.observed.threshold for one in like.strata}
+    return replies.LikeForLike(
+        **fields,
+        basis="standardised" if like.divided_by else "same_period",
+        threshold=thresholds.pop() if len(thresholds) == 1 else None,
+        start=to_datetime(like.period[0]),
+        end=to_datetime(like.period[1]),
+        by=like.by,
+        candidate={name: ours.value for name, (ours, _) in figures.items()},
+        baseline={name: theirs.value for name, (_, theirs) in figures.items()},
     )
 
 

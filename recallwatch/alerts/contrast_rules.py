@@ -11,6 +11,7 @@ from recallwatch.quality import gates
 from recallwatch.quality.figures import Figure
 from recallwatch.quality.observed import MetricOptions
 from recallwatch.query import results
+from recallwatch.query.comparison import compare
 from recallwatch.query.selection import Period, Query
 from recallwatch.schema.alert_state import AlertState
 
@@ -48,9 +49,7 @@ class ContrastEvaluator(LimitEvaluator):
         if rule.class_name and rule.class_name not in self.model.class_numbers:
             return Figure(None, reason=f"no event has class {rule.class_name}"), ""
         if rule.by is None:
-            return gates.gain(
-                results.compare(self.view, query, query.of_version(rule.baseline_version)), rule.metric, standard
-            )
+            return gates.gain(compare(self.view, query, query.of_version(rule.baseline_version)), rule.metric, standard)
         if rule.by not in self.model.segments:
             return Figure(None, reason=f"no event has a segment {rule.by}"), ""
         return gates.gap(results.breakdown(self.view, query, rule.by), rule.by, rule.metric, standard)

@@ -160,7 +160,7 @@ def check(
         Limits, option("--min-gain", "Of --version over the baseline, such as recall=-0.01.", "METRIC=N")
     ] = None,
     baseline_version: Annotated[
-        str | None, option("--baseline-version", "For --min-gain. By default the primary version.", "NAME")
+        str | None, option("--baseline-version", "For --min-gain. By default the live version.", "NAME")
     ] = None,
     match: Annotated[
         Literal["threshold", "flag_rate"] | None,

@@ -1,18 +1,30 @@
 """Sets groups of events against each other: the groups of a breakdown, and a candidate against a baseline."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from typing import NamedTuple
 
+import numpy as np
+
+from recallwatch.core.times import to_datetime
+from recallwatch.core.wording import period_text
+from recallwatch.counts import measures
 from recallwatch.counts.cohorts import POSITIVE
+from recallwatch.counts.table import merged
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figure
-from recallwatch.quality.matched import MatchedQuality
-from recallwatch.quality.statistics import Sum
+from recallwatch.quality.matched import MatchedQuality, threshold_for_flag_rate
+from recallwatch.quality.observed import WindowCounts
+from recallwatch.quality.statistics import Sum, combined
+from recallwatch.schema.gates import FLAGGED, NEGATIVES, POSITIVES, RESTS_ON
 
 COMPARED = ("precision", "recall", "f1", "accuracy", "specificity", "fpr", "flag_rate", "average_precision", "roc_auc")
+# The effective number of labelled positives that each version needs in a stratum. With fewer, AP is biased, and the
+# bias does not average out over the strata.
+_FEWEST_IN_STRATUM = 20
+_MOST_VALUES_NAMED = 3
 
 
 class GroupQuality(NamedTuple):
@@ -70,12 +82,118 @@ def differences(candidate: WindowQuality, baseline: WindowQuality) -> dict[str, 
     return {name: candidate.figure(name).minus(baseline.figure(name)) for name in COMPARED}
 
 
+class Stratum(NamedTuple):
+    """Two versions over one range of time and one value of a segment key, within which their traffic is alike."""
+
+    candidate: WindowQuality
+    baseline: WindowQuality
+    value: str | None
+
+
+def has_enough_labels(quality: WindowQuality) -> bool:
+    """Return whether one version's part of a stratum can be compared. Where recall is unknown, precision decides."""
+    return (quality.figure("recall").size or quality.figure("precision").size or 0) >= _FEWEST_IN_STRATUM
+
+
+def weight_of(windows: Iterable[WindowCounts]) -> float:
+    return sum(float(measures.weights(window.totals).sum()) for window in windows)
+
+
+def threshold_on_like_traffic(strata: Sequence[tuple[WindowCounts, WindowQuality]]) -> float:
+    """Return the threshold at which the candidate flags as many of its events as the baseline would.
+
+    Each stratum is given as the candidate's counts and the baseline's quality.
+    """
+    rates = [baseline.observed.figures["flag_rate"].value or 0 for _, baseline in strata]
+    flag_rate = float(np.average(rates, weights=[weight_of([window]) for window, _ in strata]))
+    pooled = WindowCounts(strata[0][0].model, merged([window.table for window, _ in strata]))
+    return threshold_for_flag_rate(pooled, strata[0][1].observed.class_name, flag_rate)
+
+
+@dataclass(frozen=True)
+class LikeTraffic:
+    """Two versions on events that differ but are alike. If there are none, `reason` says why."""
+
+    strata: Sequence[Stratum] = ()
+    period: tuple[int, int] | None = None  # in which both ran
+    by: str | None = None  # the segment key whose mix differs
+    by_time: bool = False  # whether the split between the versions changed within the period
+    totals: tuple[float, float] = (0, 0)  # the weight of the candidate's events in the period, and of the baseline's
+    reason: str | None = None
+
+    @property
+    def sides(self) -> tuple[list[WindowQuality], list[WindowQuality]]:
+        return [one.candidate for one in self.strata], [one.baseline for one in self.strata]
+
+    @property
+    def shares(self) -> list[float]:
+        """Return the share of each version's events in the period that the strata hold."""
+        compared = [weight_of(one.observed.window for one in side) for side in self.sides]
+        return [part / total if total else 0 for part, total in zip(compared, self.totals, strict=True)]
+
+    @property
+    def divided_by(self) -> str:
+        return " and ".join(filter(None, [self.by, "time" if self.by_time else None]))
+
+    @property
+    def description(self) -> str:
+        """Say which events are compared."""
+        if self.period is None:
+            return "with no like traffic"
+        text = f"unpaired, while both ran ({period_text(*map(to_datetime, self.period))})"
+        if not self.divided_by:
+            return text
+        text += f", standardised by {self.divided_by}"
+        values = sorted({one.value or f"no {self.by}" for one in self.strata})
+        if self.by:
+            text += f" over {', '.join(values) if len(values) <= _MOST_VALUES_NAMED else f'{len(values)} values'}"
+        (new, old, _), (ours, theirs) = self.strata[0], self.shares
+        return f"{text}, on {ours:.0%} of {new.version}'s events and {theirs:.0%} of {old.version}'s"
+
+    def figures(self, metric: str) -> tuple[Figure, Figure]:
+        """Return the candidate's and the baseline's mean over the strata, under the same weights.
+
+        A stratum weighs as much as both versions have there of the events that the metric rests on. This is direct
+        standardisation.
+        """
+        weights = [_events_behind(one.candidate, metric) + _events_behind(one.baseline, metric) for one in self.strata]
+        ours, theirs = (_weighted_mean([one.figure(metric) for one in side], weights) for side in self.sides)
+        return ours, theirs
+
+
+def _events_behind(quality: WindowQuality, metric: str) -> float:
+    """Return the weight of the events that a metric is a share of, labelled or not."""
+    confusion, known = quality.observed.confusion, _positives(quality)
+    events = float(confusion.weight.sum())
+    if metric in ("accuracy", "flag_rate"):
+        return events
+    positives = known.hits.value + known.misses.value if known else confusion.support
+    groups = {POSITIVES: positives, NEGATIVES: max(events - positives, 0), FLAGGED: float(confusion.weight[1].sum())}
+    return groups[RESTS_ON[metric][0]]
+
+
+def _weighted_mean(figures: Sequence[Figure], weights: Sequence[float]) -> Figure:
+    """Average independent figures. The mean is unknown if any of them is."""
+    values = [one.value for one in figures if one.value is not None]
+    if len(values) < len(figures) or not sum(weights):
+        return Figure(None)
+    shares = [weight / sum(weights) for weight in weights]
+    terms = [(share, *one.known) for share, one in zip(shares, figures, strict=True) if one.interval]
+    return Figure(float(np.dot(shares, values)), combined(terms) if len(terms) == len(figures) else None)
+
+
+def is_paired(matched: MatchedQuality | None) -> bool:
+    """Return whether the shared ids are most of either version's labelled events, so that they decide."""
+    return matched is not None and matched.ids >= min(matched.only_candidate, matched.only_baseline)
+
+
 @dataclass(frozen=True)
 class ComparedQuality:
     candidate: WindowQuality
     baseline: WindowQuality
     differences: dict[str, Figure]
     matched: MatchedQuality | None  # where two versions scored the same labelled ids
+    like: LikeTraffic | None  # where two versions are compared, and shared ids do not decide
     share_events: bool  # whether two periods overlap
 
     @property
@@ -97,6 +215,10 @@ class ComparedQuality:
                 f"and {matched.only_baseline:,} the baseline's."
             )
             note += "".join(f" Note that {warning}." for warning in matched.warnings)
-        elif (candidate.start, candidate.end) == (baseline.start, baseline.end):
-            note += " The versions share no labelled id, so a difference may be one of their traffic."
+        elif self.like:
+            note += " The versions share no labelled id, so `differences` may be those of their traffic."
+        if self.like and self.like.reason:
+            note += f" There is no verdict: {self.like.reason}."
+        elif self.like:
+            note += f" Decide by `like_traffic`, which is {self.like.description}."
         return note

@@ -7,14 +7,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from recallwatch.quality.comparison import ComparedQuality, GroupQuality
+from recallwatch.quality.comparison import ComparedQuality, GroupQuality, LikeTraffic
 from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality, as_observed
 from recallwatch.quality.figures import Figure
+from recallwatch.quality.matched import MatchedQuality
 from recallwatch.quality.problems import reasons
 from recallwatch.quality.statistics import RISK, Interval, widening
 from recallwatch.schema.gates import FLAGGED, NEGATIVES, POSITIVES, RESTS_ON, Limit
 
+MIN_ROWS = 30  # what a gate asks for by default; the usual size from which an interval can be trusted
 _SCORES_ALONE = "labels are too few, and an estimate from scores alone cannot show a new kind of positive"
 _DECISIONS_ALONE = "it is undefined: with classes, shared ids are compared only by the decisions that were counted"
 
@@ -36,11 +38,11 @@ class Verdict(NamedTuple):
 
 def judge(quality: WindowQuality, limit: Limit, standard: Standard) -> Verdict:
     """Judge a limit on one metric."""
-    figure, basis = quality.figure(limit.metric), _basis(quality, limit.metric)
+    figure, basis = quality.figure(limit.metric), _basis([quality], limit.metric)
     undefined = Verdict("unknown", figure.reason or "it is undefined")
     if figure.value is None and (quality.observed.unlabelled or limit.metric in reasons(quality.problems)):
         return undefined
-    if lack := _too_few(quality, limit.metric, standard.min_rows):
+    if lack := _too_few([quality], limit.metric, standard.min_rows):
         return Verdict("unknown", f"{lack}, and --min-rows is {standard.min_rows:,}")
     if (value := figure.value) is None:
         return undefined
@@ -53,7 +55,7 @@ def judge(quality: WindowQuality, limit: Limit, standard: Standard) -> Verdict:
 
 def judge_gain(comparison: ComparedQuality, limit: Limit, standard: Standard) -> Verdict:
     figure, detail = gain(comparison, limit.metric, standard)
-    if _is_paired(comparison) and comparison.matched and comparison.matched.skips_hard_events:
+    if not comparison.like and comparison.matched and comparison.matched.skips_hard_events:
         return Verdict("fail", figure.reason or "")
     return _judge_contrast(figure, detail, limit, standard.confident)
 
@@ -86,35 +88,49 @@ def _verdict(limit: Limit, value: float, interval: Interval | None, detail: str,
 
 
 def gain(comparison: ComparedQuality, metric: str, standard: Standard) -> tuple[Figure, str]:
-    """Return the candidate's figure less the baseline's, and what that is over: their shared ids, if most are."""
-    sides, matched = [comparison.candidate, comparison.baseline], comparison.matched
-    difference, shares, detail = comparison.differences.get(metric, Figure(None)), [1.0, 1.0], "unpaired"
-    if matched and _is_paired(comparison):
-        difference, detail = matched.differences.get(metric, Figure(None)), f"on {matched.ids:,} shared ids"
-        if matched.skips_hard_events or (matched.distorted and metric != "flag_rate"):
-            return Figure(None, reason="; ".join(matched.warnings)), detail
-        if comparison.candidate.observed.window.model.task != "binary" and difference.value is None:
-            return Figure(None, reason=_DECISIONS_ALONE), detail
-        shares = [matched.ids / (matched.ids + only) for only in (matched.only_candidate, matched.only_baseline)]
-        # Pairs rest on the labels alone.
-        sides = [replace(side, estimated=allowing_for(as_observed(side.observed), side.problems)) for side in sides]
-    for side, share in zip(sides, shares, strict=True):
-        if doubt := _why_unfit(side, metric, standard, share):
-            return Figure(None, reason=f"version {side.version}: {doubt}"), detail
+    """Return one version's figure less the other's on like traffic, and which events those are."""
+    if comparison.like:
+        difference, detail = _gain_on_strata(comparison, comparison.like, metric, standard), comparison.like.description
+    else:
+        assert comparison.matched, "two periods have no like traffic"
+        difference = _gain_on_shared_ids(comparison, comparison.matched, metric, standard)
+        detail = f"on {comparison.matched.ids:,} shared ids"
     if difference.value is None:
-        return Figure(None, reason=f"it is undefined {detail}"), detail
+        return Figure(None, reason=difference.reason or f"it is undefined {detail}"), detail
     return difference.stretched(widening(standard.risk)), detail
 
 
-def _is_paired(comparison: ComparedQuality) -> bool:
-    matched = comparison.matched
-    return matched is not None and matched.ids >= min(matched.only_candidate, matched.only_baseline)
+def _gain_on_shared_ids(
+    comparison: ComparedQuality, matched: MatchedQuality, metric: str, standard: Standard
+) -> Figure:
+    difference = matched.differences.get(metric, Figure(None))
+    if matched.skips_hard_events or (matched.distorted and metric != "flag_rate"):
+        return Figure(None, reason="; ".join(matched.warnings))
+    if comparison.candidate.observed.window.model.task != "binary" and difference.value is None:
+        return Figure(None, reason=_DECISIONS_ALONE)
+    for side, only in (comparison.candidate, matched.only_candidate), (comparison.baseline, matched.only_baseline):
+        # Pairs rest on the labels alone.
+        labelled = replace(side, estimated=allowing_for(as_observed(side.observed), side.problems))
+        if doubt := _why_unfit([labelled], metric, standard, matched.ids / (matched.ids + only)):
+            return Figure(None, reason=f"version {side.version}: {doubt}")
+    return difference
+
+
+def _gain_on_strata(comparison: ComparedQuality, like: LikeTraffic, metric: str, standard: Standard) -> Figure:
+    if like.reason:
+        return Figure(None, reason=like.reason)
+    for whole, parts in zip((comparison.candidate, comparison.baseline), like.sides, strict=True):
+        # Some problems show only in all of a version's events together.
+        if doubt := reasons(whole.problems).get(metric) or _why_unfit(parts, metric, standard):
+            return Figure(None, reason=f"version {whole.version}: {doubt}")
+    ours, theirs = like.figures(metric)
+    return ours.minus(theirs)
 
 
 def gap(groups: Sequence[GroupQuality], by: str, metric: str, standard: Standard) -> tuple[Figure, str]:
     """Return the highest group's figure less the lowest's, and which those are. Its reason names any left out."""
     named = [group for group in groups if group.value is not None]
-    doubts = {group.value: _why_unfit(group.quality, metric, standard) for group in named}
+    doubts = {group.value: _why_unfit([group.quality], metric, standard) for group in named}
     known = [group for group in named if not doubts[group.value]]
     left_out = [f"{by} {value}: {doubt}" for value, doubt in doubts.items() if doubt]
     doubt = left_out[0] + (f" (and {len(left_out) - 1} more)" if left_out[1:] else "") if left_out else None
@@ -139,23 +155,27 @@ def _gap_interval(figures: Sequence[Figure], risk: float) -> Interval | None:
     return max(float(least), 0.0), float(most)
 
 
-def _why_unfit(quality: WindowQuality, metric: str, standard: Standard, share: float = 1) -> str | None:
-    if "scores" in _basis(quality, metric) and not standard.trust_scores:
+def _why_unfit(parts: Sequence[WindowQuality], metric: str, standard: Standard, share: float = 1) -> str | None:
+    """Say why a figure that is made of these parts cannot be judged, if it cannot."""
+    if "scores" in _basis(parts, metric) and not standard.trust_scores:
         return _SCORES_ALONE
-    if (figure := quality.figure(metric)).value is None:
-        return figure.reason or "it is undefined"
-    return (lack := _too_few(quality, metric, standard.min_rows, share)) and f"{lack}, of {standard.min_rows:,} needed"
+    for figure in (part.figure(metric) for part in parts):
+        if figure.value is None:
+            return figure.reason or "it is undefined"
+    return (lack := _too_few(parts, metric, standard.min_rows, share)) and f"{lack}, of {standard.min_rows:,} needed"
 
 
-def _basis(quality: WindowQuality, metric: str) -> tuple[str, ...]:
-    return ("labels",) if metric == "flag_rate" else quality.estimated.basis
+def _basis(parts: Sequence[WindowQuality], metric: str) -> tuple[str, ...]:
+    bases = dict.fromkeys(basis for part in parts for basis in part.estimated.basis)
+    return ("labels",) if metric == "flag_rate" else tuple(bases)
 
 
-def _too_few(quality: WindowQuality, metric: str, min_rows: int, share: float = 1) -> str | None:
-    """Say what there is too little of, in that share of the events."""
-    basis, sizes = _basis(quality, metric), {"events": float(quality.observed.rows)}
+def _too_few(parts: Sequence[WindowQuality], metric: str, min_rows: int, share: float = 1) -> str | None:
+    """Say what there is too little of, in that share of the parts' events."""
+    basis, sizes = _basis(parts, metric), {"events": float(sum(part.observed.rows for part in parts))}
     if "scores" not in basis:
-        sizes |= {group: size for group, size in _sample_sizes(quality).items() if group in RESTS_ON[metric]}
+        each = list(map(_sample_sizes, parts))
+        sizes |= {group: sum(one[group] for one in each) for group in RESTS_ON[metric]}
     for group, size in sizes.items():
         if (count := round(round(size) * share)) < min_rows:
             return f"{'only' if basis == ('labels',) else 'the labels tell as much as'} {count:,} {group}"

@@ -8,13 +8,11 @@ from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.counts import windows
 from recallwatch.counts.table import EMPTY
-from recallwatch.quality.comparison import ComparedQuality, GroupQuality, differences, ranked_groups
+from recallwatch.quality.comparison import GroupQuality, ranked_groups
 from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality
-from recallwatch.quality.matched import matched, threshold_for_flag_rate
 from recallwatch.quality.observed import MetricOptions, WindowCounts, assess
 from recallwatch.quality.problems import DataProblem
-from recallwatch.quality.shared_ids import SharedIds
 from recallwatch.quality.thresholds import Choice, Goal, check_tunable, choose_threshold
 from recallwatch.query import needs
 from recallwatch.query.estimates import Estimator
@@ -113,52 +111,3 @@ def operating_point(view: View, query: Query, goal: Goal) -> Choice:
     return replace(
         choice, quality=replace(choice.quality, estimated=allowing_for(choice.quality.estimated, own.problems))
     )
-
-
-def compare(view: View, query: Query, base_query: Query, equal_flag_rate: bool = False) -> ComparedQuality:
-    """Compare a candidate with a baseline. With `equal_flag_rate`, the candidate's threshold moves to match."""
-    span, base_span = query.period.resolve(view), base_query.period.resolve(view)
-    if span == base_span:  # Two versions are compared, so the primary one is today's throughout.
-        query, base_query = (
-            one.of_version(one.selection.version or one.selection.version_in(view.model)) for one in (query, base_query)
-        )
-    versions = {one.selection.version_in(view.model) for one in (query, base_query)}
-    share_events = (len(versions) == 1 or None in versions) and span[0] < base_span[1] and base_span[0] < span[1]
-    if share_events and span == base_span:
-        fix = "name both `version` and `baseline_version`, or give `baseline_start` and `baseline_end`"
-        raise Invalid(f"one side would hold the other's events; {fix}", "baseline_version")
-    baseline, own = metrics(view, base_query), query
-    if equal_flag_rate:
-        window, flag_rate = counts(view, query.selection, *span), baseline.figure("flag_rate").value
-        threshold = threshold_for_flag_rate(window, query.selection.class_name, flag_rate)
-        own = replace(query, options=replace(query.options, threshold=threshold))
-    candidate = metrics(view, own)
-    unpaired, paired = differences(candidate, baseline), None
-    if span == base_span and versions <= view.model.version_numbers.keys():
-        selections = query.selection, base_query.selection
-        shared = _shared_ids(view, *selections, span)
-        while_running = _while_running(view, *selections, span, shared) or baseline.observed.window
-        paired = matched(shared, candidate, baseline, while_running, query.options, equal_flag_rate, unpaired)
-    unpaired["projected_recall"] = candidate.projected_recall.minus(baseline.projected_recall)
-    return ComparedQuality(candidate, baseline, unpaired, paired, share_events)
-
-
-def _shared_ids(view: View, candidate: Selection, baseline: Selection, span: tuple[int, int]) -> SharedIds:
-    model = view.model
-    new, old = str(candidate.version_in(model)), str(baseline.version_in(model))
-    ours, theirs = needs.shared_ids(model, candidate, old, *span), needs.shared_ids(model, baseline, new, *span)
-    results, numbers = view.read(ours, theirs), model.version_numbers
-    return SharedIds.of(model, results[ours], results[theirs], candidate_is_low=numbers[new] < numbers[old])
-
-
-def _while_running(
-    view: View, candidate: Selection, baseline: Selection, span: tuple[int, int], shared: SharedIds
-) -> WindowCounts | None:
-    """Return the baseline's events from the time in which the candidate ran, if that is only part of the range."""
-    model, version = view.model, str(candidate.version_in(view.model))
-    last = view.activity.last_event_at(model.version_numbers[version])
-    start, end = max(span[0], model.versions_since.get(version, span[0])), min(span[1], (last or span[1]) + 1)
-    running = view.round_out(start, end) if start < end else span
-    if running == span or not shared.size or _shared_ids(view, candidate, baseline, running).size != shared.size:
-        return None
-    return counts(view, baseline, *running)

@@ -235,6 +235,23 @@ class Matched(BaseModel):
     warnings: list[str] = Field([], description="Why either holds, and whether the unmatched figures mislead.")
 
 
+class LikeForLike(BaseModel):
+    """Two versions on like traffic, as `check` judges them by default."""
+
+    basis: Literal["shared_ids", "same_period", "standardised"] | None = Field(
+        description="How the traffic was made alike. Null if it could not be."
+    )
+    description: str = Field(description="Which events are compared.")
+    differences: dict[str, Difference] = Field(description="The candidate's figures less the baseline's.")
+    undefined: dict[str, str] = Field(description="For each difference that is null, why there is no verdict.")
+    threshold: float | None = Field(None, description="The candidate's, which `match=flag_rate` sets on this traffic.")
+    start: datetime | None = Field(None, description="With `end`, the period in which both ran. Null on shared ids.")
+    end: datetime | None = None
+    by: str | None = Field(None, description="The segment key by which the figures are standardised.")
+    candidate: dict[str, float | None] | None = Field(None, description="Its figures there. Null on shared ids.")
+    baseline: dict[str, float | None] | None = None
+
+
 class Comparison(Reply, Tabular):
     model: str
     candidate: Metrics
@@ -242,6 +259,7 @@ class Comparison(Reply, Tabular):
     differences: dict[str, Difference]
     note: str = Field(description="What the intervals assume, and how far the two sides' ids overlap.")
     matched: Matched | None = Field(None, description="Null unless two versions scored the same labelled ids.")
+    like_traffic: LikeForLike | None = Field(None, description="What to decide by. Null when two periods are compared.")
 
     def _table(self) -> ReplyTable:
         return ReplyTable(Difference, self.differences.values(), ("metric", self.differences))
@@ -281,6 +299,9 @@ class ModelInfo(Reply, ModelSettings):
     task_is_provisional: bool = Field(False, description="Whether its first labels can still make it multilabel.")
     seen_classes: list[str]
     versions: list[str]
+    live_version: str | None = Field(
+        None, description="The default baseline: the primary version, or else the oldest that still sends events."
+    )
     segments: dict[str, list[str]]
     backlog: int = Field(description="Requests stored but not yet counted.")
     set_aside: int = Field(description="Requests that could not be counted, and wait to be replayed.")

@@ -11,6 +11,7 @@ const NAMES = [
   "threshold",
   "by",
   "candidate",
+  "baseline",
   "rule",
   "group",
   "alert",

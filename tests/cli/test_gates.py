@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from recallwatch.core.times import DAY
+from tests.support.canary import Traffic, three_generations
 from tests.support.two_versions import OLD, draw
 
 GAIN = ("check", "--window", "all", "--version", "v2", "--baseline-version", "v1", "--min-gain")
@@ -95,3 +97,27 @@ def test_specificity_and_the_false_positive_rate_have_wilson_intervals(cli, sdk)
         assert figures.intervals["specificity"] == pytest.approx((0.757, 0.889), abs=5e-4)
         assert figures.intervals["fpr"] == pytest.approx((0.111, 0.243), abs=5e-4)
     assert [cli("check", "--max", f"fpr={limit}", "--confident").status for limit in (0.2, 0.25)] == [3, 0]
+
+
+def test_a_canary_on_easier_traffic_fails_and_a_successor_is_unknown(cli, sdk):
+    traffic = Traffic.draw(8000, seed=0)
+    for version, chance in ("v2", 0.4 * traffic.is_easy), ("v3", 1):
+        columns = traffic.columns(chance, gain=-0.5)
+        times = np.array(columns["timestamp"]) + (30 * DAY if version == "v3" else 0)
+        versions = [name.replace("v2", version) for name in columns["version"]]
+        sdk.send(columns["score"], columns["label"], timestamps=times, version=versions, segments=columns["segments"])
+    result = cli(*GAIN, "recall=0")
+    assert (result.status, "standardised by country" in " ".join(result.out.split())) == (1, True)
+    result = cli("check", "--window", "all", "--version", "v3", "--baseline-version", "v1", "--min-gain", "recall=-1")
+    assert (result.status, "did not run at the same time" in " ".join(result.out.split())) == (3, True)
+
+
+def test_the_default_baseline_is_the_primary_version_or_else_the_live_one(cli, sdk):
+    three_generations(sdk.send)
+    gate = ("check", "--window", "all", "--version", "v3", "--min-gain", "recall=0")
+    assert [one.live_version for one in sdk.models() if one.name == sdk.info().name] == ["v2"]
+    assert sdk.compare(version="v3", window="all").baseline.version == "v2"
+    assert cli(*gate).status == 1
+    sdk.update(primary_version="v1")
+    assert sdk.info().live_version == sdk.compare(version="v3", window="all").baseline.version == "v1"
+    assert cli(*gate).status == 3

@@ -193,7 +193,7 @@ def test_a_removal_frees_the_places_of_classes_and_segment_values():
 
 def test_a_version_is_not_compared_with_a_pool_that_holds_it(api):
     api.feed([{"score": 0.9, "label": 1, "version": "v7"}, {"score": 0.1, "label": 1, "version": "v8"}])
-    assert api.get("/v1/models/m/compare?version=v8").json()["field"] == "baseline_version"
+    assert api.get("/v1/models/m/compare?version=v8&baseline_version=*").json()["field"] == "baseline_version"
     api.patch("/v1/models/m", json={"primary_version": "v7"})
     assert api.read("compare", version="v8")["differences"]["recall"]["value"] == -1
 

@@ -2,7 +2,7 @@
 
 import { change, get, modelPath, unlessRefused } from "../api.js";
 import { h } from "../dom.js";
-import { METRICS, byName, count, named, percent, range, signed } from "../format.js";
+import { METRICS, byName, count, named, percent, range, sentence, signed } from "../format.js";
 import { action, ask, lockNote, tick, whyLocked } from "../forms.js";
 import { answer, figure, metric, row, select, table, warnings } from "../parts.js";
 import { problemTitle } from "../problems.js";
@@ -21,7 +21,7 @@ export const versionsSection = (context) => Promise.all([comparison(context), br
 
 async function comparison(context) {
   const { model, view, scored } = context;
-  const baseline = model.versions.includes(model.primary_version) ? model.primary_version : model.versions[0];
+  const baseline = [view.baseline, model.live_version].find((one) => model.versions.includes(one)) ?? model.versions[0];
   const others = model.versions.filter((version) => version !== baseline);
   if (!others.length) return answer("", `${baseline} is the only version.`);
   const version = others.includes(view.candidate) ? view.candidate : others.at(-1);
@@ -31,65 +31,70 @@ async function comparison(context) {
   const tunable = (model.task !== "multiclass" || scored.class) && context.metrics.average_precision != null;
   const atRate = tunable && (await compare("flag_rate").catch(unlessRefused));
   const compared = atRate || (await compare());
-  const { candidate, baseline: base, matched } = compared;
-  // Pairs decide. But where they are a small part of the window and agree with it, the whole window is shown.
-  const toneOf = (side) => verdict(side.differences, version, baseline).tone;
-  const aside = matched && matched.ids < matched.only_candidate && toneOf(matched) === toneOf(compared);
-  const paired = matched && !matched.distorted && !aside;
-  const cautions = matched && (!aside || matched.distorted || matched.skips_hard_events) ? matched.warnings : [];
-  const { differences } = paired ? matched : compared;
+  const { matched, like_traffic: like } = compared;
+  const paired = like.basis === "shared_ids";
   // The differences on shared ids rest on the same data. Only the problems of pooling leave them sound.
   const problem = context.metrics.problems.find(({ code, affects }) => affects.length && !OF_POOLING.includes(code));
   const doubt = problem
     ? problemTitle(problem.code).toLowerCase()
     : matched?.skips_hard_events && `${version} left out events that are harder than the rest`;
+  const judged = JUDGED.filter((name) => like.differences[name].interval);
   const { tone, headline } = doubt
     ? { tone: "warn", headline: `Do not decide yet: ${doubt}.` }
-    : verdict(differences, version, baseline);
+    : verdict(like.differences, judged, version, baseline);
+  const cautions = paired ? matched.warnings : [];
+  const reason = !judged.length && like.undefined.recall !== cautions.join("; ") && like.undefined.recall;
+  // Each side's figures are those on like traffic where the reply has them, and else those of its own events.
+  const theirs = { ...estimated(compared.baseline), ...like.baseline };
+  const ours = { ...estimated(compared.candidate), ...like.candidate, ...(!paired && { threshold: like.threshold }) };
   const heading = (name, { threshold }) => (threshold == null ? name : `${name} at ${threshold}`);
   const columns = [
     ["Metric", (name) => METRICS[name]],
-    [heading(baseline, base), (name) => metric(estimated(compared.baseline), name)],
-    [heading(version, candidate), (name) => metric(estimated(compared.candidate), name)],
+    [heading(baseline, theirs), (name) => metric(theirs, name)],
+    [heading(version, ours), (name) => metric(ours, name)],
     [
       paired ? "Difference on shared ids" : "Difference",
-      (name) => figure(differences[name].value, "one side is unknown", signed),
+      (name) => figure(like.differences[name].value, like.undefined[name], signed),
     ],
-    ["95% interval", (name) => differences[name].interval && range(differences[name].interval, signed)],
+    ["95% interval", (name) => like.differences[name].interval && range(like.differences[name].interval, signed)],
   ];
   const grounds = [
     atRate &&
-      `${baseline} flags ${percent(base.flag_rate)} of events at threshold ${base.threshold ?? "of each class"}, ` +
-        `and ${version} flags ${percent(candidate.flag_rate)} at ${candidate.threshold}.`,
+      `${baseline} flags ${percent(theirs.flag_rate)} of events at threshold ${theirs.threshold ?? "of each class"}, ` +
+        `and ${version} flags ${percent(ours.flag_rate)} at ${ours.threshold}.`,
     paired
       ? `The differences are over the ${count(matched.ids)} labelled ids that both scored.`
-      : `The intervals treat the two as separate samples${matched ? `, though they share ${count(matched.ids)} ids` : ""}.`,
+      : `The comparison is ${like.description}.`,
   ];
-  const choose = (chosen) => go({ ...currentView(), candidate: chosen });
-  const options = others.toSorted(byName).map((name) => [name, name]);
+  const choice = (label, name, versions, value) =>
+    select(
+      label,
+      versions.toSorted(byName).map((one) => [one, one]),
+      value,
+      (chosen) => go({ ...currentView(), [name]: chosen }),
+    );
+  const threshold = atRate && like.basis && model.task === "binary" ? ours.threshold : null;
+  const promotion = () => promote(model, version, threshold);
   const locked = whyLocked(context.access, context.access.declared_settings);
-  const threshold = atRate && model.task === "binary" ? candidate.threshold : null;
   return answer(
     tone,
     headline,
-    h("p", null, grounds.filter(Boolean).join(" ")),
+    reason && h("p", null, sentence(reason)),
+    like.basis && h("p", null, grounds.filter(Boolean).join(" ")),
     warnings(cautions),
-    table(
-      "Comparison of versions",
-      columns,
-      SHOWN.filter((name) => differences[name]),
-    ),
+    like.basis && table("Comparison of versions", columns, SHOWN),
     row(
-      action(`Make ${version} primary`, locked, () => promote(model, version, threshold), tone === "good" && "primary"),
-      others.length > 1 && select("Compare", options, version, choose),
+      version !== model.primary_version &&
+        action(`Make ${version} primary`, locked, promotion, tone === "good" && "primary"),
+      others.length > 1 && choice("Compare", "candidate", others, version),
+      choice("Baseline", "baseline", model.versions, baseline),
       lockNote(locked),
     ),
   );
 }
 
-function verdict(differences, version, baseline) {
-  const judged = JUDGED.filter((name) => differences[name]?.interval);
-  if (!judged.length) return { tone: "", headline: `Too few labels to compare ${version} with ${baseline}.` };
+function verdict(differences, judged, version, baseline) {
+  if (!judged.length) return { tone: "", headline: `No verdict on ${version} against ${baseline}.` };
   const clear = (sign) =>
     judged.filter((name) => {
       const { value, interval } = differences[name];

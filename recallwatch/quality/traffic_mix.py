@@ -1,0 +1,97 @@
+"""Finds where the traffic of two versions differs: over time, and by segment key. It never looks at a score."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+from recallwatch.core.arrays import Bools, Floats, Ints
+from recallwatch.quality.statistics import TINY
+
+_RISK = 0.001  # of calling a random split unlike; low, since each key and each slice of time is a test
+# The total variation distance under which two mixes are alike. Much traffic makes any difference significant, but
+# one of this size moves a metric by at most a fiftieth of the gap between the best group and the worst.
+_NEGLIGIBLE_DISTANCE = 0.02
+
+
+@dataclass(frozen=True)
+class TrafficMix:
+    """The events of two versions, as a sparse table of equally long columns."""
+
+    is_candidate: Bools
+    time_slice: Ints
+    values: Mapping[str, Ints]  # for each segment key, a number for each of its values
+    is_positive: Bools
+    rows: Ints
+    weight: Floats
+    square: Floats  # the sum of squared weights
+
+    def steady_runs(self, slices: int) -> list[int]:
+        """Join successive slices of time while the split between the versions holds. Return each run's first slice."""
+        firsts = [0]
+        for last in range(1, slices):
+            inside = (self.time_slice >= firsts[-1]) & (self.time_slice <= last)
+            if self._differs(self.time_slice, np.where(inside, 0, -1)):
+                firsts.append(last)
+        return firsts
+
+    def keys_to_stratify(self, firsts: list[int]) -> list[str]:
+        """List the keys whose mix differs within the runs that begin at `firsts`.
+
+        If one of them accounts for the others, as country may for currency, only that one is listed.
+        """
+        run = np.searchsorted(firsts, self.time_slice, side="right") - 1
+        unlike = [key for key, values in self.values.items() if self._differs(values, run)]
+        for key in sorted(unlike, key=lambda key: np.unique(self.values[key]).size):
+            strata = self.values[key] * len(firsts) + run
+            if not any(self._differs(self.values[other], strata) for other in unlike if other != key):
+                return [key]
+        return unlike
+
+    def _differs(self, values: Ints, strata: Ints) -> bool:
+        """Return whether the mix of `values` differs clearly, and enough to matter, within strata that both have.
+
+        Rows whose stratum is negative are left out.
+        """
+        shared = np.intersect1d(strata[self.is_candidate], strata[~self.is_candidate])
+        chosen = np.isin(strata, shared[shared >= 0])
+        if not chosen.any():
+            return False
+        width, side = int(values.max()) + 1, self.is_candidate[chosen].astype(np.int64)
+        cells, cell = np.unique(strata[chosen] * width + values[chosen], return_inverse=True)
+        stratum = np.unique(cells // width, return_inverse=True)[1]
+        rows, weight, square, positive = (
+            np.bincount(side * cells.size + cell, column[chosen], 2 * cells.size).astype(float).reshape(2, -1)
+            for column in (self.rows, self.weight, self.square, self.weight * self.is_positive)
+        )
+        # A small group may hold most of the positives. Its rate is pooled, since labels may follow a version's flags.
+        expected_positives = weight * positive.sum(axis=0) / weight.sum(axis=0)
+        if max(_distance(one, stratum) for one in (weight, expected_positives)) < _NEGLIGIBLE_DISTANCE:
+            return False
+        scale = (rows.sum(axis=1) / weight.sum(axis=1))[:, None]  # the versions may be sampled at different rates
+        return _p_value(weight * scale, (square * scale**2).sum(axis=0), stratum) < _RISK
+
+
+def _distance(weight: Floats, stratum: Ints) -> float:
+    """Return the total variation distance of two mixes, given as [version, cell], averaged over the strata."""
+    totals = np.array([np.bincount(stratum, one) for one in weight])
+    gaps = np.abs(np.subtract(*(weight / np.maximum(totals[:, stratum], TINY))))
+    sizes = totals.prod(axis=0) / np.maximum(totals.sum(axis=0), TINY)  # nearly that of the smaller side
+    return float(gaps @ sizes[stratum] / max(2 * sizes.sum(), TINY))
+
+
+def _p_value(weight: Floats, square: Floats, stratum: Ints) -> float:
+    """Return the p-value of Pearson's test that the split is the same in all cells of each stratum.
+
+    Small cells make the statistic vary more than a chi-squared variable, so that is scaled to its mean and variance.
+    """
+    both = weight.sum(axis=0)
+    total, cells, sizes = np.bincount(stratum, both), np.bincount(stratum), both**2 / square
+    share, size = np.bincount(stratum, weight[1]) / total, np.bincount(stratum, sizes)
+    spread = share * (1 - share)
+    statistic = float(((weight[1] - both * share[stratum]) ** 2 / (square * spread[stratum])).sum())
+    mean = float((cells - 1) @ (size / np.maximum(size - 1, 1)))
+    kurtosis = np.maximum(1 / spread - 6, 0)  # the excess kurtosis of one event's version
+    variance = 2 * mean + float(kurtosis @ (np.bincount(stratum, 1 / sizes) - cells**2 / size))
+    return float(chdtrc(2 * mean**2 / variance, 2 * mean * statistic / variance)) if mean else 1.0

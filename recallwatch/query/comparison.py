@@ -1,0 +1,229 @@
+"""Compares two periods, or two versions on like traffic, and finds the version that is live."""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from recallwatch.core.arrays import Ints
+from recallwatch.core.errors import Invalid
+from recallwatch.core.names import OTHER
+from recallwatch.core.times import DAY, HOUR, MINUTE
+from recallwatch.counts import windows
+from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE
+from recallwatch.quality.comparison import (
+    ComparedQuality,
+    LikeTraffic,
+    Stratum,
+    differences,
+    has_enough_labels,
+    is_paired,
+    threshold_on_like_traffic,
+    weight_of,
+)
+from recallwatch.quality.estimate.window import WindowQuality
+from recallwatch.quality.matched import matched, threshold_for_flag_rate
+from recallwatch.quality.observed import WindowCounts, assess
+from recallwatch.quality.shared_ids import SharedIds
+from recallwatch.quality.traffic_mix import TrafficMix
+from recallwatch.query import needs
+from recallwatch.query.estimates import Estimator
+from recallwatch.query.results import counts, metrics
+from recallwatch.query.selection import Query, Selection
+from recallwatch.query.view import View
+from recallwatch.schema.catalog import OTHER_SEGMENTS
+
+_RETIRED_AFTER = HOUR  # behind the model's latest event; longer than the lull of a version that is served
+_MOST_BUCKETS = 360  # read to find when two versions ran: 15 days by the hour, or 6 hours by the minute
+_TIME_SLICES = 8  # enough to show a ramp or a rollback, and few enough that each has labels
+_LEAST_SHARE = 0.5  # of the candidate's events that must be compared, or a verdict would say little about it
+_OUTCOMES = (NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE)
+_USE_SHADOW = "let both score the same ids, or split the traffic at random"
+
+_StratumKey = tuple[int, int, str | None]  # the start, the end and the segment value
+
+
+def live_version(view: View) -> str | None:
+    """Return the primary version, or else the oldest that still sends events. It reads no counts.
+
+    A shadow or a canary is newer than the version that it challenges, and a retired version has stopped.
+    """
+    model = view.model
+    if model.settings.primary_version:
+        return model.settings.primary_version
+    last = {
+        name: min(time, view.now)
+        for name, number in model.version_numbers.items()
+        if name != OTHER and (time := view.activity.last_event_at(number)) is not None
+    }
+    gap = view.feeds.events.usual_gap  # between batches
+    cutoff = max(last.values(), default=0) - _RETIRED_AFTER - (gap if gap < math.inf else 0)
+    running = [name for name, time in last.items() if time >= cutoff]
+    return min(running, key=lambda name: model.versions_since.get(name, -math.inf), default=None)
+
+
+def compare(view: View, query: Query, base_query: Query, equal_flag_rate: bool = False) -> ComparedQuality:
+    """Compare a candidate with a baseline. With `equal_flag_rate`, the candidate's threshold moves to match."""
+    span, base_span = query.period.resolve(view), base_query.period.resolve(view)
+    if span == base_span:  # Two versions are compared, so the primary one is today's throughout.
+        query = query.of_version(query.selection.version or query.selection.version_in(view.model))
+        base_query = base_query.of_version(base_query.selection.version or live_version(view))
+    versions = {one.selection.version_in(view.model) for one in (query, base_query)}
+    share_events = (len(versions) == 1 or None in versions) and span[0] < base_span[1] and base_span[0] < span[1]
+    if share_events and span == base_span:
+        fix = "name both `version` and `baseline_version`, or give `baseline_start` and `baseline_end`"
+        raise Invalid(f"one side would hold the other's events; {fix}", "baseline_version")
+    baseline, own = metrics(view, base_query), query
+    if equal_flag_rate:
+        window, flag_rate = counts(view, query.selection, *span), baseline.figure("flag_rate").value
+        own = _at_threshold(query, threshold_for_flag_rate(window, query.selection.class_name, flag_rate))
+    candidate = metrics(view, own)
+    unpaired, paired, like = differences(candidate, baseline), None, None
+    if span == base_span and versions <= view.model.version_numbers.keys():
+        selections = query.selection, base_query.selection
+        shared = _shared_ids(view, *selections, span)
+        while_running = _while_running(view, *selections, span, shared) or baseline.observed.window
+        paired = matched(shared, candidate, baseline, while_running, query.options, equal_flag_rate, unpaired)
+    if span == base_span and not is_paired(paired):
+        idle = [side.version for side in (candidate, baseline) if not side.observed.rows]
+        like = (
+            LikeTraffic(reason=f"version {idle[0]} has no events in the window")
+            if idle
+            else _like_traffic(view, query, base_query, span, equal_flag_rate)
+        )
+    unpaired["projected_recall"] = candidate.projected_recall.minus(baseline.projected_recall)
+    return ComparedQuality(candidate, baseline, unpaired, paired, like, share_events)
+
+
+def _at_threshold(query: Query, threshold: float) -> Query:
+    return replace(query, options=replace(query.options, threshold=threshold))
+
+
+def _shared_ids(view: View, candidate: Selection, baseline: Selection, span: tuple[int, int]) -> SharedIds:
+    model = view.model
+    new, old = str(candidate.version_in(model)), str(baseline.version_in(model))
+    ours, theirs = needs.shared_ids(model, candidate, old, *span), needs.shared_ids(model, baseline, new, *span)
+    results, numbers = view.read(ours, theirs), model.version_numbers
+    return SharedIds.of(model, results[ours], results[theirs], candidate_is_low=numbers[new] < numbers[old])
+
+
+def _while_running(
+    view: View, candidate: Selection, baseline: Selection, span: tuple[int, int], shared: SharedIds
+) -> WindowCounts | None:
+    """Return the baseline's events from the time in which the candidate ran, if that is only part of the range."""
+    model, version = view.model, str(candidate.version_in(view.model))
+    last = view.activity.last_event_at(model.version_numbers[version])
+    start, end = max(span[0], model.versions_since.get(version, span[0])), min(span[1], (last or span[1]) + 1)
+    running = view.round_out(start, end) if start < end else span
+    if running == span or not shared.size or _shared_ids(view, candidate, baseline, running).size != shared.size:
+        return None
+    return counts(view, baseline, *running)
+
+
+def _like_traffic(
+    view: View, query: Query, base_query: Query, span: tuple[int, int], equal_flag_rate: bool
+) -> LikeTraffic:
+    """Divide the period in which two versions both ran into strata, within which their traffic is alike."""
+    # An event is counted under every class, so one class has all the traffic.
+    one_class = query.selection.class_name or next(iter(view.model.classes), None)
+    selections = [replace(one.selection, class_name=one_class) for one in (query, base_query)]
+    names = f"{query.selection.version} and {base_query.selection.version}"
+    if not (edges := _time_slices(view, selections, span)):
+        return LikeTraffic(reason=f"versions {names} did not run at the same time in this window; {_USE_SHADOW}")
+    mix = _traffic_mix(view, selections, edges)
+    firsts = mix.steady_runs(len(edges) - 1)
+    keys = mix.keys_to_stratify(firsts)
+    if len(keys) > 1:
+        fix = f"name one value of all but one of these keys with `segment`, or {_USE_SHADOW}"
+        return LikeTraffic(reason=f"the traffic of {names} differs by {' and by '.join(keys)}; {fix}")
+
+    by, ranges = keys[0] if keys else None, list(pairwise([*(edges[first] for first in firsts), edges[-1]]))
+    ours, theirs = (_windows(view, one.selection, ranges, by) for one in (query, base_query))
+    is_divided = by is not None or len(ranges) > 1
+    shared = [key for key in ours if key in theirs]
+
+    def estimated(own: Query, found: dict[_StratumKey, WindowCounts]) -> dict[_StratumKey, WindowQuality]:
+        period = own.period if len(ranges) == 1 else None
+        estimator = Estimator(view, own.selection, own.options.threshold, ranges, by, period=period)
+        each = {key: estimator.of(assess(found[key], own.selection.class_name, own.options), *key) for key in shared}
+        return {key: one for key, one in each.items() if not is_divided or has_enough_labels(one)}
+
+    baseline = estimated(base_query, theirs)
+    if equal_flag_rate and baseline:
+        query = _at_threshold(query, threshold_on_like_traffic([(ours[key], one) for key, one in baseline.items()]))
+    candidate = estimated(query, ours)
+    strata = [Stratum(one, baseline[key], key[2]) for key, one in candidate.items() if key in baseline]
+    totals = weight_of(ours.values()), weight_of(theirs.values())
+    like = LikeTraffic(strata, (edges[0], edges[-1]), by, len(ranges) > 1, totals)
+    if like.shares[0] >= _LEAST_SHARE:
+        return like
+    fix = _USE_SHADOW if weight_of(ours[key] for key in shared) < _LEAST_SHARE * totals[0] else "wait for more labels"
+    return LikeTraffic(
+        reason=f"the traffic of {names} differs by {like.divided_by or 'time'}, and {like.shares[0]:.0%} of "
+        f"{query.selection.version}'s is where both have enough labels to compare; {fix}"
+    )
+
+
+def _time_slices(view: View, selections: list[Selection], span: tuple[int, int]) -> list[int]:
+    """Return the edges of about equal slices of the period in which both versions ran, or none if they never did."""
+    start, end = span
+    for step in (DAY, HOUR, MINUTE):
+        if step < DAY and end - start > step * _MOST_BUCKETS:
+            break
+        spans = windows.stepped(start, end, step, view.floors)
+        wanted = [needs.cohorts(view.model, one, None, spans, late=None) for one in selections]
+        results = view.read(*wanted)
+        both = [results[need][None] for need in wanted]
+        if not all(one.start.size for one in both):
+            return []
+        start, end = max(int(one.start[0]) for one in both), min(int(one.end[-1]) for one in both)
+        if start >= end:
+            return []
+        starts = np.union1d(*(one.start[(one.start >= start) & (one.start < end)] for one in both))
+    # Inside one hour or day of old events, only the versions' own dates can show that one replaced the other.
+    if starts.size == 1 and end - start > MINUTE and _are_successive(view, selections):
+        return []
+    firsts = np.unique((starts - start) * _TIME_SLICES // (end - start), return_index=True)[1]
+    return [*starts[firsts].tolist(), end]
+
+
+def _are_successive(view: View, selections: list[Selection]) -> bool:
+    """Return whether one version's last event came before the other was first seen."""
+    model, names = view.model, [str(one.version) for one in selections]
+    first_end = min(view.activity.last_event_at(model.version_numbers[name]) or math.inf for name in names)
+    return first_end < max(model.versions_since.get(name, -math.inf) for name in names)
+
+
+def _traffic_mix(view: View, selections: list[Selection], edges: list[int]) -> TrafficMix:
+    """Read the events of the candidate, which comes first, and of the baseline, by slice of time and by segment."""
+    model, spans = view.model, needs.covering(pairwise(edges))
+    wanted = [needs.combination_decisions(model, one, None, spans, _OUTCOMES) for one in selections]
+    results = view.read(*wanted)
+    both = [results[need] for need in wanted]
+    start, combination, outcome, rows, weight, square = (
+        np.concatenate([getattr(one, column) for one in both])
+        for column in ("start", "combination", "outcome", "rows", "weight", "square")
+    )
+
+    def numbered(key: str) -> Ints:
+        values = [OTHER if at == OTHER_SEGMENTS else pairs.get(key, "") for at, pairs in enumerate(model.combinations)]
+        return np.unique(values, return_inverse=True)[1][combination]
+
+    return TrafficMix(
+        is_candidate=np.arange(start.size) < both[0].start.size,
+        time_slice=np.searchsorted(edges, start, side="right") - 1,
+        values={key: numbered(key) for key in sorted(model.segments)},
+        is_positive=outcome == POSITIVE,
+        rows=rows,
+        weight=weight,
+        square=square,
+    )
+
+
+def _windows(
+    view: View, selection: Selection, ranges: list[tuple[int, int]], by: str | None
+) -> dict[_StratumKey, WindowCounts]:
+    wanted = {span: needs.groups(view.model, selection, *span, by) for span in ranges}
+    results = view.read(*wanted.values())
+    return {(*span, value): window for span, need in wanted.items() for value, window in results[need].items()}
