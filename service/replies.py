@@ -212,7 +212,7 @@ def _like_for_like(found: ComparedQuality) -> replies.LikeForLike:
         threshold=thresholds.pop() if len(thresholds) == 1 else None,
         start=to_datetime(like.period[0]),
         end=to_datetime(like.period[1]),
-        by=like.by,
+        by=list(like.by),
         candidate={name: ours.value for name, (ours, _) in figures.items()},
         baseline={name: theirs.value for name, (_, theirs) in figures.items()},
     )

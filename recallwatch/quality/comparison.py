@@ -1,5 +1,6 @@
 """Sets groups of events against each other: the groups of a breakdown, and a candidate against a baseline."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -17,7 +18,7 @@ from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figure
 from recallwatch.quality.matched import MatchedQuality, threshold_for_flag_rate
 from recallwatch.quality.observed import WindowCounts
-from recallwatch.quality.statistics import Sum, combined
+from recallwatch.quality.statistics import Sum, Z, combined
 from recallwatch.schema.gates import FLAGGED, NEGATIVES, POSITIVES, RESTS_ON
 
 COMPARED = ("precision", "recall", "f1", "accuracy", "specificity", "fpr", "flag_rate", "average_precision", "roc_auc")
@@ -83,11 +84,11 @@ def differences(candidate: WindowQuality, baseline: WindowQuality) -> dict[str, 
 
 
 class Stratum(NamedTuple):
-    """Two versions over one range of time and one value of a segment key, within which their traffic is alike."""
+    """Two versions over one range of time and one group of segment values, within which their traffic is alike."""
 
     candidate: WindowQuality
     baseline: WindowQuality
-    value: str | None
+    name: str  # its segment values
 
 
 def has_enough_labels(quality: WindowQuality) -> bool:
@@ -116,7 +117,7 @@ class LikeTraffic:
 
     strata: Sequence[Stratum] = ()
     period: tuple[int, int] | None = None  # in which both ran
-    by: str | None = None  # the segment key whose mix differs
+    by: Sequence[str] = ()  # the segment keys whose mix differs
     by_time: bool = False  # whether the split between the versions changed within the period
     totals: tuple[float, float] = (0, 0)  # the weight of the candidate's events in the period, and of the baseline's
     reason: str | None = None
@@ -133,7 +134,7 @@ class LikeTraffic:
 
     @property
     def divided_by(self) -> str:
-        return " and ".join(filter(None, [self.by, "time" if self.by_time else None]))
+        return " and ".join([*self.by, *["time"] * self.by_time])
 
     @property
     def description(self) -> str:
@@ -144,9 +145,9 @@ class LikeTraffic:
         if not self.divided_by:
             return text
         text += f", standardised by {self.divided_by}"
-        values = sorted({one.value or f"no {self.by}" for one in self.strata})
+        values = sorted({one.name for one in self.strata})
         if self.by:
-            text += f" over {', '.join(values) if len(values) <= _MOST_VALUES_NAMED else f'{len(values)} values'}"
+            text += f" over {', '.join(values) if len(values) <= _MOST_VALUES_NAMED else f'{len(values)} groups'}"
         (new, old, _), (ours, theirs) = self.strata[0], self.shares
         return f"{text}, on {ours:.0%} of {new.version}'s events and {theirs:.0%} of {old.version}'s"
 
@@ -178,6 +179,9 @@ def _weighted_mean(figures: Sequence[Figure], weights: Sequence[float]) -> Figur
     if len(values) < len(figures) or not sum(weights):
         return Figure(None)
     shares = [weight / sum(weights) for weight in weights]
+    if len(figures) > 1:
+        # Wilson's interval is this much narrower than the error, and makes up for it by a shift that a sum loses.
+        figures = [one.stretched(math.sqrt(1 + Z**2 / (one.size or math.inf))) for one in figures]
     terms = [(share, *one.known) for share, one in zip(shares, figures, strict=True) if one.interval]
     return Figure(float(np.dot(shares, values)), combined(terms) if len(terms) == len(figures) else None)
 

@@ -27,6 +27,11 @@ class TrafficMix:
     weight: Floats
     square: Floats  # the sum of squared weights
 
+    @property
+    def totals(self) -> tuple[float, float]:
+        """Return the weight of the candidate's events, and of the baseline's."""
+        return float(self.weight[self.is_candidate].sum()), float(self.weight[~self.is_candidate].sum())
+
     def steady_runs(self, slices: int) -> list[int]:
         """Join successive slices of time while the split between the versions holds. Return each run's first slice."""
         firsts = [0]
@@ -37,13 +42,14 @@ class TrafficMix:
         return firsts
 
     def keys_to_stratify(self, firsts: list[int]) -> list[str]:
-        """List the keys whose mix differs within the runs that begin at `firsts`.
+        """List the keys whose mix differs within the runs that begin at `firsts`, those with few values first.
 
         If one of them accounts for the others, as country may for currency, only that one is listed.
         """
         run = np.searchsorted(firsts, self.time_slice, side="right") - 1
         unlike = [key for key, values in self.values.items() if self._differs(values, run)]
-        for key in sorted(unlike, key=lambda key: np.unique(self.values[key]).size):
+        unlike.sort(key=lambda key: np.unique(self.values[key]).size)
+        for key in unlike:
             strata = self.values[key] * len(firsts) + run
             if not any(self._differs(self.values[other], strata) for other in unlike if other != key):
                 return [key]

@@ -1,8 +1,9 @@
 """Compares two periods, or two versions on like traffic, and finds the version that is live."""
 
 import math
-from dataclasses import replace
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,10 +39,11 @@ _RETIRED_AFTER = HOUR  # behind the model's latest event; longer than the lull o
 _MOST_BUCKETS = 360  # read to find when two versions ran: 15 days by the hour, or 6 hours by the minute
 _TIME_SLICES = 8  # enough to show a ramp or a rollback, and few enough that each has labels
 _LEAST_SHARE = 0.5  # of the candidate's events that must be compared, or a verdict would say little about it
+_MOST_FILTERS = 16  # where several keys differ; each takes a read of its own
 _OUTCOMES = (NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE)
 _USE_SHADOW = "let both score the same ids, or split the traffic at random"
 
-_StratumKey = tuple[int, int, str | None]  # the start, the end and the segment value
+_Segments = tuple[tuple[str, str], ...]
 
 
 def live_version(view: View) -> str | None:
@@ -133,36 +135,82 @@ def _like_traffic(
         return LikeTraffic(reason=f"versions {names} did not run at the same time in this window; {_USE_SHADOW}")
     mix = _traffic_mix(view, selections, edges)
     firsts = mix.steady_runs(len(edges) - 1)
-    keys = mix.keys_to_stratify(firsts)
-    if len(keys) > 1:
-        fix = f"name one value of all but one of these keys with `segment`, or {_USE_SHADOW}"
-        return LikeTraffic(reason=f"the traffic of {names} differs by {' and by '.join(keys)}; {fix}")
-
-    by, ranges = keys[0] if keys else None, list(pairwise([*(edges[first] for first in firsts), edges[-1]]))
-    ours, theirs = (_windows(view, one.selection, ranges, by) for one in (query, base_query))
-    is_divided = by is not None or len(ranges) > 1
+    keys, ranges = mix.keys_to_stratify(firsts), list(pairwise([*(edges[first] for first in firsts), edges[-1]]))
+    # A read groups by one key, so the values of any others are filters.
+    filters = [[(key, value) for value in _values(view, query.selection, key)] for key in keys[:-1]]
+    if math.prod(map(len, filters)) > _MOST_FILTERS:
+        fix = f"narrow it with `segment`, or {_USE_SHADOW}"
+        return LikeTraffic(reason=f"the traffic of {names} differs by too many values of {' and '.join(keys)}; {fix}")
+    strata = _Strata(view, ranges, list(product(*filters)), keys[-1] if keys else None)
+    ours, theirs = strata.counts(query.selection), strata.counts(base_query.selection)
     shared = [key for key in ours if key in theirs]
 
-    def estimated(own: Query, found: dict[_StratumKey, WindowCounts]) -> dict[_StratumKey, WindowQuality]:
-        period = own.period if len(ranges) == 1 else None
-        estimator = Estimator(view, own.selection, own.options.threshold, ranges, by, period=period)
-        each = {key: estimator.of(assess(found[key], own.selection.class_name, own.options), *key) for key in shared}
-        return {key: one for key, one in each.items() if not is_divided or has_enough_labels(one)}
-
-    baseline = estimated(base_query, theirs)
+    baseline = strata.qualities(base_query, {key: theirs[key] for key in shared})
     if equal_flag_rate and baseline:
         query = _at_threshold(query, threshold_on_like_traffic([(ours[key], one) for key, one in baseline.items()]))
-    candidate = estimated(query, ours)
-    strata = [Stratum(one, baseline[key], key[2]) for key, one in candidate.items() if key in baseline]
-    totals = weight_of(ours.values()), weight_of(theirs.values())
-    like = LikeTraffic(strata, (edges[0], edges[-1]), by, len(ranges) > 1, totals)
+    candidate = strata.qualities(query, {key: ours[key] for key in baseline})
+    compared = [Stratum(one, baseline[key], key.name) for key, one in candidate.items()]
+    like = LikeTraffic(compared, (edges[0], edges[-1]), keys, len(ranges) > 1, mix.totals)
     if like.shares[0] >= _LEAST_SHARE:
         return like
-    fix = _USE_SHADOW if weight_of(ours[key] for key in shared) < _LEAST_SHARE * totals[0] else "wait for more labels"
+    is_apart = weight_of(ours[key] for key in shared) < _LEAST_SHARE * mix.totals[0]
     return LikeTraffic(
         reason=f"the traffic of {names} differs by {like.divided_by or 'time'}, and {like.shares[0]:.0%} of "
-        f"{query.selection.version}'s is where both have enough labels to compare; {fix}"
+        f"{query.selection.version}'s is where both have enough labels to compare; "
+        f"{_USE_SHADOW if is_apart else 'wait for more labels'}"
     )
+
+
+def _values(view: View, selection: Selection, key: str) -> list[str]:
+    return [value for other, value in selection.segments if other == key] or view.model.segments[key]
+
+
+class _StratumKey(NamedTuple):
+    span: tuple[int, int]
+    segments: _Segments
+    group: str | None
+
+    @property
+    def name(self) -> str:
+        return "/".join([*(value for _, value in self.segments), self.group or "(none)"])
+
+
+@dataclass(frozen=True)
+class _Strata:
+    """Reads a version's events for each range of time, each filter and each value of `by`."""
+
+    view: View
+    ranges: list[tuple[int, int]]
+    filters: list[_Segments]
+    by: str | None
+
+    def counts(self, selection: Selection) -> dict[_StratumKey, WindowCounts]:
+        wanted = {
+            (span, segments): needs.groups(self.view.model, _narrowed(selection, segments), *span, self.by)
+            for span, segments in product(self.ranges, self.filters)
+        }
+        results = self.view.read(*wanted.values())
+        return {_StratumKey(*at, group): one for at, need in wanted.items() for group, one in results[need].items()}
+
+    def qualities(self, query: Query, found: dict[_StratumKey, WindowCounts]) -> dict[_StratumKey, WindowQuality]:
+        """Estimate each stratum. If there are several, leave out those with too few labels."""
+        period, name = query.period if len(self.ranges) == 1 else None, query.selection.class_name
+        selections = {segments: _narrowed(query.selection, segments) for segments in self.filters}
+        estimators = {
+            segments: Estimator(self.view, selection, query.options.threshold, self.ranges, self.by, period=period)
+            for segments, selection in selections.items()
+        }
+        each = {
+            key: estimators[key.segments].of(assess(window, name, query.options), *key.span, key.group)
+            for key, window in found.items()
+        }
+        is_whole = self.by is None and len(self.ranges) == 1
+        return {key: one for key, one in each.items() if is_whole or has_enough_labels(one)}
+
+
+def _narrowed(selection: Selection, segments: _Segments) -> Selection:
+    others = [pair for pair in selection.segments if pair[0] not in dict(segments)]
+    return replace(selection, segments=tuple(sorted([*others, *segments])))
 
 
 def _time_slices(view: View, selections: list[Selection], span: tuple[int, int]) -> list[int]:
@@ -219,11 +267,3 @@ def _traffic_mix(view: View, selections: list[Selection], edges: list[int]) -> T
         weight=weight,
         square=square,
     )
-
-
-def _windows(
-    view: View, selection: Selection, ranges: list[tuple[int, int]], by: str | None
-) -> dict[_StratumKey, WindowCounts]:
-    wanted = {span: needs.groups(view.model, selection, *span, by) for span in ranges}
-    results = view.read(*wanted.values())
-    return {(*span, value): window for span, need in wanted.items() for value, window in results[need].items()}

@@ -247,7 +247,7 @@ class LikeForLike(BaseModel):
     threshold: float | None = Field(None, description="The candidate's, which `match=flag_rate` sets on this traffic.")
     start: datetime | None = Field(None, description="With `end`, the period in which both ran. Null on shared ids.")
     end: datetime | None = None
-    by: str | None = Field(None, description="The segment key by which the figures are standardised.")
+    by: list[str] = Field([], description="The segment keys by which the figures are standardised.")
     candidate: dict[str, float | None] | None = Field(None, description="Its figures there. Null on shared ids.")
     baseline: dict[str, float | None] | None = None
 

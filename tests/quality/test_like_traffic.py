@@ -36,7 +36,7 @@ def test_a_canary_that_serves_only_the_easy_country_is_judged_there(api):
     reply, there = compare(api), compare(api, segment="country:DE")
     like = reply["like_traffic"]
     assert reply["differences"]["recall"]["interval"][0] > 0
-    assert (like["basis"], like["by"]) == ("standardised", "country")
+    assert (like["basis"], like["by"]) == ("standardised", ["country"])
     assert "over DE, on 100% of v2's events" in like["description"]
     for name, difference in like["differences"].items():
         assert difference["value"] == pytest.approx(there["differences"][name]["value"])
@@ -133,12 +133,21 @@ def test_a_random_canary_is_compared_on_all_its_events(api):
     assert gate(api, confident=True)["result"] == "pass"
 
 
-def test_two_keys_that_differ_get_no_verdict_until_one_is_fixed(api):
+def test_two_keys_that_differ_are_standardised_together(api):
     traffic = Traffic.draw(12_000, seed=9)
     channel = traffic.random.choice(["app", "web"], 12_000)
     api.feed(traffic.columns(0.5 * traffic.is_easy * (channel == "app"), channel=channel))
-    assert_no_verdict(api, "differs by channel and by country")
-    assert covers(compare(api, segment="channel:app")["like_traffic"], 0)
+    like, there = compare(api)["like_traffic"], compare(api, segment=["channel:app", "country:DE"])
+    assert like["by"] == ["channel", "country"] and "over app/DE" in like["description"]
+    assert like["differences"]["recall"]["value"] == pytest.approx(there["differences"]["recall"]["value"])
+
+
+def test_two_keys_with_too_many_values_get_no_verdict(api):
+    traffic = Traffic.draw(12_000, seed=9)
+    city, shop = traffic.random.integers(0, 20, (2, 12_000))
+    api.feed(traffic.columns(0.5 * (city < 10) * (shop < 10), city=city.astype(str), shop=shop.astype(str)))
+    assert_no_verdict(api, "too many values of city and shop")
+    assert covers(compare(api, segment=[f"city:{at}" for at in range(10)] + ["shop:0"])["like_traffic"], 0)
 
 
 def test_versions_with_no_value_in_common_get_no_verdict(api):
@@ -168,7 +177,7 @@ def test_a_multiclass_canary_is_standardised_too(api):
         columns | {"scores": dict(zip("abc", scores.T.tolist(), strict=True)), "label": ["abc"[at] for at in truth]}
     )
     like = compare(api)["like_traffic"]
-    assert like["by"] == "country" and covers(like, 0)
+    assert like["by"] == ["country"] and covers(like, 0)
 
 
 def mix_of(is_candidate, values, weight=None, is_positive=None):
