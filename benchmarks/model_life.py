@@ -24,7 +24,12 @@ _FIRST_POLL = 120  # the day by which the label delays have been seen whole
 
 @contextmanager
 def service():
-    with tempfile.TemporaryDirectory() as directory, Redis(Path(directory)) as redis, pytest.MonkeyPatch.context() as patch, Clocked(patch, redis.url) as clocked:
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        Redis(Path(directory)) as redis,
+        pytest.MonkeyPatch.context() as patch,
+        Clocked(patch, redis.url) as clocked,
+    ):
         yield clocked
 
 

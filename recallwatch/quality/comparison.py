@@ -106,8 +106,9 @@ def threshold_on_like_traffic(strata: Sequence[tuple[WindowCounts, WindowQuality
     Each stratum is given as the candidate's counts and the baseline's quality.
     """
     rates = [baseline.observed.figures["flag_rate"].value or 0 for _, baseline in strata]
-    flag_rate = float(np.average(rates, weights=[weight_of([window]) for window, _ in strata]))
-    pooled = WindowCounts(strata[0][0].model, merged([window.table for window, _ in strata]))
+    by_count = [window.by_count or window for window, _ in strata]
+    flag_rate = float(np.average(rates, weights=[weight_of([window]) for window in by_count]))
+    pooled = WindowCounts(by_count[0].model, merged([window.table for window in by_count]))
     return threshold_for_flag_rate(pooled, strata[0][1].observed.class_name, flag_rate)
 
 

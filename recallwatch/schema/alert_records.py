@@ -14,7 +14,7 @@ from recallwatch.schema.rules import Rule
 from recallwatch.schema.timeline import TimelineEntry
 
 # A rule that differs in one of these watches something else, and starts afresh.
-_SUBJECT = {"metric", "baseline", "for_each", "version", "segment", "class_name", "baseline_version", "by"}
+_SUBJECT = {"metric", "baseline", "for_each", "version", "segment", "class_name", "weigh", "baseline_version", "by"}
 
 
 @dataclass(frozen=True)
