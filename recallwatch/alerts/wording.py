@@ -28,7 +28,7 @@ def summary(
     if rule.metric == "data":
         return f"{record.model}: {judgement.reason if firing else f'the problem {group} is over.'}"
     if value is None:
-        return f"{record.model}: {rule.metric}{scope} is still out of bounds, as far as the data goes."
+        return f"{record.model}: {_metric(rule)}{scope} is still out of bounds, as far as the data goes."
     if rule.metric in SILENCES:
         what = "predictions" if rule.metric == "prediction_silence" else "labels"
         text = f"no {what}{scope} for {format_duration(value)}." if firing else f"{what}{scope} are coming again."
@@ -38,7 +38,7 @@ def summary(
         text = _drop(rule, scope, value, judgement, evidence) if firing else _recovery(rule, scope, value, evidence)
     else:
         at = "" if rule.threshold is None else _at(evidence)
-        text = f"{rule.metric}{scope}{at} is {_figure(value, evidence.limit)} over the last {rule.window}"
+        text = f"{_metric(rule)}{scope}{at} is {_figure(value, evidence.limit)} over the last {rule.window}"
         if not firing:
             text += ", back within its limits"
         elif evidence.limit is not None:
@@ -54,7 +54,7 @@ def summary(
 
 
 def _contrast(rule: Rule, scope: str, value: float, firing: bool, judgement: Judgement, evidence: Evidence) -> str:
-    what = f"{rule.metric}{scope}{_at(evidence)}"
+    what = f"{_metric(rule)}{scope}{_at(evidence)}"
     if rule.by:
         text = f"the gap in {what} between values of {rule.by} is {value:.3f}"
     else:
@@ -69,16 +69,18 @@ def _contrast(rule: Rule, scope: str, value: float, firing: bool, judgement: Jud
 def _drop(rule: Rule, scope: str, value: float, judgement: Judgement, evidence: Evidence) -> str:
     finding, baseline = judgement.finding, evidence.baseline
     if finding is None or baseline is None or evidence.start is None:
-        return f"{rule.metric}{scope}{_at(evidence)} has not been seen to recover, and is {_rate(value)}."
+        return f"{_metric(rule)}{scope}{_at(evidence)} has not been seen to recover, and is {_rate(value)}."
     where = _where(evidence)
     own, period = finding.in_slice, _period(rule, evidence)
     if own and not finding.incident.whole:
-        text = f"{rule.metric}{scope}{_at(evidence)} has dropped to {_rate(own.value)} in {where}, from a baseline of "
+        text = (
+            f"{_metric(rule)}{scope}{_at(evidence)} has dropped to {_rate(own.value)} in {where}, from a baseline of "
+        )
         text += f"{_rate(own.baseline)} there, {_period(rule, evidence, counted=False)}. "
         text += f"Overall it is {_rate(value)} in that time, against {_rate(baseline)}."
     else:
         verb = "risen" if finding.incident.rising else "dropped"
-        text = f"{rule.metric}{scope}{_at(evidence)} has {verb} to {_rate(value)} "
+        text = f"{_metric(rule)}{scope}{_at(evidence)} has {verb} to {_rate(value)} "
         text += f"from a baseline of {_rate(baseline)}, {period}."
         if own:
             text += f" Most of the loss is in {where}: {_rate(own.value)}, from {_rate(own.baseline)}."
@@ -98,18 +100,20 @@ def _recovery(rule: Rule, scope: str, value: float, evidence: Evidence) -> str:
     against = "" if evidence.baseline is None else f", against a baseline of {_rate(evidence.baseline)}"
     if evidence.slice:
         overall = f"Overall it is {_rate(value)} {_period(rule, evidence)}{against}."
-        return f"{rule.metric}{scope}{_at(evidence)} is no longer down in {_where(evidence)}. {overall}"
-    return f"{rule.metric}{scope}{_at(evidence)} has recovered to {_rate(value)} {_period(rule, evidence)}{against}."
+        return f"{_metric(rule)}{scope}{_at(evidence)} is no longer down in {_where(evidence)}. {overall}"
+    return f"{_metric(rule)}{scope}{_at(evidence)} has recovered to {_rate(value)} {_period(rule, evidence)}{against}."
 
 
 def remark(record: Record, group: str | None, found: Remark) -> str:
     rule, scope = record.rule, _scope(record.rule, group)
     if found.kind == "mix":
         return (
-            f"The mix of segments has shifted, which takes {found.size:.3f} off {rule.metric}{scope}. "
+            f"The mix of segments has shifted, which takes {found.size:.3f} off {_metric(rule)}{scope}. "
             "That pages if it lasts a week."
         )
     extra = "misses" if rule.metric == "recall" else "false alarms"
+    if rule.weigh:  # the size of such a burst is not a number of events
+        return f"A burst of extra {extra} by amount{scope} has passed, while hits held."
     return f"A burst of about {float(f'{found.size:.2g}'):,.0f} extra {extra}{scope} has passed, while hits held."
 
 
@@ -119,7 +123,7 @@ def learned(rule: Rule, baseline: Baseline | None, outlook: Outlook) -> str:
     if baseline and baseline.start is not None and baseline.end is not None:
         days = f"{to_datetime(baseline.start):%Y-%m-%d} to {to_datetime(baseline.end - 1):%Y-%m-%d}"
         sentences.append(
-            f"The usual {rule.metric.replace('_', ' ')} is {_rate(baseline.value)}, as measured from {days}."
+            f"The usual {_metric(rule).replace('_', ' ')} is {_rate(baseline.value)}, as measured from {days}."
         )
     elif baseline:
         sentences.append(f"The rule gives a baseline of {baseline.value:g}.")
@@ -150,6 +154,10 @@ def learned(rule: Rule, baseline: Baseline | None, outlook: Outlook) -> str:
 
 def _listed(parts: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def _metric(rule: Rule) -> str:
+    return f"{rule.metric} by amount" if rule.weigh else rule.metric
 
 
 def _scope(rule: Rule, group: str | None) -> str:

@@ -78,8 +78,10 @@ def metrics_view(metrics: Metrics) -> RenderableType:
     version = f", version {metrics.version}" if metrics.version else ""
     decision = f", at threshold {metrics.threshold}" if metrics.threshold is not None else ""
     average = f", {metrics.average} average" if metrics.average else ""
+    weighed = ", figures by amount" if metrics.weigh else ""
+    sums = "amounts: " if metrics.weigh else ""
     parts: list[RenderableType] = [
-        line(f"{metrics.model}{version}: {metrics.rows:,} events{decision}{average}", "bold"),
+        line(f"{metrics.model}{version}: {metrics.rows:,} events{decision}{average}{weighed}", "bold"),
         line(f"{moment(metrics.start)} to {moment(metrics.end)} UTC"),
         "",
         _figures(metrics),
@@ -91,12 +93,13 @@ def metrics_view(metrics: Metrics) -> RenderableType:
             [label, *(figure(getattr(_estimated(one) or one, name)) for name in names), amount(one.support)]
             for label, one in metrics.classes.items()
         )
+        heading = "class, as estimated" if _estimated(metrics) else "class"
         parts += [
-            table(["class, as estimated" if _estimated(metrics) else "class", *names, "support"], rows),
-            line(f"unlabelled {amount(counts.unlabelled)}"),
+            table([heading, *names, "amount" if metrics.weigh else "support"], rows),
+            line(f"{sums}unlabelled {amount(counts.unlabelled)}"),
         ]
     else:
-        parts.append(line("  ".join(f"{name} {amount(count)}" for name, count in counts)))
+        parts.append(line(sums + "  ".join(f"{name} {amount(count)}" for name, count in counts)))
     return Group(*parts, *(line(note, "yellow") for note in _notes(metrics)))
 
 
@@ -143,12 +146,14 @@ def _binning(bounds: tuple[float, float] | None) -> str | None:
 
 def _notes(metrics: Metrics) -> list[str]:
     notes = [*metrics.warnings, *metrics.maturity.warnings]
-    if not metrics.rows and metrics.last_event_at:
+    lacks_amounts = any(problem.code == "amounts_missing" for problem in metrics.problems)
+    if not metrics.rows and metrics.last_event_at and not lacks_amounts:
         notes.append(f"The latest event is from {moment(metrics.last_event_at)} UTC; try --window all.")
     if not metrics.threshold_exact:
         notes.append(f"The threshold falls inside a stored cell, so {metrics.threshold_used} was used.")
-    if metrics.label_status.waiting:
-        notes.append(f"Provisional: {amount(metrics.label_status.waiting)} events may still get a label.")
+    if waiting := metrics.label_status.waiting:
+        events = f"events with an amount of {amount(waiting)} in all" if metrics.weigh else f"{amount(waiting)} events"
+        notes.append(f"Provisional: {events} may still get a label.")
     if estimate := _estimated(metrics):
         reasons = dict.fromkeys(estimate.undefined[name] for name in _SHOWN if name in estimate.undefined)
         notes += [f"Unknown: {reason}." for reason in reasons if not any(reason in note for note in notes)]
@@ -199,4 +204,5 @@ def _condition(alert: Alert) -> str:
     if rule.factor or rule.gap is not None:
         limits = {"moves by a factor of": rule.factor, f"differs by {rule.by} by over": rule.gap}
     condition = " or ".join(f"{word} {limit:g}" for word, limit in limits.items() if limit is not None)
-    return f"{rule.metric} {condition}" + (f", each {rule.for_each}" if rule.for_each else "")
+    weighed = " by amount" if rule.weigh else ""
+    return f"{rule.metric}{weighed} {condition}" + (f", each {rule.for_each}" if rule.for_each else "")

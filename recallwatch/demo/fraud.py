@@ -1,6 +1,7 @@
 """A fraud model whose labels come late, with a shadow version that scores the same payments."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,17 @@ _VERSIONS = {"v7": (2.9, 1.7), "v8": (3.1, 0.2)}
 _SHADOW = "v8"
 _SHADOW_SECONDS = 26 * HOUR  # of history that the shadow version has scored
 _HORIZON_HOURS = 1
+_MEDIAN_AMOUNTS = (40, 90)  # of an honest payment, and of a fraud
+_AMOUNT_SPREAD = 0.6  # the standard deviation of an amount's logarithm
+_DISGUISE = 0.25  # how much that logarithm grows as a fraud looks one standard deviation more honest
+
+
+class _Payments(NamedTuple):
+    times: Floats
+    fraud: Bools
+    segments: dict[str, Names]
+    scores: dict[str, Floats]  # by version
+    amounts: Floats
 
 
 class Fraud:
@@ -32,6 +44,7 @@ class Fraud:
 
     def __init__(self, client: Client, random: np.random.Generator, broken_at: float) -> None:
         self._client, self._random = client, random
+        (self._amount_random,) = random.spawn(1)  # a stream of its own, so that no other figure depends on amounts
         self._sent = 0
         self._labels = np.empty((0, 3))  # id, outcome, when it becomes known
         self._broken_at, self._fixed_at = broken_at, math.inf
@@ -47,34 +60,42 @@ class Fraud:
     def send_history(self, start: float, end: float) -> None:
         """Send the history. Old payments carry their labels, for speed; recent ones get late labels, to show delays."""
         settled = end - 4 * _HORIZON_HOURS * HOUR
-        times, fraud, segments, scores = self._payments(start, settled)
+        times, fraud, segments, scores, amounts = self._payments(start, settled)
         for version, column in scores.items():
             rows = times >= (end - _SHADOW_SECONDS if version == _SHADOW else start)
             own = {key: values[rows] for key, values in segments.items()}
             self._client.send(
-                column[rows], fraud[rows], timestamps=times[rows], version=version, segments=own, wait=False
+                column[rows],
+                fraud[rows],
+                timestamps=times[rows],
+                version=version,
+                segments=own,
+                amounts=amounts[rows],
+                wait=False,
             )
         self.send(settled, end)
 
     def send(self, start: float, end: float) -> None:
         """Send the payments of this period, and the labels that become known by its end."""
-        times, fraud, segments, scores = self._payments(start, end)
+        times, fraud, segments, scores, amounts = self._payments(start, end)
         ids = self._sent + np.arange(times.size)
         self._sent += times.size
         if times.size:
             for version, column in scores.items():
-                self._client.send(column, ids=ids, timestamps=times, version=version, segments=segments, wait=False)
+                self._client.send(
+                    column, ids=ids, timestamps=times, version=version, segments=segments, amounts=amounts, wait=False
+                )
         known_at = times + self._delays(flagged=scores["v7"] >= 0.5)
         self._labels = np.concatenate([self._labels, np.column_stack([ids, fraud, known_at])])
         self._send_labels(end)
 
-    def _payments(self, start: float, end: float) -> tuple[Floats, Bools, dict[str, Names], dict[str, Floats]]:
-        """Generate payments. Return their times, whether they are fraud, their segments, and each version's scores."""
+    def _payments(self, start: float, end: float) -> _Payments:
         times = arrivals(self._random, start, end, _PER_SECOND)
         fraud = self._random.random(times.size) < _FRAUD_SHARE
         segments = {"country": self._pick(_COUNTRIES, times.size), "channel": self._pick(_CHANNELS, times.size)}
         affected = (segments["country"] == BROKEN) & (times >= self._broken_at) & (times < self._fixed_at)
-        return times, fraud, segments, self._scores(fraud, affected)
+        noise = self._random.standard_normal(fraud.size)
+        return _Payments(times, fraud, segments, self._scores(fraud, affected, noise), self._amounts(fraud, noise))
 
     def _send_labels(self, now: float) -> None:
         due = self._labels[:, 2] <= now
@@ -86,9 +107,15 @@ class Fraud:
     def _pick(self, shares: dict[str, float], size: int) -> Names:
         return self._random.choice(list(shares), size, p=list(shares.values()))
 
-    def _scores(self, fraud: Bools, affected: Bools) -> dict[str, Floats]:
+    def _amounts(self, fraud: Bools, noise: Floats) -> Floats:
+        """Return amounts. Large frauds are better disguised, so recall is lower by amount than by count."""
+        honest, fraudulent = np.log(_MEDIAN_AMOUNTS)
+        centre = np.where(fraud, fraudulent - _DISGUISE * noise, honest)
+        return np.round(self._amount_random.lognormal(centre, _AMOUNT_SPREAD), 2)
+
+    def _scores(self, fraud: Bools, affected: Bools, noise: Floats) -> dict[str, Floats]:
         """Return each version's scores, which are calibrated probabilities except where the fault applies."""
-        noise, scores = self._random.standard_normal(fraud.size), {}
+        scores = {}
         for version, (gap, loss) in _VERSIONS.items():
             signal = noise + gap * (fraud - 0.5) - loss * affected
             odds = np.exp(gap * signal) * _FRAUD_SHARE / (1 - _FRAUD_SHARE)

@@ -64,6 +64,8 @@ def report(
     observed, start, end = quality.observed, quality.start, quality.end
     problems = verdict.problems_of(view, query, quality)
     codes: set[str] = {one.defect.code for one in problems}
+    if not observed.rows and "amounts_missing" in codes:
+        raise Invalid("no event in this period has an amount; choose another period, or count events", "weigh")
     if not observed.rows and codes.isdisjoint(STOPS):
         latest = view.activity.last_event_at(
             None if quality.version is None else model.version_numbers.get(quality.version, -1)
@@ -144,7 +146,7 @@ def _weakest_classes(quality: WindowQuality) -> list[tuple[str, WindowQuality]]:
 
 
 def _confused_pairs(quality: WindowQuality) -> list[tuple[str, str, float, float]]:
-    """Return (actual, predicted, events, share of the actual class) for each confusion, largest first."""
+    """Return (actual, predicted, events or amount, share of the actual class) for each confusion, largest first."""
     if (matrix := quality.observed.matrix) is None:
         return []
     labels = quality.observed.window.model.classes

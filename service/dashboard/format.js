@@ -18,6 +18,15 @@ export const METRICS = {
   data: "Problems of the data",
 };
 
+/** Whether a metric can count each event by its amount. The others always count events, or count nothing. */
+export const isWeighable = (metric) => !/^flag_rate$|_silence$|^data$/.test(metric);
+
+/** Such as "Recall by amount". `weigh` is that of a view, a rule or a reply. */
+export const metricName = (metric, weigh) =>
+  (METRICS[metric] ?? metric) + (weigh && isWeighable(metric) ? " by amount" : "");
+
+// From this size on, a fraction of an amount only lengthens the figure.
+const WHOLE_AMOUNTS_FROM = 1000;
 const UNITS = [
   ["d", 86400],
   ["h", 3600],
@@ -47,6 +56,15 @@ export function count(value) {
   return value.toLocaleString("en-US", digits);
 }
 
+/** A sum of amounts, with no currency, since none is known. */
+export const amount = (value) => count(Math.abs(value) < WHOLE_AMOUNTS_FROM ? value : Math.round(value));
+
+/** Writes one of a reply's sums, which are of amounts under `weigh` and of events otherwise. */
+export const total = (value, weigh) => (weigh ? amount : count)(value);
+
+/** The same inside a sentence, where a bare number would pass for a number of events. */
+export const totalWords = (value, weigh) => (weigh ? `an amount of ${amount(value)}` : count(value));
+
 export const range = ([low, high], write = ratio) => `${write(low)} to ${write(high)}`.replaceAll("-", "−");
 export const signed = (value, write = ratio) => (value > 0 ? "+" : value < 0 ? "−" : "") + write(Math.abs(value));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -54,7 +72,8 @@ export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 export const sentence = (text) => capital(readable(text)) + (/[.?]$/.test(text) ? "" : ".");
 
 /** A metric's name inside a sentence. */
-export const named = (metric) => (METRICS[metric] ?? metric).replace(/^[A-Z](?=[a-z])/, (first) => first.toLowerCase());
+export const named = (metric, weigh) =>
+  metricName(metric, weigh).replace(/^[A-Z](?=[a-z])/, (first) => first.toLowerCase());
 
 /** The server words its messages for a terminal. */
 export const readable = (text) =>

@@ -1,7 +1,7 @@
 // The pieces that the views are made of.
 
 import { h } from "./dom.js";
-import { METRICS, count, range, ratio, sentence } from "./format.js";
+import { count, metricName, range, ratio, sentence } from "./format.js";
 import { currentView, urlOf } from "./view.js";
 
 const STATES = {
@@ -61,7 +61,8 @@ export function tile(label, value, ...notes) {
 
 export const tiles = (...content) => h("dl", { class: "tiles" }, content);
 
-export function metricTile(quality, name, ...notes) {
+/** `words` may give another `label`, and a further `note`. */
+export function metricTile(quality, name, words = {}) {
   const interval = quality.intervals[name];
   const reason = quality.undefined[name];
   const value = quality[name] == null ? h("span", { class: "undefined" }, "unknown") : ratio(quality[name]);
@@ -70,7 +71,8 @@ export function metricTile(quality, name, ...notes) {
   const differs = seen != null && (quality[name] == null || ratio(seen) !== ratio(quality[name]));
   const labelled = differs && `Labelled rows alone: ${ratio(seen)}`;
   const why = reason && sentence(reason);
-  return tile(METRICS[name], value, spread, labelled, binning(quality.bounds[name]), why, ...notes);
+  const { label = metricName(name, quality.weigh), note } = words;
+  return tile(label, value, spread, labelled, binning(quality.bounds[name]), why, note);
 }
 
 /** Only where binning may have changed the digits on show. Rounded outwards, so that it stays certain. */

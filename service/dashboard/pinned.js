@@ -19,7 +19,7 @@ const CHANGES = {
   primary: (before, now) => `The primary version has changed from ${before || "none"} to ${now || "none"}.`,
   setting: (before, now) => `This section uses today's threshold, which has changed from ${before} to ${now}.`,
   events: (before, now) => `It has ${counted(now)} events; it had ${counted(before)}.`,
-  labels: () => "Labels have been added, changed or removed.",
+  labels: (before, now, { weigh }) => `Labels${weigh ? " or amounts" : ""} have been added, changed or removed.`,
   flagged: (before, now) => `The share that is flagged is ${now || "unknown"}; it was ${before || "unknown"}.`,
 };
 

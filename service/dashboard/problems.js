@@ -20,6 +20,7 @@ const PROBLEMS = {
   rows_rejected: ["Rows were rejected", "See what has arrived", "labels"],
   score_scale: ["Scores are on another scale", "See the scores", "threshold"],
   over_limit: ["Events are over a limit", "See the segments", "segments"],
+  amounts_missing: ["Some events have no amount"],
   backlog: ["Events wait to be counted"],
   uncounted: ["Some events could not be counted"],
   window_widened: ["The window is wider than you asked"],

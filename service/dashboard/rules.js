@@ -1,7 +1,7 @@
 // What alerts mean: their order, their wording, and where in the data they point.
 
 import { get, modelPath } from "./api.js";
-import { METRICS, duration, period, ratio, secondsIn } from "./format.js";
+import { duration, metricName, period, ratio, secondsIn } from "./format.js";
 import { problemTitle } from "./problems.js";
 import { narrowed } from "./view.js";
 
@@ -37,7 +37,7 @@ export function describeRule(rule) {
     (rule.gap != null && `differs by more than ${rule.gap} between values of ${rule.by}`) ||
     `${rule.baseline_version ? `less that of ${rule.baseline_version} ` : ""}is ${limits.join(" or ")}`;
   return [
-    `${METRICS[rule.metric] ?? rule.metric} ${condition}${rule.window ? ` over ${rule.window}` : ""}`,
+    `${metricName(rule.metric, rule.weigh)} ${condition}${rule.window ? ` over ${rule.window}` : ""}`,
     rule.for_each && `for each ${rule.for_each}`,
     ...[rule.segment ?? []].flat().map((segment) => `in ${segment}`),
     rule.version && `version ${rule.version}`,
@@ -70,13 +70,14 @@ export function describeFiring(alert, fired) {
   const news = `${moved || "was"} ${value}${span}`;
   const others = Math.max(firing.length - 1, 0);
   const more = others ? `; ${others} more ${others === 1 ? "is" : "are"} firing` : "";
-  return `${METRICS[rule.metric] ?? rule.metric}${place && ` for ${place}`} ${news}${more}`;
+  return `${metricName(rule.metric, rule.weigh)}${place && ` for ${place}`} ${news}${more}`;
 }
 
-/** The view of the events that a rule judges, at its threshold; within them, of the slice that `evidence` blames. */
+/** The view of the events that a rule judges, as it counts them; within them, of the slice that `evidence` blames. */
 export function viewOf({ model, rule }, group, evidence) {
   const segment = [rule.segment ?? []].flat();
-  const own = { model, version: rule.version, class: rule.class, segment, threshold: rule.threshold?.toString() };
+  const { version, weigh, threshold } = rule;
+  const own = { model, version, class: rule.class, segment, weigh, threshold: threshold?.toString() };
   const view = rule.for_each && group != null ? narrowed(own, rule.for_each, group) : own;
   return Object.entries(evidence?.slice ?? {}).reduce((whole, [key, value]) => narrowed(whole, key, value), view);
 }

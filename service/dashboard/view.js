@@ -8,6 +8,7 @@ const NAMES = [
   "end",
   "version",
   "class",
+  "weigh",
   "threshold",
   "by",
   "candidate",
@@ -115,15 +116,15 @@ function fromQuery(search) {
   return { ...single, segment: query.getAll("segment") };
 }
 
-/** The API's parameters for the events that a view is about. */
-export function scopeOf({ window, start, end, version, segment, class: className }) {
+/** The API's parameters for the events that a view is about, and for how they are counted. */
+export function scopeOf({ window, start, end, version, segment, class: className, weigh }) {
   const period = start || end ? { start, end } : { window: window ?? "24h" };
-  return { ...period, version, segment, class: className };
+  return { ...period, version, segment, class: className, weigh };
 }
 
 /** A tab of the same model, about the same events. */
-export function onTab({ model, window, start, end, version, segment, class: className, threshold }, tab, more) {
-  return { model, window, start, end, version, segment, class: className, threshold, tab, ...more };
+export function onTab({ model, window, start, end, version, segment, class: className, weigh, threshold }, tab, more) {
+  return { model, window, start, end, version, segment, class: className, weigh, threshold, tab, ...more };
 }
 
 export const overPeriod = (target, start, end) => ({ ...target, window: undefined, start, end });

@@ -26,6 +26,15 @@ def test_metrics_as_a_table_and_as_json(cli, textbook, monkeypatch):
     assert json.loads(cli("metrics", "--json").out)["precision"] == 1
 
 
+def test_metrics_by_amount_say_so_and_call_no_amount_a_number_of_events(cli, sdk):
+    sdk.send([0.9, 0.1], [1, 1], amounts=[10, 30])
+    sdk.send([0.9], ids=["late"], amounts=[250])
+    out = cli("metrics", "--weigh", "amount").out
+    assert "3 events, at threshold 0.5, figures by amount" in out and "amounts: tp 10" in out
+    assert "events with an amount of 250 in all may still get a label" in out
+    assert "amount" not in cli("metrics").out
+
+
 def test_watch_prints_a_line_for_each_refresh(cli, sdk, textbook, monkeypatch):
     class Clock:
         calls = 0

@@ -36,6 +36,7 @@ def test_the_demo_catches_its_drop_and_leaves_real_data_and_receivers_alone(tmp_
             "simulated-fraud": "binary",
             "simulated-tickets": "multiclass",
         }
+        assert client.metrics(weigh="amount").recall < client.metrics().recall - 0.03
         delays = client.label_health().delay_seconds
         assert delays["flagged"]["p90"] < delays["unflagged"]["p90"]
         receivers = httpx.get(f"{demo.url}/v1/receivers", headers={"authorization": f"Bearer {token}"})

@@ -44,3 +44,10 @@ def test_a_period_without_events_or_a_bad_path_says_so_and_writes_nothing(sdk, c
 
     assert cli("report", model_name, "--window", "all", "--output", tmp_path / "old.html").status == 0
     assert "Recall is unknown: no event is labelled positive" in text_of(tmp_path / "old.html")
+
+
+def test_a_report_by_amount_says_so(sdk, cli, model_name, tmp_path):
+    sdk.send([0.9, 0.1] * 50, [1] * 100, amounts=[10, 30] * 50)
+    assert cli("report", model_name, "--weigh", "amount", "--output", tmp_path / "money.html").status == 0
+    text = text_of(tmp_path / "money.html")
+    assert "The figures are by amount" in text and "Recall by amount is 0.250" in text

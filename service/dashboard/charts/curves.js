@@ -1,6 +1,6 @@
 // Charts on the unit square: the PR, ROC and reliability curves.
 
-import { METRICS, count, range, ratio } from "../format.js";
+import { metricName, range, ratio, totalWords } from "../format.js";
 import { axis, chart, colour, faded } from "./chart.js";
 
 const unitAxis = (title) => axis(title, { range: [-0.02, 1.02], dtick: 0.2 });
@@ -17,8 +17,9 @@ export function rocChart(points, chosen) {
 
 function curveChart(label, points, chosen, [x, y], originOf, shape, shapes = []) {
   const defined = points.filter((point) => point[x] != null && point[y] != null);
+  const [across, up] = [x, y].map((name) => metricName(name, chosen.weigh));
   const describe = (point) =>
-    `<b>Threshold ${point.threshold}</b><br>${METRICS[x]} ${ratio(point[x])}<br>${METRICS[y]} ${ratio(point[y])}`;
+    `<b>Threshold ${point.threshold}</b><br>${across} ${ratio(point[x])}<br>${up} ${ratio(point[y])}`;
   const trace = (some) => ({
     x: some.map((point) => point[x]),
     y: some.map((point) => point[y]),
@@ -36,13 +37,14 @@ function curveChart(label, points, chosen, [x, y], originOf, shape, shapes = [])
     { ...curve, mode: "lines", line, fill: "tozeroy", fillcolor: faded(y, 0.08) },
     { ...trace(chosen[x] != null && chosen[y] != null ? [chosen] : []), mode: "markers", marker },
   ];
-  return chart(label, { data, layout: { xaxis: unitAxis(METRICS[x]), yaxis: unitAxis(METRICS[y]), shapes } });
+  return chart(label, { data, layout: { xaxis: unitAxis(across), yaxis: unitAxis(up), shapes } });
 }
 
-export function reliabilityChart(bins) {
+export function reliabilityChart(bins, weigh) {
   const reach = (side) => bins.map((bin) => Math.abs((bin.interval?.[side] ?? bin.positive_rate) - bin.positive_rate));
   const describe = (bin) =>
-    `<b>Scores ${range([bin.low, bin.high], String)}</b><br>${ratio(bin.positive_rate)} of ${count(bin.count)} positive`;
+    `<b>Scores ${range([bin.low, bin.high], String)}</b><br>` +
+    `${ratio(bin.positive_rate)} of ${totalWords(bin.count, weigh)} positive`;
   const trace = {
     mode: "lines+markers",
     x: bins.map((bin) => bin.mean_score),

@@ -1,6 +1,6 @@
 // Charts over time.
 
-import { METRICS, count, period, range, ratio } from "../format.js";
+import { count, metricName, period, range, ratio, totalWords } from "../format.js";
 import { estimated, isProvisional, partialPoints, runsOf } from "../series.js";
 import { currentView, go, overPeriod } from "../view.js";
 import { axis, chart, colour, faded, plain, shortened } from "./chart.js";
@@ -9,6 +9,7 @@ import { centre, middle, stamp } from "./times.js";
 
 const LEAST_SPAN = 0.1;
 
+const labelOf = (name, { points }) => metricName(name, points[0]?.weigh);
 const tintOf = (name) => (name === "precision" ? name : "recall");
 
 /** One metric with its interval. It may be marked with {firings, entries of the timeline, lasting changes}. */
@@ -18,7 +19,7 @@ export function metricChart(series, name, { firings = [], entries = [], changes 
   const whole = points.filter((point) => !partial.has(point));
   const lines = [
     ...band(whole, name),
-    ...line(points, name, tintOf(name), METRICS[name]),
+    ...line(points, name, tintOf(name), labelOf(name, series)),
     ...labelledLine(points, name),
   ];
   const marks = [
@@ -29,7 +30,7 @@ export function metricChart(series, name, { firings = [], entries = [], changes 
   ];
   const all = (part) => marks.flatMap((mark) => mark[part] ?? []);
   const layout = { shapes: all("shapes"), annotations: all("annotations"), yaxis: shareAxis(lines) };
-  return timeChart(`${METRICS[name]} over time`, series, [...lines, ...all("data")], layout, size);
+  return timeChart(`${labelOf(name, series)} over time`, series, [...lines, ...all("data")], layout, size);
 }
 
 /** Groups are [name, series]. */
@@ -37,22 +38,23 @@ export function groupsChart(groups, name) {
   const data = groups.flatMap(([group, { points }], at) =>
     line(points.map(estimated), name, `series-${at}`, plain(shortened(group)), `group-${at}`),
   );
-  return timeChart(`${METRICS[name]} over time, by group`, groups[0][1], data, { yaxis: shareAxis(data) });
+  const [[, series]] = groups;
+  return timeChart(`${labelOf(name, series)} over time, by group`, series, data, { yaxis: shareAxis(data) });
 }
 
-/** Layers are [name, colour, amount of a point]. */
+/** Layers are [name, colour, height at a point]. */
 export function stackedChart(label, series, layers, size) {
   const { points } = series;
   const data = layers
-    .filter(([, , amount]) => points.some(amount))
-    .map(([name, tint, amount]) => ({
+    .filter(([, , height]) => points.some(height))
+    .map(([name, tint, height]) => ({
       type: "bar",
       name,
       x: points.map(centre),
-      y: points.map(amount),
+      y: points.map(height),
       width: points.map(({ start, end }) => 0.78 * (Date.parse(end) - Date.parse(start))),
       marker: { color: faded(tint, 0.75), line: { width: 0 } },
-      hovertext: points.map((point) => `${period(point.start, point.end)}<br>${name}: ${count(amount(point))}`),
+      hovertext: points.map((one) => `${period(one.start, one.end)}<br>${name}: ${totalWords(height(one), one.weigh)}`),
       hoverinfo: "text",
     }));
   return timeChart(label, series, data, { barmode: "stack", yaxis: axis(null, { rangemode: "tozero" }) }, size);
@@ -103,7 +105,7 @@ function line(points, name, tint, label, legendgroup) {
       `<b>${label}: ${point[name] == null ? "unknown" : ratio(point[name])}</b>`,
       point.intervals[name] && `95%: ${range(point.intervals[name])}`,
       partial.has(point) && `Partial: only ${count(point.rows)} events`,
-      isProvisional(point) && `Provisional: ${count(point.label_status.waiting)} waiting for a label`,
+      isProvisional(point) && `Provisional: ${totalWords(point.label_status.waiting, point.weigh)} waiting for a label`,
     ]
       .filter(Boolean)
       .join("<br>");

@@ -3,7 +3,7 @@
 import { change, get, modelPath, resetRule, unlessRefused } from "../api.js";
 import { metricChart } from "../charts/timeline.js";
 import { h } from "../dom.js";
-import { METRICS, capital, iso, moment, onOwnPage, percent, period, ratio, readable, sentence } from "../format.js";
+import { capital, iso, metricName, moment, onOwnPage, percent, period, ratio, readable, sentence } from "../format.js";
 import { action, ask, lockNote, whyLocked } from "../forms.js";
 import { answer, badge, card, link, message, muted, notice, row, table, tile, tiles } from "../parts.js";
 import {
@@ -82,7 +82,7 @@ export async function alertPage(context) {
     fired && !isData && evidenceTiles(alert.rule, fired, place),
     series &&
       card(
-        `${METRICS[name]}${place && ` for ${place}`}`,
+        `${metricName(name, alert.rule.weigh)}${place && ` for ${place}`}`,
         period(whole.start, whole.end) + (whole.threshold == null ? "" : ` · at threshold ${whole.threshold}`),
         metricChart(series, name, { firings, entries }),
       ),
@@ -121,7 +121,7 @@ function around(events, began, ended) {
 const forGroup = (rule, group) => ` for ${group === null ? "events with " : ""}${groupName(rule, group)}`;
 
 function headline({ name, rule }, status, fired, place) {
-  const subject = `${METRICS[rule.metric] ?? rule.metric}${place && ` for ${place}`}`;
+  const subject = `${metricName(rule.metric, rule.weigh)}${place && ` for ${place}`}`;
   const whose = rule.for_each && "group" in status ? forGroup(rule, status.group) : "";
   if (!fired) return `${name} is ${status.state === "firing" ? "" : "not "}firing${whose}`;
   if (watchesData(rule)) return groupName(rule, fired.group);
@@ -141,7 +141,7 @@ function evidenceTiles(rule, fired, place) {
   return tiles(
     value != null &&
       tile(
-        `${compares(rule) ? "Difference" : METRICS[rule.metric]} when it fired`,
+        `${compares(rule) ? "Difference" : metricName(rule.metric, rule.weigh)} when it fired`,
         writerOf(rule)(value),
         start && end && period(start, end),
         overall,

@@ -3,15 +3,18 @@
 import { get, modelPath } from "../api.js";
 import { groupsChart } from "../charts/timeline.js";
 import { h } from "../dom.js";
-import { METRICS, byName, count, period, range, signed } from "../format.js";
+import { byName, count, metricName, period, range, signed } from "../format.js";
 import { card, figure, gauge, link, metric, muted, table } from "../parts.js";
 import { estimated, getSeries } from "../series.js";
 import { narrowed, onTab } from "../view.js";
 
 const MOST_LINES = 6;
-const ORDER = "Those that fell come first, then those with most misses beyond what the others' recall would give.";
 const POINTS = 26;
 const LINE_LIFE_MS = 10_000;
+
+const order = (weigh) =>
+  `Those that fell come first, then those with most ${weigh ? "amount missed" : "misses"} ` +
+  "beyond what the others' recall would give.";
 
 /** Groups of lower `rank` come first. `column` is one more for the table, and `scope` its events. */
 export async function breakdown(context, by, { rank = () => 0, column, scope = context.scored } = {}) {
@@ -25,22 +28,21 @@ export async function breakdown(context, by, { rank = () => 0, column, scope = c
       .sort(byName)
       .map(async (value) => [value, await getSeries(model, narrowed(scored, by, value), metrics, POINTS, LINE_LIFE_MS)]),
   );
+  const { weigh } = scope;
   const columns = [
     [by, ({ value }) => (value == null ? muted(`no ${by}`) : link(narrowed(onTab(view), by, value), value))],
-    ["Recall", (group) => gauge(group, "recall")],
+    [metricName("recall", weigh), (group) => gauge(group, "recall")],
     column,
-    ...["precision", "average_precision"].map((name) => [METRICS[name], (group) => metric(group, name)]),
+    ...["precision", "average_precision"].map((name) => [metricName(name, weigh), (group) => metric(group, name)]),
     ["Events", ({ rows }) => count(rows)],
-    by !== "version" && ["Excess misses", excess],
+    by !== "version" && [weigh ? "Excess amount missed" : "Excess misses", excess],
   ].filter(Boolean);
-  const note =
-    by === "version"
-      ? "All at the same threshold"
-      : `${period(whole.start, whole.end)}. ${ORDER}`;
+  const decisions = scope.threshold ? "All at the same threshold" : "Each by its own decisions";
+  const note = by === "version" ? decisions : `${period(whole.start, whole.end)}. ${order(weigh)}`;
   const cut = drawn.length === MOST_LINES && groups.length > MOST_LINES && `The first ${MOST_LINES} of the table`;
   return [
     card(`By ${by}`, note, table(`Metrics by ${by}`, columns, groups)),
-    lines.length > 0 && card(`Recall by ${by}`, cut, groupsChart(lines, "recall")),
+    lines.length > 0 && card(weigh ? `Recall by amount, for each ${by}` : `Recall by ${by}`, cut, groupsChart(lines, "recall")),
   ];
 }
 

@@ -3,7 +3,7 @@
 import { get, modelPath } from "../api.js";
 import { reliabilityChart } from "../charts/curves.js";
 import { h } from "../dom.js";
-import { count, range, ratio, sentence } from "../format.js";
+import { range, ratio, sentence, total } from "../format.js";
 import { answer, card, figure, message, notice, pair, table, tile, tiles } from "../parts.js";
 import { isProvisional } from "../series.js";
 
@@ -14,11 +14,12 @@ export async function calibrationSection({ model, scope, metrics }) {
   if (!bins.length) return message("Calibration cannot be measured", h("p", null, sentence(reason)));
   const columns = [
     ["Scores", ({ low, high }) => range([low, high], String)],
-    ["Count", (bin) => count(bin.count)],
+    [scope.weigh ? "Amount" : "Count", (bin) => total(bin.count, scope.weigh)],
     ["Mean score", (bin) => ratio(bin.mean_score)],
     ["Share positive", (bin) => ratio(bin.positive_rate)],
   ];
   const pooled = metrics.average ? " All classes pooled." : "";
+  const often = scope.weigh ? "for 80% of the amount" : "80% of the time";
   const top = found.top_label_calibration_error;
   return [
     verdict(bins, top ?? found.expected_calibration_error, top != null, metrics),
@@ -35,8 +36,8 @@ export async function calibrationSection({ model, scope, metrics }) {
     pair(
       card(
         "Reliability",
-        `On the diagonal, a score of 0.8 is positive 80% of the time.${pooled}`,
-        reliabilityChart(bins),
+        `On the diagonal, a score of 0.8 is positive ${often}.${pooled}`,
+        reliabilityChart(bins, scope.weigh),
       ),
       card("Bins", null, table("Calibration bins", columns, bins)),
     ),
@@ -44,9 +45,9 @@ export async function calibrationSection({ model, scope, metrics }) {
   ];
 }
 
-function verdict(bins, error, isTop, { estimate }) {
+function verdict(bins, error, isTop, { estimate, weigh }) {
   const subject = isTop ? "The top score" : "A score";
-  const size = `${subject} is off by ${ratio(error)} on average.`;
+  const size = `${subject} is off by ${ratio(error)} on average${weigh ? ", with each event counted by its amount" : ""}.`;
   const isWhole = estimate?.recall != null && estimate.basis.every((basis) => basis === "labels");
   const say = (tone, headline, ...more) =>
     answer(tone, headline, h("p", null, size, more, !isWhole && " This is over the labelled events alone."));

@@ -1,7 +1,7 @@
 // Which classes are taken for which, and each class's figures.
 
 import { h } from "../dom.js";
-import { METRICS, count, percent, ratio } from "../format.js";
+import { count, metricName, named, percent, ratio, total, totalWords } from "../format.js";
 import { answer, card, link, metric, scroller, table } from "../parts.js";
 import { estimated } from "../series.js";
 import { onTab } from "../view.js";
@@ -15,21 +15,22 @@ const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 export async function classesSection({ view: asked, scored, metrics: { classes, confusion } }) {
   // A link to a class takes a threshold along only if the figures here are at it.
   const view = { ...asked, threshold: scored.threshold };
+  const { weigh } = scored;
   const rows = Object.entries(classes)
     .map(([name, quality]) => [name, estimated(quality)])
     .sort(([, one], [, other]) => (one.recall ?? 2) - (other.recall ?? 2));
   const pairs = confusion ? confusedPairs(confusion) : [];
   const columns = [
     ["Class", ([name]) => link(onTab({ ...view, class: name }), name)],
-    ["Support", ([, quality]) => count(quality.support)],
+    [weigh ? "Amount" : "Support", ([, quality]) => total(quality.support, weigh)],
     ...["recall", "precision", "f1", "average_precision", "roc_auc"].map((name) => [
-      METRICS[name],
+      metricName(name, weigh),
       ([, quality]) => shaded(quality, name),
     ]),
   ];
   return [
-    pairs.length ? worstPairs(confusion.labels, pairs, view) : weakest(rows[0]),
-    confusion && heatmap(confusion, pairs),
+    pairs.length ? worstPairs(confusion.labels, pairs, view) : weakest(rows[0], weigh),
+    confusion && heatmap(confusion, pairs, weigh),
     card("Classes", "Lowest recall first. The redder, the further from 1.", table("Classes", columns, rows)),
   ];
 }
@@ -38,8 +39,8 @@ export async function classesSection({ view: asked, scored, metrics: { classes, 
 function confusedPairs({ matrix }) {
   return matrix
     .flatMap((line, actual) => {
-      const total = sum(line);
-      return line.map((amount, predicted) => ({ actual, predicted, amount, share: amount / total }));
+      const whole = sum(line);
+      return line.map((amount, predicted) => ({ actual, predicted, amount, share: amount / whole }));
     })
     .filter(({ actual, predicted, amount }) => amount > 0 && actual !== predicted)
     .sort((one, other) => other.amount - one.amount);
@@ -48,23 +49,27 @@ function confusedPairs({ matrix }) {
 function worstPairs(labels, pairs, view) {
   const [{ actual, predicted, amount, share }] = pairs;
   const mistakes = sum(pairs.map((pair) => pair.amount));
-  const named = (at) => link(onTab({ ...view, class: labels[at] }), labels[at]);
+  const { weigh } = view;
+  const linked = (at) => link(onTab({ ...view, class: labels[at] }), labels[at]);
   const columns = [
-    ["Mistake", (pair) => [named(pair.actual), " taken for ", named(pair.predicted)]],
-    ["Events", (pair) => count(pair.amount)],
+    ["Mistake", (pair) => [linked(pair.actual), " taken for ", linked(pair.predicted)]],
+    [weigh ? "Amount" : "Events", (pair) => total(pair.amount, weigh)],
     ["Of that class", (pair) => percent(pair.share)],
     ["Of all mistakes", (pair) => percent(pair.amount / mistakes)],
   ];
-  const size = `${count(amount)} events, or ${percent(share)} of that class`;
-  const headline = `The commonest mistake is ${labels[actual]} taken for ${labels[predicted]}: ${size}.`;
+  const size = `${totalWords(amount, weigh)}${weigh ? "" : " events"}, or ${percent(share)} of that class`;
+  const worst = weigh ? "largest" : "commonest";
+  const headline = `The ${worst} mistake is ${labels[actual]} taken for ${labels[predicted]}: ${size}.`;
   return answer("", headline, table("Confused pairs", columns, pairs.slice(0, MOST_PAIRS)));
 }
 
-function weakest([name, { recall }]) {
+function weakest([name, { recall }], weigh) {
   if (recall == null) return answer("", "The recall of no class is known.");
   return answer(
     "",
-    recall === 1 ? "No class has a miss." : `The class with the lowest recall is ${name}: ${ratio(recall)}.`,
+    recall === 1
+      ? `No class has ${weigh ? "any amount missed" : "a miss"}.`
+      : `The class with the lowest ${named("recall", weigh)} is ${name}: ${ratio(recall)}.`,
   );
 }
 
@@ -73,18 +78,18 @@ function shaded(quality, name) {
   return h("span", { class: "chip heat wrong", style: `--heat:${0.6 * (1 - quality[name])}` }, ratio(quality[name]));
 }
 
-function heatmap({ labels, matrix }, pairs) {
+function heatmap({ labels, matrix }, pairs, weigh) {
   const ranked = new Set([...pairs.flatMap(({ actual, predicted }) => [actual, predicted]), ...labels.keys()]);
   // Where not all fit, the worst pairs come first, side by side.
   const places = labels.length > MOST_IN_HEATMAP ? [...ranked].slice(0, MOST_IN_HEATMAP) : [...labels.keys()];
   const heading = (at, scope) => h("th", { scope, title: labels[at] }, labels[at]);
   const line = (actual) => {
-    const total = sum(matrix[actual]);
+    const whole = sum(matrix[actual]);
     const cell = (predicted) => {
       const amount = matrix[actual][predicted];
-      const share = total && amount / total;
+      const share = whole && amount / whole;
       const look = { class: `heat ${actual === predicted ? "right" : "wrong"}`, style: `--heat:${heat(share)}` };
-      return h("td", look, h("strong", null, count(amount)), amount > 0 && percent(share));
+      return h("td", look, h("strong", null, total(amount, weigh)), amount > 0 && percent(share));
     };
     return h("tr", null, heading(actual, "row"), places.map(cell));
   };
@@ -100,7 +105,7 @@ function heatmap({ labels, matrix }, pairs) {
   );
   const grid = h(
     "table",
-    { class: "matrix dense", style: `--columns:${places.length}` },
+    { class: weigh ? "matrix dense wide-cells" : "matrix dense", style: `--columns:${places.length}` },
     head,
     h("tbody", null, places.map(line)),
   );
@@ -108,6 +113,6 @@ function heatmap({ labels, matrix }, pairs) {
     places.length < labels.length
       ? ` The ${places.length} classes of the worst pairs, of ${count(labels.length)}.`
       : "";
-  const note = `Rows are actual classes, columns predicted ones; shares are of the row.${cut}`;
+  const note = `${weigh ? "Sums of amounts. " : ""}Rows are actual classes, columns predicted ones; shares are of the row.${cut}`;
   return card("Confusion between classes", note, scroller("Confusion between classes", grid));
 }

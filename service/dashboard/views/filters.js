@@ -5,6 +5,7 @@ import { byName, iso, period } from "../format.js";
 import { ask, fields, input } from "../forms.js";
 import { link, muted, pills, select } from "../parts.js";
 import { currentView, go, inSegment, narrowed, overPeriod, overWindow } from "../view.js";
+import { weighSwitch } from "./amounts.js";
 
 const WINDOWS = ["1h", "6h", "24h", "7d", "30d", "90d", "all"];
 
@@ -36,6 +37,7 @@ export function filters(model, view, metrics, ignored) {
     "div",
     { class: "row filters" },
     windows(view, metrics),
+    model.has_amounts && weighSwitch(view),
     h("button", { class: "period", onclick: () => askPeriod(metrics) }, "Pin a period…"),
     tried &&
       link({ ...view, threshold: undefined }, `Threshold ${view.threshold} ✕`, {

@@ -3,7 +3,7 @@
 import { get, modelPath } from "../api.js";
 import { stackedChart } from "../charts/timeline.js";
 import { h } from "../dom.js";
-import { ago, count, duration, sentence } from "../format.js";
+import { ago, amount, count, duration, sentence } from "../format.js";
 import { TEXT, answer, blank, card, figure, muted, pair, table, tile, tiles } from "../parts.js";
 import { concernsArrivals, otherWarnings, problemTitle, worstProblems } from "../problems.js";
 import { getSeries } from "../series.js";
@@ -33,6 +33,8 @@ export async function labelsSection(context) {
   const sources = allSources.filter((source) => source.model === model.name);
   const { waiting, expired, unobservable } = metrics.label_status;
   const counted = model.labels.unlabelled === "negative" && "Counted as negative";
+  const statusTile = (label, value, note) =>
+    scope.weigh ? tile(`${label}, by amount`, amount(value), note) : tile(label, count(value), note);
   const idColumns = [
     ["Outcome", ([, name]) => name],
     ["Count", ([key]) => count(health.ids[key])],
@@ -41,12 +43,13 @@ export async function labelsSection(context) {
   return [
     answer(...verdict(health, metrics), labelSettings(context, health)),
     tiles(
-      tile("Waiting for a label", count(waiting), counted),
-      tile("Can get no label", count(expired), "Past the horizon, or without an id"),
-      tile("Unobservable", count(unobservable), "The outcome cannot be seen"),
+      statusTile("Waiting for a label", waiting, counted),
+      statusTile("Can get no label", expired, "Past the horizon, or without an id"),
+      statusTile("Unobservable", unobservable, "The outcome cannot be seen"),
       tile("Last label", health.last_label_at ? sentence(ago(health.last_label_at)).slice(0, -1) : "None yet"),
     ),
-    metrics.rows > 0 && card("Labels by the time of their event", null, labelStatusChart(model, series)),
+    metrics.rows > 0 &&
+      card("Labels by the time of their event", scope.weigh && "Sums of amounts", labelStatusChart(model, series)),
     sources.length > 0 && sourcesCard(sources),
     pair(
       card(
@@ -79,7 +82,8 @@ export function labelStatusChart(model, series) {
     ["No label", "series-4", (point) => point.label_status.expired],
     ["Unobservable", "series-3", (point) => point.label_status.unobservable],
   ];
-  return stackedChart("Events over time, by label status", series, layers, "short");
+  const subject = series.points[0]?.weigh ? "Amount" : "Events";
+  return stackedChart(`${subject} over time, by label status`, series, layers, "short");
 }
 
 function delays({ delay_seconds: sides }) {

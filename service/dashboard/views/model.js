@@ -10,6 +10,7 @@ import { worstFirst } from "../rules.js";
 import { onTab, overWindow, scopeOf } from "../view.js";
 import { alertPage } from "./alert.js";
 import { alertsSection } from "./alerts.js";
+import { lacksAmounts, noAmounts } from "./amounts.js";
 import { banners } from "./banners.js";
 import { calibrationSection } from "./calibration.js";
 import { classesSection } from "./classes.js";
@@ -61,12 +62,13 @@ const TABS = [
   { name: "alerts", title: "Alerts" },
 ];
 
-export async function modelPage(asked) {
+export async function modelPage(linked) {
   const [model, listed, access] = await Promise.all([
-    get(modelPath(asked.model)),
-    get(modelPath(asked.model, "alerts")),
-    get(modelPath(asked.model, "access"), {}, ACCESS_LIFE_MS),
+    get(modelPath(linked.model)),
+    get(modelPath(linked.model, "alerts")),
+    get(modelPath(linked.model, "access"), {}, ACCESS_LIFE_MS),
   ]);
+  const asked = { ...linked, weigh: weighOf(model, listed.alerts, linked) };
   const view = asked.window || asked.start || asked.end ? asked : { ...asked, window: usualWindow(model) };
   const alerts = worstFirst(listed.alerts);
   const tabs = TABS.filter(({ applies }) => !applies || applies(model));
@@ -93,10 +95,15 @@ export async function modelPage(asked) {
     h("nav", { class: "tabs", "aria-label": "Sections" }, tabs.map(tabLink)),
     firing,
     problemNotices(worstProblems(metrics?.problems ?? [], model.problems), view),
-    metrics && pinnedNotice(asked, metrics, tab.settings?.(model, view)),
+    metrics && pinnedNotice(linked, metrics, tab.settings?.(model, view)),
     metrics && model.last_event_at && filters(model, view, metrics, ignoredBy(tab, view)),
     h("div", { class: "stack", "data-key": [tab.title, view.rule, view.edit].join(" ") }, content),
   );
+}
+
+/** Only a model with amounts is counted by them. The page of a rule by amount leads on to figures by amount. */
+function weighOf(model, alerts, { weigh, rule }) {
+  if (model.has_amounts) return weigh ?? alerts.find(({ name }) => name === rule)?.rule.weigh;
 }
 
 /** Returns the filters that a tab leaves out. A threshold that is tried for one class is left out with that class. */
@@ -118,6 +125,7 @@ async function measured(tab, context) {
   const scored = { ...scope, threshold: model.task === "multiclass" && !scope.class ? undefined : heeded.threshold };
   const metrics = await get(modelPath(model.name, "metrics"), scored);
   if (metrics.rows || tab.alone) return { metrics, content: await tab.section({ ...context, scope, scored, metrics }) };
+  if (lacksAmounts(metrics)) return { metrics, content: noAmounts(view) };
   return { metrics, content: model.last_event_at ? nothingHere(model, view) : welcome(model) };
 }
 

@@ -1,7 +1,7 @@
 // A rule as the fields of a form, and back.
 
 import { h } from "../dom.js";
-import { METRICS, byName, secondsIn } from "../format.js";
+import { METRICS, byName, isWeighable, secondsIn } from "../format.js";
 import { DURATION, NUMBER, SHARE, choice, fields, input, tick } from "../forms.js";
 
 const NUMBERS = ["drop", "below", "above", "factor", "gap", "threshold", "min_rows", "false_alarms_per_year"];
@@ -11,6 +11,10 @@ const TIMING = ["for", "keep_firing_for"];
 const BURSTS = [
   ["", "Timeline only"],
   ["notify", "Notify"],
+];
+const WEIGHS = [
+  ["", "By count"],
+  ["amount", "By amount"],
 ];
 const QUALITY = Object.keys(METRICS).filter((name) => !/_silence$|^score_shift$|^data$/.test(name));
 const COMPARABLE = QUALITY.filter((name) => name !== "balanced_accuracy" && name !== "mcc");
@@ -56,7 +60,7 @@ function kindOf(rule) {
 
 function fieldsOf({ kind, metric }) {
   const scoped = kind === "silence" && metric !== "label_silence";
-  return [...KINDS[kind].own, ...(scoped ? SCOPE : []), ...TIMING];
+  return [...KINDS[kind].own, ...(scoped ? SCOPE : []), ...(isWeighable(metric) ? ["weigh"] : []), ...TIMING];
 }
 
 const metricOf = ({ kind, metric }) => (KINDS[kind].metrics.includes(metric) ? metric : KINDS[kind].metrics[0]);
@@ -84,7 +88,7 @@ export function valuesFrom(rule) {
 export function ruleFrom(values, stored) {
   const metric = metricOf(values);
   const rule = { ...(stored && kindOf(stored) === values.kind && stored), metric };
-  for (const name of SCOPE) delete rule[name];
+  for (const name of [...SCOPE, "weigh"]) delete rule[name];
   for (const name of fieldsOf({ ...values, metric })) {
     const text = values[name] || undefined;
     if (name === "quiet") rule.above = text && secondsIn(text);
@@ -125,6 +129,7 @@ export function ruleFields(model, values, receivers) {
       { "data-key": kind },
       fields(
         kind !== "data" && choice("Metric", "metric", metrics, metric),
+        (model.has_amounts || Boolean(values.weigh)) && chosen("Measured", "weigh", WEIGHS),
         typed("Falls by", "drop", { ...SHARE, required: true }, "The least fall that matters, such as 0.05"),
         typed("By a factor of", "factor", { ...NUMBER, min: 1.1, required: true }, "Either way. It needs no labels."),
         chosen("Between values of", "by", named("Choose…", Object.keys(model.segments))),

@@ -24,7 +24,7 @@ const RANGES = [
   ["30", "The last 30 days"],
 ];
 // A change to one of these makes a rule start afresh.
-const SUBJECT = ["metric", "baseline", "for_each", "version", "segment", "class"];
+const SUBJECT = ["metric", "baseline", "for_each", "version", "segment", "class", "weigh"];
 const RECEIVERS_LIFE_MS = 60_000;
 
 // By model and rule: {values, days, trial, running, error}. They outlive a change of tab.
@@ -38,7 +38,8 @@ export async function ruleForm(context) {
   const { receivers } = access.every_model ? await get("v1/receivers", {}, RECEIVERS_LIFE_MS) : { receivers: [] };
 
   const key = JSON.stringify([model.name, view.rule]);
-  if (!drafts.has(key)) drafts.set(key, { values: valuesFrom(stored?.rule ?? NEW_RULE), days: "" });
+  const first = stored?.rule ?? { ...NEW_RULE, weigh: view.weigh };
+  if (!drafts.has(key)) drafts.set(key, { values: valuesFrom(first), days: "" });
   const draft = drafts.get(key);
   const locked = whyLocked(access, access.declared_rules.includes(view.rule));
   const rule = () => ruleFrom(draft.values, stored?.rule);

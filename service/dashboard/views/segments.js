@@ -37,7 +37,7 @@ export async function segmentsSection(context) {
     ["Before", ({ before }) => ratio(before)],
     ["After", ({ after }) => ratio(after)],
     ["Change", changeOf],
-    ["Hits lost", ({ lost_hits: lost }) => count(Math.round(lost))],
+    [scored.weigh ? "Amount lost" : "Hits lost", ({ lost_hits: lost }) => count(Math.round(lost))],
   ];
   const periods = `${period(moved.start, moved.end)}, against ${period(moved.baseline_start, moved.baseline_end)}.`;
   const widened =

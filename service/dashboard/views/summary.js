@@ -3,13 +3,14 @@
 import { ApiError, download, get, meanwhile, modelPath } from "../api.js";
 import { metricChart } from "../charts/timeline.js";
 import { h } from "../dom.js";
-import { METRICS, count, moment, period, range, ratio, sentence } from "../format.js";
+import { capital, count, metricName, moment, period, range, ratio, sentence, total, totalWords } from "../format.js";
 import { done } from "../forms.js";
 import { answer, blank, card, link, metric, metricTile, pair, row, table, tile, tiles } from "../parts.js";
 import { needsAttention, problemTitle, worstProblems } from "../problems.js";
 import { begunIn, concerns, getFirings, placeWords } from "../rules.js";
 import { estimated, getSeries, isProvisional, pointsFor } from "../series.js";
 import { onTab } from "../view.js";
+import { amountTiles } from "./amounts.js";
 import { examplesCard } from "./examples.js";
 import { labelStatusChart } from "./labels.js";
 import { noteButton } from "./timeline.js";
@@ -36,11 +37,12 @@ const BASES = {
 export async function summarySection(context) {
   const { model, alerts, view, scored } = context;
   const metrics = estimated(context.metrics);
-  const [series, { timeline: entries }, firings, examples] = await Promise.all([
+  const [series, { timeline: entries }, firings, examples, amounts] = await Promise.all([
     getSeries(model, scored, metrics, pointsFor(metrics)),
     get(modelPath(model.name, "timeline"), { start: metrics.start, end: metrics.end }),
     getFirings(alerts),
     examplesCard(context, scored, "recall"),
+    model.has_amounts && amountTiles(context),
   ]);
   const lasting = meanwhile(modelPath(model.name, "changes"), scored, CHANGES_LIFE_MS);
   const marks = { firings: firings.filter((one) => concerns(view, one)), entries, changes: lasting.body?.changes };
@@ -48,18 +50,26 @@ export async function summarySection(context) {
     (metrics[name] ?? metrics.labelled[name]) == null
       ? blank(`unknown: ${metrics.undefined[name]}`)
       : metricChart(series, name, marks, size);
-  const waiting = isProvisional(metrics) && `${count(metrics.label_status.waiting)} waiting for a label`;
+  const { weigh } = scored;
+  const waiting =
+    isProvisional(metrics) && capital(`${totalWords(metrics.label_status.waiting, weigh)} waiting for a label`);
+  // The tiles of the amounts have recall already.
+  const figures = [!amounts && "recall", "precision", "f1", "average_precision", "roc_auc"].filter(Boolean);
 
   return [
     verdict(context, metrics, lasting, firings),
+    amounts,
     tiles(
-      ["recall", "precision", "f1", "average_precision", "roc_auc"].map((name) => metricTile(metrics, name)),
+      figures.map((name) => metricTile(metrics, name)),
       tile("Events", count(metrics.rows), waiting),
     ),
-    card("Recall", `${decision(metrics)} · ${period(metrics.start, metrics.end)}`, plot("recall")),
-    pair(card("Precision", null, plot("precision", "short")), card("Events", null, labelStatusChart(model, series))),
+    card(metricName("recall", weigh), `${decision(metrics)} · ${period(metrics.start, metrics.end)}`, plot("recall")),
+    pair(
+      card(metricName("precision", weigh), null, plot("precision", "short")),
+      card(weigh ? "Amount" : "Events", null, labelStatusChart(model, series)),
+    ),
     examples,
-    h("details", { class: "card" }, h("summary", null, "These charts as a table"), seriesTable(series)),
+    h("details", { class: "card" }, h("summary", null, "These charts as a table"), seriesTable(series, weigh)),
   ];
 }
 
@@ -71,10 +81,11 @@ function verdict(context, metrics, { body: lasting, error }, firings) {
     .join(", ");
   const over = `${subject && ` for ${subject}`} over ${span ?? period(metrics.start, metrics.end)}`;
   const interval = metrics.intervals.recall ? ` (95%: ${range(metrics.intervals.recall)})` : "";
+  const recall = metricName("recall", scope.weigh);
   const level =
     metrics.recall == null
-      ? `Recall${over} is unknown: ${metrics.undefined.recall}`
-      : `Recall${over} is ${ratio(metrics.recall)}${interval}`;
+      ? `${recall}${over} is unknown: ${metrics.undefined.recall}`
+      : `${recall}${over} is ${ratio(metrics.recall)}${interval}`;
   const changes = (lasting?.changes ?? []).toReversed();
   const news = changes.find((change) => change.metric === "recall") ?? changes[0];
   const live = firings.filter(({ start, end }) => !end && new Date(start) < new Date(metrics.end));
@@ -97,6 +108,7 @@ function verdict(context, metrics, { body: lasting, error }, firings) {
   const basis = metrics.recall == null ? [] : [...estimate.basis.map((name) => BASES[name]), ...estimate.assumes];
   const isTheAlert = ({ metric: name, time_range: [earliest, latest] }) =>
     name === recent?.rule.metric &&
+    Boolean(recent.rule.weigh) === Boolean(scope.weigh) &&
     new Date(earliest) <= new Date(recent.began) &&
     new Date(recent.began) <= new Date(latest);
   const others = changes.filter((change) => change !== leads && !isTheAlert(change)).slice(0, MOST_CHANGES);
@@ -135,7 +147,9 @@ function verdict(context, metrics, { body: lasting, error }, firings) {
         }),
       (firing || fell) &&
         Object.keys(model.segments).length > 0 &&
-        link(onTab(view, "segments"), "See where", { class: "button" }),
+        link(onTab(firing ? { ...view, weigh: firing.rule.weigh ?? view.weigh } : view, "segments"), "See where", {
+          class: "button",
+        }),
       noteButton(context),
       h("button", { onclick: report }, "Download a report"),
     ),
@@ -147,22 +161,23 @@ function alarm({ rule, events, began }, isRecent, isFiltered) {
   const place = whose ? ` for ${whose}` : "";
   if (!isRecent) return `An alert is firing${place}.`;
   const verb = rule.drop ? "fell" : "moved";
-  return `${METRICS[rule.metric]}${place} ${verb} at about ${moment(began)} UTC, and an alert is firing.`;
+  return `${metricName(rule.metric, rule.weigh)}${place} ${verb} at about ${moment(began)} UTC, and an alert is firing.`;
 }
 
 function decision({ task, threshold, average, undefined: reasons }) {
   const scoreless = reasons.average_precision?.includes("hard predictions");
-  const rule = task === "multiclass" ? "By the top score" : "At each class's threshold";
+  // No one threshold explains decisions that came with the events, or that were made at several.
+  const rule = task === "multiclass" ? "By the top score" : average ? "At each class's threshold" : "As served";
   const how = scoreless ? "From hard predictions" : threshold == null ? rule : `At threshold ${threshold}`;
   return average ? `${how}, ${average} average` : how;
 }
 
-function seriesTable({ points }) {
+function seriesTable({ points }, weigh) {
   const columns = [
     ["Period", (point) => period(point.start, point.end)],
     ["Events", (point) => count(point.rows)],
-    ...["recall", "precision", "f1"].map((name) => [METRICS[name], (point) => metric(point, name)]),
-    ["Waiting for a label", (point) => count(point.label_status.waiting)],
+    ...["recall", "precision", "f1"].map((name) => [metricName(name, weigh), (point) => metric(point, name)]),
+    [`${weigh ? "Amount waiting" : "Waiting"} for a label`, (point) => total(point.label_status.waiting, weigh)],
   ];
   return table("Metrics over time", columns, points.map(estimated).reverse());
 }

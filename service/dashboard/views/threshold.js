@@ -3,7 +3,7 @@
 import { change, get, modelPath, resetRule } from "../api.js";
 import { prChart, rocChart } from "../charts/curves.js";
 import { h } from "../dom.js";
-import { METRICS, count, ratio, sentence } from "../format.js";
+import { capital, metricName, ratio, sentence, total, totalWords } from "../format.js";
 import { action, ask, lockNote, tick, whyLocked } from "../forms.js";
 import { blank, card, metricTile, muted, notice, pair, row, tiles } from "../parts.js";
 import { learns, viewOf } from "../rules.js";
@@ -14,6 +14,9 @@ import { goalForm } from "./goal.js";
 const STOPS = 200;
 // The slider's stops are the curve's points, and should not shift under a hand that is moving it.
 const CURVE_LIFE_MS = 20_000;
+const WHAT_IF =
+  "Some of these events were served with their own decision, or at another threshold. " +
+  "The figures here are what one threshold would have given for all of them.";
 
 export async function thresholdSection(context) {
   const { model, access, view, scope: chosen, metrics: decided } = context;
@@ -38,11 +41,13 @@ export async function thresholdSection(context) {
       ? card(title, null, blank(`unknown: ${metrics.undefined[name]}`))
       : card(
           title,
-          `${METRICS[name]} ${ratio(metrics[name])}${basis(name)}`,
+          `${metricName(name, scope.weigh)} ${ratio(metrics[name])}${basis(name)}`,
           draw(curve.points, metrics),
         );
   const threshold = thresholdIn(currentView());
-  const isOwn = (value) => value === own && model.task !== "multiclass";
+  // Where other decisions were served, even the model's own threshold is one that is being tried.
+  const differsFromServed = decided.threshold !== own && !decided.average;
+  const isOwn = (value) => value === own && model.task !== "multiclass" && !differsFromServed;
   const choose = (value) => adjust({ class: className, threshold: isOwn(value) ? undefined : String(value) });
   const locked =
     model.task === "multiclass"
@@ -51,6 +56,7 @@ export async function thresholdSection(context) {
   const apply = () => askToApply(context, version, className, own, threshold);
 
   return [
+    differsFromServed && model.task !== "multiclass" && notice(WHAT_IF, "info"),
     pair(
       card("Choose by goal", null, goalForm(model, scope, threshold, choose)),
       card(
@@ -210,26 +216,28 @@ function askToApply({ model, alerts }, version, className, own, threshold) {
 
 function outcomes(metrics) {
   const names = ["recall", "precision", "f1", "fpr", "flag_rate", "accuracy"];
-  const { unlabelled } = metrics.counts;
+  const { counts, weigh } = metrics;
+  const note = (name) => weigh && name === "flag_rate" && "Of events, not of amount";
   const notes = [
+    weigh && "Sums of amounts",
     metrics.average && `Summed over the classes; metrics are ${metrics.average} averages`,
-    unlabelled > 0 && `${count(unlabelled)} without a label`,
+    counts.unlabelled > 0 && capital(`${totalWords(counts.unlabelled, weigh)} without a label`),
   ];
   return pair(
-    card("Confusion matrix", notes.filter(Boolean).join(" · "), matrix(metrics.counts)),
-    h("div", { class: "beside" }, tiles(names.map((name) => metricTile(estimated(metrics), name)))),
+    card("Confusion matrix", notes.filter(Boolean).join(" · "), matrix(counts, weigh)),
+    h("div", { class: "beside" }, tiles(names.map((name) => metricTile(estimated(metrics), name, { note: note(name) })))),
   );
 }
 
-function matrix(counts) {
+function matrix(counts, weigh) {
   const row = (heading, ...cells) => {
-    const total = cells.reduce((sum, [name]) => sum + counts[name], 0);
+    const whole = cells.reduce((sum, [name]) => sum + counts[name], 0);
     const cell = ([name, text, tone]) =>
       h(
         "td",
-        { class: `heat ${tone}`, style: `--heat:${total && (0.45 * counts[name]) / total}` },
-        h("strong", { "data-count": name }, count(counts[name])),
-        text,
+        { class: `heat ${tone}`, style: `--heat:${whole && (0.45 * counts[name]) / whole}` },
+        h("strong", { "data-count": name }, total(counts[name], weigh)),
+        weigh ? `in ${text}` : text,
       );
     return h("tr", null, h("th", { scope: "row" }, heading), cells.map(cell));
   };
@@ -241,7 +249,7 @@ function matrix(counts) {
   );
   return h(
     "table",
-    { class: "matrix", "aria-label": "Confusion matrix" },
+    { class: weigh ? "matrix amounts" : "matrix", "aria-label": "Confusion matrix" },
     h("thead", null, head),
     h(
       "tbody",

@@ -2,7 +2,7 @@
 
 import { change, get, modelPath, unlessRefused } from "../api.js";
 import { h } from "../dom.js";
-import { METRICS, byName, count, named, percent, range, sentence, signed } from "../format.js";
+import { byName, count, metricName, named, percent, range, sentence, signed } from "../format.js";
 import { action, ask, lockNote, tick, whyLocked } from "../forms.js";
 import { answer, figure, metric, row, select, table, warnings } from "../parts.js";
 import { problemTitle } from "../problems.js";
@@ -15,14 +15,18 @@ const JUDGED = ["recall", "precision", "average_precision"];
 const SHOWN = [...JUDGED, "roc_auc"];
 // Flag rates are matched on a grid of thresholds, which alone can leave a difference of this size.
 const NEGLIGIBLE = 0.002;
+// Old versions are pooled under this name, which can be neither compared nor promoted.
+const FOLDED = "__other__";
 const OF_POOLING = ["score_scale", "versions_overlap"];
 
 export const versionsSection = (context) => Promise.all([comparison(context), breakdown(context, "version")]);
 
 async function comparison(context) {
   const { model, view, scored } = context;
-  const baseline = [view.baseline, model.live_version].find((one) => model.versions.includes(one)) ?? model.versions[0];
-  const others = model.versions.filter((version) => version !== baseline);
+  const versions = model.versions.filter((version) => version !== FOLDED);
+  if (!versions.length) return null;
+  const baseline = [view.baseline, model.live_version].find((one) => versions.includes(one)) ?? versions[0];
+  const others = versions.filter((version) => version !== baseline);
   if (!others.length) return answer("", `${baseline} is the only version.`);
   const version = others.includes(view.candidate) ? view.candidate : others.at(-1);
   const compare = (match) =>
@@ -41,7 +45,7 @@ async function comparison(context) {
   const judged = JUDGED.filter((name) => like.differences[name].interval);
   const { tone, headline } = doubt
     ? { tone: "warn", headline: `Do not decide yet: ${doubt}.` }
-    : verdict(like.differences, judged, version, baseline);
+    : verdict(like.differences, judged, version, baseline, scored.weigh);
   const cautions = paired ? matched.warnings : [];
   const reason = !judged.length && like.undefined.recall !== cautions.join("; ") && like.undefined.recall;
   // Each side's figures are those on like traffic where the reply has them, and else those of its own events.
@@ -49,7 +53,7 @@ async function comparison(context) {
   const ours = { ...estimated(compared.candidate), ...like.candidate, ...(!paired && { threshold: like.threshold }) };
   const heading = (name, { threshold }) => (threshold == null ? name : `${name} at ${threshold}`);
   const columns = [
-    ["Metric", (name) => METRICS[name]],
+    ["Metric", (name) => metricName(name, scored.weigh)],
     [heading(baseline, theirs), (name) => metric(theirs, name)],
     [heading(version, ours), (name) => metric(ours, name)],
     [
@@ -58,18 +62,20 @@ async function comparison(context) {
     ],
     ["95% interval", (name) => like.differences[name].interval && range(like.differences[name].interval, signed)],
   ];
+  const without = compared.baseline.average ? "at the threshold of each class" : "as served";
+  const decided = theirs.threshold == null ? without : `at threshold ${theirs.threshold}`;
   const grounds = [
     atRate &&
-      `${baseline} flags ${percent(theirs.flag_rate)} of events at threshold ${theirs.threshold ?? "of each class"}, ` +
+      `${baseline} flags ${percent(theirs.flag_rate)} of events ${decided}, ` +
         `and ${version} flags ${percent(ours.flag_rate)} at ${ours.threshold}.`,
     paired
       ? `The differences are over the ${count(matched.ids)} labelled ids that both scored.`
       : `The comparison is ${like.description}.`,
   ];
-  const choice = (label, name, versions, value) =>
+  const choice = (label, name, options, value) =>
     select(
       label,
-      versions.toSorted(byName).map((one) => [one, one]),
+      options.toSorted(byName).map((one) => [one, one]),
       value,
       (chosen) => go({ ...currentView(), [name]: chosen }),
     );
@@ -87,13 +93,13 @@ async function comparison(context) {
       version !== model.primary_version &&
         action(`Make ${version} primary`, locked, promotion, tone === "good" && "primary"),
       others.length > 1 && choice("Compare", "candidate", others, version),
-      choice("Baseline", "baseline", model.versions, baseline),
+      choice("Baseline", "baseline", versions, baseline),
       lockNote(locked),
     ),
   );
 }
 
-function verdict(differences, judged, version, baseline) {
+function verdict(differences, judged, version, baseline, weigh) {
   if (!judged.length) return { tone: "", headline: `No verdict on ${version} against ${baseline}.` };
   const clear = (sign) =>
     judged.filter((name) => {
@@ -101,7 +107,8 @@ function verdict(differences, judged, version, baseline) {
       return interval.every((end) => sign * end > 0) && sign * value > NEGLIGIBLE;
     });
   const [gains, losses] = [clear(1), clear(-1)];
-  const list = (names) => new Intl.ListFormat("en-GB").format(names.map(named));
+  const list = (names) =>
+    new Intl.ListFormat("en-GB").format(names.map((name) => named(name))) + (weigh ? " by amount" : "");
   if (gains.length && losses.length)
     return { tone: "warn", headline: `A trade-off: ${version} has better ${list(gains)}, and worse ${list(losses)}.` };
   if (gains.length) return { tone: "good", headline: `Promote ${version}: it beats ${baseline} on ${list(gains)}.` };
