@@ -1,6 +1,6 @@
 // Charts over time.
 
-import { count, metricName, period, range, ratio, totalWords } from "../format.js";
+import { METRICS, count, metricName, period, range, ratio, totalWords } from "../format.js";
 import { estimated, isProvisional, partialPoints, runsOf } from "../series.js";
 import { currentView, go, overPeriod } from "../view.js";
 import { axis, chart, colour, faded, plain, shortened } from "./chart.js";
@@ -19,7 +19,7 @@ export function metricChart(series, name, { firings = [], entries = [], changes 
   const whole = points.filter((point) => !partial.has(point));
   const lines = [
     ...band(whole, name),
-    ...line(points, name, tintOf(name), labelOf(name, series)),
+    ...line(points, name, tintOf(name), METRICS[name]),
     ...labelledLine(points, name),
   ];
   const marks = [

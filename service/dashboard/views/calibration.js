@@ -3,7 +3,7 @@
 import { get, modelPath } from "../api.js";
 import { reliabilityChart } from "../charts/curves.js";
 import { h } from "../dom.js";
-import { range, ratio, sentence, total } from "../format.js";
+import { capital, range, ratio, sentence, total } from "../format.js";
 import { answer, card, figure, message, notice, pair, table, tile, tiles } from "../parts.js";
 import { isProvisional } from "../series.js";
 
@@ -46,8 +46,8 @@ export async function calibrationSection({ model, scope, metrics }) {
 }
 
 function verdict(bins, error, isTop, { estimate, weigh }) {
-  const subject = isTop ? "The top score" : "A score";
-  const size = `${subject} is off by ${ratio(error)} on average${weigh ? ", with each event counted by its amount" : ""}.`;
+  const subject = capital(`${weigh ? "by amount, " : ""}${isTop ? "the top score" : "a score"}`);
+  const size = `${subject} is off by ${ratio(error)} on average.`;
   const isWhole = estimate?.recall != null && estimate.basis.every((basis) => basis === "labels");
   const say = (tone, headline, ...more) =>
     answer(tone, headline, h("p", null, size, more, !isWhole && " This is over the labelled events alone."));

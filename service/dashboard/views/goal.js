@@ -88,7 +88,7 @@ export function goalForm(model, scope, threshold, choose) {
     "form",
     { class: "stack", oninput, onsubmit },
     fields(choice("Goal", "goal", goals, values.goal), !pairs.length && needed(needs)),
-    pairs.map((both) => fields(needed(both))),
+    pairs.map((both) => h("div", { class: "wide" }, fields(needed(both)))),
     h(
       "details",
       { "data-key": values.goal },

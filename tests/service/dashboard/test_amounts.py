@@ -36,6 +36,9 @@ def test_the_summary_shows_amounts_and_one_switch_counts_every_section_by_them(s
     for title, words in ("Segments", "Excess amount missed"), ("Labels", "Waiting for a label, by amount70"):
         open_tab(page, title)
         expect(page.locator("main")).to_contain_text(words)
+    press(page, "Pin a period…")
+    press(page, "Pin")
+    page.wait_for_url(re.compile("start="))
     assert query_of(page)["weigh"] == ["amount"]
 
 
