@@ -40,9 +40,10 @@ export async function breakdown(context, by, { rank = () => 0, column, scope = c
   const decisions = scope.threshold ? "All at the same threshold" : "Each by its own decisions";
   const note = by === "version" ? decisions : `${period(whole.start, whole.end)}. ${order(weigh)}`;
   const cut = drawn.length === MOST_LINES && groups.length > MOST_LINES && `The first ${MOST_LINES} of the table`;
+  const title = weigh ? `Recall by amount, for each ${by}` : `Recall by ${by}`;
   return [
     card(`By ${by}`, note, table(`Metrics by ${by}`, columns, groups)),
-    lines.length > 0 && card(weigh ? `Recall by amount, for each ${by}` : `Recall by ${by}`, cut, groupsChart(lines, "recall")),
+    lines.length > 0 && card(title, cut, groupsChart(lines, "recall")),
   ];
 }
 

@@ -113,6 +113,7 @@ function heatmap({ labels, matrix }, pairs, weigh) {
     places.length < labels.length
       ? ` The ${places.length} classes of the worst pairs, of ${count(labels.length)}.`
       : "";
-  const note = `${weigh ? "Sums of amounts. " : ""}Rows are actual classes, columns predicted ones; shares are of the row.${cut}`;
+  const unit = weigh ? "Sums of amounts. " : "";
+  const note = `${unit}Rows are actual classes, columns predicted ones; shares are of the row.${cut}`;
   return card("Confusion between classes", note, scroller("Confusion between classes", grid));
 }

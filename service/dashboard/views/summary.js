@@ -81,7 +81,7 @@ function verdict(context, metrics, { body: lasting, error }, firings) {
     .join(", ");
   const over = `${subject && ` for ${subject}`} over ${span ?? period(metrics.start, metrics.end)}`;
   const interval = metrics.intervals.recall ? ` (95%: ${range(metrics.intervals.recall)})` : "";
-  const recall = metricName("recall", scope.weigh);
+  const recall = model.has_amounts && !scope.weigh ? "Recall by count" : metricName("recall", scope.weigh);
   const level =
     metrics.recall == null
       ? `${recall}${over} is unknown: ${metrics.undefined.recall}`
@@ -103,12 +103,13 @@ function verdict(context, metrics, { body: lasting, error }, firings) {
   const caution = problem && (metrics.recall == null ? sentence(level) : `${problemTitle(problem.code)}.`);
   const leads = !firing && !problem && news;
   const headline = firing ? alarm(firing, recent, subject) : (caution ?? (leads ? news.summary : sentence(level)));
-  const diluted = recent && metrics.recall != null && "That includes the time before the change.";
+  const countsAlike = Boolean(recent?.rule.weigh) === Boolean(scope.weigh);
+  const diluted = recent && countsAlike && metrics.recall != null && "That includes the time before the change.";
   const { estimate } = metrics;
   const basis = metrics.recall == null ? [] : [...estimate.basis.map((name) => BASES[name]), ...estimate.assumes];
   const isTheAlert = ({ metric: name, time_range: [earliest, latest] }) =>
     name === recent?.rule.metric &&
-    Boolean(recent.rule.weigh) === Boolean(scope.weigh) &&
+    countsAlike &&
     new Date(earliest) <= new Date(recent.began) &&
     new Date(recent.began) <= new Date(latest);
   const others = changes.filter((change) => change !== leads && !isTheAlert(change)).slice(0, MOST_CHANGES);
