@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from recallwatch.alerts.drop.budget import YEAR
 from recallwatch.alerts.drop.rule import DropRule
-from recallwatch.alerts.drop.windows import YEAR
 from recallwatch.alerts.states import Timing
 from recallwatch.core.arrays import Bools
 from recallwatch.core.times import DAY, MINUTE

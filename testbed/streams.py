@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from recallwatch.alerts.drop import verdict
 from recallwatch.alerts.drop.rule import DropRule
@@ -135,3 +136,15 @@ def recorded(time, hit, segments=None):
     tables = np.zeros((2, (hour.max() // 24 + 1) * 24, len(names)), int)
     np.add.at(tables, (np.asarray(hit).astype(int), hour, combination), 1)
     return Stream(tables[1], tables[0], names)
+
+
+def hourly_counts(path):
+    """From a table of hour, airport, tp, fn, fp and tn: the positives, found or not; and all events, flagged or not."""
+    frame = pd.read_csv(path, parse_dates=["hour"])
+    hour = (frame.hour - frame.hour.min().normalize()) // pd.Timedelta(hours=1)
+    airport, names = pd.factorize(frame.airport, sort=True)
+    tables = np.zeros((4, (hour.max() + 1) // 24 * 24 + 24, len(names)), int)
+    tables[:, hour, airport] = frame[["tp", "fn", "fp", "tn"]].to_numpy().T
+    tp, fn, fp, tn = tables[:, :-24]
+    flagged, passed = (one.sum(axis=1, keepdims=True) for one in (tp + fp, fn + tn))
+    return Stream(tp, fn, tuple({"airport": name} for name in names)), Stream(flagged, passed)

@@ -35,7 +35,11 @@ def summary(
     elif rule.compares:
         text = _contrast(rule, scope, value, firing, judgement, evidence)
     elif rule.learns:
-        text = _drop(rule, scope, value, judgement, evidence) if firing else _recovery(rule, scope, value, evidence)
+        text = (
+            _drop(rule, scope, value, judgement, evidence)
+            if firing
+            else _recovery(rule, scope, value, judgement.reason, evidence)
+        )
     else:
         at = "" if rule.threshold is None else _at(evidence)
         text = f"{_metric(rule)}{scope}{at} is {_figure(value, evidence.limit)} over the last {rule.window}"
@@ -96,8 +100,11 @@ def _drop(rule: Rule, scope: str, value: float, judgement: Judgement, evidence: 
     )
 
 
-def _recovery(rule: Rule, scope: str, value: float, evidence: Evidence) -> str:
+def _recovery(rule: Rule, scope: str, value: float, reason: str | None, evidence: Evidence) -> str:
     against = "" if evidence.baseline is None else f", against a baseline of {_rate(evidence.baseline)}"
+    if reason:
+        where = f" in {_where(evidence)}" if evidence.slice else ""
+        return f"the alert on {_metric(rule)}{scope}{where} has ended, since {reason}."
     if evidence.slice:
         overall = f"Overall it is {_rate(value)} {_period(rule, evidence)}{against}."
         return f"{_metric(rule)}{scope}{_at(evidence)} is no longer down in {_where(evidence)}. {overall}"

@@ -54,14 +54,16 @@ class Causes:
         if culprit := self.culprit(scans, now, found.start):
             return self.breached(found, scans, now, culprit, whole=False)
         # A slice may be the first to show a fall of everything.
-        value, baseline, _ = figures(self.whole, scans, now, found.start)
-        fell = value is not None and baseline is not None and baseline - value >= self.whole.rule.drop
+        rest = self.collapses.detector((), without=(suspect,))
+        fell = (others := rest.scans(now, scans.skipped)) is not None and incidents.has_fallen(
+            rest, others, now, found.start
+        )
         return self.breached(found, scans, now, None if fell else suspect, whole=fell)
 
     def culprit(self, scans: Scans, now: float, start: float) -> Slice | None:
         """Return the slice that explains the loss since `start`, if any does."""
         first, after = int(np.searchsorted(self.whole.trials.start, start)), int(scans.after[scans.rows[now]])
-        return self.collapses.culprit(scans, first, after) if self.collapses else None
+        return self.collapses.culprit(scans, first, after, now) if self.collapses else None
 
     def mix(self, scans: Scans) -> MixShifts:
         if self._mix is None or self._mix[0] is not scans:
@@ -99,11 +101,11 @@ class Causes:
 
 def figures(detector: Detector, scans: Scans | None, now: float, start: float) -> Figures:
     """Return the rate of all events since `start`, bursts included, with its baseline and rows."""
-    first, after = int(np.searchsorted(detector.trials.end, start, side="right")), detector.seen(now)
+    first, after = detector.cohort_at(start), detector.seen(now)
     if first >= after:
         return Figures(None, None, 0)
     window, baseline = detector.trials[first:after], None
     if scans:
-        found = scans.normal.sums.windows(np.array([first]), np.array([after]), now)
-        baseline = float(np.clip(found.baseline[0], 0, 1)) if found.baseline_rows[0] else None
+        found = scans.normal.since(np.array([first]), after, now)
+        baseline = float(scans.normal.level_before(found)[0]) if not found.before or found.before.rows[0] else None
     return Figures(window.rate(), baseline, int(window.rows.sum()))

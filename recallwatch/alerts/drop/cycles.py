@@ -3,67 +3,58 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import expit, logit
 
+from recallwatch.alerts.drop.spread import HALF, Hours, log_odds_shift
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.quality.statistics import TINY
 
-_FEWEST_DAYS = 2
-_FEWEST_WEEKS = 2
+_FEWEST_DAYS = 3  # from which an hourly cycle is learned
+_FEWEST_WEEKS = 2  # and a weekly one
 
 
 @dataclass(frozen=True)
 class Cycles:
-    """What each hour and weekday, in UTC, adds to the rate."""
+    """What each hour and weekday, in UTC, adds to the log odds."""
 
     by_hour: Floats = field(default_factory=lambda: np.zeros(24))
     by_weekday: Floats = field(default_factory=lambda: np.zeros(7))
 
-    def at(self, start: Ints, end: Ints) -> Floats:
-        return self.by_hour[start // HOUR % 24] * (end - start < DAY) + self.by_weekday[start // DAY % 7]
+    def applied(self, rates: Floats, start: Ints, end: Ints) -> Floats:
+        """Return the rates of these cohorts with the cycles added."""
+        by_hour = self.by_hour[start // HOUR % 24] * (end - start < DAY)
+        return expit(logit(rates) + by_hour + self.by_weekday[start // DAY % 7])
 
 
-def learn_cycles(first_day: int, excess: Floats, gain: Floats, hourly: Bools) -> tuple[Cycles, Floats]:
-    """Learn the cycles from [day, hour] tables of excess hits, and of their derivative by the rate.
-
-    Also return what the cycles add to each hour when learned without its own day. The residuals are then as large as
-    they will be on days to come.
-    """
-    by_hour, fitted = np.zeros(24), np.zeros_like(excess)
-    weight = gain * hourly[:, None]
-    if np.count_nonzero(weight.any(axis=1)) >= _FEWEST_DAYS:
-        own_day = excess.sum(axis=1, keepdims=True) / np.maximum(gain.sum(axis=1, keepdims=True), TINY)
-        by_hour, fitted = _effects(excess * hourly[:, None] - own_day * weight, weight, smooth=True)
-        fitted *= hourly[:, None]
-    lead, days = first_day % 7, len(excess)
-    weeks = [
-        np.pad(one.sum(axis=1), (lead, -(lead + days) % 7)).reshape(-1, 7) for one in (excess - fitted * gain, gain)
-    ]
-    if np.count_nonzero(weeks[1]) < 7 * _FEWEST_WEEKS:
-        return Cycles(by_hour), fitted
-    by_weekday, daily = _effects(weeks[0], weeks[1], smooth=False)
-    return Cycles(by_hour, by_weekday), fitted + daily.ravel()[lead : lead + days, None]
+def learn_cycles(hours: Hours, first_day: int, by_the_day: Bools) -> Cycles:
+    """Learn the cycles. `first_day` counts from the epoch, and `by_the_day` marks days that have no hours."""
+    count, hits, expected, _ = hours
+    by_hour, by_weekday, hourly = np.zeros(24), np.zeros(7), ~by_the_day[: len(count)]
+    if np.count_nonzero(count[hourly].any(axis=1)) >= _FEWEST_DAYS:
+        by_hour = _effects(hits[hourly], expected[hourly], count[hourly])
+    if np.count_nonzero(count.any(axis=1)) >= 7 * _FEWEST_WEEKS:
+        lead = first_day % 7
+        padding = lead, -(lead + len(count)) % 7
+        by_weekday = _effects(*(np.pad(one.sum(axis=1), padding).reshape(-1, 7) for one in (hits, expected, count)))
+    return Cycles(by_hour, by_weekday)
 
 
-def _effects(excess: Floats, gain: Floats, smooth: bool) -> tuple[Floats, Floats]:
-    """Return each column's effect, shrunk by the share of it that is chance, and the same leaving out each row."""
-    total, weight = excess.sum(axis=0), gain.sum(axis=0)
-    total = total - weight * total.sum() / weight.sum()
-    mean = total / np.maximum(weight, TINY)
-    cells, columns = np.count_nonzero(gain), np.count_nonzero(weight)
-    if cells <= columns + 1 or columns < 2:
-        return np.zeros_like(mean), np.zeros_like(excess)
-    within = ((excess - gain * mean) ** 2 / np.maximum(gain, TINY)).sum() / (cells - columns)
-    between = (total * mean).sum() / (columns - 1)
+def _effects(hits: Floats, expected: Floats, count: Floats) -> Floats:
+    """Return each column's shift in log odds, shrunk by the share of it that may be chance. A row is one cycle."""
+    totals = hits.sum(axis=0), expected.sum(axis=0), count.sum(axis=0)
+    columns, cells = np.count_nonzero(totals[2]), np.count_nonzero(count)
+    if columns < 2 or cells <= columns + 1:
+        return np.zeros(count.shape[1])
+    effect = log_odds_shift(*totals) - log_odds_shift(*(one.sum() for one in totals))
+    # The rows show how far a column's total strays, which is further than chance alone would take it.
+    share = np.clip(totals[0] / np.maximum(totals[2], TINY), 0, 1)
+    binomial = (totals[0] + HALF) * (totals[2] - totals[0] + HALF) / (totals[2] + 2 * HALF)
+    residuals = hits - expected - count * (share - totals[1] / np.maximum(totals[2], TINY))
+    residuals -= count * residuals.sum(axis=1, keepdims=True) / np.maximum(count.sum(axis=1, keepdims=True), TINY)
+    dispersion = max(float((residuals**2).sum() / binomial.sum()) * cells / (cells - columns), 1)
+    noise = dispersion / binomial
     # A cycle must stand out from chance by a standard error before any of it is believed.
-    signal = between - within * (1 + np.sqrt(2 / (columns - 1)))
-    if signal <= 0:
-        return np.zeros_like(mean), np.zeros_like(excess)
-    prior = max(within / signal, 1e-9) * weight.sum() / columns
-    if smooth:
-        # Neighbouring hours are alike, so they lend each other evidence where each has too little.
-        lend = prior / (prior + weight.mean())
-        total, weight, excess, gain = (
-            one + lend * (np.roll(one, 1, -1) + np.roll(one, -1, -1)) for one in (total, weight, excess, gain)
-        )
-    return total / (weight + prior), (total - excess) / (weight - gain + prior)
+    excess = float((effect**2 / noise).sum()) - (columns - 1) - np.sqrt(2 * (columns - 1))
+    signal = max(excess, 0) / float((1 / noise).sum())
+    return effect * signal / (signal + noise)

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from recallwatch.alerts.drop import windows
+from recallwatch.alerts.drop import budget
 from recallwatch.alerts.drop.bursts import Bursts
 from recallwatch.alerts.drop.cycles import Cycles, learn_cycles
 from recallwatch.alerts.drop.rule import DropRule, learned_period
 from recallwatch.alerts.drop.spread import Hours, Spread, given_spread, learn_spread
 from recallwatch.alerts.drop.trials import Trials
-from recallwatch.alerts.drop.windows import LENGTHS, Sums, Windows
+from recallwatch.alerts.drop.windows import Comparison, RunningTally, Tally
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.schema.alert_state import Baseline
@@ -20,35 +21,59 @@ from recallwatch.schema.alert_state import Baseline
 Periods = tuple[tuple[float, float], ...]
 Mix = Callable[[Bools], Floats]  # what each cohort's segments add to its rate, as learned from the cohorts given
 
-Variation = tuple[Cycles, Spread, float]
-# Gives the variation for these settings and these amounts of hits and misses, learning it only if it must.
-Memo = Callable[[Hashable, Floats, Callable[[], Variation]], Variation]
-
-HISTORY_DAYS = 90
 WEEK = 7 * DAY
-# Events before a gap of this many times `stale_after` are history, not the start of a present drop.
-GAP = 4
+HISTORY_DAYS = 80  # that the variation is learned from; with the days since it was learned, hours are kept as long
+PROVISIONAL = 2 * WEEK  # a baseline from a shorter time may have seen only good days
+_GAP = 4  # events before a gap of this many times `stale_after` are history, not the start of a present drop
 _MOST_BASELINE_ERROR = 0.15  # a baseline with a larger standard error judges nothing
 _UNJUDGED = 2 * DAY  # the latest events may hold a drop that has not been found yet, and are not learned from
 # What is normal is learned again at the longest of these intervals of which the history holds six.
 _GRAINS = np.array([MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, WEEK])
+_GRAINS_HELD = 6
+_EXTREME = 1e-6  # the closest that a level comes to 0, or to 1 for a flag rate
+_RARE_MISSES = 1 / 50  # of `drop`: the closest that any other level comes to 1
+_MOST_MIXED = 20  # the mix of segments changes the chance of either outcome by at most this factor
+
+
+class Variation(NamedTuple):
+    cycles: Cycles
+    spread: Spread
+    days: float  # of history
+
+
+# Gives the variation for these settings and these amounts of hits and misses, learning it only if it must.
+Memo = Callable[[Hashable, Floats, Callable[[], Variation]], Variation]
 
 
 @dataclass(frozen=True)
 class Normal:
-    """What was learned from the events before some time."""
+    """What was learned from the cohorts before `cutoff`."""
 
     level: float
-    cycles: Cycles
-    spread: Spread
-    days: float  # of history
-    cutoff: int  # the cohorts before this one were learned from
+    variation: Variation
+    cutoff: int
     reference: Bools  # the cohorts of the baseline
     mix: Floats  # by cohort
-    rates: Floats  # by cohort: the level with the cycles and the mix
     limits: Floats  # by window length
-    events_a_second: float  # labelled or not
-    sums: Sums
+    judged: RunningTally
+    baseline: RunningTally | None  # None where the level is given
+    doubt: float  # the variance of a given level's log odds
+
+    def against_baseline(self, window: Tally, until: Ints | int, now: Floats | float) -> Comparison:
+        """Compare windows with the part of the baseline that lies before the cohorts `until`."""
+        if self.baseline is None:
+            return Comparison(window, None, self.variation.spread, self.doubt)
+        first, last = np.flatnonzero(self.reference)[[0, -1]]
+        until = np.broadcast_to(np.clip(until, first, last + 1), window.total.shape)
+        return Comparison(window, self.baseline.between(first, until, now), self.variation.spread)
+
+    def since(self, first: Ints | int, after: Ints | int, now: Floats | float) -> Comparison:
+        """Compare the cohorts from each `first` up to `after` with the baseline before them."""
+        return self.against_baseline(self.judged.between(first, after, now), first, now)
+
+    def level_before(self, found: Comparison) -> Floats:
+        """Return the true rate that windows are compared with, with neither cycles nor mix."""
+        return np.clip(self.level + (found.before.excess if found.before else np.zeros(found.shift.shape)), 0, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +84,8 @@ class Scans:
     skipped: Periods
     rows: dict[float, int]  # by time
     after: Ints  # the cohorts before this one are seen
-    windows: Windows
+    first: Ints
+    score: Floats
     limit: Floats
     usable: Bools
     breached: Bools
@@ -80,16 +106,18 @@ class Detector:
         mix: Mix | None = None,
         memo: Memo | None = None,
         excused: Bools | None = None,
+        whole: "Detector | None" = None,
     ) -> None:
+        """`excused` marks cohorts that count as bursts. For a slice, `whole` is the detector of all the events."""
         self.trials, self.rule, self.times, self.after, self._mix = trials, rule, times, after, mix
         self._memo = memo or (lambda settings, amounts, learn: learn())
         self._scans: Scans | None = None
-        self._excused = excused
+        self._excused, self._whole = excused, whole
+        self._outer: Scans | None = None  # those of `whole` that this detector's own were made beside
 
     @cached_property
     def bursts(self) -> Bursts:
-        level = self.trials[:500].rate() or 0.5
-        return Bursts(self.trials, float(self.rule.least_fall(np.array(level))), self.times[-1])
+        return Bursts(self.trials, self.times[-1])
 
     @cached_property
     def in_burst(self) -> Bools:
@@ -112,13 +140,19 @@ class Detector:
         """Return how many cohorts are visible at `now`."""
         return int(self.after[np.searchsorted(self.times, now)])
 
+    def cohort_at(self, time: float) -> int:
+        """Return the first cohort that ends after a time."""
+        return int(np.searchsorted(self.trials.end, time, side="right"))
+
     def scans(self, now: float, skipped: Periods) -> Scans | None:
         """Return the windows that end at `now`, among others, or None if there is no baseline.
 
-        `skipped` has the periods of alerts, which are left out of the baseline.
+        `skipped` has the periods of alerts, which are left out of the baseline. One that goes on ends at infinity.
         """
-        if self._scans and now in self._scans.rows and self._scans.skipped == skipped:
+        outer = self._whole.scans(now, skipped) if self._whole else None
+        if self._scans and now in self._scans.rows and self._scans.skipped == skipped and outer is self._outer:
             return self._scans
+        self._outer = outer
         at = int(np.searchsorted(self.times, now))
         if not (cutoff := int(self._cutoffs[at])):
             return None
@@ -127,7 +161,7 @@ class Detector:
         if (normal := self._learn(cutoff, int(after[-1]), skipped)) is None:
             return None
         rows = {time: row for row, time in enumerate(times.tolist())}
-        self._scans = Scans(normal, skipped, rows, after, *self._scan(normal, after, times))
+        self._scans = Scans(normal, skipped, rows, after, *self._scan(normal, after[:, None], times[:, None]))
         return self._scans
 
     def reference(self, skipped: Periods) -> Bools:
@@ -146,108 +180,107 @@ class Detector:
         first = int(np.argmax(self.calm))
         newest = np.minimum(trials.end[np.maximum(self.after - 1, 0)], self.times)
         age = newest - trials.start[first]
-        grain = _GRAINS[np.maximum(np.searchsorted(6 * _GRAINS, age) - 1, 0)]
+        grain = _GRAINS[np.maximum(np.searchsorted(_GRAINS_HELD * _GRAINS, age) - 1, 0)]
         cutoffs = np.searchsorted(trials.end, (newest - np.minimum(age / 4, _UNJUDGED)) // grain * grain, side="right")
-        return np.maximum.accumulate(np.minimum(np.maximum(cutoffs, first + 1), self.after))
+        return np.minimum(np.maximum(np.maximum.accumulate(cutoffs), first + 1), self.after)
 
     def _learn(self, cutoff: int, after: int, skipped: Periods) -> Normal | None:
         """Learn what is normal from the cohorts before `cutoff`, to judge those before `after`."""
-        trials, rule, calm = self.trials[:after], self.rule, self.calm[:after]
-        reference, teaches = self.reference(skipped)[:after], calm & (np.arange(after) < cutoff)
-        if skipped and skipped[-1][1] == np.inf:
-            teaches &= trials.start < skipped[-1][0]
-        known = reference if isinstance(rule.baseline, tuple) else reference & (np.arange(after) < cutoff)
+        trials, rule, is_past = self.trials[:after], self.rule, np.arange(after) < cutoff
+        reference, teaches = self.reference(skipped)[:after], self.calm[:after] & is_past
+        known = reference if isinstance(rule.baseline, tuple) else reference & is_past
         given = rule.baseline if isinstance(rule.baseline, Baseline) else None
         if (level := given.value if given else trials[known].rate()) is None:
             return None
-        level = float(np.clip(level, 1e-6, 1 - (1e-6 if rule.factor else rule.drop / 50)))
+        level = float(np.clip(level, _EXTREME, 1 - (_EXTREME if rule.factor else rule.drop * _RARE_MISSES)))
         mix = self._mix(known)[:after] if self._mix else np.zeros(after)
-        amounts = np.array([np.dot(trials.hits, teaches), np.dot(trials.misses, teaches)])
-        learn = partial(
-            self._variation, trials[teaches], level, mix[teaches], float(trials.start[min(cutoff, after - 1)])
-        )
-        cycles, spread, days = self._memo((rule, int(trials.end[cutoff - 1]), skipped), amounts, learn)
-        rates = _bounded(level, mix + cycles.at(trials.start, trials.end))
-        judged = self._trust(trials, level) * (rule.tell_bursts | ~self.in_burst[:after])
-        error = np.sqrt(given.error**2 + (spread.over(np.array(given.days * DAY)) if given.days else 0)) if given else 0
-        sums = Sums(trials, level, rates, judged, reference & (given is None), spread, float(error))
-        noise, labels, events = _volume(trials[:cutoff], level)
-        limits = windows.limits(spread, noise, labels, float(rule.least_fall(np.array(level))), rule.budget)
-        return Normal(level, cycles, spread, days, cutoff, reference, mix, rates, limits, events, sums)
+        rates = np.clip(level + mix, level / _MOST_MIXED, 1 - (1 - level) / _MOST_MIXED)
 
-    def _variation(self, history: Trials, level: float, mix: Floats, newest: float) -> Variation:
-        """Learn the cycles and the spread of a history. Also return how many days it has."""
+        # The days of an alert teach only while the baseline is provisional. They may show that it was no drop.
+        alert = skipped[-1][0] if skipped and skipped[-1][1] == np.inf else np.inf
+        if given or alert - self.period[0] >= PROVISIONAL:
+            teaches &= trials.start < alert
+        amounts = np.array([np.dot(trials.hits, teaches), np.dot(trials.misses, teaches)])
+        learn = partial(self._variation, trials[teaches], rates[teaches], level, alert)
+        variation = self._memo((rule, int(trials.end[cutoff - 1]), skipped), amounts, learn)
+
+        rates, spread = variation.cycles.applied(rates, trials.start, trials.end), variation.spread
+        if self._outer:
+            spread = spread.as_part_of(self._outer.normal.variation.spread)
+            variation = variation._replace(spread=spread)
+        judged = RunningTally(trials, rates, self._trust(trials, level) * (rule.tell_bursts | ~self.in_burst[:after]))
+        baseline, doubt = None if given else RunningTally(trials, rates, reference), 0.0
+        if given and given.days:
+            doubt = (given.error / (level * (1 - level))) ** 2 + float(spread.over(np.array(given.days * DAY)))
+        limits = budget.limits(last_week(trials[:cutoff]), level, spread, rule)
+        return Normal(level, variation, cutoff, reference, mix, limits, judged, baseline, doubt)
+
+    def _variation(self, history: Trials, rates: Floats, level: float, alert: float) -> Variation:
+        """Learn the cycles and the spread of a history, in which the rate may have changed at the time `alert`."""
         rule = self.rule
         if rule.wobble is not None:
-            return Cycles(), given_spread(rule.wobble), 0
+            return Variation(Cycles(), given_spread(rule.wobble / (level * (1 - level))), 0)
         if not len(history):
-            return Cycles(), given_spread(rule.prior(level, 0)), 0
-        first_day = max(int(history.start[0] // DAY), int(history.start[-1] // DAY) + 1 - HISTORY_DAYS)
+            return Variation(Cycles(), given_spread(rule.prior(level, 0)), 0)
+        last_day = int(history.start[-1] // DAY)
+        first_day = max(int(history.start[0] // DAY), last_day + 1 - HISTORY_DAYS)
         recent = history.start >= first_day * DAY
-        history, rates = history[recent], _bounded(level, mix[recent])
-        slot, days = history.start // HOUR - first_day * 24, int(history.start[-1] // DAY) + 1 - first_day
+        history, rates = history[recent], rates[recent]
+        slot, days = history.start // HOUR - first_day * 24, last_day + 1 - first_day
 
-        def table(values: Floats) -> Floats:
-            return np.bincount(slot, values, days * 24).astype(np.float64).reshape(days, 24)
+        def hours(rates: Floats) -> Hours:
+            square = history.hit_square + history.miss_square
+            columns = history.count, history.hits, history.count * history.shown(rates), square
+            return Hours._make(np.bincount(slot, one, days * 24).reshape(days, 24) for one in columns)
 
-        count, shown = history.count, history.shown(rates)
-        weight = np.maximum((history.hit_square + history.miss_square) / count, 1)
-        expected, gain = table(count * shown), table(history.gain(rates))
-        excess, hourly = table(history.hits) - expected, np.ones(days, np.bool_)
-        hourly[slot[history.end - history.start >= DAY] // 24] = False
-        cycles, fitted = learn_cycles(first_day, excess, gain, hourly)
-        chance = table(count * shown * (1 - shown) * weight)
-        hours = Hours(table(count), expected + fitted * gain, excess - fitted * gain, gain, chance, hourly)
-        seconds = float(history.end[-1] - history.start[0])
-        seen = min(seconds / DAY, float(np.count_nonzero(gain.any(axis=1))))
-        prior = rule.prior(level, max(seconds, float(newest - history.start[0])))
-        return cycles, learn_spread(hours, prior, seen), seen
+        cut = None if alert == np.inf else int(alert // HOUR) - first_day * 24
+        by_the_day = np.bincount(slot // 24, history.end - history.start >= DAY, days) > 0
+        cycles = learn_cycles(
+            Hours._make(one[: None if cut is None else max(cut // 24, 0)] for one in hours(rates)),
+            first_day,
+            by_the_day,
+        )
+        table, seconds = (
+            hours(cycles.applied(rates, history.start, history.end)),
+            float(history.end[-1] - history.start[0]),
+        )
+        spread = learn_spread(table, rule.prior(level, seconds), cut)
+        return Variation(cycles, spread, min(seconds / DAY, float(table.total.any(axis=1).sum())))
 
     def _trust(self, trials: Trials, level: float) -> Floats:
         """Weight down the cohorts of uncertain maturity, so that they cannot drown the evidence of the others."""
-        fallen = max(level - self.rule.drop, level / 50)
-        log_odds = np.log(level * (1 - fallen) / (fallen * (1 - level)))
-        return 1 / (1 + (trials.error / log_odds) ** 2)
+        return 1 / (1 + (trials.error / self.rule.fall_in_log_odds(level, self.rule.drop)) ** 2)
 
-    def _scan(self, normal: Normal, after: Ints, now: Floats) -> tuple[Windows, Floats, Bools, Bools]:
-        """Return the windows, their limits, and which are usable and which breached, as [time, window]."""
+    def _scan(self, normal: Normal, after: Ints, now: Floats) -> tuple[Ints, Floats, Floats, Bools, Bools]:
+        """Return the last five fields of `Scans`."""
         trials, rule = self.trials, self.rule
         newest = np.clip(np.ceil(now / MINUTE) * MINUTE, trials.start[after - 1] + MINUTE, trials.end[after - 1])
-        first = np.minimum(np.searchsorted(trials.start, newest[:, None] - LENGTHS), after[:, None] - 1)
-        first = np.maximum(first, self._run_start[after - 1, None])
-        found = normal.sums.windows(first, after[:, None], now[:, None])
-        limit = np.interp(np.log(found.seconds), np.log(LENGTHS), normal.limits)
-        usable = self.is_usable(normal, found)
+        first = np.minimum(np.searchsorted(trials.start, budget.window_starts(newest)), after - 1)
+        first = np.maximum(first, self._run_start[after - 1])
+        found = normal.since(first, after, now)
+        limit = budget.limit_at(normal.limits, found.window.seconds)
+        usable = self.is_usable(found) & (trials.start[first] >= rule.learn_from)
         if isinstance(rule.baseline, tuple):
             usable &= trials.start[first] >= rule.baseline[1]
-        usable &= trials.start[first] >= rule.learn_from
-        return found, limit, usable, usable & (found.score >= limit) & (found.fall >= rule.least_fall(found.baseline))
+        is_large = found.fall >= rule.least_fall(normal.level_before(found))
+        return first, found.score, limit, usable, usable & is_large & (found.score >= limit)
 
-    def is_usable(self, normal: Normal, found: Windows) -> Bools:
-        """Mark the windows whose baseline is known well enough."""
-        precise = found.baseline_error**2 <= _MOST_BASELINE_ERROR**2 + normal.spread.allowed[0]
-        return (found.count > 1e-6) & (found.baseline_rows >= self.rule.fewest_rows) & precise
+    def is_usable(self, found: Comparison) -> Bools:
+        """Mark the windows that have events, and a baseline that is known well enough."""
+        has_events, before = found.window.total > _EXTREME, found.before
+        if before is None:
+            return has_events
+        return has_events & (before.rows >= self.rule.fewest_rows) & (before.error <= _MOST_BASELINE_ERROR)
 
     @cached_property
     def _run_start(self) -> Ints:
         """Return, for each cohort, the first one since the last long gap."""
         trials = self.trials
-        gaps = np.append(False, trials.start[1:] - trials.end[:-1] > GAP * self.rule.stale_after)
+        gaps = np.append(False, trials.start[1:] - trials.end[:-1] > _GAP * self.rule.stale_after)
         return np.maximum.accumulate(np.arange(len(trials)) * gaps)
 
 
-def _bounded(level: float, added: Floats) -> Floats:
-    """Add effects to a level, keeping the result clear of 0 and 1."""
-    return np.clip(level + added, level / 20, 1 - (1 - level) / 20)
-
-
-def _volume(trials: Trials, level: float) -> tuple[float, float, float]:
-    """Return the sampling variance of one second's rate, and the labels and the events in a second.
-
-    All three are averages over the last mature week.
-    """
+def last_week(trials: Trials) -> Trials:
+    """Return the last week of mature cohorts, which tells the present volume."""
     last = len(trials) - int(np.argmax(trials.mature[::-1]))
-    week = trials[:last].since(trials.end[last - 1] - WEEK)
-    seconds, shown = float(week.end[-1] - week.start[0]), week.shown(level)
-    noise = np.dot(week.count, shown * (1 - shown)) / week.gain(level).sum() ** 2 * seconds
-    return float(noise), float(week.count.sum() / seconds), float(np.dot(week.count, 1 / week.seen(level)) / seconds)
+    return trials[:last].since(trials.end[last - 1] - WEEK)

@@ -14,7 +14,7 @@ from recallwatch.schema.alert_state import Incident
 
 _CONFIRM = 0.3  # of a recovery's length, while none of its labels has come
 _MISSING = 10  # events of a slice that must be lacking before its traffic counts as stopped
-_FURTHER = 1.3  # a rate that has fallen varies more than the baseline's standard error says
+ORDINARY = "later events show that the fall was within this model's ordinary variation"
 
 
 def follow(causes: Causes, scans: Scans, now: float, since: float, ongoing: tuple[Incident, ...]) -> Judgement:
@@ -23,13 +23,24 @@ def follow(causes: Causes, scans: Scans, now: float, since: float, ongoing: tupl
         return new
     ends = []
     for incident in reversed(ongoing):
-        if (over := _over_since(causes, scans, now, incident)) is None:
+        if (over := _over_since(causes, scans, now, incident)) is not None:
+            ends.append(over)
+        elif not _was_ordinary(causes, scans, now, incident):
             return causes.judgement("breached", scans, now, incident)
-        ends.append(over)
+    if not ends:
+        return replace(causes.judgement("clear", scans, now, ongoing[-1]), reason=ORDINARY, start=now)
     # Misses that have stopped being reported look like a recovery, until the outage shows.
     lacking = 1 - causes.whole.trials[: causes.whole.seen(now)].since(over := max(ends)).arrived
     confirm = _CONFIRM * (now - over) * float(lacking.mean()) if lacking.size else 0
     return replace(causes.judgement("clear", scans, now, replace(ongoing[-1], start=over)), confirm=confirm)
+
+
+def _was_ordinary(causes: Causes, scans: Scans, now: float, incident: Incident) -> bool:
+    detector = causes.whole
+    if incident.slice and causes.collapses:
+        detector = causes.collapses.detector(tuple(incident.slice.items()))
+    own = detector.scans(now, scans.skipped)
+    return incident.cause != "mix" and own is not None and incidents.was_ordinary(detector, own, now, incident.start)
 
 
 def _over_since(causes: Causes, scans: Scans, now: float, incident: Incident) -> float | None:
@@ -71,35 +82,22 @@ def _another(causes: Causes, scans: Scans, now: float, since: float, ongoing: tu
         judgement = causes.search(scans, now, incident.start)
         found = judgement.finding.incident if judgement.finding else incident
         return judgement if found.cause != "mix" and found.start > incident.start else None
-    if incident.slice is None or not causes.collapses:
-        return _deeper(causes, scans, now, since, incident)
-    rest = causes.collapses.detector((), without=known)
-    own = rest.scans(now, scans.skipped)
-    if own and (breach := incidents.breach(rest, own, now, -math.inf)) and breach.start >= since:
+    if breach := incidents.deeper(causes.whole, scans, now, incident.start, since):
         culprit = causes.culprit(scans, now, breach.start)
-        return causes.breached(breach, scans, now, None if culprit in known else culprit, True)
-    for suspect in causes.collapses.suspects(scans, now):
+        return causes.breached(breach, scans, now, None if culprit in known else culprit, whole=True)
+    if not causes.collapses:
+        return None
+    # Where all has fallen, a slice must fall further. Otherwise the rest is held to its baseline.
+    is_general = any(one.slice is None for one in ongoing)
+    for suspect in [*[()] * (not is_general), *causes.collapses.suspects(scans, now)]:
         detector = causes.collapses.detector(suspect, without=known)
-        own = detector.scans(now, scans.skipped[:-1])
-        if own and (breach := incidents.breach(detector, own, now, -math.inf)) and breach.start >= since:
-            return causes.breached(breach, scans, now, suspect, whole=False)
+        if (own := detector.scans(now, scans.skipped)) is None:
+            continue
+        if is_general:
+            breach = incidents.deeper(detector, own, now, incident.start, since)
+        else:
+            breach = incidents.breach(detector, own, now, -math.inf)
+        if breach and breach.start >= since:
+            culprit = suspect or causes.culprit(scans, now, breach.start)
+            return causes.breached(breach, scans, now, None if culprit in known else culprit, whole=not suspect)
     return None
-
-
-def _deeper(causes: Causes, scans: Scans, now: float, since: float, incident: Incident) -> Judgement | None:
-    """Return the judgement of a collapse on top of a smaller drop, if there is one."""
-    whole, row = causes.whole, scans.rows[now]
-    found, begun = scans.windows[row], int(np.searchsorted(whole.trials.end, incident.start, side="right"))
-    later = scans.breached[row] & (whole.trials.start[found.first] >= since) & (found.first > begun)
-    if whole.rule.factor or not later.any():
-        return None
-    before = scans.normal.sums.windows(np.full(later.sum(), begun), found.first[later], now)
-    found, limit = found[later], scans.limit[row][later]
-    further = found.fall - before.fall
-    score = further / (_FURTHER * np.hypot(found.error, before.error))
-    deeper = (score >= limit) & (further >= replace(whole.rule, collapse=True).least_fall(before.baseline))
-    if not deeper.any():
-        return None
-    start = float(whole.trials.start[found.first[deeper][np.argmax(score[deeper])]])
-    breach = incidents.breach(whole, scans, now, start)
-    return causes.breached(breach, scans, now, causes.culprit(scans, now, breach.start), True) if breach else None

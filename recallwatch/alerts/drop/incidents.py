@@ -1,30 +1,31 @@
 """What one detector's windows say of a drop: whether there is one, when it began, and whether it is over."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from recallwatch.alerts.drop.bursts import LONGEST
 from recallwatch.alerts.drop.detector import Detector, Scans
-from recallwatch.alerts.drop.windows import Windows
-from recallwatch.core.arrays import Floats
-from recallwatch.core.times import HOUR
+from recallwatch.alerts.drop.windows import Comparison
+from recallwatch.core.arrays import Floats, Ints
+from recallwatch.quality.statistics import TINY
 
-_LIKELY = 9.0  # the starts within this deviance of the likeliest are its range
-_RECOVERY = 0.38  # the log-likelihood ratio that ends an alert, as a part of the squared limit that would begin one
-_BURST_Z = 3.0  # standard errors, beyond which a window of minutes may be the start of a burst
+_LIKELY = 9.0  # the starts whose squared z-score is within this of the likeliest's are its range
+_SEARCHED = 4  # times the length of the window that paged, in which its start is looked for
+_RECOVERY = 0.76  # the evidence that ends an alert, as a part of that which would begin one
+_LEFT_OVER = 1 / 3  # of a fall, the most that may remain after a recovery, and only if chance can explain it
+_CHANCE_Z = 1.5
+_CLEAR_Z = 3.0
+_ORDINARY_Z = 2.0  # a fall that has shrunk to fewer standard errors than this was ordinary variation
 
 
-@dataclass(frozen=True)
-class Breach:
-    first: int  # the cohort in which it most likely began
-    after: int
+class Breach(NamedTuple):
     start: float
     start_range: tuple[float, float]
-    window: Windows  # since then
     score: float
     limit: float
-    burst: bool
+    burst: bool = False
 
 
 def breach(detector: Detector, scans: Scans, now: float, judged_from: float) -> Breach | None:
@@ -35,89 +36,102 @@ def breach(detector: Detector, scans: Scans, now: float, judged_from: float) -> 
     row, trials = scans.rows[now], detector.trials
     if not scans.breached[row].any():
         return None
-    found, after = scans.windows[row], int(scans.after[row])
-    breached = scans.breached[row] & (trials.start[found.first] >= judged_from)
-    if not breached.any():
+    firsts, after = scans.first[row], int(scans.after[row])
+    if not (breached := scans.breached[row] & (trials.start[firsts] >= judged_from)).any():
         return None
-    best = int(np.argmax(np.where(breached, found.score, -np.inf)))
-    lost = found.expected - found.hits
-    lately = lost[found.seconds <= max(LONGEST + HOUR, found.seconds[0])].max()
-    burst = found.score[best] * (1 - lately / lost[best]) < scans.limit[row, best] and may_pass(detector, scans, now)
-    if burst and not detector.rule.tell_bursts:
-        return None
+    best = int(np.argmax(np.where(breached, scans.score[row], -np.inf)))
     # Walking back from the present, the first clear recovery hides any drop before it.
-    if (over := recovery(detector, scans, now, float(trials.start[found.first[best]]))) is not None:
+    if (over := recovery(detector, scans, now, began := float(trials.start[firsts[best]]))) is not None:
         return breach(detector, scans, now, over) if over > judged_from else None
-    floor = max(int(found.first[scans.usable[row]].min()), int(np.searchsorted(trials.start, judged_from)))
-    firsts = np.arange(
-        max(floor, int(np.searchsorted(trials.start, now - 4 * (now - trials.start[found.first[best]]) - LONGEST))),
-        after,
+    earliest = max(
+        now - _SEARCHED * (now - began) - LONGEST, judged_from, trials.start[firsts[scans.usable[row]].min()]
     )
-    each = scans.normal.sums.windows(firsts, np.array([after]), now)
-    # The same allowance for all, or the spread would favour whichever start is earliest.
-    deviance = (
-        np.maximum(each.shortfall, 0) ** 2
-        * found.chance[best]
-        / (found.passing[best] + np.minimum(each.lasting, found.lasting[best]))
-    )
-    deviance *= (found.passing[best] + found.lasting[best]) / (
-        found.passing[best] + np.maximum(each.lasting, found.lasting[best])
-    )
-    at = int(np.argmax(deviance))
-    likely = firsts[deviance >= deviance[at] - _LIKELY]
-    start = float(trials.start[firsts[at]])
-    # The drop may have begun late in the cohort before, too late to show there.
-    earliest = max(float(trials.start[max(likely[0] - 1, 0)]), float(trials.start[likely[0]] - each.seconds[at]))
-    ends = earliest, min(float(trials.end[likely[-1]]), now)
-    return Breach(
-        int(firsts[at]),
-        after,
-        start,
-        ends,
-        each[at],
-        float(found.score[best]),
-        float(scans.limit[row, best]),
-        bool(burst),
+    starts = np.arange(np.searchsorted(trials.start, earliest), after)
+    found = scans.normal.since(starts, after, now)
+    return _dated(
+        detector, found, starts, firsts[best], now, float(scans.score[row, best]), float(scans.limit[row, best])
     )
 
 
-def may_pass(detector: Detector, scans: Scans, now: float) -> bool:
-    """Return whether the latest events look like a burst that has not yet lasted."""
-    row, trials = scans.rows[now], detector.trials
-    found, newest = scans.windows[row], min(float(trials.end[scans.after[row] - 1]), now)
-    if (known := detector.bursts.may_pass(newest)) is not None:
-        return known
-    # One that began minutes ago is still lost in its hour.
-    score = np.where(found.seconds < LONGEST / 2, found.shortfall, 0)
-    at = int(np.argmax(score))
-    start = float(trials.start[found.first[at]])
-    return score[at] > _BURST_Z and detector.bursts.explain(
-        start, max(newest, start + 1), float(found.hits[at]), float(found.count[at])
-    )
-
-
-def recovery(detector: Detector, scans: Scans, now: float, since: float) -> float | None:
-    """Return when the drop that began at `since` ended, or None if that is not about as clear as a page."""
+def deeper(detector: Detector, scans: Scans, now: float, began: float, since: float) -> Breach | None:
+    """Return a collapse that began after `since`, on top of a drop that `began` earlier, or None."""
     row, trials, normal = scans.rows[now], detector.trials, scans.normal
-    begun, after = int(np.searchsorted(trials.end, since, side="right")), int(scans.after[row])
+    begun, firsts, after = detector.cohort_at(began), scans.first[row], int(scans.after[row])
+    # A collapse from a level that has fallen is a fall from the baseline too, unless that is too uncertain to show one.
+    later = (scans.score[row] > _ORDINARY_Z) & (trials.start[firsts] >= since) & (firsts > begun)
+    if not later.any():
+        return None
+
+    def against_the_drop(starts: Ints) -> Comparison:
+        window, before = normal.judged.between(starts, after, now), normal.judged.between(begun, starts, now)
+        return Comparison(window, before, normal.variation.spread)
+
+    found, limit = against_the_drop(firsts[later]), scans.limit[row, later]
+    is_large = found.fall >= replace(detector.rule, collapse=True).least_fall(normal.level_before(found))
+    if not (breached := is_large & (found.score >= limit)).any():
+        return None
+    best, starts = int(np.argmax(np.where(breached, found.score, -np.inf))), np.arange(firsts[later].min(), after)
+    return _dated(detector, against_the_drop(starts), starts, firsts[later][best], now, found.score[best], limit[best])
+
+
+def _dated(
+    detector: Detector, found: Comparison, starts: Ints, paged: int, now: float, score: float, limit: float
+) -> Breach | None:
+    """Date a drop among the windows from `starts` on, of which that from `paged` paged. A burst gives None."""
+    trials, own = detector.trials, int(paged - starts[0])
+    # The same allowance for all, or ordinary variation would favour whichever start is earliest.
+    evidence = found.deviance * (found.shift < 0) * min(score**2 / max(found.deviance[own], TINY), 1)
+    at, newest = int(np.argmax(evidence)), min(float(trials.end[starts[-1]]), now)
+    likely, start = starts[evidence >= evidence[at] - _LIKELY], float(trials.start[starts[at]])
+    is_burst = detector.bursts.explains(start, max(newest, start + 1), found.window.hits[at], found.window.total[at])
+    if is_burst and not detector.rule.tell_bursts:
+        return None
+    # The drop may have begun late in the cohort before, too late to show there.
+    earliest = max(float(trials.start[max(likely[0] - 1, 0)]), float(trials.start[likely[0]] - (newest - start)))
+    return Breach(start, (earliest, min(float(trials.end[likely[-1]]), now)), float(score), float(limit), is_burst)
+
+
+def recovery(detector: Detector, scans: Scans, now: float, began: float) -> float | None:
+    """Return when the drop that `began` at some time ended, or None if that is not about as clear as a page."""
+    row, normal, rule = scans.rows[now], scans.normal, detector.rule
+    begun, after = detector.cohort_at(began), int(scans.after[row])
     if begun >= after:
         return None
-    firsts = np.maximum(scans.windows.first[row], begun)
-    at_start = np.full(firsts.shape, begun)
-    later = normal.sums.windows(firsts, np.array([after]), now, at_start)
-    fallen = normal.sums.windows(at_start, np.maximum(firsts, begun + 1), now)
-    least = float(detector.rule.least_fall(np.array(normal.level)))
-    # Labels may also have been corrected, so that there never was a drop.
-    log_odds = np.where(
-        firsts > begun, np.minimum(fallen.log_odds, _log_odds(normal.level, least)), _log_odds(normal.level, 2 * least)
-    )
-    margin = np.minimum(fallen.fall / 3, 1.5 * later.error)
-    is_back = later.fall <= np.maximum(detector.rule.least_fall(later.baseline) / 2, margin * (firsts > begun))
-    over = is_back & (later.count > 0) & (later.against(log_odds) >= _RECOVERY * scans.limit[row] ** 2)
-    return float(trials.start[firsts[over][0]]) if over.any() else None
+    firsts = np.maximum(scans.first[row], begun)
+    window = normal.judged.between(firsts, after, now)
+    later = normal.against_baseline(window, begun, now)
+    fallen = normal.since(np.full(firsts.size, begun), np.maximum(firsts, begun + 1), now)
+    least = rule.least_fall(normal.level_before(later))
+    is_back = (later.fall <= least / 2) | ((later.score <= _CHANCE_Z) & (later.fall <= _LEFT_OVER * fallen.fall))
+    if not (is_back := is_back & (window.total > 0)).any():
+        return None
+    # Labels may also have been corrected, so that there never was a drop. It is then taken to be one that matters.
+    smallest, matters = (-rule.fall_in_log_odds(normal.level, times * float(least[0])) for times in (1, 2))
+    depth = np.where(firsts > begun, np.minimum(fallen.shift, smallest), matters)
+    usual = later.before.shift if later.before else 0
+    # The baseline's error is left out, since it never averages out and could keep an alert from ending.
+    as_usual, as_fallen = (_misfit(later, usual + shift) for shift in (0, depth))
+    over = is_back & (as_fallen - as_usual >= _RECOVERY * scans.limit[row] ** 2)
+    return float(detector.trials.start[firsts[over][0]]) if over.any() else None
 
 
-def _log_odds(level: float, fall: float) -> Floats:
-    """Return the change in log odds that a fall from `level` comes to."""
-    fallen = max(level - fall, level / 50)
-    return np.log(fallen * (1 - level) / (level * (1 - fallen)))
+def _misfit(found: Comparison, shift: Floats | float) -> Floats:
+    """Return the squared z-score of windows against log odds that are so much above the usual ones."""
+    window = found.window
+    return Comparison(window._replace(expected=window.hits_at(shift)), None, found.spread).score ** 2
+
+
+def was_ordinary(detector: Detector, scans: Scans, now: float, began: float) -> bool:
+    """Return whether all events since a drop `began` now look like ordinary variation."""
+    begun, after = detector.cohort_at(began), int(scans.after[scans.rows[now]])
+    if begun >= after:
+        return False
+    found = scans.normal.since(np.array([begun]), after, now)
+    # Doubt about the labels still to come is no such evidence, and nor is the lack of a baseline.
+    return bool(detector.is_usable(found)[0] and found.score_with(found.variation)[0] < _ORDINARY_Z)
+
+
+def has_fallen(detector: Detector, scans: Scans, now: float, since: float) -> bool:
+    """Return whether the rate since some time is lower by the drop that matters, clearly but not enough to page."""
+    found = scans.normal.since(np.array([detector.cohort_at(since)]), scans.after[scans.rows[now]], now)
+    return bool(found.fall[0] >= detector.rule.drop and found.score[0] >= _CLEAR_Z)

@@ -3,19 +3,21 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import expit, logit
 
-from recallwatch.alerts.drop.detector import WEEK, Detector, Scans
+from recallwatch.alerts.drop import budget
+from recallwatch.alerts.drop.detector import WEEK, Detector, Scans, last_week
 from recallwatch.alerts.drop.rule import measure_baseline
 from recallwatch.alerts.drop.spread import A_DAY
 from recallwatch.alerts.drop.verdict import DropTest
-from recallwatch.alerts.drop.windows import LENGTHS
+from recallwatch.alerts.drop.windows import Comparison, RunningTally, Tally
 from recallwatch.alerts.states import Judgement, Outlook, Remark
 from recallwatch.core.arrays import Floats
 from recallwatch.core.times import DAY, HOUR
-from recallwatch.quality.statistics import shortfall
 from recallwatch.schema.alert_state import AlertState, Baseline
 
-_NOTABLE = 4.5  # standard errors, with the model's own spread
+_NOTABLE_Z = 4.5  # standard errors, from which a burst goes in the timeline
+_FALLS_TRIED = np.geomspace(0.001, 1, 200)  # as parts of the rate
 _OTHER_WINDOWS = 0.2  # standard errors that are gained because any of several windows may page
 
 
@@ -35,10 +37,11 @@ def described(test: DropTest, state: AlertState, judgement: Judgement, now: floa
         return state, judgement
     whole, normal, span = test.whole, scans.normal, max(WEEK, test.lag)
     hour, day, week, smallest = _detectable(whole, scans, np.array([HOUR, DAY, WEEK, span], np.float64), now)
-    hourly, daily = np.sqrt(normal.spread.measured[[0, A_DAY]]).tolist()
-    by_hour, by_weekday = (float(np.ptp(cycle)) / 2 for cycle in (normal.cycles.by_hour, normal.cycles.by_weekday))
+    cycles, spread, days = normal.variation
+    sizes = [*np.sqrt(spread.measured[[0, A_DAY]]), np.ptp(cycles.by_hour) / 2, np.ptp(cycles.by_weekday) / 2]
+    hourly, daily, by_hour, by_weekday = (_as_rate(normal.level, size) for size in sizes)
     slices = len(test.segments.slices) if test.segments else 0
-    outlook = Outlook(normal.days, hourly, daily, by_hour, by_weekday, slices, hour, day, week, smallest)
+    outlook = Outlook(days, hourly, daily, by_hour, by_weekday, slices, hour, day, week, smallest)
     if judgement.value is None:
         seen = whole.trials[: scans.after[0]]
         since = max(min(now - span, float(seen.start[-1])), min(state.judged_from or 0, float(seen.start[-1])))
@@ -52,33 +55,33 @@ def described(test: DropTest, state: AlertState, judgement: Judgement, now: floa
     return state, replace(judgement, outlook=outlook, remarks=remarks)
 
 
+def _as_rate(level: float, log_odds: float) -> float:
+    """Return how far so many log odds, up or down, move a rate on average."""
+    return float(expit(logit(level) + log_odds) - expit(logit(level) - log_odds)) / 2
+
+
 def _detectable(whole: Detector, scans: Scans, seconds: Floats, now: float) -> list[float | None]:
     """Return the smallest drop that each span would show at last week's volume, or None where none would."""
-    normal, after = scans.normal, scans.after[:1]
-    trials, level = whole.trials[: after[0]], normal.level
-    # For each span: the mean share of labels that have come, and its error.
-    first = np.minimum(np.searchsorted(trials.start, trials.end[-1] - seconds), len(trials) - 1)
-    columns = [
-        np.ones(len(trials)),
-        trials.hit_share,
-        trials.miss_share,
-        trials.passing,
-        trials.miss_share * trials.error,
-    ]
-    sums = np.cumsum((np.array(columns) * (trials.end - trials.start))[:, ::-1], axis=1)[:, ::-1][:, first, None]
-    hit_share, miss_share, passing = sums[1:4] / sums[0]
-    events = normal.events_a_second * seconds[:, None]
-    falls = level * np.geomspace(0.001, 1, 200)
-    count = events * ((level - falls) * (hit_share + passing) + (1 - level + falls) * miss_share)
-    seen = level * (hit_share + passing) + (1 - level) * miss_share
-    shown, gain = level * hit_share / seen, count * hit_share * miss_share / seen**2
-    binomial = count * shown * (1 - shown)
-    lasting = normal.sums.windows(after - 1, after, now, after).baseline_error[0] ** 2
-    variance = gain**2 * (normal.spread.over(seconds)[:, None] + lasting) + (binomial * sums[4] / sums[2]) ** 2
-    score = shortfall(events * (level - falls) * hit_share, count * shown, count) / np.sqrt(1 + variance / binomial)
-    limit = np.interp(np.log(seconds), np.log(LENGTHS), normal.limits) - _OTHER_WINDOWS
-    found = (score >= limit[:, None]) & (falls >= whole.rule.least_fall(np.array(level)))
-    return [float(f"{falls[row][0]:.2g}") if row.any() else None for row in found]
+    normal, after = scans.normal, int(scans.after[0])
+    trials, level = whole.trials[:after], normal.level
+    week, falls = last_week(trials), level * _FALLS_TRIED
+    events_a_second = np.dot(week.count, 1 / week.seen(level)) / (week.end[-1] - week.start[0])
+    found: list[float | None] = []
+    for span in seconds.tolist():
+        # The cohorts of the span say how many of its labels would have come.
+        part = trials[min(int(np.searchsorted(trials.start, trials.end[-1] - span)), after - 1) :]
+        events = events_a_second * span * (part.end - part.start) / (part.end - part.start).sum()
+        count = events * part.seen(level - falls[:, None])
+        hits, expected = (level - falls) * (events @ part.hit_share), count @ part.shown(level)
+        misjudged = count @ (part.shown(level) * (1 - part.shown(level)) * part.error)
+        total = count.sum(axis=1)
+        window = Tally(total, total, hits, expected, total, misjudged, hits, total - hits, np.full(falls.size, span))
+        limit = budget.limit_at(normal.limits, window.seconds) - _OTHER_WINDOWS
+        shows = (normal.against_baseline(window, after, now).score >= limit) & (
+            falls >= whole.rule.least_fall(np.array(level))
+        )
+        found.append(float(f"{falls[shows][0]:.2g}") if shows.any() else None)
+    return found
 
 
 def _remarks(test: DropTest, scans: Scans, state: AlertState, now: float) -> tuple[AlertState, tuple[Remark, ...]]:
@@ -88,14 +91,9 @@ def _remarks(test: DropTest, scans: Scans, state: AlertState, now: float) -> tup
     # A burst of events that are not flagged is only a burst of traffic.
     for start, end, extra in () if test.rule.factor else whole.bursts.passed:
         # The hour after it must be over too, or it may yet last.
-        if start >= since and end + HOUR <= now:
-            inside = trials.touching(start, end)
-            shown, count = trials[inside].shown(scans.normal.level), trials.count[inside]
-            spread = trials[inside].gain(scans.normal.level).sum() ** 2 * scans.normal.spread.allowed[0]
-            score = shortfall(trials.hits[inside].sum(), np.dot(count, shown), count.sum())
-            if score > _NOTABLE * np.sqrt(1 + spread / np.dot(count, shown * (1 - shown))) and extra >= 1:
-                remarks.append(Remark("burst", start, end, extra / trials.miss_scale[inside].max()))
-                state = replace(state, bursts_until=end)
+        if start >= since and end + HOUR <= now and _stands_out(whole, scans, start, end):
+            remarks.append(Remark("burst", start, end, extra / trials.miss_scale[trials.touching(start, end)].max()))
+            state = replace(state, bursts_until=end)
     if test.segments:
         mix = test.causes.mix(scans)
         if mix.shifted[0] and state.mix_since is None:
@@ -105,3 +103,10 @@ def _remarks(test: DropTest, scans: Scans, state: AlertState, now: float) -> tup
         elif mix.ended[0]:
             state = replace(state, mix_since=None)
     return state, tuple(remarks)
+
+
+def _stands_out(whole: Detector, scans: Scans, start: int, end: int) -> bool:
+    """Return whether a burst went beyond the model's ordinary variation."""
+    trials, normal = whole.trials[whole.trials.touching(start, end)], scans.normal
+    window = RunningTally(trials, np.full(len(trials), normal.level), np.ones(len(trials))).between(0, len(trials), end)
+    return bool(Comparison(window, None, normal.variation.spread).score > _NOTABLE_Z)

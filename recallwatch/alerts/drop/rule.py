@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import logit
 
 from recallwatch.alerts.drop.trials import Trials
 from recallwatch.core.arrays import Floats
@@ -45,11 +46,10 @@ def measure_baseline(trials: Trials) -> Baseline | None:
     return Baseline(round(value, 6), round(error, 6), round(days, 2), int(trials.start[0]), int(trials.end[-1]))
 
 
-# Until its history shows otherwise, a model's true rate is assumed to vary by this many standard deviations of a single
-# event: at a recall of 0.8, by 0.032.
-_PRIOR = 0.08
-_FLAG_PRIOR = 0.2  # as a part of the flag rate
+# Until its history shows otherwise, a model's log odds are taken to vary by day with this standard deviation.
+_PRIOR = 0.2  # at a recall of 0.8, that is 0.032
 _GIVEN_PRIOR = 1 / 12  # as a part of the drop: whoever gives a baseline expects the model to stay near it
+_LEAST_LEFT = 1 / 50  # of a rate, after the largest fall that is reckoned with
 
 
 @dataclass(frozen=True)
@@ -67,17 +67,18 @@ class DropRule:
 
     def least_fall(self, rate: Floats) -> Floats:
         """Return the smallest fall from `rate` that may page, however significant a smaller one is."""
-        if self.collapse:
-            return np.maximum(np.minimum(3 * self.drop, rate / 2), rate / 4)
-        if self.factor is None:
-            return np.full(rate.shape, self.drop / 2)
-        return rate - rate / (rate + (1 - rate) * self.factor)
+        if self.factor is not None:
+            return rate - rate / (rate + (1 - rate) * self.factor)
+        if self.collapse:  # three times `drop`, but from a quarter to a half of the rate
+            return np.clip(3 * self.drop, rate / 4, rate / 2)
+        return np.full(rate.shape, self.drop / 2)
+
+    def fall_in_log_odds(self, level: float, fall: float) -> float:
+        return float(logit(level) - logit(max(level - fall, level * _LEAST_LEFT)))
 
     def prior(self, level: float, seconds: float) -> float:
-        """Return the standard deviation of the true rate to assume, given a history of this many seconds."""
-        if self.factor is not None:
-            return _FLAG_PRIOR * level * (1 - level)
-        if isinstance(self.baseline, Baseline) and self.baseline.start is None:
-            return _GIVEN_PRIOR * self.drop
+        """Return the standard deviation of the log odds to assume, given a history of this many seconds."""
+        if isinstance(self.baseline, Baseline) and self.baseline.start is None and self.factor is None:
+            return _GIVEN_PRIOR * self.drop / (level * (1 - level))
         # Events that are only minutes apart share their hour and their day.
-        return _PRIOR * math.sqrt(level * (1 - level)) * float(np.interp(seconds, [HOUR, 3 * HOUR], [0.5, 1]))
+        return _PRIOR * float(np.interp(seconds, [HOUR, 3 * HOUR], [0.5, 1]))

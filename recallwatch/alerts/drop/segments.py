@@ -88,11 +88,25 @@ class Segments:
             (np.ones(numbers.size), numbers, ends), (len(self.slices), len(self._cells.combinations))
         )
 
-    def between(self, first: int, after: int) -> tuple[Floats, Floats]:
-        """Return the hits and the misses of a range of cohorts, as [slice, cohort]."""
-        return self._membership @ self._hits[:, first:after].toarray(), self._membership @ self._misses[
-            :, first:after
-        ].toarray()
+    def sums_between(self, edges: Ints, counted: Bools) -> tuple[Floats, Floats]:
+        """Return the hits and the trials of the `counted` cohorts from each edge to the next, as [slice, part]."""
+        cohorts = np.flatnonzero(counted[edges[0] : edges[-1]]) + edges[0]
+        places = cohorts, np.searchsorted(edges, cohorts, side="right") - 1
+        parts = sparse.csc_array((np.ones(cohorts.size), places), (len(self._trials), edges.size - 1))
+        hits, count = ((self._membership @ (table @ parts)).toarray() for table in (self._hits, self._count))
+        return hits, count
+
+    def share_of(self, chosen: Slice) -> float:
+        """Return a slice's part of the sum of the sizes of all slices."""
+        return (
+            float(self._sizes[self.slices.index(chosen)] / self._sizes.sum())
+            if chosen in self._members
+            else 1 / max(len(self.slices), 1)
+        )
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        return self._membership @ self._count.sum(axis=1)
 
     def totals(self, per_hit: Floats, per_miss: Floats) -> tuple[Floats, Floats]:
         """Sum each slice's hits and misses over all cohorts, with these weights for the cohorts."""

@@ -9,7 +9,7 @@ import numpy as np
 from recallwatch.alerts.drop.causes import Causes
 from recallwatch.alerts.drop.collapses import Collapses
 from recallwatch.alerts.drop.detector import Detector, Memo, Scans
-from recallwatch.alerts.drop.following import follow
+from recallwatch.alerts.drop.following import ORDINARY, follow
 from recallwatch.alerts.drop.rule import FEWEST_GIVEN, DropRule
 from recallwatch.alerts.drop.segments import Cells, Segments
 from recallwatch.alerts.drop.trials import Trials
@@ -66,7 +66,7 @@ class DropTest:
         """Return the next state. The period of an alert that ends is left out of the baseline from then on."""
         new = advance(state, judgement, timing, now)
         starts = [incident.start for incident in incidents_of(state) if incident.cause != "mix"]
-        if starts and new.state != "firing" and starts[0] < self.whole.period[1]:
+        if starts and new.state != "firing" and judgement.reason != ORDINARY and starts[0] < self.whole.period[1]:
             return replace(new, skipped=(*new.skipped, (starts[0], judgement.start or now))[:_MOST_SKIPPED])
         return new
 
@@ -129,8 +129,10 @@ class DropTest:
 
     def _is_ready(self, scans: Scans, now: float) -> bool:
         """Return whether the baseline is good enough to judge the next events by."""
-        after = scans.after[scans.rows[now], None]
-        return bool(self.whole.is_usable(scans.normal, scans.normal.sums.windows(after - 1, after, now, after))[0])
+        normal, after = scans.normal, scans.after[scans.rows[now], None]
+        return bool(
+            self.whole.is_usable(normal.against_baseline(normal.judged.between(after - 1, after, now), after, now))[0]
+        )
 
     def _why_not_judged(self, now: float) -> str:
         rule, whole = self.rule, self.whole

@@ -1,196 +1,156 @@
-"""Compares every window that ends now with the baseline: how far it has fallen, and how far it must to page."""
+"""Compares windows of cohorts with the events before them, in log odds.
+
+On that scale a rate of zero is far from any healthy one, however widely a model varies, so a collapse stands out.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit
 
-from recallwatch.alerts.drop.spread import Spread
+from recallwatch.alerts.drop.spread import HALF, Spread, log_odds_shift
 from recallwatch.alerts.drop.trials import Trials
 from recallwatch.core.arrays import Bools, Floats, Ints, running_sums
-from recallwatch.core.times import DAY, HOUR, MINUTE
-from recallwatch.quality.statistics import TINY, shortfall
+from recallwatch.core.times import MINUTE
+from recallwatch.quality.statistics import TINY, binomial_deviance
 
-YEAR = 365.25 * DAY
-LONGEST_WINDOW = 365 * DAY
-LENGTHS = np.concatenate(
-    [
-        np.array([1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 34, 45]) * MINUTE,
-        np.unique(np.rint(np.geomspace(1, LONGEST_WINDOW / HOUR, 48))) * HOUR,
-    ]
-)
-
-# How many independent chances a window has in its own length, with the other lengths near it. Set by simulation.
-_CHANCES = 18.0
-_FEWEST_EVENTS = 3  # a window is taken to be at least long enough for this many
-_LOWEST_LIMIT = 3.2  # standard errors, however generous the budget
-_PATIENCE = 8 * DAY  # longer windows get less of the budget
+_LEAST_SHARE = 1e-9  # keeps an expected share of hits clear of 0 and 1
+_UNSEEN = 2  # events of the rarer outcome that are added to a standard error, so that a lucky run does not seem exact
 
 
-def limits(spread: Spread, noise_a_second: float, events_a_second: float, least_fall: float, budget: float) -> Floats:
-    """Return, for each of `LENGTHS`, the z-score at which a window pages within its share of the budget.
+class Tally(NamedTuple):
+    """Sums over ranges of cohorts, in arrays of any one shape."""
 
-    Most of the budget goes to the lengths at which the drop that matters, twice the least fall, just shows.
-    """
-    seconds = np.maximum(LENGTHS, _FEWEST_EVENTS / events_a_second)
-    variance, doubled = (noise_a_second / one + spread.over(one) for one in (seconds, 2 * seconds))
-    detectable = 4 * np.sqrt(variance) / (2 * least_fall)
-    share = np.where(detectable > 1, 1 / detectable, detectable**3)
-    # A false alarm takes about its window's length to end.
-    share *= np.minimum(_PATIENCE / seconds, 1)
-    share /= np.dot(share * (seconds == LENGTHS), np.gradient(np.log(LENGTHS))) or share.sum()
-    # Where the spread outweighs chance, a window moved on a little is nearly the same window.
-    renewed = np.clip(2 * (1 - doubled / variance), 0.3, 1)
-    chances = _CHANCES * renewed**2 * YEAR / seconds
-    return np.maximum(-ndtri(np.minimum(budget * share / chances, 0.5)), _LOWEST_LIMIT)
-
-
-@dataclass(frozen=True)
-class Windows:
-    """Sums over windows, in arrays of any one shape."""
-
-    first: Ints  # the first cohort
-    seconds: Floats
-    count: Floats
+    rows: Floats
+    total: Floats  # hits and misses
     hits: Floats
-    expected: Floats
-    gain: Floats
-    baseline: Floats  # the true rate before the window, with neither cycles nor mix
-    baseline_rows: Floats
-    baseline_error: Floats
-    chance: Floats  # the variance of the hits, as a multiple of the binomial one: from weights
-    passing: Floats  # from those, the spread and the labels still to come
-    lasting: Floats  # from the error of the baseline
+    expected: Floats  # the hits at the usual rate
+    gain: Floats  # their derivative with respect to that rate
+    misjudged: Floats  # the standard error of `expected` that comes from the share of labels still to come
+    hit_square: Floats
+    miss_square: Floats
+    seconds: Floats
 
-    def __getitem__(self, which: int | Bools) -> "Windows":
-        return Windows(**{name: getattr(self, name)[which] for name in self.__dataclass_fields__})
+    @property
+    def share(self) -> Floats:
+        """Return the expected share of hits."""
+        return np.clip(self.expected / np.maximum(self.total, TINY), _LEAST_SHARE, 1 - _LEAST_SHARE)
 
-    @cached_property
-    def fall(self) -> Floats:
-        """Return how far the true rate is under what was expected."""
-        return (self.expected - self.hits) / np.maximum(self.gain, TINY)
+    @property
+    def binomial(self) -> Floats:
+        """Return the variance of the hits, were all events independent and of one weight."""
+        return self.total * self.share * (1 - self.share)
 
-    @cached_property
-    def shortfall(self) -> Floats:
-        """Return the z-score of the missing hits, as if events were independent."""
-        return shortfall(self.hits, self.expected, self.count) / np.sqrt(self.chance)
+    @property
+    def weight(self) -> Floats:
+        """Return how many times that variance uneven weights make it."""
+        pairs = (self.hit_square, self.hits), (self.miss_square, self.total - self.hits)
+        # The floors keep the rounding error of two running sums from counting.
+        of_hits, of_misses = (np.maximum(square / np.maximum(total, _LEAST_SHARE), 1) for square, total in pairs)
+        return (1 - self.share) * of_hits + self.share * of_misses
 
-    @cached_property
-    def score(self) -> Floats:
-        """Return the z-score that also allows for the spread, late labels and the baseline's error."""
-        return self.shortfall * np.sqrt(self.chance / (self.passing + self.lasting))
+    @property
+    def shift(self) -> Floats:
+        """Return the log odds of a hit, less those expected."""
+        return log_odds_shift(self.hits, self.expected, self.total)
+
+    @property
+    def excess(self) -> Floats:
+        """Return how far the true rate is above the usual one."""
+        return (self.hits - self.expected) / np.maximum(self.gain, _LEAST_SHARE)
 
     @property
     def error(self) -> Floats:
-        """Return the standard error of the fall."""
-        return np.sqrt(self.count * self._rate * (1 - self._rate) * (self.passing + self.lasting)) / np.maximum(
-            self.gain, TINY
+        """Return the standard error of `excess` from sampling."""
+        return np.sqrt(self.binomial * self.weight + _UNSEEN) / np.maximum(self.gain, _LEAST_SHARE)
+
+    def hits_at(self, shift: Floats | float) -> Floats:
+        """Return the hits to expect if the log odds were so much higher."""
+        return self.total * np.clip(expit(logit(self.share) + shift), _LEAST_SHARE, 1 - _LEAST_SHARE)
+
+
+class RunningTally:
+    """Running sums over the cohorts, from which any range is read."""
+
+    def __init__(self, trials: Trials, rates: Floats, counted: Floats | Bools) -> None:
+        """Sum the cohorts, each weighted by `counted`, against the true `rates` that are expected of them."""
+        count, shown = trials.count, trials.shown(rates)
+        misjudged = count * shown * np.where(trials.passing > 0, 1, 1 - shown) * trials.error
+        sums = [trials.rows, count, trials.hits, count * shown, trials.gain(rates), misjudged]
+        squares = [counted * trials.hit_square, counted * trials.miss_square]
+        self._sums, self._trials = running_sums(np.array([*sums, *squares]) * counted), trials
+
+    def between(self, first: Ints | int, after: Ints | int, now: Floats | float) -> Tally:
+        first, after = np.broadcast_arrays(first, after)
+        rows, count, hits, *rest = np.maximum(self._sums[:, after] - self._sums[:, first], 0)
+        start, end = self._trials.start.take(first, mode="clip"), self._trials.end[after - 1]
+        return Tally._make(
+            [rows, count, np.minimum(hits, count), *rest, np.maximum(np.minimum(end, now) - start, MINUTE)]
         )
 
-    @property
-    def log_odds(self) -> Floats:
-        """Return the change in log odds. Unlike the fall, it is the same however many labels have come."""
-        return logit((self.hits + 0.5) / (self.count + 1)) - logit(self._rate)
 
-    def against(self, log_odds: Floats) -> Floats:
-        """Return the log-likelihood ratio of no fall against a fall of these log odds.
+@dataclass(frozen=True)
+class Comparison:
+    """Windows against earlier events, or else against the usual rate itself."""
 
-        The baseline's error is left out, since it never averages out and could keep an alert from ending.
-        """
-        fallen = np.maximum(expit(logit(self._rate) + log_odds), self._rate / 30)
-        ratio = self.hits * np.log(self._rate / fallen) + (self.count - self.hits) * np.log(
-            (1 - self._rate) / (1 - fallen)
-        )
-        return ratio / self.passing
+    window: Tally
+    before: Tally | None
+    spread: Spread
+    doubt: float = 0  # without `before`: the variance of the usual rate's log odds
 
     @cached_property
-    def _rate(self) -> Floats:
-        return np.clip(self.expected / np.maximum(self.count, TINY), 1e-9, 1 - 1e-9)
+    def shift(self) -> Floats:
+        """Return the change in log odds. Unlike the fall, it is the same however many labels have come."""
+        return self.window.shift - (self.before.shift if self.before else 0)
+
+    @cached_property
+    def fall(self) -> Floats:
+        """Return how far the true rate has fallen."""
+        window = self.window
+        expected = window.hits_at(self.before.shift) if self.before else window.expected
+        return (expected - window.hits) / np.maximum(window.gain, _LEAST_SHARE)
+
+    @cached_property
+    def deviance(self) -> Floats:
+        """Return twice the log likelihood ratio of a change against none, as if the true rate never varied."""
+        window = self.window
+        if not self.before:
+            return binomial_deviance(window.hits, window.hits_at(0), window.total) / window.weight
+        sides = [(side, side.weight) for side in (window, self.before)]
+        pooled = np.sum([np.array([side.hits, side.expected, side.total]) / weight for side, weight in sides], axis=0)
+        shift = log_odds_shift(*pooled)
+        # One step of Newton's method corrects that for sides whose expected shares differ.
+        fits = [(side, weight, side.hits_at(shift)) for side, weight in sides]
+        slope = sum(fit * (1 - fit / np.maximum(side.total, TINY)) / weight for side, weight, fit in fits)
+        shift = shift + sum((side.hits - fit) / weight for side, weight, fit in fits) / (slope + HALF)
+        return np.sum([binomial_deviance(one.hits, one.hits_at(shift), one.total) / weight for one, weight in sides], 0)
+
+    @cached_property
+    def variation(self) -> Floats:
+        """Return the variance of the shift that the model's ordinary variation brings."""
+        earlier = self.spread.of(self.before.seconds, self.before.total) if self.before else self.doubt
+        return self.spread.of(self.window.seconds, self.window.total) + earlier
+
+    @cached_property
+    def score(self) -> Floats:
+        """Return the z-score of the fall, allowing for chance, ordinary variation and the labels still to come."""
+        sides = (self.window, self.before) if self.before else (self.window,)
+        misjudged = sum((side.misjudged / np.maximum(side.binomial, _LEAST_SHARE)) ** 2 for side in sides)
+        return self.score_with(self.variation + misjudged)
+
+    def score_with(self, variance: Floats | float) -> Floats:
+        """Return the z-score of the fall if, besides chance, the shift had this variance."""
+        return fall_score(self.shift, self.deviance, variance)
 
 
-class Sums:
-    """Running sums over the cohorts, from which any window is read."""
+def fall_score(shift: Floats, deviance: Floats, variance: Floats | float) -> Floats:
+    """Return the z-score of a fall in log odds, whose sampling variance is the one that its deviance implies.
 
-    def __init__(
-        self,
-        trials: Trials,
-        level: float,
-        rates: Floats,
-        judged: Floats,
-        reference: Bools,
-        spread: Spread,
-        error: float,
-    ) -> None:
-        """Sum the cohorts, each weighted by `judged`, against the true `rates` that are expected around `level`.
+    With no other variance it is the root of the deviance, which is right for few events and for rare ones.
 
-        The level is corrected by the `reference` cohorts before each window. Without any, it is taken as given, with
-        the standard error `error`.
-        """
-        shown, gain, count = trials.shown(rates), trials.gain(rates), trials.count
-        expected = count * shown
-        by_share = expected * np.where(trials.passing > 0, 1, 1 - shown) * trials.error
-        own = [count, trials.hits, expected, gain, by_share]
-        squares = [judged**2 * trials.hit_square, judged**2 * trials.miss_square]
-        chance = (
-            expected
-            * (1 - shown)
-            * (
-                (1 - shown) * _weight(trials.hit_square, trials.hits)
-                + shown * _weight(trials.miss_square, trials.misses)
-            )
-        )
-        before = [trials.rows, trials.hits - expected, gain, chance, trials.end - trials.start]
-        table = [*(judged * one for one in own), *squares, *(reference * one for one in before)]
-        self._sums = running_sums(table)
-        self._trials, self._level, self._spread, self._error = trials, level, spread, error
-        self._learned = bool(reference.any())
-
-    def windows(self, first: Ints, after: Ints, now: Floats | float, baseline_until: Ints | None = None) -> Windows:
-        """Sum the cohorts from each `first` up to `after`. The baseline ends at `first` by default."""
-        at_first = self._sums[:, first]
-        count, hits, expected, gain, by_share, hit_square, miss_square = self._sums[:7, after] - at_first[:7]
-        count, hits = np.maximum(count, 0), np.clip(hits, 0, count)
-        seconds = np.maximum(np.minimum(self._trials.end[after - 1], now) - self._trials.start[first], MINUTE)
-        shift, variance, baseline_rows = (
-            np.zeros(first.shape),
-            np.full(first.shape, self._error**2),
-            np.full(first.shape, np.inf),
-        )
-        if self._learned:
-            baseline_rows, excess, before, chance, span = (
-                at_first[7:] if baseline_until is None else self._sums[7:, baseline_until]
-            )
-            before = np.maximum(before, 1e-100)
-            # Two more misses keep a lucky run from seeming exact.
-            shift, variance = excess / before, (chance + 2) / before**2 + self._spread.over(np.maximum(span, HOUR))
-        # At a rate of exactly 1, a single miss would be infinite evidence.
-        least = np.minimum(
-            gain * np.minimum(np.sqrt(variance), 0.01), (count - expected) if not self._learned else count / 2
-        )
-        expected = np.clip(expected + gain * shift, 1e-6 * count, count - np.maximum(least, 1e-6 * count))
-        rate = expected / np.maximum(count, TINY)
-        binomial = np.maximum(expected * (1 - rate), TINY)
-        # A short window may not have met the heavy events yet.
-        chance = (1 - rate) * _weight(hit_square, hits) + rate * _weight(miss_square, count - hits)
-        passing = chance + (gain**2 * self._spread.over(seconds) + by_share**2) / binomial
-        lasting = gain**2 * variance / binomial
-        return Windows(
-            first,
-            seconds,
-            count,
-            hits,
-            expected,
-            gain,
-            self._level + shift,
-            baseline_rows,
-            np.sqrt(variance),
-            chance,
-            passing,
-            lasting,
-        )
-
-
-def _weight(square: Floats, weight: Floats) -> Floats:
-    """Return the typical weight. The floor keeps the rounding error of two running sums from counting."""
-    return np.maximum(square / np.maximum(weight, 1e-9), 1)
+    >>> fall_score(np.array([-1.0, -1.0, 1.0]), np.array([25.0, 1e9, 25.0]), np.array([0, 0.25, 0])).round(1).tolist()
+    [5.0, 2.0, -5.0]
+    """
+    return -shift * np.sqrt(deviance / np.maximum(shift**2 + variance * deviance, TINY))
