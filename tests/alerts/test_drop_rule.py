@@ -205,7 +205,7 @@ def test_too_little_data_says_how_much_is_needed():
 
 
 def test_the_smallest_detectable_drop_is_found_about_half_of_the_time():
-    detectable = once(GIVEN, trials([0.8] * 7, 60))[1].outlook.smallest
+    detectable = np.median([once(GIVEN, trials([0.8] * 7, 60, seed=seed))[1].outlook.smallest for seed in range(9)])
     found = [once(GIVEN, trials([0.8 - detectable] * 7, 60, seed=seed))[0].state == "firing" for seed in range(200)]
     assert 0.4 < np.mean(found) < 0.65
     assert once(GIVEN, trials([0.8] * 7, 6000))[1].outlook.smallest < detectable / 2

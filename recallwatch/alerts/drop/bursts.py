@@ -6,6 +6,7 @@ A fraud ring adds misses. When a model breaks, its hits fall too.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from recallwatch.alerts.drop.trials import Trials
 from recallwatch.core.arrays import Bools, Floats, Ints
@@ -18,6 +19,7 @@ LONGEST = 2 * HOUR
 _USUAL_DAYS = 14  # from which an hour's usual hits and misses are taken
 _FEWEST_PERIODS = 12  # with events, before the usual volume counts as known
 _BORROWED_DAYS = 0.3  # the weight, in days of its own, that an hour gives to the mean of all hours
+_FEWEST_TRIMMED = 3  # days, beyond which the largest is left out
 _WHOLE_DAY = 24  # the slot, after the hours', of a day that is only stored whole
 # In standard errors:
 _EXTRA_Z = 1.0  # of extra events, from which they may explain a low rate
@@ -38,7 +40,7 @@ def _is_burst(hits: Floats, count: Floats, usual_hits: Floats, usual_count: Floa
     """Mark where extra events explain a low rate better than lost hits do. That is false where usual is NaN."""
     with np.errstate(invalid="ignore"):
         extra, more_hits = surplus(count, usual_count), surplus(hits, usual_hits)
-        are_missed = (more_hits < _LOW_Z) | (hits - usual_hits < _MOST_CAUGHT * (count - usual_count))
+        are_missed = (more_hits < _SURE_Z) | (hits - usual_hits < _MOST_CAUGHT * (count - usual_count))
         return (extra > np.maximum(-more_hits, _EXTRA_Z)) & are_missed
 
 
@@ -88,12 +90,14 @@ def _usual(amounts: Floats, shares: Floats, day: Ints, slot: Ints) -> Floats:
     `shares` say how much of each has had the time to come. Hours without events are left out, so that a daily batch is
     set against earlier batches.
     """
-    table = np.full((day.max(initial=0) + 1 + _USUAL_DAYS, _WHOLE_DAY + 1, 2), 0.0)
-    table[day + _USUAL_DAYS, slot] = np.column_stack([amounts, shares])
-    sums = np.cumsum(table, axis=0)
-    earlier = sums[_USUAL_DAYS - 1 : -1] - np.concatenate([0 * sums[:1], sums[: -_USUAL_DAYS - 1]])
-    own, hours = earlier[day, slot], earlier[:, :_WHOLE_DAY].sum(axis=1)[day]
-    borrowed = _BORROWED_DAYS * shares * (slot != _WHOLE_DAY) * (hours[:, 1] > 0)
+    table = np.zeros((2, day.max(initial=0) + 1 + _USUAL_DAYS, _WHOLE_DAY + 1))
+    table[:, day + _USUAL_DAYS, slot] = amounts, shares
+    earlier = sliding_window_view(table[:, :-1], _USUAL_DAYS, axis=1)
+    # The largest is left out, since it may have been a burst itself.
+    largest = np.take_along_axis(earlier, earlier[:1].argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
+    sums = earlier.sum(axis=-1) - largest * (np.count_nonzero(earlier[1], axis=-1) > _FEWEST_TRIMMED)
+    (amount, share), (all_amounts, all_shares) = sums[:, day, slot], sums[..., :_WHOLE_DAY].sum(axis=-1)[:, day]
+    borrowed = _BORROWED_DAYS * shares * (slot != _WHOLE_DAY) * (all_shares > 0)
     with np.errstate(invalid="ignore"):
-        usual = (own[:, 0] + borrowed * hours[:, 0] / np.maximum(hours[:, 1], TINY)) / (own[:, 1] + borrowed)
+        usual = (amount + borrowed * all_amounts / np.maximum(all_shares, TINY)) / (share + borrowed)
     return np.where(np.arange(day.size) >= _FEWEST_PERIODS, np.maximum(usual, 0) * shares, np.nan)

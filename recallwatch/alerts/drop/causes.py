@@ -63,7 +63,7 @@ class Causes:
     def culprit(self, scans: Scans, now: float, start: float) -> Slice | None:
         """Return the slice that explains the loss since `start`, if any does."""
         first, after = int(np.searchsorted(self.whole.trials.start, start)), int(scans.after[scans.rows[now]])
-        return self.collapses.culprit(scans, first, after, now) if self.collapses else None
+        return self.collapses.culprit(scans, first, after) if self.collapses else None
 
     def mix(self, scans: Scans) -> MixShifts:
         if self._mix is None or self._mix[0] is not scans:

@@ -104,15 +104,18 @@ class Collapses:
         found = np.maximum(sums[..., np.searchsorted(edges, after)] - sums[..., np.searchsorted(edges, first)], 0)
         return np.minimum(found[0], found[2]), np.minimum(found[1], found[2]), found[2]
 
-    def culprit(self, scans: Scans, first: int, after: int, now: float) -> Slice | None:
+    def culprit(self, scans: Scans, first: int, after: int) -> Slice | None:
         """Return the slice that explains a window's loss better than an even fall does, if any."""
-        slices, normal = self._segments.slices, scans.normal
+        whole, slices, normal = self._whole, self._segments.slices, scans.normal
         if first >= after:
             return None
-        rates = self._usual_rates(max(first, 1), normal.level)
-        each = np.arange(first, after)
-        own = shortfall(*(one.sum(axis=1) for one in self._sums(rates, each, each + 1)))
-        even = normal.since(np.array([first]), after, now).score_with(0)[0]
+        level, each = whole.trials[:first][whole.calm[:first]].rate() or normal.level, np.arange(first, after)
+        own = shortfall(
+            *(one.sum(axis=1) for one in self._sums(self._usual_rates(max(first, 1), level), each, each + 1))
+        )
+        part, judged = whole.trials[first:after], (whole.rule.tell_bursts | ~whole.in_burst)[first:after]
+        expected = part.count * part.shown(np.clip(level + normal.mix[first:after], 0, 1))
+        even = float(shortfall(part.hits @ judged, expected @ judged, part.count @ judged))
         merit = np.maximum(np.nan_to_num(own), 0) ** 2 - _VALUE_COST * np.array([len(one) for one in slices])
         # Among many slices, one fits by luck.
         is_better = merit.max() > max(even, 0) ** 2 + _VALUE_COST + np.log(len(slices))

@@ -83,7 +83,8 @@ def _dated(
     evidence = found.deviance * (found.shift < 0) * min(score**2 / max(found.deviance[own], TINY), 1)
     at, newest = int(np.argmax(evidence)), min(float(trials.end[starts[-1]]), now)
     likely, start = starts[evidence >= evidence[at] - _LIKELY], float(trials.start[starts[at]])
-    is_burst = detector.bursts.explains(start, max(newest, start + 1), found.window.hits[at], found.window.total[at])
+    since = trials[starts[at] : starts[-1] + 1]
+    is_burst = detector.bursts.explains(start, max(newest, start + 1), since.hits.sum(), since.count.sum())
     if is_burst and not detector.rule.tell_bursts:
         return None
     # The drop may have begun late in the cohort before, too late to show there.

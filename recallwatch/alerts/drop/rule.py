@@ -69,8 +69,8 @@ class DropRule:
         """Return the smallest fall from `rate` that may page, however significant a smaller one is."""
         if self.factor is not None:
             return rate - rate / (rate + (1 - rate) * self.factor)
-        if self.collapse:  # three times `drop`, but from a quarter to a half of the rate
-            return np.clip(3 * self.drop, rate / 4, rate / 2)
+        if self.collapse:  # three times `drop`, but from one to three quarters of the rate
+            return np.clip(3 * self.drop, rate / 4, rate * 3 / 4)
         return np.full(rate.shape, self.drop / 2)
 
     def fall_in_log_odds(self, level: float, fall: float) -> float:

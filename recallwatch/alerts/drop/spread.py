@@ -1,7 +1,8 @@
 """How far a healthy model's log odds vary over an hour, a day or a week.
 
 It is learned from the differences between neighbouring windows of each length, as Allan's variance is. A lasting fall
-makes one such difference and a slow decline almost none, so neither is learned as variation.
+makes one such difference and a slow decline almost none. So a drop is kept from teaching by comparing no windows across
+its edges.
 """
 
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recallwatch.core.arrays import Floats, running_sums
+from recallwatch.core.arrays import Floats, Ints, running_sums
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.quality.statistics import TINY
 
@@ -19,9 +20,11 @@ HALF = 0.5  # of an event, added to each outcome so that no log odds are infinit
 _CAUTIOUS_DAYS = 7  # the prior holds in full until every weekday has been seen
 
 # These were set on the streams of the pager's benchmark.
-_CLIP = 4.5  # standard errors: a larger difference teaches no more, so that a past incident does not blind the rule
+_EDGE_Z = 6  # standard errors, by the median difference, from which one is the edge of an incident
+_MOST_EDGES = 6  # more falls than these make are the model's habit, and are learned
+_CLIP = 4.5  # standard errors, beyond which a difference teaches no more
 _DOUBT = 10  # a variance is widened by this over its degrees of freedom, about as Student's t would widen it
-_MOST_DOUBT = 2  # but by at most this many times the variance, or the prior's
+_MOST_DOUBT = 4  # but to at most this many times what is sure of it or of a shorter window's, or else the prior's
 _YOUNG_DAYS = 4  # and by this over the days of history, since the cycles were fitted to those same days
 _FADING = 3  # the power of the days by which the prior then fades
 _LEAST_TAIL, _MOST_TAIL = 0.1, 1.0  # bounds on the kurtosis in excess of a normal variable's, as a share of that
@@ -93,17 +96,27 @@ class _Step(NamedTuple):
     freedom: float  # the degrees of freedom
     kurtosis: float  # over that of a normal variable
 
+    def at_least(self, errors: float) -> float:
+        """Return the variance less so many standard errors."""
+        error = np.sqrt(2 / max(self.freedom, TINY))
+        return max(float((self.variance + self.chance) / (1 + errors * error) - self.chance), 0)
+
 
 def learn_spread(hours: Hours, prior: float, cut: int | None = None) -> Spread:
     """Learn the spread of a history.
 
-    `prior` is the standard deviation to assume until the history tells. No windows are compared across the hour `cut`.
+    `prior` is the standard deviation to assume until the history tells. `cut` is the hour at which a drop began.
     """
     has_events = hours.total.any(axis=1)
     days = int(has_events.sum())
     sums = running_sums([table[has_events].ravel() for table in hours])
-    place = None if cut is None else int(np.repeat(has_events, 24)[: max(cut, 0)].sum())
-    steps = [_step(sums, length, place) for length in LENGTHS.tolist()]
+    edges = [] if cut is None else [int(np.repeat(has_events, 24)[: max(cut, 0)].sum())]
+    steps = []
+    for length in LENGTHS.tolist():
+        pairs = _pairs(sums, length).apart_from(edges)
+        if len(edges) + len(found := pairs.edges()) <= _MOST_EDGES:
+            edges += found
+        steps.append(_step(pairs.apart_from(edges)))
     measured, allowed = map(_window_variances, _step_variances(steps, prior))
     tail = np.clip(max(step.kurtosis for step in steps[:A_DAY]) - 1, _LEAST_TAIL, _MOST_TAIL)
     allowed += measured * (_YOUNG_DAYS / days + tail * (_TAIL_OF_ALL + _TAIL_OF_AN_HOUR * LENGTHS**-_DILUTION))
@@ -116,15 +129,16 @@ def learn_spread(hours: Hours, prior: float, cut: int | None = None) -> Spread:
 def _step_variances(steps: list[_Step], prior: float) -> tuple[Floats, Floats]:
     """Return each length's variance as measured, and as widened for how few differences it rests on."""
     measured, allowed = np.zeros((2, LENGTHS.size))
-    for at, (variance, chance, freedom, _) in enumerate(steps):
+    most = prior**2 / 2  # a step's share of the variance of a window
+    for at, step in enumerate(steps):
         if at <= A_DAY:
-            # With little history the doubt has no bound, and nothing could page. Shorter windows show what to fear.
-            measured[at] = variance
-            most = max(prior**2, _MOST_DOUBT * measured.max())
-            allowed[at] = variance + (min((variance + chance) * _DOUBT / freedom, most) if freedom else most)
+            # With little history the doubt has no bound, and nothing could page. What is sure shows what to fear.
+            feared = _MOST_DOUBT * max(one.at_least(2) for one in steps[: at + 1])
+            widened = step.variance + (step.variance + step.chance) * _DOUBT / step.freedom if step.freedom else feared
+            measured[at], allowed[at] = np.minimum([step.variance, widened], max(most, feared))
         else:
             # Longer windows are few, so they are asked only whether one day's luck clearly carries over to the next.
-            surely = (variance + chance) / (1 + np.sqrt(2 / freedom)) - chance if freedom > _FEWEST_LONG_PAIRS else 0
+            surely = step.at_least(1) if step.freedom > _FEWEST_LONG_PAIRS else 0
             carried = np.clip(surely - measured[at - 1] / 2, 0, measured[at - 1] / 2)
             measured[at], allowed[at] = measured[at - 1] / 2 + carried, allowed[at - 1] / 2 + carried
     return measured, allowed
@@ -136,20 +150,49 @@ def _window_variances(steps: Floats) -> Floats:
     return np.cumsum(within[::-1])[::-1]
 
 
-def _step(sums: Floats, length: int, cut: int | None) -> _Step:
-    """Compare each window of this many hours with the next. `sums` are the running sums of the tables of `Hours`."""
+class _Pairs(NamedTuple):
+    """Neighbouring windows of one length."""
+
+    length: int
+    middle: Ints  # the hour at which the second begins
+    squares: Floats  # half the squared difference of their log odds
+    chance: Floats  # what sampling alone would make that
+
+    def apart_from(self, edges: list[int]) -> "_Pairs":
+        """Return the pairs that lie wholly on one side of each edge. An edge may be anywhere in its hour."""
+        is_clear = (np.abs(self.middle[:, None] - np.array(edges) - 0.5) > self.length).all(axis=1)
+        return _Pairs(self.length, self.middle[is_clear], self.squares[is_clear], self.chance[is_clear])
+
+    def typical_variance(self) -> float:
+        """Return the variance beyond chance by the median, which a few incidents do not move."""
+        return max(float(np.median(self.squares)) / _MEDIAN_SQUARE - float(np.median(self.chance)), 0)
+
+    def edges(self) -> list[int]:
+        """Return the hours at which the rate jumped far more than it typically does."""
+        if not self.middle.size:
+            return []
+        size = self.squares / (self.chance + self.typical_variance())
+        far = np.flatnonzero(size > _EDGE_Z**2)
+        runs = np.split(far, np.flatnonzero(np.diff(self.middle[far]) > 1) + 1)
+        return [int(self.middle[run[np.argmax(size[run])]]) for run in runs if run.size]
+
+
+def _pairs(sums: Floats, length: int) -> _Pairs:
+    """Set each window of this many hours beside the next. `sums` are the running sums of the tables of `Hours`."""
     count, hits, expected, square = np.maximum(sums[:, length:] - sums[:, :-length], 0)
-    hits, expected = np.minimum(hits, count), np.minimum(expected, count)
-    has_events = count > _NO_EVENTS
+    hits, expected, has_events = np.minimum(hits, count), np.minimum(expected, count), count > _NO_EVENTS
     shift = log_odds_shift(hits, expected, count)
     chance = (1 / (hits + HALF) + 1 / (count - hits + HALF)) * np.maximum(square / np.maximum(count, _NO_EVENTS), 1)
     first = np.flatnonzero(has_events[:-length] & has_events[length:])
-    if cut is not None:
-        first = first[(first >= cut) | (first + 2 * length <= cut)]
-    if not first.size:
+    second = first + length
+    return _Pairs(length, second, (shift[second] - shift[first]) ** 2 / 2, (chance[second] + chance[first]) / 2)
+
+
+def _step(pairs: _Pairs) -> _Step:
+    length, _, squares, chance = pairs
+    if not squares.size:
         return _Step(0, 0, 0, 1)
-    squares, chance = (shift[first + length] - shift[first]) ** 2 / 2, (chance[first + length] + chance[first]) / 2
-    variance = max(float(np.median(squares)) / _MEDIAN_SQUARE - float(np.median(chance)), 0)
+    variance = pairs.typical_variance()
     for _ in range(_ITERATIONS):
         weight = (chance + variance) ** -2.0
         clipped = np.minimum(squares, _CLIP**2 * (chance + variance))
