@@ -15,15 +15,21 @@ from recallwatch.schema.alerts import Backtest, BacktestRequest, Firing
 
 # Evaluations times groups. A drop rule reads its counts once; the others read a window each time.
 MOST_DROP_WORK, MOST_OTHER_WORK = 60_000, 10_000
-NOTE = "The rule sees today's labels, so with late labels it fires sooner than it would have live."
+MOST_REPLAYED = 3000  # a drop rule that sees each label only from when it came works every evaluation out afresh
+_DEFAULT_PART = 1 / 6  # of the most evaluations, within which the default step stays
+_PROMPT = 0.01  # labels that come within this part of a step are as good as inside their events
+_TODAYS_LABELS = "The rule sees today's labels, so with late labels it fires sooner than it would have live."
+_REPLAYED = "The rule sees each label from about when it came, as it did live."
 
 
 def backtest(view: View, record: Record, request: BacktestRequest) -> Backtest:
     start, end = _range(view, request)
     groups = len(evaluator_for(view, record).group_names()) or 1
     most = max((MOST_DROP_WORK if record.rule.learns else MOST_OTHER_WORK) // groups, 1)
+    reach = view.feeds.label_reach if record.rule.drop else 0
     if request.step is None:
-        step = next((step for step in (MINUTE, HOUR) if _count(_spans(view, start, end, step)) <= most / 6), DAY)
+        usual = _DEFAULT_PART * (MOST_REPLAYED / groups if reach > HOUR else most)
+        step = next((step for step in (MINUTE, HOUR) if _count(_spans(view, start, end, step)) <= usual), DAY)
     elif (step := parse_duration(request.step)) % MINUTE or not step:
         raise Invalid("a step is a whole number of minutes, such as 5m, 1h or 1d", "step")
     spans = _spans(view, start, end, step)
@@ -35,6 +41,7 @@ def backtest(view: View, record: Record, request: BacktestRequest) -> Backtest:
     times = _times(spans, step)
     evaluator = evaluator_for(view, replace(record, groups=[], learn_from=None), spans)
     evaluator.times = times
+    evaluator.replays_labels = reach > _PROMPT * step and len(times) * groups <= MOST_REPLAYED
     result = replay(evaluator.step, times)
     firings = [
         Firing(
@@ -54,7 +61,7 @@ def backtest(view: View, record: Record, request: BacktestRequest) -> Backtest:
         step=format_duration(step),
         evaluations=len(times),
         judged=result.judged,
-        note=NOTE + (_coarser(coarse, step) if coarse else ""),
+        note=(_REPLAYED if evaluator.replays_labels else _TODAYS_LABELS) + (_coarser(coarse, step) if coarse else ""),
         coarse_until=moment(coarse[-1].end if coarse else None),
     )
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from recallwatch.alerts.drop import verdict
-from recallwatch.alerts.drop.detector import HISTORY_DAYS, Memo, Variation
+from recallwatch.alerts.drop.detector import HISTORY_DAYS, WEEK, Memo, Variation
 from recallwatch.alerts.drop.outlook import baseline_of, described
 from recallwatch.alerts.drop.rule import FEWEST_GIVEN, DropRule
 from recallwatch.alerts.drop.segments import Cells
@@ -19,15 +19,16 @@ from recallwatch.alerts.states import Group, Judgement
 from recallwatch.alerts.timeline import served_changes
 from recallwatch.core.arrays import Floats
 from recallwatch.core.times import DAY, HOUR, MINUTE, parse_duration
-from recallwatch.counts.cohorts import NO_COHORTS, UNLABELLED, Cohorts
+from recallwatch.counts.cohorts import NO_COHORTS, UNLABELLED, Cohorts, as_of
 from recallwatch.counts.windows import Span, floor_to
 from recallwatch.quality.defects import overlap
 from recallwatch.quality.delays.arrival import DelayModel
+from recallwatch.quality.delays.learning import learn_delays
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.observed import MetricOptions
 from recallwatch.quality.problems import reasons
 from recallwatch.query import needs, results
-from recallwatch.query.cache import Inputs, Validity
+from recallwatch.query.cache import Inputs, LearnedCache, Validity
 from recallwatch.query.delays import delay_models
 from recallwatch.query.model_problems import model_problems
 from recallwatch.query.selection import Query
@@ -44,16 +45,19 @@ _FEWEST_HOURS = 14 * 24
 _ESTIMATED_SPAN = 28 * DAY
 _CHANGES_DATED = 3  # the latest changes of threshold or version, at which the history is read finely
 _LEARNED_BYTES = 3000
+_BACKTEST_BYTES = 8 << 20
 _SLOW_TOLERANCE = 0.05  # what a rule learns from weeks of history moves less than a window's own delays do
 
 
 class DropEvaluator(RuleEvaluator):
     def step(self, memories: Mapping[Group, AlertState], now: float) -> dict[Group, tuple[AlertState, Judgement]]:
         outcomes = {}
+        if self.replays_labels:
+            self._tests.clear()
         for group in self._groups(self._cohorts, memories):
             state = memories.get(group) or AlertState(judged_from=self.record.learn_from)
             if group not in self._tests:
-                self._tests[group] = self._tests_of(group, state.baseline)
+                self._tests[group] = self._tests_of(group, state.baseline if self.past is None else None, now)
             test, *rising = self._tests[group]
             judgement = verdict.judge_both_ways(test, rising[0], state, now) if rising else test.judge(state, now)
             was_undone = state.state == "firing" and not state.incident and self.model.history.corrections
@@ -121,28 +125,37 @@ class DropEvaluator(RuleEvaluator):
     def _tests(self) -> dict[Group, list[DropTest]]:
         return {}
 
-    def _tests_of(self, group: Group, held: Baseline | None) -> list[DropTest]:
+    def _tests_of(self, group: Group, held: Baseline | None, now: float) -> list[DropTest]:
         """Build a group's test for a fall and, for a `factor` rule, a second one for a rise."""
         rule, cohorts, delays = self._drop_rule, self._cohorts.get(group, NO_COHORTS), self._delays_of(group)
         rule = replace(rule, baseline=held or rule.baseline, learn_from=self.record.learn_from_of(group) or -math.inf)
-        times, live = np.array(self.times, dtype=np.float64), self.past is None
+        times, live, seen_at = np.array(self.times, dtype=np.float64), self.past is None, self.view.now
+        if self.replays_labels:
+            times, live, seen_at, cohorts = np.array([now], np.float64), True, now, as_of(cohorts, now)
+            delays = self._delays_then(group, cohorts, now)
         if rule.factor is None:
-            return [
-                DropTest(
-                    rule,
-                    self._on_true_scale(group, self._trials(cohorts, delays)),
-                    delays,
-                    times,
-                    live,
-                    self._cells(group),
-                    self._memo(group),
-                )
-            ]
+            trials = self._on_true_scale(group, self._trials(cohorts, delays, seen_at))
+            return [DropTest(rule, trials, delays, times, live, self._cells(group, now), self._memo(group))]
         rules = (rule, replace(rule, baseline=replace(held, value=1 - held.value)) if held else rule)
         return [
             DropTest(one, flag_trials(cohorts, outcomes), delays, times, live, memo=self._memo((group, outcomes)))
             for one, outcomes in zip(rules, (FLAGS, PASSES), strict=True)
         ]
+
+    def _delays_then(self, group: Group, cohorts: Cohorts, now: float) -> DelayModel:
+        """Return the label delays as they were known at an earlier time. They are learned daily while labels flow."""
+        key, inputs = (group, "delays"), Inputs(None, cohorts.late.rows.sum(), now)
+        if (delays := self._learned.get(key, inputs)) is None:
+            delays = learn_delays(cohorts, self.view.horizon, now)
+            self._learned.put(
+                key, delays, Validity(inputs, 0 if delays.paused else DAY, _SLOW_TOLERANCE), _LEARNED_BYTES
+            )
+        return delays
+
+    @cached_property
+    def _learned(self) -> LearnedCache:
+        """Return where the rule caches what it has learned. A backtest learns its own."""
+        return self.view.reader.learned if self.past is None else LearnedCache(_BACKTEST_BYTES)
 
     def _on_true_scale(self, group: Group, trials: Trials) -> Trials:
         """Rescale the hits so that the rule's level agrees with the estimate of the metrics route.
@@ -198,11 +211,9 @@ class DropEvaluator(RuleEvaluator):
             view.reader.learned.put(key, found, Validity(inputs, tolerance=_SLOW_TOLERANCE), _LEARNED_BYTES)
         return found, start, end
 
-    def _memo(self, name: Hashable) -> Memo | None:
-        """Return where a live rule caches the variation that it has learned. A backtest learns its own."""
-        if self.past is not None:
-            return None
-        learned, key = self.view.reader.learned, (self.model.uid, "variation", self.record.name, name)
+    def _memo(self, name: Hashable) -> Memo:
+        """Return a function that learns the variation again only when its history has changed."""
+        learned, key = self._learned, (self.model.uid, "variation", self.record.name, name)
 
         def remembered(settings: Hashable, amount: Floats, learn: Callable[[], Variation]) -> Variation:
             inputs = Inputs((self.model.revision, settings), amount, self.view.now)
@@ -241,13 +252,13 @@ class DropEvaluator(RuleEvaluator):
             *self.record.reset_times,
             *(change.time for change in served_changes(self.model)[-_CHANGES_DATED:]),
         ]
-        return self._spans(cuts, min(max(hours, _FEWEST_HOURS), HISTORY_DAYS * 24))
+        return self._spans(cuts, min(max(hours, _FEWEST_HOURS), HISTORY_DAYS * 24 + WEEK // HOUR))
 
     @cached_property
     def _read(self) -> tuple[dict[Group, Cohorts], dict[Group, DelayModel]]:
-        """Read the history. A backtest too sees the labels as they are today."""
+        """Read the history, with the labels as they are today."""
         rule, view = self.rule, self.view
-        late: needs.Late = None if rule.factor else "rows"
+        late: needs.Late = None if rule.factor else "delays" if self.replays_labels else "rows"
         cohorts = needs.cohorts(self.model, self.selection, rule.threshold, self._history, rule.for_each, late)
         delays = needs.known({}) if rule.factor else delay_models(view, self.selection, rule.threshold, rule.for_each)
         answers = view.read(cohorts, delays, anticipate=lambda: list(filter(None, [self._cells_need(None)])))
@@ -270,13 +281,26 @@ class DropEvaluator(RuleEvaluator):
             return None
         outcomes = TrialCounts.of(self.ratio)
         wanted = tuple(sorted({outcome for _, outcome in outcomes.hits + outcomes.misses}))
-        return needs.combination_decisions(model, self._narrowed(group), rule.threshold, self._history, wanted)
+        return needs.combination_decisions(
+            model, self._narrowed(group), rule.threshold, self._history, wanted, self.replays_labels
+        )
 
-    def _cells(self, group: Group) -> Cells | None:
+    @cached_property
+    def _decisions(self) -> dict[Group, needs.CombinationDecisions]:
+        return {}
+
+    def _cells(self, group: Group, now: float) -> Cells | None:
         """Return a group's hits and misses by segment combination, or None if no slices are watched."""
         if len(self._cohorts) > MOST_SLICED_GROUPS or (need := self._cells_need(group)) is None:
             return None
-        model, outcomes, found = self.model, TrialCounts.of(self.ratio), self.view.get(need)
+        model, outcomes, found = (
+            self.model,
+            TrialCounts.of(self.ratio),
+            self._decisions.get(group) or self.view.get(need),
+        )
+        if self.replays_labels:
+            self._decisions[group], cohorts = found, self._cohorts.get(group, NO_COHORTS)
+            found = found.as_of(now, cohorts.end.take(np.searchsorted(cohorts.start, found.start), mode="clip"))
         cell = found.flagged * 4 + found.outcome
         hit, miss = (
             np.isin(cell, [side * 4 + outcome for side, outcome in cells]) for cells in (outcomes.hits, outcomes.misses)

@@ -40,6 +40,7 @@ class RuleEvaluator(ABC):
         self.ratio = Ratio.of(rule.metric, self.model.unlabelled_negative and self.model.task != "multiclass")
         self.timing = Timing(parse_duration(rule.for_), parse_duration(rule.keep_firing_for))
         self.times: Sequence[float] = [view.now]  # at which `step` will be called
+        self.replays_labels = False  # whether a backtest sees each label only from when it came
         if past is not None:
             self.timing = replace(self.timing, catch_up=0)
         # A rule may be written before the first event, which then settles the task.
@@ -136,21 +137,19 @@ class RuleEvaluator(ABC):
         found: list[tuple[str, Loss]] = []
         wanted = {by: needs.cohorts(self.model, selection, rule.threshold, spans, by) for by in (None, *keys)}
         results = view.read(*wanted.values())
-        before = self._trials(results[wanted[None]][None], delay_model).until(start)
+        before = self._trials(results[wanted[None]][None], delay_model, view.now).until(start)
         usual = measure_baseline(before[before.mature])
         for by in keys:
             groups = results[wanted[by]]
-            trials = {name: self._trials(one, delay_model) for name, one in groups.items()}
+            trials = {name: self._trials(one, delay_model, view.now) for name, one in groups.items()}
             if len(groups) > 1:
                 found += [(by, loss) for loss in losses(trials, start, usual.value if usual else None)]
         # By share alone, the first would be whichever value has most of the traffic.
         found.sort(key=lambda one: (not one[1].stands_out, one[1].share * (one[1].value - one[1].baseline)))
         return found[:MOST_CONTRIBUTORS]
 
-    def _trials(self, cohorts: Cohorts, delay_model: DelayModel) -> Trials:
-        return trials_of(
-            cohorts, delay_model, self.ratio, self.view.now, self.model.settings.labels.unlabelled == "sampled"
-        )
+    def _trials(self, cohorts: Cohorts, delay_model: DelayModel, now: float) -> Trials:
+        return trials_of(cohorts, delay_model, self.ratio, now, self.model.settings.labels.unlabelled == "sampled")
 
     def _other_keys(self) -> list[str]:
         """List the keys that the rule's events can still be broken down by."""

@@ -1,7 +1,7 @@
 """Counts at one threshold, period by period: what label maturity and alert rules are computed from."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -97,3 +97,38 @@ def between(cohorts: Cohorts, start: int, end: int) -> Cohorts:
 
 def _picked(table: Cohorts | LateLabels, which: slice | Bools) -> dict[str, Any]:
     return {field.name: getattr(table, field.name)[which] for field in fields(table) if field.name != "late"}
+
+
+def still_to_come(start: Ints, end: Ints, delay: Ints, rows: Ints, now: float) -> Ints:
+    """Return how many late labels had not come by `now`, of those with events from `start` to `end` and a delay bin.
+
+    Events are taken to lie evenly in their cohort, and delays in their bin.
+
+    >>> still_to_come(np.array([0, 0]), np.array([60, 60]), delay_bin(np.array([1.0, 600])), np.array([10, 10]), 120)
+    array([ 0, 10])
+    """
+    shortest, longest = DELAY_EDGES[delay], DELAY_EDGES[delay + 1]
+    length, width = end - start, longest - shortest
+    passed = np.clip(now - start - shortest, 0, length + width)
+    # The sum of two uniform variables has a trapezoid for its density.
+    first, *others = (np.maximum(passed - corner, 0) ** 2 for corner in (0, length, width))
+    return np.rint(rows * (1 - (first - sum(others)) / (2 * length * width))).astype(np.int64)
+
+
+def as_of(cohorts: Cohorts, now: float) -> Cohorts:
+    """Return the cohorts that had ended by an earlier time, with the labels that had come by then."""
+    past = between(cohorts, EARLIEST, int(cohorts.start[cohorts.end <= now].max(initial=EARLIEST)) + 1)
+    late = past.late
+    coming = still_to_come(past.start[late.cohort], past.end[late.cohort], late.delay, late.rows, now)
+    moved = np.zeros(past.rows.shape)
+    np.add.at(moved, (late.cohort, late.flagged, late.label), coming)
+    share = np.minimum(moved / np.maximum(past.rows, 1), 1)
+
+    def unlabelled(sums: Floats | Ints) -> Floats:
+        left = sums * (1 - share)
+        left[..., UNLABELLED] += (sums * share).sum(axis=-1)
+        return left
+
+    arrived = LateLabels(**_picked(replace(late, rows=late.rows - coming), late.rows > coming))
+    rows = np.rint(unlabelled(past.rows)).astype(np.int64)
+    return Cohorts(past.start, past.end, rows, unlabelled(past.weight), unlabelled(past.square), arrived)

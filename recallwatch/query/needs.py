@@ -11,7 +11,7 @@ import numpy as np
 from recallwatch.core.arrays import Floats, Ints
 from recallwatch.core.names import ALL_VERSIONS
 from recallwatch.counts import decisions, keys, measures, windows
-from recallwatch.counts.cohorts import Cohorts, LateLabels
+from recallwatch.counts.cohorts import UNLABELLED, Cohorts, LateLabels, still_to_come
 from recallwatch.counts.pair_keys import OTHER_VERSION
 from recallwatch.counts.table import EMPTY, Table, merged, run_starts, runs
 from recallwatch.counts.windows import Span
@@ -23,7 +23,7 @@ from recallwatch.schema.catalog import Model
 
 # The cells of reduced buckets: for cohorts above their PART, and for decisions.
 _COHORT_OUTCOME, _GROUP = keys.Field(8, 2), keys.Field(10, 13)
-_FLAGGED, _OUTCOME, _COMBINATION = keys.Field(0, 1), keys.Field(1, 2), keys.Field(3, 13)
+_DELAY, _FLAGGED, _OUTCOME, _COMBINATION = keys.Field(0, 7), keys.Field(7, 1), keys.Field(8, 2), keys.Field(10, 13)
 
 Known = TypeVar("Known")
 Groups = dict[str | None, WindowCounts]
@@ -280,25 +280,56 @@ class CombinationDecisions:
     rows: Ints
     weight: Floats
     square: Floats  # the sum of squared weights
+    late: LateLabels | None = None  # if they were asked for; their `cohort` is a row of this table
+
+    def as_of(self, now: float, ends: Ints) -> "CombinationDecisions":
+        """Return the decisions with the labels that had come by an earlier time. `ends` are those of the buckets."""
+        assert self.late
+        cell, late = self.late.cohort, self.late
+        coming = np.bincount(cell, still_to_come(self.start[cell], ends[cell], late.delay, late.rows, now), ends.size)
+        share = np.minimum(coming / np.maximum(self.rows, 1), 1)
+        sums = (np.append(one * (1 - share), one * share) for one in (self.rows, self.weight, self.square))
+        start, combination, flagged = (np.tile(one, 2) for one in (self.start, self.combination, self.flagged))
+        outcome = np.append(self.outcome, np.full(ends.size, UNLABELLED))
+        rows, weight, square = sums
+        kept = (rows > 0) & (np.tile(ends, 2) <= now)
+        columns = (start, combination, flagged, outcome, np.rint(rows).astype(np.int64), weight, square)
+        return CombinationDecisions(*(column[kept] for column in columns))  # type: ignore[arg-type]
 
 
 def combination_decisions(
-    model: Model, selection: Selection, threshold: float | None, spans: list[Span], outcomes: tuple[int, ...]
+    model: Model,
+    selection: Selection,
+    threshold: float | None,
+    spans: list[Span],
+    outcomes: tuple[int, ...],
+    with_delays: bool = False,
 ) -> Need[CombinationDecisions]:
     """Need the decisions with these outcomes, for each bucket of `spans` and each segment combination."""
-    decider = Decider(model, selection.class_name, threshold)
+    decider, is_wanted = Decider(model, selection.class_name, threshold), np.isin(np.arange(keys.KIND.size), outcomes)
+
+    def regrouped(table: Table) -> Table:
+        table = table.where(is_wanted[keys.KIND.of(table.keys)])
+        part, cells = keys.PART.of(table.keys), keys.COMBINATION.of(table.keys) << _COMBINATION.shift
+        cells |= keys.KIND.of(table.keys) << _OUTCOME.shift | (part & 1) << _FLAGGED.shift | part >> 1
+        return table.rekeyed(table.keys & keys.VERSION.mask | cells)
 
     def reduce(tables: Tables) -> Tables:
-        table = decider.counts(tables[0])
-        table = table.where(np.isin(np.arange(keys.KIND.size), outcomes)[keys.KIND.of(table.keys)])
-        cells = table.keys & keys.VERSION.mask | keys.COMBINATION.of(table.keys) << _COMBINATION.shift
-        return (table.rekeyed(cells | keys.KIND.of(table.keys) << _OUTCOME.shift | keys.PART.of(table.keys)),)
+        return regrouped(decider.counts(tables[0])), *(regrouped(decider.delays(table)) for table in tables[1:])
 
     def finish(tables: Tables) -> CombinationDecisions:
-        table = tables[0].where(_COMBINATION.of(tables[0].keys) < len(model.combinations))
+        table, late = tables[0].where(_COMBINATION.of(tables[0].keys) < len(model.combinations)), None
+        for delays in tables[1:]:
+            delays = delays.where(np.isin(delays.keys & ~_DELAY.mask, table.keys))
+            side, label, delay = (field.of(delays.keys) for field in (_FLAGGED, _OUTCOME, _DELAY))
+            cell = np.searchsorted(table.keys, delays.keys & ~_DELAY.mask)
+            late = LateLabels(cell, side, label, delay, delays.values[:, measures.ROWS])
         combination, flagged, outcome = (field.of(table.keys) for field in (_COMBINATION, _FLAGGED, _OUTCOME))
         sums = table.values[:, measures.ROWS], measures.weights(table.values), measures.squares(table.values)
-        return CombinationDecisions(starts_of(table), combination, flagged, outcome, *sums)
+        return CombinationDecisions(starts_of(table), combination, flagged, outcome, *sums, late)
 
-    source = Slicer(model, selection, EVERY_COMBINATION).source(signs=False)
-    return Need(spans, [source], Reduced(("decisions", decider.name, outcomes), reduce, 1), finish)
+    slicer = Slicer(model, selection, EVERY_COMBINATION)
+    sources = [slicer.source(signs=False)]
+    if with_delays:
+        sources.append(slicer.source(keys.DELAYS, keys.SLICED_DELAYS, signs=False))
+    return Need(spans, sources, Reduced(("decisions", decider.name, outcomes), reduce, len(sources)), finish)

@@ -260,6 +260,7 @@ class Detector:
         found = normal.since(first, after, now)
         limit = budget.limit_at(normal.limits, found.window.seconds)
         usable = self.is_usable(found) & (trials.start[first] >= rule.learn_from)
+        usable &= (budget.LENGTHS >= HOUR) | (now % HOUR > 0)  # On the hour, a rule sees what its backtest does.
         if isinstance(rule.baseline, tuple):
             usable &= trials.start[first] >= rule.baseline[1]
         is_large = found.fall >= rule.least_fall(normal.level_before(found))
