@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recallwatch.alerts.drop.bursts import LONGEST
-from recallwatch.alerts.drop.detector import Detector, Scans
+from recallwatch.alerts.drop.detector import WEEK, Detector, Scans
 from recallwatch.alerts.drop.windows import Comparison
 from recallwatch.core.arrays import Floats, Ints
 from recallwatch.quality.statistics import TINY
@@ -17,7 +17,9 @@ _RECOVERY = 0.76  # the evidence that ends an alert, as a part of that which wou
 _LEFT_OVER = 1 / 3  # of a fall, the most that may remain after a recovery, and only if chance can explain it
 _CHANCE_Z = 1.5
 _CLEAR_Z = 3.0
-_ORDINARY_Z = 2.0  # a fall that has shrunk to fewer standard errors than this was ordinary variation
+# A fall that has shrunk to fewer standard errors than this was ordinary variation. The bar rises over so many seconds,
+# by when the doubt that is left is the baseline's own, which never averages out.
+_ORDINARY_Z, _LATER_ORDINARY_Z, _SETTLING = 2.0, 3.0, (2 * WEEK, 4 * WEEK)
 
 
 class Breach(NamedTuple):
@@ -128,8 +130,9 @@ def was_ordinary(detector: Detector, scans: Scans, now: float, began: float) -> 
     if begun >= after:
         return False
     found = scans.normal.since(np.array([begun]), after, now)
+    bar = np.interp(now - began, _SETTLING, [_ORDINARY_Z, _LATER_ORDINARY_Z])
     # Doubt about the labels still to come is no such evidence, and nor is the lack of a baseline.
-    return bool(detector.is_usable(found)[0] and found.score_with(found.variation)[0] < _ORDINARY_Z)
+    return bool(detector.is_usable(found)[0] and found.score_with(found.variation)[0] < bar)
 
 
 def has_fallen(detector: Detector, scans: Scans, now: float, since: float) -> bool:

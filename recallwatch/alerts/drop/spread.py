@@ -23,14 +23,16 @@ _CAUTIOUS_DAYS = 7  # the prior holds in full until every weekday has been seen
 _EDGE_Z = 6  # standard errors, by the median difference, from which one is the edge of an incident
 _MOST_EDGES = 6  # more falls than these make are the model's habit, and are learned
 _CLIP = 4.5  # standard errors, beyond which a difference teaches no more
-_DOUBT = 10  # a variance is widened by this over its degrees of freedom, about as Student's t would widen it
+_DOUBT = 7  # a variance is widened by this over its degrees of freedom, about as Student's t would widen it
 _MOST_DOUBT = 4  # but to at most this many times what is sure of it or of a shorter window's, or else the prior's
 _YOUNG_DAYS = 4  # and by this over the days of history, since the cycles were fitted to those same days
 _FADING = 3  # the power of the days by which the prior then fades
 _LEAST_TAIL, _MOST_TAIL = 0.1, 1.0  # bounds on the kurtosis in excess of a normal variable's, as a share of that
 # That excess widens all windows by this share of itself, and an hour by so many times itself. One bad spell weighs less
 # in a longer window, so the second fades by this power of the length.
-_TAIL_OF_ALL, _TAIL_OF_AN_HOUR, _DILUTION = 0.65, 8, 0.85
+_TAIL_OF_ALL, _TAIL_OF_AN_HOUR, _DILUTION = 0.35, 8, 0.85
+# A slow wander hides in a few weeks of history. So this share of the variance is added, up to this standard deviation.
+_WANDER_SHARE, _MOST_WANDER = 0.4, 0.09
 _LULL = 2.5  # a window with this many times fewer trials than usual varies as a shorter one does
 _OF_A_SLICE = 3  # a slice varies at least this many times as much as the whole
 _FEWEST_LONG_PAIRS = 4  # degrees of freedom, from which windows longer than a day are heeded
@@ -120,6 +122,7 @@ def learn_spread(hours: Hours, prior: float, cut: int | None = None) -> Spread:
     measured, allowed = map(_window_variances, _step_variances(steps, prior))
     tail = np.clip(max(step.kurtosis for step in steps[:A_DAY]) - 1, _LEAST_TAIL, _MOST_TAIL)
     allowed += measured * (_YOUNG_DAYS / days + tail * (_TAIL_OF_ALL + _TAIL_OF_AN_HOUR * LENGTHS**-_DILUTION))
+    allowed += np.minimum(_WANDER_SHARE * measured, _MOST_WANDER**2)
     # A weekend that has not been seen yet may be unlike anything that has.
     least = given_spread(prior).allowed * min(_CAUTIOUS_DAYS / days, 1) ** _FADING
     seconds = (np.ptp(np.flatnonzero(hours.total)) + 1) * HOUR
