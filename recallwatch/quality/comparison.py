@@ -9,16 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recallwatch.core.errors import Invalid
+from recallwatch.core.names import OTHER
 from recallwatch.core.times import to_datetime
 from recallwatch.core.wording import period_text
 from recallwatch.counts import measures
 from recallwatch.counts.cohorts import POSITIVE
 from recallwatch.counts.table import merged
 from recallwatch.quality.estimate.window import WindowQuality
-from recallwatch.quality.figures import Figure
-from recallwatch.quality.matched import MatchedQuality, threshold_for_flag_rate
+from recallwatch.quality.figures import NO_SCORES, Figure
+from recallwatch.quality.matched import MatchedQuality
 from recallwatch.quality.observed import WindowCounts
 from recallwatch.quality.statistics import Sum, Z, combined
+from recallwatch.quality.thresholds import check_tunable
+from recallwatch.quality.traffic_mix import MUCH_UNPLACED
 from recallwatch.schema.gates import FLAGGED, NEGATIVES, POSITIVES, RESTS_ON
 
 COMPARED = ("precision", "recall", "f1", "accuracy", "specificity", "fpr", "flag_rate", "average_precision", "roc_auc")
@@ -100,16 +104,21 @@ def weight_of(windows: Iterable[WindowCounts]) -> float:
     return sum(float(measures.weights(window.totals).sum()) for window in windows)
 
 
-def threshold_on_like_traffic(strata: Sequence[tuple[WindowCounts, WindowQuality]]) -> float:
-    """Return the threshold at which the candidate flags as many of its events as the baseline would.
+def threshold_for_flag_rate(parts: Sequence[tuple[WindowCounts, float | None]], class_name: str | None) -> float:
+    """Return the threshold at which the candidate flags as many of its events, by count, as the baseline would.
 
-    Each stratum is given as the candidate's counts and the baseline's quality.
+    Each part of the traffic is given as the candidate's counts and the baseline's flag rate.
     """
-    rates = [baseline.observed.figures["flag_rate"].value or 0 for _, baseline in strata]
-    by_count = [window.by_count or window for window, _ in strata]
-    flag_rate = float(np.average(rates, weights=[weight_of([window]) for window in by_count]))
-    pooled = WindowCounts(by_count[0].model, merged([window.table for window in by_count]))
-    return threshold_for_flag_rate(pooled, strata[0][1].observed.class_name, flag_rate)
+    windows, rates = [window.by_count or window for window, _ in parts], [rate for _, rate in parts if rate is not None]
+    pooled = WindowCounts(windows[0].model, merged([window.table for window in windows]), windows[0].thresholds)
+    check_tunable(pooled, class_name)
+    thresholds = pooled.histogram(class_name).curve().threshold
+    reached = pooled.flag_rates(class_name, thresholds)
+    if pooled.has_hard_predictions or len(rates) < len(parts) or not np.isfinite(reached).any():
+        reason = NO_SCORES if pooled.has_hard_predictions else "one side has no events, or broken data"
+        raise Invalid(f"flag rates cannot be matched: {reason}", "match")
+    wanted = np.average(rates, weights=[weight_of([window]) for window in windows])
+    return float(thresholds[np.nanargmin(np.abs(reached - wanted))])
 
 
 @dataclass(frozen=True)
@@ -121,6 +130,7 @@ class LikeTraffic:
     by: Sequence[str] = ()  # the segment keys whose mix differs
     by_time: bool = False  # whether the split between the versions changed within the period
     totals: tuple[float, float] = (0, 0)  # the weight of the candidate's events in the period, and of the baseline's
+    unplaced: float = 0  # the share of the candidate's events that are counted under `__other__`
     reason: str | None = None
 
     @property
@@ -142,10 +152,17 @@ class LikeTraffic:
         """Say which events are compared."""
         if self.period is None:
             return "with no like traffic"
-        text = f"unpaired, while both ran ({period_text(*map(to_datetime, self.period))})"
-        if not self.divided_by:
+        text = f"unpaired, while both ran ({period_text(*map(to_datetime, self.period))}){self._standardisation}"
+        if self.unplaced < MUCH_UNPLACED:
             return text
-        text += f", standardised by {self.divided_by}"
+        share = f"{self.unplaced:.0%} of {self.strata[0].candidate.version}'s events"
+        return f"{text}; {share} are in {OTHER}, inside which the mix of segments cannot be seen"
+
+    @property
+    def _standardisation(self) -> str:
+        if not self.divided_by:
+            return ""
+        text = f", standardised by {self.divided_by}"
         values = sorted({one.name for one in self.strata})
         if self.by:
             text += f" over {', '.join(values) if len(values) <= _MOST_VALUES_NAMED else f'{len(values)} groups'}"
@@ -165,9 +182,11 @@ class LikeTraffic:
 
 def _events_behind(quality: WindowQuality, metric: str) -> float:
     """Return the weight of the events that a metric is a share of, labelled or not."""
+    if metric == "flag_rate":
+        return float((quality.observed.by_count or quality.observed).confusion.weight.sum())
     confusion, known = quality.observed.confusion, _positives(quality)
     events = float(confusion.weight.sum())
-    if metric in ("accuracy", "flag_rate"):
+    if metric == "accuracy":
         return events
     positives = known.hits.value + known.misses.value if known else confusion.support
     groups = {POSITIVES: positives, NEGATIVES: max(events - positives, 0), FLAGGED: float(confusion.weight[1].sum())}
@@ -185,11 +204,6 @@ def _weighted_mean(figures: Sequence[Figure], weights: Sequence[float]) -> Figur
         figures = [one.stretched(math.sqrt(1 + Z**2 / (one.size or math.inf))) for one in figures]
     terms = [(share, *one.known) for share, one in zip(shares, figures, strict=True) if one.interval]
     return Figure(float(np.dot(shares, values)), combined(terms) if len(terms) == len(figures) else None)
-
-
-def is_paired(matched: MatchedQuality | None) -> bool:
-    """Return whether the shared ids are most of either version's labelled events, so that they decide."""
-    return matched is not None and matched.ids >= min(matched.only_candidate, matched.only_baseline)
 
 
 @dataclass(frozen=True)

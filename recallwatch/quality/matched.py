@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recallwatch.core.errors import Invalid
 from recallwatch.counts import measures
 from recallwatch.quality import paired, shared_ids
 from recallwatch.quality.estimate.window import WindowQuality
-from recallwatch.quality.figures import NO_SCORES, RANKING, Figure
+from recallwatch.quality.figures import RANKING, Figure
 from recallwatch.quality.observed import MetricOptions, WindowCounts, assess
 from recallwatch.quality.paired import VersionScores
 from recallwatch.quality.shared_ids import SharedIds
-from recallwatch.quality.thresholds import check_tunable
 
 _SELECTIVE = (
     "whether an id has a label depends on which version flagged it, and that favours the version whose flags are "
@@ -45,38 +43,31 @@ def matched(
     baseline: WindowQuality,
     while_running: WindowCounts,
     options: MetricOptions,
-    equal_flag_rate: bool,
+    has_own_threshold: bool,
     unpaired: Mapping[str, Figure],
 ) -> MatchedQuality | None:
     """Compare two versions over one range. Return None if they share no labelled id.
 
-    `while_running` has the baseline's events from the time in which the candidate ran. `options` are the baseline's.
+    `while_running` has the baseline's events from the time in which the candidate ran. `options` are the baseline's,
+    and `has_own_threshold` says that the candidate was assessed at another.
     """
     model, name = shared.model, candidate.observed.class_name
-    labelled = shared_ids.labelled_outcomes(model.unlabelled_negative)
-    ids, ours, theirs = (
-        int(totals[labelled, measures.ROWS].sum())
-        for totals in (shared.totals, candidate.observed.window.totals, baseline.observed.window.totals)
-    )
+    ids, ours, theirs = shared.labelled(candidate.observed.window, baseline.observed.window)
     if not ids:
         return None
 
     warnings: list[str] = []
     gains: dict[str, Figure] = {}
-    threshold = candidate.observed.threshold
-    if not model.has_classes:
-        threshold, gains = _by_scores(shared, options, equal_flag_rate, candidate.version, baseline.version)
-        is_overruled = candidate.observed.window.overrules or baseline.observed.window.overrules
-        if is_overruled and options.threshold is None and not equal_flag_rate:
-            joint, threshold = shared.joint(None), candidate.observed.threshold
-            gains |= paired.gains(*shared.decisions(joint), joint)
-    elif equal_flag_rate or (options.threshold is not None and (name or model.task == "multilabel")):
+    is_what_if = has_own_threshold or (options.threshold is not None and (name or model.task == "multilabel"))
+    if model.has_classes and is_what_if:
         warnings.append(_AS_DECIDED)
     else:
-        gains = _by_decisions(shared, name, options)
+        gains = _gains(shared, candidate, baseline, options)
+        if shared.by_count and (flag_rate := _gains(shared.by_count, candidate, baseline, options).get("flag_rate")):
+            gains["flag_rate"] = flag_rate
         warnings += [_AS_DECIDED] if model.task == "multilabel" and len(model.epochs) > 1 else []
 
-    distortion = _distortion(shared, name, (candidate, baseline))
+    distortion = _distortion(shared.by_count or shared, name, (candidate, baseline))
     # Where most of the candidate's events are its own, the traffic is split and nothing was skipped.
     skipping = (
         _skipping(candidate, baseline, shared, while_running, options) if 2 * ids >= ours and theirs > ids else None
@@ -88,7 +79,7 @@ def matched(
         only_candidate=max(ours - ids, 0),
         only_baseline=max(theirs - ids, 0),
         differences={metric: _clipped(gains.get(metric, Figure(None))) for metric in unpaired},
-        threshold=threshold,
+        threshold=candidate.observed.threshold if model.has_classes else _threshold(candidate),
         distorted=distortion is not None,
         skips_hard_events=skipping is not None,
         warnings=warnings,
@@ -99,31 +90,44 @@ def _clipped(gain: Figure) -> Figure:
     return replace(gain, interval=gain.interval and (max(gain.interval[0], -1.0), min(gain.interval[1], 1.0)))
 
 
-def threshold_for_flag_rate(window: WindowCounts, class_name: str | None, flag_rate: float | None) -> float:
-    """Return the threshold whose flag rate is nearest."""
-    check_tunable(window, class_name)
-    curve = window.histogram(class_name).curve()
-    rates = window.flag_rates(class_name, curve.threshold)
-    if window.has_hard_predictions or flag_rate is None or not np.isfinite(rates).any():
-        reason = NO_SCORES if window.has_hard_predictions else "one side has no events, or broken data"
-        raise Invalid(f"flag rates cannot be matched: {reason}", "match")
-    return float(curve.threshold[np.nanargmin(np.abs(rates - flag_rate))])
+def baseline_flag_rate(shared: SharedIds, baseline: WindowQuality) -> float | None:
+    """Return the share of a binary model's shared ids, by count, that the baseline flags."""
+    counted, threshold = shared.by_count or shared, _threshold(baseline)
+    if threshold is None:
+        side = counted.decisions(counted.joint(None))[1]
+    else:
+        side = VersionScores(counted.baseline.histogram(None), threshold)
+    return side.histogram.split(side.threshold).confusion.metrics()["flag_rate"]
 
 
-def _by_scores(
-    shared: SharedIds, options: MetricOptions, equal_flag_rate: bool, candidate: str | None, baseline: str | None
-) -> tuple[float, dict[str, Figure]]:
-    """Return the candidate's threshold, and its gains. By default each version has the threshold that it has today."""
-    threshold, old_threshold = (
-        shared.model.threshold_of(version=name) if options.threshold is None else options.threshold
-        for name in (candidate, baseline)
-    )
-    old = VersionScores(shared.baseline.histogram(None), old_threshold, not shared.baseline.has_hard_predictions)
-    if equal_flag_rate:
-        flag_rate = old.histogram.split(old_threshold).confusion.metrics()["flag_rate"]
-        threshold = threshold_for_flag_rate(shared.candidate, None, flag_rate)
-    new = VersionScores(shared.candidate.histogram(None), threshold, not shared.candidate.has_hard_predictions)
-    return threshold, paired.gains(new, old, shared.joint(None))
+def _threshold(side: WindowQuality) -> float | None:
+    """Return the threshold that decides a binary version's shared ids, or None if its events' own decisions do.
+
+    If its threshold changed within the window, today's is used throughout.
+    """
+    observed = side.observed
+    if observed.threshold is not None or observed.window.overrules:
+        return observed.threshold
+    return observed.window.model.threshold_of(version=side.version)
+
+
+def _gains(
+    shared: SharedIds, candidate: WindowQuality, baseline: WindowQuality, options: MetricOptions
+) -> dict[str, Figure]:
+    """Return the candidate's gains on the shared ids. Ranking metrics go by the scores, whatever was served."""
+    if shared.model.has_classes:
+        return _by_decisions(shared, candidate.observed.class_name, options)
+    joint, thresholds = shared.joint(None), [_threshold(candidate), _threshold(baseline)]
+    scored = [
+        VersionScores(window.histogram(None), threshold or 0.0, not window.has_hard_predictions)
+        for window, threshold in zip((shared.candidate, shared.baseline), thresholds, strict=True)
+    ]
+    gains = paired.gains(scored[0], scored[1], joint)
+    if None not in thresholds:
+        return gains
+    served = shared.decisions(joint)
+    new, old = (served[at] if threshold is None else scored[at] for at, threshold in enumerate(thresholds))
+    return {name: gains[name] for name in RANKING if name in gains} | paired.gains(new, old, joint)
 
 
 def _by_decisions(shared: SharedIds, class_name: str | None, options: MetricOptions) -> dict[str, Figure]:

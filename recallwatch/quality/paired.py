@@ -31,6 +31,7 @@ class VersionScores(NamedTuple):
     histogram: Histogram
     threshold: float
     has_scores: bool = True
+    as_counted: bool = False  # whether the histogram holds the decisions of the joint table
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,16 @@ def gains(candidate: VersionScores, baseline: VersionScores, joint: Joint) -> di
     masses = [measures.squares(side.histogram.values) for side in (candidate, baseline)]
     weight = measures.weights(candidate.histogram.values).sum(axis=0)
     typical = masses[0].sum(axis=0) / np.where(weight > 0, weight, 1)
+    # A served decision need not follow its score, so a side of decisions is ordered by those alone.
+    places = [
+        at & 1 if side.as_counted else at for side, at in ((candidate, joint.candidate), (baseline, joint.baseline))
+    ]
     found = {}
     for name in (name for name in ours if name in theirs):
         new, old = ours[name], theirs[name]
         spreads = [math.sqrt((mass * one.influence**2).sum()) for mass, one in zip(masses, (new, old), strict=True)]
-        by_new = _by_place(new.influence, masses[0], joint.candidate, joint.outcome, squares)
-        by_old = _by_place(old.influence, masses[1], joint.baseline, joint.outcome, squares)
+        by_new = _by_place(new.influence, masses[0], places[0], joint.outcome, squares)
+        by_old = _by_place(old.influence, masses[1], places[1], joint.outcome, squares)
         scale = math.sqrt((squares @ by_new**2) * (squares @ by_old**2))
         correlation = min(float(squares @ (by_new * by_old)) / scale, 1.0) if scale else 0.0
         variance = (spreads[0] - spreads[1]) ** 2 + 2 * (1 - correlation) * spreads[0] * spreads[1]

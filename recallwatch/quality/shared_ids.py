@@ -34,6 +34,7 @@ class SharedIds:
     baseline: WindowCounts
     together: Table  # the joint counts, with the outcome as KIND
     candidate_is_low: bool
+    by_count: "SharedIds | None" = None  # the same ids by count, where this weighs them by amount
 
     @classmethod
     def of(cls, model: Model, candidate: Table, baseline: Table, candidate_is_low: bool) -> "SharedIds":
@@ -53,6 +54,16 @@ class SharedIds:
     @property
     def size(self) -> int:
         return int(self.totals[:, measures.ROWS].sum())
+
+    def labelled(self, *whole: WindowCounts) -> list[int]:
+        """Count the labelled shared ids, and then the labelled events of each of the given windows."""
+        outcomes = labelled_outcomes(self.model.unlabelled_negative)
+        return [int(sums[outcomes, measures.ROWS].sum()) for sums in (self.totals, *(one.totals for one in whole))]
+
+    def are_most_of(self, candidate: WindowCounts, baseline: WindowCounts) -> bool:
+        """Return whether the shared ids are most of either version's labelled events, so that the verdict is theirs."""
+        ids, *whole = self.labelled(candidate, baseline)
+        return ids > 0 and 2 * ids >= min(whole)
 
     def joint(self, class_name: str | None) -> Joint:
         """Return the joint table of one class, or of all pooled. The last bit of a place says if it was flagged."""
@@ -80,7 +91,7 @@ class SharedIds:
             cell = np.where(place & 1, grid.edges().size - 1, grid.NEVER)
             table = summed(keys.pack(joint.outcome, 0, cell), joint.values)
             histogram = Histogram.of(table, grid.Cuts(), self.model.unlabelled_negative)
-            sides.append(VersionScores(histogram, 0.0, has_scores=False))
+            sides.append(VersionScores(histogram, 0.0, has_scores=False, as_counted=True))
         return sides[0], sides[1]
 
 

@@ -17,6 +17,7 @@ from recallwatch.quality.statistics import RISK, widening
 from recallwatch.query import results
 from recallwatch.query.selection import Query
 from recallwatch.query.view import View
+from recallwatch.schema.queries import Weigh
 
 Metric = Literal["recall", "precision"]
 Range = tuple[int, int]
@@ -26,6 +27,11 @@ _LEAST_DAYS = 90  # a short window cannot show how much its model varies from da
 # Over more days than this, points are several days long. Each class costs as much as a point.
 _MOST_POINTS, _MOST_CLASS_POINTS = 750, 3000
 _DATED_BY_HOUR = 3 * DAY  # a change that is known to within this is dated to the hour
+
+
+def metric_text(metric: str, weigh: Weigh | None) -> str:
+    """Name a metric for a sentence, such as "recall by amount"."""
+    return f"{metric} by {weigh}" if weigh else metric
 
 
 class LevelChange(NamedTuple):
@@ -38,6 +44,7 @@ class LevelChange(NamedTuple):
     end: int
     before: float
     after: float
+    weigh: Weigh | None
 
     @property
     def summary(self) -> str:
@@ -45,7 +52,7 @@ class LevelChange(NamedTuple):
         likely = period_text(*map(to_datetime, self.likely))
         when = moment_text(time) if time.hour else f"{day_text(time)} (likely {likely})"
         levels = f"from {ratio_text(self.before)} to {ratio_text(self.after)}"
-        return f"{self.metric.capitalize()} {verb} {levels} around {when}."
+        return f"{metric_text(self.metric, self.weigh).capitalize()} {verb} {levels} around {when}."
 
 
 class LevelChanges(NamedTuple):
@@ -78,7 +85,8 @@ def lasting_changes(view: View, query: Query) -> LevelChanges:
     elif len(known) < FEWEST_POINTS:
         summary = f"It takes {FEWEST_POINTS} days with labels to tell a lasting change from day-to-day variation."
     else:
-        summary = f"No lasting change of recall or precision was found since {day_text(to_datetime(known[0][0]))}."
+        metrics = metric_text("recall or precision", query.selection.weigh)
+        summary = f"No lasting change of {metrics} was found since {day_text(to_datetime(known[0][0]))}."
     return LevelChanges((start, end), changes, summary)
 
 
@@ -110,7 +118,9 @@ def _changes_of(view: View, query: Query, metric: Metric, days: _Points) -> list
     for at, (time, likely) in enumerate(dates):
         before, after = (figure.value if figure else None for figure in figures[at : at + 2])
         if before is not None and after is not None and (after - before) * (levels[at + 1] - levels[at]) > 0:
-            changes.append(LevelChange(metric, time, likely, edges[at], edges[at + 2], before, after))
+            changes.append(
+                LevelChange(metric, time, likely, edges[at], edges[at + 2], before, after, query.selection.weigh)
+            )
     return changes
 
 
@@ -147,18 +157,20 @@ class SegmentMoves(NamedTuple):
     earlier: Range
     later: Range
     segments: list[SegmentMove]  # those that fell first
+    weigh: Weigh | None
 
     @property
     def summary(self) -> str:
         if not self.segments:
             return "No segment has labelled positives in both periods, so no change can be told."
-        worst = self.segments[0]
+        worst, recall = self.segments[0], metric_text("recall", self.weigh)
         if not worst.fell:
-            return "No segment's recall fell by more than sampling explains."
+            return f"No segment's {recall} fell by more than sampling explains."
         before, after = ratio_text(worst.before), ratio_text(worst.after)
+        fell = f"{recall.capitalize()} fell most for {worst.name}"
         if worst.is_new:
-            return f"Recall fell most for {worst.name} (new): {after}, against {before} for all earlier events."
-        return f"Recall fell most for {worst.name}: from {before} to {after}."
+            return f"{fell} (new): {after}, against {before} for all earlier events."
+        return f"{fell}: from {before} to {after}."
 
 
 def period_before(view: View, start: int, end: int) -> Range | None:
@@ -189,7 +201,7 @@ def segment_changes(view: View, query: Query) -> SegmentMoves:
         segments.append(SegmentMove(key, value, before.known[0], after.known[0], change, lost_hits, fell, is_new))
     # A segment that holds the broken one loses as many hits, but falls less far.
     segments.sort(key=lambda one: (not one.fell, -one.lost_hits * abs(one.after - one.before)))
-    return SegmentMoves(earlier, later, segments)
+    return SegmentMoves(earlier, later, segments, query.selection.weigh)
 
 
 def _positives(quality: WindowQuality) -> float:

@@ -11,7 +11,7 @@ from recallwatch.core.arrays import Ints
 from recallwatch.core.errors import Invalid
 from recallwatch.core.names import OTHER
 from recallwatch.core.times import DAY, HOUR, MINUTE
-from recallwatch.counts import windows
+from recallwatch.counts import measures, windows
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE
 from recallwatch.quality.comparison import (
     ComparedQuality,
@@ -19,21 +19,21 @@ from recallwatch.quality.comparison import (
     Stratum,
     differences,
     has_enough_labels,
-    is_paired,
-    threshold_on_like_traffic,
+    threshold_for_flag_rate,
     weight_of,
 )
 from recallwatch.quality.estimate.window import WindowQuality
-from recallwatch.quality.matched import matched, threshold_for_flag_rate
+from recallwatch.quality.matched import baseline_flag_rate, matched
 from recallwatch.quality.observed import WindowCounts, assess
 from recallwatch.quality.shared_ids import SharedIds
-from recallwatch.quality.traffic_mix import TrafficMix
+from recallwatch.quality.traffic_mix import MUCH_UNPLACED, TrafficMix
 from recallwatch.query import needs
 from recallwatch.query.estimates import Estimator
 from recallwatch.query.results import counts, metrics
 from recallwatch.query.selection import Query, Selection
 from recallwatch.query.view import View
 from recallwatch.schema.catalog import OTHER_SEGMENTS
+from recallwatch.schema.queries import Weigh
 
 _RETIRED_AFTER = HOUR  # behind the model's latest event; longer than the lull of a version that is served
 _MOST_BUCKETS = 360  # read to find when two versions ran: 15 days by the hour, or 6 hours by the minute
@@ -76,30 +76,44 @@ def compare(view: View, query: Query, base_query: Query, equal_flag_rate: bool =
     if share_events and span == base_span:
         fix = "name both `version` and `baseline_version`, or give `baseline_start` and `baseline_end`"
         raise Invalid(f"one side would hold the other's events; {fix}", "baseline_version")
-    baseline, own = metrics(view, base_query), query
-    if equal_flag_rate:
-        window, flag_rate = counts(view, query.selection, *span), baseline.figure("flag_rate").value
-        own = _at_threshold(query, threshold_for_flag_rate(window, query.selection.class_name, flag_rate))
-    candidate = metrics(view, own)
-    unpaired, paired, like = differences(candidate, baseline), None, None
+    baseline, window = metrics(view, base_query), counts(view, query.selection, *span)
+    selections, shared, division = (query.selection, base_query.selection), None, None
     if span == base_span and versions <= view.model.version_numbers.keys():
-        selections = query.selection, base_query.selection
         shared = _shared_ids(view, *selections, span)
+    if span == base_span and not (shared and shared.are_most_of(window, baseline.observed.window)):
+        idle = [
+            one.version
+            for one, side in zip(selections, (window, baseline.observed.window), strict=True)
+            if not side.totals[:, measures.ROWS].any()
+        ]
+        division = f"version {idle[0]} has no events in the window" if idle else _divide(view, query, base_query, span)
+    if equal_flag_rate:
+        parts = _flag_rates_to_match(window, baseline, shared, division)
+        threshold = threshold_for_flag_rate(parts, query.selection.class_name)
+        query = replace(query, options=replace(query.options, threshold=threshold))
+
+    candidate = metrics(view, query)
+    unpaired, paired, like = differences(candidate, baseline), None, None
+    if shared:
         while_running = _while_running(view, *selections, span, shared) or baseline.observed.window
-        paired = matched(shared, candidate, baseline, while_running, query.options, equal_flag_rate, unpaired)
-    if span == base_span and not is_paired(paired):
-        idle = [side.version for side in (candidate, baseline) if not side.observed.rows]
-        like = (
-            LikeTraffic(reason=f"version {idle[0]} has no events in the window")
-            if idle
-            else _like_traffic(view, query, base_query, span, equal_flag_rate)
-        )
+        paired = matched(shared, candidate, baseline, while_running, base_query.options, equal_flag_rate, unpaired)
+    if division:
+        like = LikeTraffic(reason=division) if isinstance(division, str) else division.compared(query)
     unpaired["projected_recall"] = candidate.projected_recall.minus(baseline.projected_recall)
     return ComparedQuality(candidate, baseline, unpaired, paired, like, share_events)
 
 
-def _at_threshold(query: Query, threshold: float) -> Query:
-    return replace(query, options=replace(query.options, threshold=threshold))
+def _flag_rates_to_match(
+    candidate: WindowCounts, baseline: WindowQuality, shared: SharedIds | None, division: "_Division | str | None"
+) -> list[tuple[WindowCounts, float | None]]:
+    """List the candidate's counts and the baseline's flag rate on the traffic that decides, or else on all of it."""
+    if isinstance(division, _Division) and division.baseline:
+        return [
+            (division.candidate[key], one.observed.figures["flag_rate"].value) for key, one in division.baseline.items()
+        ]
+    if shared and not division and not shared.model.has_classes:
+        return [((shared.by_count or shared).candidate, baseline_flag_rate(shared, baseline))]
+    return [(candidate, baseline.figure("flag_rate").value)]
 
 
 def _shared_ids(view: View, candidate: Selection, baseline: Selection, span: tuple[int, int]) -> SharedIds:
@@ -107,7 +121,12 @@ def _shared_ids(view: View, candidate: Selection, baseline: Selection, span: tup
     new, old = str(candidate.version_in(model)), str(baseline.version_in(model))
     ours, theirs = needs.shared_ids(model, candidate, old, *span), needs.shared_ids(model, baseline, new, *span)
     results, numbers = view.read(ours, theirs), model.version_numbers
-    return SharedIds.of(model, results[ours], results[theirs], candidate_is_low=numbers[new] < numbers[old])
+    shared = SharedIds.of(model, results[ours], results[theirs], candidate_is_low=numbers[new] < numbers[old])
+    if candidate.weigh is None:
+        return shared
+    return replace(
+        shared, by_count=_shared_ids(view, replace(candidate, weigh=None), replace(baseline, weigh=None), span)
+    )
 
 
 def _while_running(
@@ -123,42 +142,43 @@ def _while_running(
     return counts(view, baseline, *running)
 
 
-def _like_traffic(
-    view: View, query: Query, base_query: Query, span: tuple[int, int], equal_flag_rate: bool
-) -> LikeTraffic:
-    """Divide the period in which two versions both ran into strata, within which their traffic is alike."""
+def _divide(view: View, query: Query, base_query: Query, span: tuple[int, int]) -> "_Division | str":
+    """Divide the period in which two versions both ran into strata of like traffic, or say why there are none."""
     # An event is counted under every class, so one class has all the traffic.
     one_class = query.selection.class_name or next(iter(view.model.classes), None)
     selections = [replace(one.selection, class_name=one_class) for one in (query, base_query)]
     names = f"{query.selection.version} and {base_query.selection.version}"
     if not (edges := _time_slices(view, selections, span)):
-        return LikeTraffic(reason=f"versions {names} did not run at the same time in this window; {_USE_SHADOW}")
-    mix = _traffic_mix(view, selections, edges)
+        return f"versions {names} did not run at the same time in this window; {_USE_SHADOW}"
+    mix = _traffic_mix(view, selections, edges, None)
+    by_amount = _traffic_mix(view, selections, edges, "amount") if view.model.has_amounts else None
+    weighed = by_amount if by_amount and query.selection.weigh else mix
     firsts = mix.steady_runs(len(edges) - 1)
-    keys, ranges = mix.keys_to_stratify(firsts), list(pairwise([*(edges[first] for first in firsts), edges[-1]]))
+    keys = mix.keys_to_stratify(firsts)
+    if not keys and weighed is not mix:  # A group with few events may hold much of the money.
+        keys = weighed.keys_to_stratify(firsts)
+    ranges = list(pairwise([*(edges[first] for first in firsts), edges[-1]]))
     # A read groups by one key, so the values of any others are filters.
     filters = [[(key, value) for value in _values(view, query.selection, key)] for key in keys[:-1]]
     if math.prod(map(len, filters)) > _MOST_FILTERS:
         fix = f"narrow it with `segment`, or {_USE_SHADOW}"
-        return LikeTraffic(reason=f"the traffic of {names} differs by too many values of {' and '.join(keys)}; {fix}")
+        return f"the traffic of {names} differs by too many values of {' and '.join(keys)}; {fix}"
+    if unlike := _unlike_within_strata(mix, by_amount, keys):
+        return f"the traffic of {names} differs {unlike}; {_USE_SHADOW}"
     strata = _Strata(view, ranges, list(product(*filters)), keys[-1] if keys else None)
     ours, theirs = strata.counts(query.selection), strata.counts(base_query.selection)
-    shared = [key for key in ours if key in theirs]
+    ours = {key: one for key, one in ours.items() if key in theirs}
+    like = LikeTraffic((), (edges[0], edges[-1]), keys, len(ranges) > 1, weighed.totals, mix.unplaced_share)
+    return _Division(strata, ours, strata.qualities(base_query, {key: theirs[key] for key in ours}), like, names)
 
-    baseline = strata.qualities(base_query, {key: theirs[key] for key in shared})
-    if equal_flag_rate and baseline:
-        query = _at_threshold(query, threshold_on_like_traffic([(ours[key], one) for key, one in baseline.items()]))
-    candidate = strata.qualities(query, {key: ours[key] for key in baseline})
-    compared = [Stratum(one, baseline[key], key.name) for key, one in candidate.items()]
-    like = LikeTraffic(compared, (edges[0], edges[-1]), keys, len(ranges) > 1, mix.totals)
-    if like.shares[0] >= _LEAST_SHARE:
-        return like
-    is_apart = weight_of(ours[key] for key in shared) < _LEAST_SHARE * mix.totals[0]
-    return LikeTraffic(
-        reason=f"the traffic of {names} differs by {like.divided_by or 'time'}, and {like.shares[0]:.0%} of "
-        f"{query.selection.version}'s is where both have enough labels to compare; "
-        f"{_USE_SHADOW if is_apart else 'wait for more labels'}"
-    )
+
+def _unlike_within_strata(mix: TrafficMix, by_amount: TrafficMix | None, keys: list[str]) -> str | None:
+    """Say how the traffic clearly differs in what no stratum can even out, if it does."""
+    if by_amount and (ratio := mix.amount_ratio(by_amount, keys)) is not None:
+        return f"in its amounts: within like segments and times, the candidate's are {ratio:.2f} times the baseline's"
+    if mix.unplaced_share >= MUCH_UNPLACED and mix.unplaced_positives_differ(keys):
+        return f"in the share of positives inside {OTHER}, where the mix of segments cannot be seen"
+    return None
 
 
 def _values(view: View, selection: Selection, key: str) -> list[str]:
@@ -208,6 +228,30 @@ class _Strata:
         return {key: one for key, one in each.items() if is_whole or has_enough_labels(one)}
 
 
+@dataclass(frozen=True)
+class _Division:
+    """The strata that two versions both have, before the candidate's threshold is chosen."""
+
+    strata: _Strata
+    candidate: dict[_StratumKey, WindowCounts]
+    baseline: dict[_StratumKey, WindowQuality]  # where it has enough labels
+    like: LikeTraffic  # with no strata yet
+    names: str  # of the two versions
+
+    def compared(self, query: Query) -> LikeTraffic:
+        """Estimate the candidate in each stratum. Give no verdict if too little of its traffic can be compared."""
+        candidate = self.strata.qualities(query, {key: self.candidate[key] for key in self.baseline})
+        like = replace(self.like, strata=[Stratum(one, self.baseline[key], key.name) for key, one in candidate.items()])
+        if like.shares[0] >= _LEAST_SHARE:
+            return like
+        is_apart = weight_of(self.candidate.values()) < _LEAST_SHARE * like.totals[0]
+        return LikeTraffic(
+            reason=f"the traffic of {self.names} differs by {like.divided_by or 'time'}, and {like.shares[0]:.0%} of "
+            f"{query.selection.version}'s is where both have enough labels to compare; "
+            f"{_USE_SHADOW if is_apart else 'wait for more labels'}"
+        )
+
+
 def _narrowed(selection: Selection, segments: _Segments) -> Selection:
     others = [pair for pair in selection.segments if pair[0] not in dict(segments)]
     return replace(selection, segments=tuple(sorted([*others, *segments])))
@@ -243,10 +287,12 @@ def _are_successive(view: View, selections: list[Selection]) -> bool:
     return first_end < max(model.versions_since.get(name, -math.inf) for name in names)
 
 
-def _traffic_mix(view: View, selections: list[Selection], edges: list[int]) -> TrafficMix:
+def _traffic_mix(view: View, selections: list[Selection], edges: list[int], weigh: Weigh | None) -> TrafficMix:
     """Read the events of the candidate, which comes first, and of the baseline, by slice of time and by segment."""
     model, spans = view.model, needs.covering(pairwise(edges))
-    wanted = [needs.combination_decisions(model, one, None, spans, _OUTCOMES) for one in selections]
+    wanted = [
+        needs.combination_decisions(model, replace(one, weigh=weigh), None, spans, _OUTCOMES) for one in selections
+    ]
     results = view.read(*wanted)
     both = [results[need] for need in wanted]
     start, combination, outcome, rows, weight, square = (
@@ -258,6 +304,7 @@ def _traffic_mix(view: View, selections: list[Selection], edges: list[int]) -> T
         values = [OTHER if at == OTHER_SEGMENTS else pairs.get(key, "") for at, pairs in enumerate(model.combinations)]
         return np.unique(values, return_inverse=True)[1][combination]
 
+    unplaced = [at == OTHER_SEGMENTS or OTHER in pairs.values() for at, pairs in enumerate(model.combinations)]
     return TrafficMix(
         is_candidate=np.arange(start.size) < both[0].start.size,
         time_slice=np.searchsorted(edges, start, side="right") - 1,
@@ -266,4 +313,6 @@ def _traffic_mix(view: View, selections: list[Selection], edges: list[int]) -> T
         rows=rows,
         weight=weight,
         square=square,
+        is_labelled=outcome <= POSITIVE,
+        is_unplaced=np.array(unplaced)[combination],
     )

@@ -12,7 +12,7 @@ from recallwatch.core.wording import duration_text, moment_text, period_text, ra
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.problems import DataProblem, needs_attention
 from recallwatch.query import results
-from recallwatch.query.changes import LevelChange
+from recallwatch.query.changes import LevelChange, metric_text
 from recallwatch.query.model_problems import model_problems
 from recallwatch.query.selection import Query
 from recallwatch.query.view import View
@@ -97,19 +97,25 @@ def falls(
             if one.metric == metric and one.after < one.before and one.time >= quality.start
         ]
         # A lasting change has a date, so it is preferred to the same fall seen between the two periods.
-        found = found or list(_against_before(metric, quality, before))
+        found = found or list(_against_before(query, metric, quality, before))
         usual = max((depth for depth, _ in found), default=0)
         found += [dip for dip in _dips(view, query, metric, points) if dip[0] > usual + _LEAST_FALL]
         deepest += [max(found)] if found else []
     return [Finding(text) for _, text in sorted(deepest, reverse=True)]
 
 
-def _against_before(metric: str, quality: WindowQuality, before: WindowQuality | None) -> Iterator[tuple[float, str]]:
+def _subject(query: Query, metric: str) -> str:
+    return metric_text(metric, query.selection.weigh).capitalize()
+
+
+def _against_before(
+    query: Query, metric: str, quality: WindowQuality, before: WindowQuality | None
+) -> Iterator[tuple[float, str]]:
     if before and (old := before.figure(metric)).interval and (new := quality.figure(metric)).interval:
         change, (_, high) = new.minus(old).known
         if high < 0 and -change >= _LEAST_FALL:
             levels = f"to {ratio_text(new.known[0])}, from {ratio_text(old.known[0])}"
-            yield -change, f"{metric.capitalize()} fell {levels} in the period before."
+            yield -change, f"{_subject(query, metric)} fell {levels} in the period before."
 
 
 def _dips(view: View, query: Query, metric: str, points: Sequence[Step]) -> Iterator[tuple[float, str]]:
@@ -127,4 +133,4 @@ def _dips(view: View, query: Query, metric: str, points: Sequence[Step]) -> Iter
         if (value := results.metrics(view, query.between(start, end)).figure(metric).value) is not None:
             when = period_text(to_datetime(start), to_datetime(min(end, view.now)))
             levels = f"{ratio_text(value)} over {when}, against about {ratio_text(usual)} otherwise"
-            yield usual - value, f"{metric.capitalize()} was {levels}."
+            yield usual - value, f"{_subject(query, metric)} was {levels}."

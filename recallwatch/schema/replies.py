@@ -51,7 +51,7 @@ class ErrorDocument(Reply):
 
 
 class Counts(BaseModel):
-    """Sums of weights, which are 1 unless given. With several classes, summed over them."""
+    """Sums of weights, which are 1 unless given, or of amounts with `weigh=amount`. Classes are summed over."""
 
     tp: Number
     fp: Number
@@ -61,7 +61,7 @@ class Counts(BaseModel):
 
 
 class LabelStatus(BaseModel):
-    """Why events have no label. Sums of weights."""
+    """Why events have no label. Sums of weights, or of amounts with `weigh=amount`."""
 
     waiting: Number = Field(description="A label can still be joined.")
     expired: Number = Field(description="The horizon has passed, or the event had no id.")
@@ -126,7 +126,9 @@ class Quality(BaseModel):
 
 
 class ClassMetrics(Quality):
-    support: Number = Field(description="The weight of the events that truly have this class.")
+    support: Number = Field(
+        description="The weight of the events that truly have this class; with `weigh=amount`, their amount."
+    )
     estimate: Estimate = Field(description="Of this class against the rest.")
 
 
@@ -173,6 +175,8 @@ class Selected(Windowed):
 
 
 class CurvePoint(BaseModel):
+    """One threshold. Its counts are sums of weights, or of amounts with `weigh=amount`."""
+
     threshold: float
     tp: Number
     fp: Number
@@ -207,7 +211,9 @@ class OperatingPoint(Metrics):
 
 class Group(Metrics):
     value: str | None = Field(description="The segment value or version; null for the events that have none.")
-    excess_misses: float | None = Field(description="Misses beyond those that the other groups' recall would give.")
+    excess_misses: float | None = Field(
+        description="Misses beyond those that the other groups' recall would give; with `weigh=amount`, their amount."
+    )
     excess_misses_interval: Range | None
 
 
@@ -270,7 +276,7 @@ class Comparison(Reply, Tabular):
 class CalibrationBin(BaseModel):
     low: float
     high: float
-    count: Number
+    count: Number = Field(description="The weight of the bin's events; with `weigh=amount`, their amount.")
     mean_score: float
     positive_rate: float
     interval: Range | None
@@ -446,7 +452,9 @@ class SegmentChange(BaseModel):
     )
     after: float
     interval: Range = Field(description="For `after` less `before`: sampling error, at 95%.")
-    lost_hits: float = Field(description="How many more hits its earlier recall would have given.")
+    lost_hits: float = Field(
+        description="How many more hits its earlier recall would have given; with `weigh=amount`, their amount."
+    )
     fell: bool = Field(description="Whether it fell by more than sampling explains, given how many were compared.")
 
 

@@ -63,7 +63,7 @@ def test_flag_rates_are_matched_on_like_traffic(api):
     api.feed(traffic.columns(0.5 * traffic.is_easy))
     reply = compare(api, match="flag_rate")
     like = reply["like_traffic"]
-    assert like["threshold"] == pytest.approx(0.5, abs=0.04) != reply["candidate"]["threshold"]
+    assert like["threshold"] == reply["candidate"]["threshold"] == pytest.approx(0.5, abs=0.04)
     assert like["differences"]["flag_rate"]["value"] == pytest.approx(0, abs=0.002)
     assert covers(like, 0)
 
@@ -184,9 +184,9 @@ def mix_of(is_candidate, values, weight=None, is_positive=None):
     size = is_candidate.size
     weight = np.ones(size) if weight is None else weight
     is_positive = np.zeros(size, bool) if is_positive is None else is_positive
-    return TrafficMix(
-        is_candidate, np.arange(size) * 8 // size, values, is_positive, np.ones(size, int), weight, weight**2
-    )
+    rows, everywhere = np.ones(size, int), np.ones(size, bool)
+    time_slice = np.arange(size) * 8 // size
+    return TrafficMix(is_candidate, time_slice, values, is_positive, rows, weight, weight**2, everywhere, everywhere)
 
 
 @pytest.mark.parametrize(("size", "share", "weights"), [(300, 0.5, [1]), (3000, 0.02, [1]), (3000, 0.1, [1, 1, 20])])
@@ -206,3 +206,71 @@ def test_a_small_group_that_is_left_out_matters_only_if_it_has_many_positives():
     for rate, keys in (0.01, []), (0.5, ["tier"]):
         is_positive = random.random(100_000) < np.where(is_rare, rate, 0.01)
         assert mix_of(is_candidate, values, is_positive=is_positive).keys_to_stratify([0]) == keys
+
+
+def payments(size, seed, share, sigma=1):
+    """Draw a worse canary, which gets `share(amount, is_easy)` of the payments. Large ones are harder for both."""
+    traffic = Traffic.draw(size, seed=seed)
+    amount = traffic.random.lognormal(3.5, sigma, size).round(2) * np.where(traffic.is_easy, 1, 5)
+    columns = traffic.columns(share(amount, traffic.is_easy), gain=-0.3)
+    score = np.array(columns["score"]) ** np.where(amount < 30, 0.5, 1.5)
+    return columns | {"amount": amount.tolist(), "score": score.round(3).tolist()}
+
+
+@pytest.mark.parametrize("weigh", [{}, {"weigh": "amount"}])
+def test_a_canary_that_serves_only_small_payments_gets_no_verdict(api, weigh):
+    api.feed(payments(8000, 14, lambda amount, _: 0.4 * (amount < 30)))
+    verdict = gate(api, confident=True, **weigh)
+    assert verdict["result"] == "unknown" and "differs in its amounts" in verdict["detail"]
+
+
+def test_amounts_that_differ_only_between_strata_leave_a_verdict_whose_flag_rates_count_events(api):
+    columns = payments(16_000, 15, lambda _, is_easy: np.where(is_easy, 0.7, 0.3), sigma=0.5)
+    api.feed(columns)
+    score, version = np.array(columns["score"]), np.array(columns["version"])
+    is_easy = Traffic.draw(16_000, seed=15).is_easy
+    like = compare(api, weigh="amount")["like_traffic"]
+    for side, name in ("candidate", "v2"), ("baseline", "v1"):
+        rates = [(score[group & (version == name)] >= 0.5).mean() for group in (is_easy, ~is_easy)]
+        assert like[side]["flag_rate"] == pytest.approx(np.average(rates, weights=[is_easy.sum(), (~is_easy).sum()]))
+    thresholds = {
+        compare(api, match="flag_rate", **weigh)["like_traffic"]["threshold"] for weigh in ({}, {"weigh": "amount"})
+    }
+    assert len(thresholds) == 1
+
+
+def test_a_baseline_that_sends_no_amounts_is_compared_by_count(api):
+    columns = payments(4000, 16, lambda *_: 0.5)
+    api.feed(columns | {"amount": np.where(np.array(columns["version"]) == "v2", columns["amount"], None).tolist()})
+    assert compare(api)["like_traffic"]["basis"] == "same_period"
+
+
+@pytest.mark.parametrize("split", ["random", "by merchant", "random, with labels that follow flags"])
+def test_what_can_be_known_inside_other_is_used_and_the_rest_is_said(api, split):
+    random, size = np.random.default_rng(17), 8000
+    api.feed({"score": [0.9] * 200, "version": "v1", "segments": {"merchant": list(range(200))}})
+    is_easy = random.random(size) < 0.5
+    is_candidate = (random.random(size) < 0.4) & (is_easy | (split != "by merchant"))
+    label = random.random(size) < np.where(is_easy, 0.3, 0.05)
+    is_flagged = label & (random.random(size) < np.where(is_candidate, 0.9, 0.4))
+    api.feed(
+        {
+            "score": (0.1 + 0.8 * is_flagged).tolist(),
+            "label": np.where(is_flagged | ("labels" not in split), label, None).tolist(),
+            "version": np.where(is_candidate, "v2", "v1").tolist(),
+            "segments": {"merchant": np.where(is_easy, "easy", "hard").tolist()},
+        }
+    )
+    if split == "by merchant":
+        assert_no_verdict(api, "share of positives inside __other__")
+    else:
+        assert "100% of v2's events are in __other__" in compare(api)["like_traffic"]["description"]
+
+
+@pytest.mark.parametrize(("size", "share"), [(300, 0.5), (3000, 0.02), (10_000, 0.1)])
+def test_a_random_split_of_heavy_tailed_amounts_is_rarely_called_unlike(size, share):
+    random, unlike = np.random.default_rng(size), 0
+    for _ in range(100):
+        is_candidate, amount = random.random(size) < share, random.lognormal(3, 2.5, size)
+        unlike += mix_of(is_candidate, {}).amount_ratio(mix_of(is_candidate, {}, amount), []) is not None
+    assert unlike <= 1

@@ -92,6 +92,31 @@ def test_the_same_ranking_on_another_scale_is_even_at_matched_flag_rates(api):
         assert -0.03 < low < 0 < high < 0.03
 
 
+@pytest.mark.parametrize("match", [{}, {"match": "flag_rate"}])
+@pytest.mark.parametrize("weigh", [{}, {"weigh": "amount"}])
+@pytest.mark.parametrize("has_decisions", [False, True])
+def test_flag_rates_count_the_events_that_the_baseline_flagged(api, has_decisions, weigh, match):
+    scored, random = draw(4000, seed=20), np.random.default_rng(20)
+    labels, amount, old = scored.labels == 1, random.lognormal(3, 1.2, 4000).round(2), scored.baseline.round(3)
+    new = np.clip(old + 0.15 * np.log(amount / 20), 0, 1).round(3)
+    served = (old >= 0.7) & (random.random(4000) < 0.8) if has_decisions else old >= 0.5
+    columns = {"id": list(range(4000)), "label": labels.tolist(), "amount": amount.tolist()}
+    decisions = {"prediction": served.tolist()} if has_decisions else {}
+    api.feed(columns | decisions | {"score": old.tolist(), "version": "v1"})
+    api.feed(columns | {"score": new.tolist(), "version": "v2"})
+
+    reply = compare(api, **weigh, **match)
+    like, flagged = reply["like_traffic"], new >= reply["candidate"]["threshold"]
+    assert like["threshold"] == reply["matched"]["threshold"] == reply["candidate"]["threshold"]
+    gained = flagged.astype(int) - served
+    assert like["differences"]["flag_rate"]["value"] == pytest.approx(gained.mean())
+    assert not match or abs(gained.mean()) < 0.002
+    weights, recall = (amount if weigh else np.ones(4000))[labels], like["differences"]["recall"]
+    assert recall["value"] == pytest.approx(np.average(gained[labels], weights=weights))
+    error = np.linalg.norm(weights * (gained[labels] - recall["value"])) / weights.sum()
+    assert np.ptp(recall["interval"]) == pytest.approx(2 * 1.96 * error, rel=0.2)
+
+
 def test_a_copy_that_skips_its_hardest_rows_gains_nothing(api):
     scored = draw(4000, seed=3)
     send(api, scored._replace(candidate=scored.baseline), scores=np.abs(scored.baseline - scored.labels) < 0.7)
