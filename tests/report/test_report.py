@@ -51,3 +51,22 @@ def test_a_report_by_amount_says_so(sdk, cli, model_name, tmp_path):
     assert cli("report", model_name, "--weigh", "amount", "--output", tmp_path / "money.html").status == 0
     text = text_of(tmp_path / "money.html")
     assert "The figures are by amount" in text and "Recall by amount is 0.250" in text
+
+
+@pytest.mark.parametrize(
+    ("days", "bad_days", "sentence"),
+    [
+        (14, range(7), "Recall by amount fell from 0.900 to 0.250 around"),
+        (9, range(7), "Recall by amount fell to 0.250, from 0.900 in the period before"),
+        (7, [3], "Recall by amount was 0.250 over"),
+    ],
+)
+def test_each_kind_of_fall_by_amount_says_so(sdk, cli, model_name, tmp_path, days, bad_days, sentence):
+    ages = np.repeat([age for age in range(1, days) if age != 7], 400)
+    is_hit = np.arange(ages.size) % 10 > 0
+    amounts = np.where(~is_hit & np.isin(ages, bad_days), 27, 1)
+    times, segments = time.time() - ages * DAY, {"country": ["BR"] * ages.size}
+    sdk.send(0.1 + 0.8 * is_hit, [1] * ages.size, timestamps=times, amounts=amounts, segments=segments)
+    assert cli("report", model_name, "--weigh", "amount", "--output", tmp_path / "money.html").status == 0
+    text = text_of(tmp_path / "money.html")
+    assert sentence in text and not re.search(r"[Rr]ecall (fell|was|or precision was)", text)
