@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Header, Path, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from recallwatch.alerts.backtest import backtest
@@ -22,6 +22,7 @@ from recallwatch.service.access import may_see
 from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, reply, view_of
 from recallwatch.service.parameters import Parameters
 from recallwatch.service.problems import problems
+from recallwatch.store.alerts.rules import Precondition
 from recallwatch.store.registry import new_model
 from recallwatch.store.store import Store
 
@@ -44,7 +45,15 @@ def _listed(store: Store, models: list[Model]) -> Response:
 
 def _detailed(store: Store, model: Model, record: Record) -> Response:
     history = store.alerts.history(model, record.name, _LATEST_CHANGES)
-    return _reply(AlertDetail(**dict(status_of(record, time.time())), history=history))
+    response = _reply(AlertDetail(**dict(status_of(record, time.time())), history=history))
+    # The tag covers the rule and not its state, so no cache may take it to mean that the reply is unchanged.
+    response.headers.update({"ETag": record.etag, "Cache-Control": "no-store"})
+    return response
+
+
+def _entity_tags(header: str) -> list[str]:
+    """Split a list of entity tags. A proxy that compresses replies marks them as weak, which is ignored."""
+    return [tag.strip().removeprefix("W/") for tag in header.split(",")]
 
 
 @router.get("/alerts", response_model=Alerts)
@@ -66,8 +75,16 @@ def get_alert(model: ModelName, name: RuleName, store: TheStore) -> Response:
     return _detailed(store, stored_model, store.alerts.get(stored_model, name))
 
 
-@router.put(_RULE, response_model=AlertDetail, responses=problems(400, 409, 413, 422))
-def put_alert(model: ModelName, name: RuleName, rule: Rule, store: TheStore, limits: TheSettings) -> Response:
+@router.put(_RULE, response_model=AlertDetail, responses=problems(400, 409, 412, 413, 422))
+def put_alert(
+    model: ModelName,
+    name: RuleName,
+    rule: Rule,
+    store: TheStore,
+    limits: TheSettings,
+    if_match: Annotated[str | None, Header(description="The rule's `etag`: refuses to undo a later change.")] = None,
+    if_none_match: Annotated[str, Header(description="`*` refuses to replace a rule.")] = "",
+) -> Response:
     """Create or replace a rule, and the model if there is none yet.
 
     The state and a learned baseline are kept, unless the metric, the kind of rule, `baseline` or the events watched
@@ -79,11 +96,14 @@ def put_alert(model: ModelName, name: RuleName, rule: Rule, store: TheStore, lim
         have = f"use one of {quoted(list(known), 300)}" if known else "define it in the server's --config file"
         raise Invalid(f"there is no receiver {quoted(unknown[0])}; {have}", "receivers")
     now = time.time()
+    expected = Precondition(None if if_match is None else _entity_tags(if_match), _entity_tags(if_none_match))
     stored_model = store.models.find(model)
+    if stored_model is None:
+        expected.check(name, None)  # a refused write creates no model
     stored_model = stored_model or store.models.change(
         model, lambda same: same, new_model(model, now, limits.examples), limits.max_models
     )
-    return _detailed(store, stored_model, store.alerts.put(stored_model, name, rule, now))
+    return _detailed(store, stored_model, store.alerts.put(stored_model, name, rule, now, expected))
 
 
 @router.delete(_RULE, status_code=204, responses=problems(404))
@@ -107,11 +127,12 @@ class ResetQuery(Parameters):
     )
 
 
-@router.post(f"{_RULE}/reset", response_model=AlertDetail, responses=problems(404, 422))
+@router.post(f"{_RULE}/reset", response_model=AlertDetail, responses=problems(404, 409, 422))
 def reset_alert(model: ModelName, name: RuleName, query: Annotated[ResetQuery, Query()], store: TheStore) -> Response:
     """Accept the present as normal: resolve the alert, and learn the baseline anew from the events to come.
 
-    For the rule `data`, what has been lost or silent so far is no longer a problem.
+    For the rule `data`, what has been lost or silent so far is no longer a problem. A drop rule with its own
+    `baseline` is refused: change that instead.
     """
     stored_model, now = store.models.get(model), time.time()
     if store.alerts.get(stored_model, name).rule.metric == "data" and query.group is None:
@@ -183,3 +204,11 @@ def add_note(model: ModelName, note: NoteRequest, store: TheStore) -> Response:
     entry = note.entry(time.time())
     store.timeline.add_note(store.models.get(model), entry)
     return reply(entry, 201)
+
+
+@router.delete("/models/{model}/notes/{id}", status_code=204, responses=problems(404))
+def delete_note(
+    model: ModelName, note_id: Annotated[str, Path(alias="id", description="The note's `id`.")], store: TheStore
+) -> None:
+    """Remove a note from the timeline."""
+    store.timeline.delete_note(store.models.get(model), note_id)

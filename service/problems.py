@@ -13,18 +13,39 @@ from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from recallwatch.core.errors import Busy, Conflict, Invalid, Malformed, NotFound, Refusal, TooLarge, Unavailable, quoted
+from recallwatch.core.errors import (
+    Busy,
+    Conflict,
+    Invalid,
+    Malformed,
+    NotFound,
+    PreconditionFailed,
+    Refusal,
+    TooLarge,
+    Unavailable,
+    quoted,
+)
 from recallwatch.schema.replies import ErrorDocument
 
 log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
-_STATUS = {Malformed: 400, NotFound: 404, Conflict: 409, TooLarge: 413, Invalid: 422, Busy: 429, Unavailable: 503}
+_STATUS = {
+    Malformed: 400,
+    NotFound: 404,
+    Conflict: 409,
+    PreconditionFailed: 412,
+    TooLarge: 413,
+    Invalid: 422,
+    Busy: 429,
+    Unavailable: 503,
+}
 _ALSO_NO_MEMORY = ("can't start new thread", "Failed to serialize the command.")  # Python's words, and hiredis's
 _MEANINGS = {
     400: "The body cannot be read.",
     404: "There is no such thing.",
     409: "It contradicts what is stored.",
+    412: "It has changed since it was read. Nothing was stored.",
     413: "It is past a size limit.",
     422: "A value is wrong. Nothing was stored.",
     429: "A backlog or a cap is full. Nothing was stored; retry after `Retry-After` seconds.",
@@ -99,6 +120,9 @@ async def _invalid(request: Request, error: Any) -> Response:
     field = ".".join(part for part in place if part not in ("bool", "int", "float", "[key]") and "[" not in part)
     cause = first.get("ctx", {}).get("error")
     if isinstance(cause, Refusal):
+        # A check of a nested object is located at that object, and names the field within it.
+        if field and isinstance(first["input"], dict) and cause.field in first["input"]:
+            field = f"{field}.{cause.field}"
         field = field or cause.field or ""
         return problem(422, f"{field}: {cause.detail}" if field else cause.detail, field)
     if first["type"] == "extra_forbidden":

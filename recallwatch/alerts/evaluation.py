@@ -12,12 +12,15 @@ from recallwatch.alerts.limit_rules import LimitEvaluator
 from recallwatch.alerts.silence_rules import SilenceEvaluator
 from recallwatch.alerts.states import Judgement, deadline
 from recallwatch.alerts.status import moment
+from recallwatch.core.times import format_timestamp
 from recallwatch.counts.windows import Span
 from recallwatch.query.view import View
 from recallwatch.schema.alert_records import GroupState, Record, Transitions
 from recallwatch.schema.alert_state import AlertState, Cause
 from recallwatch.schema.alerts import Contributor, Detectable, Evidence
 from recallwatch.schema.rules import SILENCES
+
+MOST_UNANNOUNCED = 3  # per group; the end of a long mute sends the latest few firings, not a flood
 
 
 @dataclass(frozen=True)
@@ -83,14 +86,15 @@ def _announced(
     transitions: Transitions,
     now: float,
 ) -> GroupState:
-    """Add a transition if the group fired, fired again, resolved or was unmuted. Return its state to store."""
+    """Record that the group fired, fired again or resolved, and notify unless muted. Return its state to store."""
     record, was_firing, firing = evaluator.record, old.state == "firing", new.memory.state == "firing"
-    unmuted = firing and not new.told and not record.is_muted(now)
-    another = firing and was_firing and new.memory.since != old.since and not record.is_muted(now)
-    if firing == was_firing and not unmuted and not another:
+    has_changed = firing != was_firing or (firing and new.memory.since != old.since)
+    if firing and not record.is_muted(now):
+        # An earlier release did not store the firing that a mute held back, so it is described afresh.
+        has_changed = has_changed or not (new.told or new.unannounced)
+        new = _release_unannounced(record, new, transitions)
+    if not has_changed:
         return new
-    if unmuted:
-        new = replace(new, told=True, receivers=record.rule.receivers)
     evidence = evaluator.evidence(new.group, new.memory, judgement, now)
     if not firing and old.incident:
         evidence.cause, evidence.slice = old.incident.cause, old.incident.slice
@@ -101,5 +105,17 @@ def _announced(
     ]
     text = wording.summary(record, new.group, firing, judgement, evidence, losses[0] if losses else None)
     started_at = (new.memory if firing else old).since or now
-    transitions.add(record, new, "firing" if firing else "resolved", started_at, text, evidence, now)
-    return new if firing else replace(new, told=False, receivers=None)
+    change = transitions.add(record, new, "firing" if firing else "resolved", started_at, text, evidence, now)
+    if not firing:
+        return replace(new, told=False, receivers=None, unannounced=())
+    return replace(new, unannounced=(*new.unannounced, change)[-MOST_UNANNOUNCED:]) if change.muted else new
+
+
+def _release_unannounced(record: Record, group: GroupState, transitions: Transitions) -> GroupState:
+    """Notify of the firings that a mute held back, under their own ids and times. Return the group as notified."""
+    notified = replace(group, told=True, receivers=group.receivers if group.told else record.rule.receivers)
+    for change in group.unannounced:
+        fired_at = format_timestamp(math.floor(change.at.timestamp()))
+        summary = f"{change.summary} This was at {fired_at}, during a mute, and the alert is still firing."
+        transitions.notify(record, notified, change.model_copy(update={"summary": summary}))
+    return replace(notified, unannounced=())

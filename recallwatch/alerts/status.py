@@ -20,6 +20,7 @@ def status_of(record: Record, now: float) -> Alert:
         model=record.model,
         name=record.name,
         rule=record.rule,
+        etag=record.etag,
         default=record.default,
         muted=record.is_muted(now),
         mute=record.mute_at(now),

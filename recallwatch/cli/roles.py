@@ -1,5 +1,6 @@
 """Runs the API, a worker, or both, until SIGTERM or Ctrl-C. They stop in order: API, then worker, then Redis."""
 
+import ipaddress
 import logging
 import socket
 import sys
@@ -42,11 +43,10 @@ def serve(settings: Settings, background: Background | None = None) -> None:
         store = Store(connection)
         configuration.apply(store)
         app = create_app(store, settings)
-        counting = (
-            worker_process(settings.model_copy(update={"redis_url": url})) if url else _worker_thread(store, settings)
-        )
-        with _listen(settings) as listener, counting:
-            _answer(app, listener, background)
+        with _listen(settings) as listener:
+            linked = _with_public_url(settings, listener)
+            with worker_process(linked.model_copy(update={"redis_url": url})) if url else _worker_thread(store, linked):
+                _answer(app, listener, background)
 
 
 def api(settings: Settings) -> None:
@@ -62,7 +62,10 @@ def api(settings: Settings) -> None:
         configuration.apply(store)
         app = create_app(store, settings)
         # No worker need have the receivers that this process has.
-        with _listen(settings) as listener, delivering(store, settings) if configuration.receivers else nullcontext():
+        with (
+            _listen(settings) as listener,
+            delivering(store, _with_public_url(settings, listener)) if configuration.receivers else nullcontext(),
+        ):
             _answer(app, listener, None)
 
 
@@ -104,6 +107,14 @@ def _listen(settings: Settings) -> socket.socket:
         raise Invalid(
             f"Cannot listen on {settings.host} port {settings.http_port}: {cause}. Choose another --port or --host."
         ) from None
+
+
+def _with_public_url(settings: Settings, listener: socket.socket) -> Settings:
+    """Default the links in notifications to the address served. A listener on every interface has no one address."""
+    host, port = listener.getsockname()[:2]
+    if settings.public_url or ipaddress.ip_address(host).is_unspecified:
+        return settings
+    return settings.model_copy(update={"public_url": _url(host, port)})
 
 
 def _answer(app: "FastAPI", listener: socket.socket, background: Background | None) -> None:

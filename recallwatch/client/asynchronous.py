@@ -77,6 +77,7 @@ class AsyncClient(Producer):
     mute = _awaitable(Client.mute)
     unmute = _awaitable(Client.unmute)
     note = _awaitable(Client.note)
+    delete_note = _awaitable(Client.delete_note)
     timeline = _awaitable(Client.timeline)
     backtest = _awaitable(Client.backtest)
     health = _awaitable(Client.health)

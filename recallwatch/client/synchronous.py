@@ -287,8 +287,11 @@ class Client(Producer):
     def alert_history(self, name: str) -> TableRows[Change]:
         return TableRows(Change, self._call(History, "GET", self._path("alerts", name, "history")).history)
 
-    def set_alert(self, name: str, rule: Rule | Mapping[str, Any]) -> AlertDetail:
-        return self._call(AlertDetail, "PUT", self._path("alerts", name), rule)
+    def set_alert(self, name: str, rule: Rule | Mapping[str, Any], *, if_match: str | None = None) -> AlertDetail:
+        """Create or replace a rule. With an alert's `etag` as `if_match`, raise Rejected if it has changed since."""
+        headers = None if if_match is None else {"If-Match": if_match}
+        response = self._transport.request("PUT", self._path("alerts", name), body=to_json(rule), headers=headers)
+        return self._transport.parsed(AlertDetail, response)
 
     def reset_alert(self, name: str, *, group: str | None = None) -> AlertDetail:
         """Make a rule learn its baseline again, or only one `group` of a rule with `for_each`."""
@@ -318,6 +321,10 @@ class Client(Producer):
     def note(self, text: str, *, time: Time | None = None) -> TimelineEntry:
         """Add a note to the model's timeline."""
         return self._call(TimelineEntry, "POST", self._path("notes"), {"text": text, "time": time})
+
+    def delete_note(self, note_id: str) -> None:
+        """Remove the note with this `id`, which `note` and `timeline` return."""
+        self._transport.request("DELETE", self._path("notes", note_id))
 
     def timeline(
         self, *, window: str | None = None, start: Time | None = None, end: Time | None = None, limit: int | None = None

@@ -28,6 +28,10 @@ class Conflict(Refusal):
     """The request contradicts what is already stored."""
 
 
+class PreconditionFailed(Refusal):
+    """What is stored has changed since the caller read it: read it again."""
+
+
 class TooLarge(Refusal):
     """The request is past a size limit: split it."""
 

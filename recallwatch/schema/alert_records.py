@@ -1,5 +1,6 @@
 """A rule as it is stored, with its state, and the notifications that its state changes produce."""
 
+import hashlib
 import uuid
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from recallwatch.schema.timeline import TimelineEntry
 
 # A rule that differs in one of these watches something else, and starts afresh.
 _SUBJECT = {"metric", "baseline", "for_each", "version", "segment", "class_name", "weigh", "baseline_version", "by"}
+_ETAG_DIGITS = 16  # hexadecimal; 64 bits are ample to tell the edits of one rule apart
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class GroupState:
     within: Detectable | None = None
     learned: str | None = None
     learn_from: float | None = None  # set by a reset of this group alone
+    unannounced: tuple[Change, ...] = ()  # firings that a mute holds back until it ends, oldest first
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,12 @@ class Record:
     failure: str | None = None  # why the last evaluation failed
     mute: Mute | None = None
     model_mute: Mute | None = None  # stored once for the model, and filled in as the record is read
+
+    @property
+    def etag(self) -> str:
+        """Return the entity tag of the rule as it was written. Evaluations and resets do not change it."""
+        written = self.rule.model_dump_json(exclude_defaults=True).encode()
+        return f'"{hashlib.sha256(written).hexdigest()[:_ETAG_DIGITS]}"'
 
     def mute_at(self, now: float) -> Mute | None:
         """Return the longest-lasting mute in force, or None if the rule is not muted."""
@@ -127,7 +136,8 @@ class Transitions:
         summary: str,
         evidence: Evidence,
         now: float,
-    ) -> None:
+    ) -> Change:
+        """Record a change of state and return it. Notify of it too, unless a mute holds it back."""
         change = Change(
             id=str(uuid.uuid4()),
             state=state,
@@ -137,20 +147,25 @@ class Transitions:
             value=group_state.value,
             summary=summary,
             evidence=evidence,
-            muted=not group_state.told,
+            muted=record.is_muted(now) if state == "firing" else not group_state.told,
         )
         self.history.append(change)
-        if group_state.told:
-            self.notifications.append(
-                Notification(
-                    **change.model_dump(exclude={"evidence", "muted"}),
-                    model=record.model,
-                    rule=record.name,
-                    metric=record.rule.metric,
-                    evidence=evidence.model_dump(mode="json", exclude_defaults=True),
-                    receivers=group_state.receivers,
-                )
+        if not change.muted:
+            self.notify(record, group_state, change)
+        return change
+
+    def notify(self, record: Record, group_state: GroupState, change: Change) -> None:
+        """Queue the notification of a change of state that is in the history."""
+        self.notifications.append(
+            Notification(
+                **change.model_dump(exclude={"evidence", "muted"}),
+                model=record.model,
+                rule=record.name,
+                metric=record.rule.metric,
+                evidence=change.evidence.model_dump(mode="json", exclude_defaults=True),
+                receivers=group_state.receivers,
             )
+        )
 
 
 def ended(record: Record, because: str, now: float) -> Transitions:

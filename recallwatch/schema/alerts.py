@@ -93,6 +93,7 @@ class Alert(BaseModel):
     model: str
     name: str
     rule: Rule
+    etag: str | None = Field(None, description="Changes only with `rule`. Send it as `If-Match` to replace the rule.")
     default: bool = Field(description="True for a built-in rule, until it is changed.")
     muted: bool
     mute: Mute | None = Field(None, description="The mute in force; of several, the one that lasts longest.")
@@ -122,7 +123,7 @@ class Change(BaseModel):
     value: float | None
     summary: str
     evidence: Evidence
-    muted: bool = Field(description="True if no receiver was told, because the rule was muted.")
+    muted: bool = Field(description="True if no receiver was told at the time, because of a mute.")
 
 
 class History(BaseModel):

@@ -29,7 +29,7 @@ class Notification(BaseModel):
     evidence: dict[str, Any] = Field(default_factory=dict, description="The figures behind the change.")
     receivers: list[str] | None = Field(None, description="The receivers that the rule names; null for the defaults.")
     test: bool = Field(False, description="True for a test message, which stands for no alert.")
-    url: str | None = Field(None, description="The dashboard at this alert; null without RECALLWATCH_PUBLIC_URL.")
+    url: str | None = Field(None, description="The dashboard at this alert; null if its address is not known.")
 
     def linked(self, public_url: str | None) -> Self:
         if public_url is None:

@@ -29,7 +29,7 @@ class TimelineEntry(BaseModel):
     rule: str | None = Field(None, description="Null for what concerns the whole model.")
     group: str | None = None
     evidence: Evidence | None = Field(None, description="The figures behind what a rule found.")
-    muted: bool = Field(False, description="True for a change of state that no receiver was told of.")
+    muted: bool = Field(False, description="True for a change of state that no receiver was told of at the time.")
 
 
 class Timeline(BaseModel):

@@ -91,8 +91,8 @@ export function meanwhile(path, parameters, leastLife) {
 export const post = (path, body) => request(path, { method: "POST", body: JSON.stringify(body) });
 
 /** Changes something on the server, after which no earlier answer holds. */
-export async function change(method, path, body) {
-  const answer = await request(path, { method, body: body && JSON.stringify(body) });
+export async function change(method, path, body, headers) {
+  const answer = await request(path, { method, headers, body: body && JSON.stringify(body) });
   forget();
   return answer;
 }
@@ -121,7 +121,7 @@ async function inTurn(work) {
 }
 
 async function respond(url, options) {
-  const headers = options.body ? { "content-type": "application/json" } : {};
+  const headers = { ...(options.body && { "content-type": "application/json" }), ...options.headers };
   if (hasToken()) headers.authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
   let response;
   try {

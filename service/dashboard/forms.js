@@ -38,10 +38,10 @@ export const textarea = (label, name, attributes) =>
   labelled(label, h("textarea", { name, rows: 3, maxlength: 2000, ...attributes }));
 
 /** Options are [value, text]. */
-export function choice(label, name, options, initial, hint) {
+export function choice(label, name, options, initial, hint, attributes) {
   const all = !initial || options.some(([value]) => value === initial) ? options : [...options, [initial, initial]];
   const entries = all.map(([value, text]) => h("option", { value, selected: value === initial }, text));
-  return labelled(label, h("select", { name }, entries), hint);
+  return labelled(label, h("select", { name, ...attributes }, entries), hint);
 }
 
 export function tick(type, name, value, checked, text, hint) {
@@ -51,6 +51,15 @@ export function tick(type, name, value, checked, text, hint) {
 
 export const fields = (...content) => h("div", { class: "fields" }, content);
 export const valuesOf = (form) => Object.fromEntries(new FormData(form));
+
+/** Opens the folded section that holds a control, if there is one. */
+export function unfold(control) {
+  const section = control.closest("details");
+  if (section) section.open = true;
+}
+
+// A browser cannot point at an invalid field that is folded away, and would refuse the form in silence.
+addEventListener("invalid", ({ target }) => unfold(target), { capture: true });
 
 let doneTimer;
 
@@ -68,10 +77,10 @@ export function done(text) {
  * stays open with the reason. One that is `grave` starts on Cancel, so that a stray Enter does no harm. `deletes` gets
  * the values too, and says what they would delete for good, if anything. A second dialog then asks about that.
  */
-export function ask({ title, content, confirm, grave, deletes, run }) {
+export function ask({ title, content, confirm, dismiss = "Cancel", grave, deletes, run }) {
   const refusal = h("div", { role: "alert" });
   const submit = h("button", { class: grave ? "danger" : "primary" }, confirm);
-  const cancel = h("button", { type: "button", autofocus: grave, onclick: () => dialog.close() }, "Cancel");
+  const cancel = h("button", { type: "button", autofocus: grave, onclick: () => dialog.close() }, dismiss);
   const onsubmit = async (event) => {
     event.preventDefault();
     if (submit.ariaDisabled) return;

@@ -8,6 +8,7 @@ import pytest
 from recallwatch.cli.configuration import Configuration
 from recallwatch.core.times import HOUR, parse_timestamp
 from recallwatch.settings import Settings
+from recallwatch.store.alerts.keys import records_key
 from recallwatch.workers.rule_loop import RuleLoop
 from testbed.receivers import Hook
 from testbed.servers import eventually
@@ -30,11 +31,15 @@ def service(monkeypatch):
         yield service
 
 
+def notifications(service):
+    return [json.loads(body) for _, body in service.api.store.outbox.unrouted()]
+
+
 def announced(service):
     """Evaluates, and gives all that has been announced so far."""
     store = service.api.store
     RuleLoop(store).evaluate_model(store.models.get("m"), service.now)
-    return [(one["rule"], one["state"]) for one in (json.loads(body) for _, body in store.outbox.unrouted())]
+    return [(one["rule"], one["state"]) for one in notifications(service)]
 
 
 @EITHER
@@ -51,7 +56,50 @@ def test_an_alert_that_outlasts_its_mute_is_announced_once(service, route):
     assert announced(service) == []
     service.advance(2)
     assert announced(service) == announced(service) == [("low", "firing")]
-    assert api.read("alerts/low")["mute"] is None
+    after = api.read("alerts/low")
+    assert (after["mute"], after["since"], after["history"]) == (None, alert["since"], alert["history"])
+    ((fired,), (sent,)) = after["history"], notifications(service)
+    assert [sent[name] for name in ("id", "at", "started_at")] == [fired[name] for name in ("id", "at", "started_at")]
+    assert sent["summary"].startswith(fired["summary"]) and "during a mute" in sent["summary"]
+
+
+def test_a_firing_that_an_earlier_release_held_back_is_announced(service):
+    service.api.post(f"{M}/mute", json={"for": "1h"}).raise_for_status()
+    announced(service)
+    store = service.api.store
+    key = records_key(store.models.get("m").uid)
+    revision, body = store.connection.call("HGET", key, "low").split(b" ", 1)
+    record = json.loads(body)
+    del record["groups"][0]["unannounced"]
+    store.connection.call("HSET", key, "low", revision + b" " + json.dumps(record).encode())
+    assert announced(service) == []
+    service.advance(HOUR + 1)
+    assert announced(service) == announced(service) == [("low", "firing")]
+
+
+@pytest.mark.parametrize("is_first_muted", [False, True])
+def test_a_second_fall_during_a_mute_is_recorded_at_once_and_announced_after(monkeypatch, is_first_muted):
+    def hours(count, hits):
+        for _ in range(count):
+            service.advance(HOUR)
+            service.feed({"score": [0.9] * hits + [0.1] * (1000 - hits), "label": [1] * 1000})
+            announced(service)
+        return service.api.read("alerts/recall-drop")["history"]
+
+    def sent():
+        return [one["id"] for one in notifications(service) if one["rule"] == "recall-drop"]
+
+    with Clocked(monkeypatch) as service:
+        service.api.configure()
+        hours(12, 900)
+        if is_first_muted:
+            service.api.post(f"{M}/mute", json={"for": "1d"}).raise_for_status()
+        (first,) = hours(8, 550)
+        service.api.post(f"{M}/mute", json={"for": "5h"}).raise_for_status()
+        second, _ = history = hours(4, 0)
+        assert (second["state"], second["muted"], sent()) == ("firing", True, [] if is_first_muted else [first["id"]])
+        assert hours(2, 0) == history
+        assert sent() == [first["id"], second["id"]]
 
 
 @EITHER
@@ -150,7 +198,13 @@ def test_a_wrong_mute_is_refused_with_the_cause(service, body, words):
 
 
 def test_a_running_worker_announces_as_soon_as_a_mute_is_ended_or_runs_out(redis_url):
-    with Hook() as hook, running_api(redis_url, notify=[hook.url]) as api:
+    told = {}
+
+    def receive(call):
+        told[call.json["rule"]] = time.time()
+        return 200
+
+    with Hook(receive) as hook, running_api(redis_url, notify=[hook.url]) as api:
         for name in ("low", "other"):
             api.put(f"{M}/alerts/{name}", json=LOW)
         api.post(f"{M}/mute", json={"for": "1d"})
@@ -158,8 +212,7 @@ def test_a_running_worker_announces_as_soon_as_a_mute_is_ended_or_runs_out(redis
         eventually(lambda: api.read("alerts/other")["state"] == "firing")
         api.post(f"{M}/alerts/other/mute", json={"until": (until := time.time() + 2)}).raise_for_status()
         api.delete(f"{M}/mute")
-        eventually(lambda: len(hook.calls) == 2)
-    told = {call.json["rule"]: parse_timestamp(call.json["at"]) for call in hook.calls}
+        eventually(lambda: len(told) == 2)
     assert told.keys() == {"low", "other"}
     assert told["other"] >= until - 0.001
 

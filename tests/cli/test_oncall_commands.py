@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from recallwatch import AsyncClient
+from recallwatch.client.errors import NotFound, Rejected
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +49,24 @@ def test_notes_are_read_back_as_text(cli, model_name):
     assert [entry["text"] for entry in entries] == ["Long ago", "[red]Deployed\x1b[2J"]
 
 
+def test_only_a_note_can_be_removed_and_only_once(sdk):
+    sdk.mute(duration="1h")
+    kept, removed = sdk.note("Deployed."), sdk.note("Deployed.")
+    sdk.delete_note(removed.id)
+    mute, note = sdk.timeline().timeline
+    assert note == kept
+    for entry in (mute, removed):
+        with pytest.raises(NotFound, match="has no note"):
+            sdk.delete_note(entry.id)
+
+
+def test_the_client_can_refuse_to_undo_a_later_change(sdk):
+    read = sdk.alert("low")
+    sdk.set_alert("low", {"metric": "recall", "below": 0.7}, if_match=read.etag)
+    with pytest.raises(Rejected, match="changed since you read it"):
+        sdk.set_alert("low", read.rule, if_match=read.etag)
+
+
 def test_the_asynchronous_client_does_the_same():
     now = datetime.now(UTC).replace(microsecond=0)
 
@@ -55,6 +74,7 @@ def test_the_asynchronous_client_does_the_same():
         async with AsyncClient() as client:
             (alert,) = await client.mute("low", until=now + timedelta(hours=1))
             await client.unmute("low")
+            await client.delete_note((await client.note("A mistake.")).id)
             await client.note("Deployed.", time=now - timedelta(days=2))
             return alert, await client.timeline(start=now - timedelta(days=3))
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
-from recallwatch.core.errors import Conflict, Invalid, NotFound, Unavailable, quoted
+from recallwatch.core.errors import Conflict, Invalid, NotFound, PreconditionFailed, Unavailable, quoted
 from recallwatch.core.times import MINUTE
 from recallwatch.schema.alert_records import GroupState, Record, Transitions, ended
 from recallwatch.schema.alert_state import AlertState
@@ -40,6 +40,24 @@ _ATTEMPTS = 100
 class StoredRule(NamedTuple):
     record: Record
     revision: bytes  # empty for a built-in rule until it is first saved
+
+
+class Precondition(NamedTuple):
+    """What a write expects to find, as HTTP's `If-Match` and `If-None-Match` say it. `*` matches any rule."""
+
+    if_match: Sequence[str] | None = None
+    if_none_match: Sequence[str] = ()
+
+    def check(self, name: str, stored: StoredRule | None) -> None:
+        """Raise PreconditionFailed unless the stored rule is the expected one."""
+        tags = {"*", stored.record.etag} if stored and not stored.record.off else set()
+        if self.if_match is not None and tags.isdisjoint(self.if_match):
+            fate = "changed" if tags else "deleted"
+            raise PreconditionFailed(
+                f"rule {quoted(name)} was {fate} since you read it; read it again, and redo your edit"
+            )
+        if not tags.isdisjoint(self.if_none_match):
+            raise PreconditionFailed(f"there is already a rule {quoted(name)}; choose another name, or edit that rule")
 
 
 def _decode(pairs: list[bytes]) -> dict[str, StoredRule]:
@@ -103,7 +121,7 @@ class AlertStore:
         """Save an evaluation's result. Return False if the rule or its state has changed since `before` was read."""
         return self._save(model.uid, after.name, before.revision, after, transitions, "")
 
-    def put(self, model: Model, name: str, rule: Rule, now: float) -> Record:
+    def put(self, model: Model, name: str, rule: Rule, now: float, expected: Precondition | None = None) -> Record:
         """Create or replace a rule. Its state is retained if it still watches the same thing."""
         check_rule_name(name)
         _check_fits(rule, model)
@@ -111,6 +129,8 @@ class AlertStore:
         def attempt(stored: dict[str, StoredRule]) -> Record | None:
             record = Record(model.name, name, rule, model_mute=stored[DEFAULT_RULE].record.model_mute)
             transitions, before = Transitions(), stored.get(name)
+            if expected:
+                expected.check(name, before)
             if before is None and len(stored) >= MOST_RULES:
                 raise Conflict(f"a model has at most {MOST_RULES} rules; delete one, or use `for_each`", "name")
             if before and not before.record.off:
@@ -154,11 +174,18 @@ class AlertStore:
         """Accept the present as normal: learn the baseline again, and stop evaluating earlier events.
 
         With `group`, the rule's other groups are left as they are. An empty one names the events that have no value.
+        Raise Conflict if the rule states its own baseline, against which it would only fire again.
         """
         learn_from = math.ceil(now / MINUTE) * MINUTE
 
         def attempt(stored: dict[str, StoredRule]) -> Record | None:
             before = self._existing(model, stored.get(name), name)
+            if before.record.rule.learns and before.record.rule.baseline is not None:
+                raise Conflict(
+                    f"rule {quoted(name)} has its own `baseline`, so it would fire again; "
+                    "set `baseline` to the new level, or remove it and then reset the rule",
+                    "baseline",
+                )
             if group is None:
                 record = replace(before.record, groups=[], learn_from=learn_from)
                 transitions = ended(before.record, "the rule was reset", now)

@@ -2,6 +2,7 @@
 
 import secrets
 
+from recallwatch.core.errors import NotFound, quoted
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.mutes import Mute
 from recallwatch.schema.timeline import TimelineEntry, mute_entry
@@ -22,6 +23,15 @@ class TimelineStore:
 
     def add_note(self, model: Model, note: TimelineEntry) -> None:
         self._add(model, note, "keep")
+
+    def delete_note(self, model: Model, note_id: str) -> None:
+        """Delete a note. Raise NotFound for any other id, since mutes and findings are a record of what happened."""
+        for stored in self._connection.call("LRANGE", notes_key(model.uid), 0, -1):
+            entry = TimelineEntry.model_validate_json(stored)
+            if (entry.kind, entry.id) == ("note", note_id):
+                self._connection.run("timeline_remove", [notes_key(model.uid)], [stored], confirm=True)
+                return
+        raise NotFound(f"model {quoted(model.name)} has no note {quoted(note_id)}; the timeline gives each `id`", "id")
 
     def mute_model(self, model: Model, mute: Mute, now: float) -> None:
         self._add(model, mute_entry(None, mute, now), mute.model_dump_json())

@@ -24,7 +24,7 @@ import { getSeries } from "../series.js";
 import { adjust, go, narrowed, onTab, overPeriod, scopeOf } from "../view.js";
 import { ruleWords, stateColumns } from "./alerts.js";
 import { examplesCard } from "./examples.js";
-import { muteButton, muteWords, noteButton, timelineList } from "./timeline.js";
+import { getTimeline, muteButtons, muteWords, noteButton, timelineList } from "./timeline.js";
 
 const HOUR_MS = 3_600_000;
 const POINTS = 60;
@@ -44,7 +44,7 @@ export async function alertPage(context) {
   if (!alert) return message(`There is no rule ${view.rule}`, h("p", null, "It may have been deleted. ", back));
 
   const { history } = await getHistory(alert);
-  const { fired, resolved, group } = episode(alert, history, view);
+  const { fired, resolved, group, isPast } = episode(alert, history, view);
   const status = alert.groups.find((one) => one.group === group) ?? alert;
   const began = fired && (fired.evidence.likely_start ?? fired.evidence.start ?? fired.at);
   const events = around(viewOf(alert, group, fired?.evidence), began, resolved?.at);
@@ -58,7 +58,7 @@ export async function alertPage(context) {
   const from = whole?.start ?? model.created_at;
   const [series, { timeline }, examples] = await Promise.all([
     whole?.rows > 0 && getSeries(model, scope, whole, POINTS),
-    get(modelPath(model.name, "timeline"), { start: from, limit: 200 }),
+    getTimeline(context, { start: from }),
     whole && fired && name !== "flag_rate" && examplesCard(context, during, name),
   ]);
   const entries = timeline.filter(({ rule }) => !rule || rule === alert.name);
@@ -76,7 +76,8 @@ export async function alertPage(context) {
       resolved && h("p", null, muted(`Resolved ${moment(resolved.at)} UTC: `), onOwnPage(resolved.summary, model)),
       !resolved && !isData && status.reason && h("p", null, sentence(status.reason)),
       alert.mute && notice(muteWords(alert.mute), "info"),
-      controls(context, alert, group, events),
+      isPast && liveAlertNotice(alert, group, view),
+      controls(context, alert, { group, events, from, isPast }),
       lockNote(whyLocked(access, access.declared_rules.includes(alert.name))),
     ),
     fired && !isData && evidenceTiles(alert.rule, fired, place),
@@ -90,7 +91,7 @@ export async function alertPage(context) {
       "div",
       { class: examples ? "pair" : "stack" },
       examples,
-      card("Timeline", `Since ${moment(from)} UTC`, timelineList(model, entries, [fired?.id, resolved?.id])),
+      card("Timeline", `Since ${moment(from)} UTC`, timelineList(context, entries, [fired?.id, resolved?.id])),
     ),
     fired && contributors(fired.evidence, around(viewOf(alert, group), began)),
     alert.groups.length > (isData ? 1 : 0) && groups(alert, view),
@@ -98,14 +99,30 @@ export async function alertPage(context) {
   ];
 }
 
-/** The firing that the link names; else the one that lasts. `resolved` is its end, if it has come. */
+/**
+ * Returns the firing that the link names, or else the one that lasts. `resolved` is its end, if it has come. `isPast`
+ * says that it has ended, or that a further fall has followed it.
+ */
 function episode(alert, history, view) {
   const linked = history.find(({ id }) => id === view.alert);
   const group = linked ? linked.group : (view.group ?? alert.groups[0]?.group) || null;
   const own = history.filter((one) => one.group === group);
   const latest = linked ?? (own[0]?.state === "firing" ? own[0] : null);
-  const of = (state) => latest && own.find((one) => one.state === state && one.started_at === latest.started_at);
-  return { group, fired: of("firing"), resolved: of("resolved") };
+  if (!latest) return { group };
+  const fired = own.findLast((one) => one.state === "firing" && one.started_at === latest.started_at);
+  // One resolution ends all the firings since the last. The history is newest first.
+  const resolved = own.slice(0, own.indexOf(latest) + 1).findLast(({ state }) => state === "resolved");
+  return { group, fired, resolved, isPast: Boolean(resolved) || own[0].started_at !== latest.started_at };
+}
+
+/** Links from the page of a past firing to the one that lasts, of the same group if that is firing. */
+function liveAlertNotice(alert, group, view) {
+  const firing = (alert.groups.length ? alert.groups : [alert]).filter(({ state }) => state === "firing");
+  const live = firing.find((one) => one.group === group) ?? firing[0];
+  if (!live) return null;
+  const page = onTab(view, "alerts", { rule: alert.name, group: "group" in live ? (live.group ?? "") : undefined });
+  const words = `This is an earlier alert. ${alert.name} has been firing since ${moment(live.since)} UTC. `;
+  return notice([words, link(page, "Go to the live alert")]);
 }
 
 /** Over a period that shows what was usual before, and the recovery if there was one. */
@@ -157,9 +174,9 @@ function evidenceTiles(rule, fired, place) {
   );
 }
 
-function controls(context, alert, group, events) {
+function controls(context, alert, { group, events, from, isPast }) {
   const { model, access, view } = context;
-  const { name, rule, mute } = alert;
+  const { name, rule } = alert;
   const path = modelPath(model.name, "alerts", name);
   const isData = watchesData(rule);
   const isOneGroup = Boolean(rule.for_each) && alert.groups.length > 0;
@@ -189,6 +206,21 @@ function controls(context, alert, group, events) {
         return outcome;
       },
     });
+  const editor = onTab(view, "alerts", { rule: name, edit: "1" });
+  const explainBaseline = () =>
+    ask({
+      title: "Change the rule's usual level",
+      content: h(
+        "p",
+        null,
+        `${name} has a set usual level, so it learns none and would fire again. `,
+        "Type the new one as Usual level, under “Which events, timing and receivers”.",
+        isOneGroup && " It holds for all the rule's groups.",
+      ),
+      confirm: "Edit the rule",
+      run: () => go(editor),
+    });
+  const acceptButton = (text) => !isPast && action(text, whyLocked(access), rule.baseline ? explainBaseline : accept);
   const remove = () =>
     ask({
       title: `Delete ${name}?`,
@@ -202,11 +234,11 @@ function controls(context, alert, group, events) {
       },
     });
   return row(
-    isData ? action("Accept", whyLocked(access), accept) : link(events, "Show the data", { class: "button primary" }),
-    muteButton(context, name, mute),
-    noteButton(context),
-    learns(rule) && action("Accept as the new normal", whyLocked(access), accept),
-    link(onTab(view, "alerts", { rule: name, edit: "1" }), isData ? "Edit" : "Edit or backtest", { class: "button" }),
+    isData ? acceptButton("Accept") : link(events, "Show the data", { class: "button primary" }),
+    muteButtons(context, alert),
+    noteButton(context, from),
+    learns(rule) && acceptButton("Accept as the new normal"),
+    link(editor, isData ? "Edit" : "Edit or backtest", { class: "button" }),
     action("Delete", whyLocked(access, access.declared_rules.includes(name)), remove),
   );
 }

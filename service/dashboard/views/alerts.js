@@ -1,18 +1,17 @@
 // A model's rules, and its timeline.
 
-import { get, modelPath } from "../api.js";
 import { h } from "../dom.js";
 import { ago, sentence } from "../format.js";
 import { action, lockNote, whyLocked } from "../forms.js";
 import { TEXT, badge, blank, card, figure, link, muted, notice, row, table } from "../parts.js";
 import { describeRule, groupName, watchesData, writerOf } from "../rules.js";
 import { go, onTab } from "../view.js";
-import { muteButton, muteWords, noteButton, timelineList } from "./timeline.js";
+import { getTimeline, modelMute, muteButtons, muteWords, noteButton, timelineList } from "./timeline.js";
 
 export async function alertsSection(context) {
-  const { model, access, alerts, view } = context;
-  const { timeline } = await get(modelPath(model.name, "timeline"), { window: "all", limit: 200 });
-  const mute = alerts.find((alert) => alert.mute?.scope === "model")?.mute;
+  const { access, alerts, view } = context;
+  const { timeline } = await getTimeline(context, { window: "all" });
+  const mute = modelMute(alerts);
   const name = (alert) => [
     link(onTab(view, "alerts", { rule: alert.name }), alert.name),
     h("div", { class: "muted" }, ruleWords(alert, access), alert.muted && " · muted"),
@@ -22,7 +21,7 @@ export async function alertsSection(context) {
     row(
       // Anyone may draft a rule and backtest it.
       action("New rule", null, () => go(onTab(view, "alerts", { edit: "1" })), "primary"),
-      muteButton(context, null, mute),
+      muteButtons(context),
       noteButton(context),
       lockNote(whyLocked(access)),
     ),
@@ -34,7 +33,7 @@ export async function alertsSection(context) {
         ? table("Rules", [["Rule", name], ...stateColumns((alert) => alert.rule, whose)], alerts)
         : blank("nothing watches this model"),
     ),
-    card("Timeline", "The latest first", timelineList(model, timeline)),
+    card("Timeline", "The latest first", timelineList(context, timeline)),
   ];
 }
 

@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { METRICS, byName, isWeighable, secondsIn } from "../format.js";
 import { DURATION, NUMBER, SHARE, choice, fields, input, tick } from "../forms.js";
+import { notice } from "../parts.js";
 
 const NUMBERS = ["drop", "below", "above", "factor", "gap", "threshold", "min_rows", "false_alarms_per_year"];
 const FILTERS = ["version", "segment", "class"];
@@ -101,14 +102,29 @@ export function ruleFrom(values, stored) {
   return rule;
 }
 
+/** Returns why the model cannot have this kind of rule yet, or null if it can. */
+export function whyUnavailable(model, { kind, by, version, baseline_version: other }) {
+  if (kind === "gap" && !by && !Object.keys(model.segments).length) {
+    return "This model has no segments to compare. Send events with segments, such as a country, first.";
+  }
+  if (kind === "baseline_version" && !(version && other) && model.versions.length < 2) {
+    return "This model does not have two versions to compare. Send events with a version first.";
+  }
+  return null;
+}
+
 export function ruleFields(model, values, receivers) {
   const { kind } = values;
   const metric = metricOf(values);
   const compares = kind === "baseline_version";
   const has = (name) => fieldsOf({ kind, metric }).includes(name);
   const typed = (label, name, attributes, hint) => has(name) && input(label, name, values[name], attributes, hint);
-  const chosen = (label, name, options) =>
-    has(name) && options.length > 1 && choice(label, name, options, values[name]);
+  const chosen = (label, name, options, attributes) =>
+    has(name) &&
+    (options.length > 1 || Boolean(values[name])) &&
+    choice(label, name, options, values[name], null, attributes);
+  const unavailable = whyUnavailable(model, values);
+  const needed = { required: !unavailable };
   const named = (first, names) => [["", first], ...names.toSorted(byName).map((name) => [name, name])];
   const kinds = Object.entries(KINDS).map(([name, { text }]) => [name, text]);
   const metrics = KINDS[kind].metrics.map((name) => [name, METRICS[name]]);
@@ -124,6 +140,7 @@ export function ruleFields(model, values, receivers) {
   const known = [...new Set([...receivers, ...values.receivers])];
   return [
     choice("Fire when", "kind", kinds, kind),
+    unavailable && notice(unavailable),
     h(
       "div",
       { "data-key": kind },
@@ -132,10 +149,10 @@ export function ruleFields(model, values, receivers) {
         (model.has_amounts || Boolean(values.weigh)) && chosen("Measured", "weigh", WEIGHS),
         typed("Falls by", "drop", { ...SHARE, required: true }, "The least fall that matters, such as 0.05"),
         typed("By a factor of", "factor", { ...NUMBER, min: 1.1, required: true }, "Either way. It needs no labels."),
-        chosen("Between values of", "by", named("Choose…", Object.keys(model.segments))),
+        chosen("Between values of", "by", named("Choose…", Object.keys(model.segments)), needed),
         typed("By more than", "gap", { ...SHARE, required: true }),
-        compares && chosen("Of version", "version", named("Choose…", model.versions)),
-        chosen("Less that of version", "baseline_version", named("Choose…", model.versions)),
+        compares && chosen("Of version", "version", named("Choose…", model.versions), needed),
+        chosen("Less that of version", "baseline_version", named("Choose…", model.versions), needed),
         typed("Is below", "below", NUMBER, compares && "Such as -0.02"),
         typed("Is above", "above", NUMBER, kind === "shift" && "0 is the same scores, and 1 no overlap"),
         typed("Over the last", "window", { ...DURATION, placeholder: "Such as 6h" }),

@@ -151,7 +151,7 @@ function verdict(context, metrics, { body: lasting, error }, firings) {
         link(onTab(firing ? { ...view, weigh: firing.rule.weigh ?? view.weigh } : view, "segments"), "See where", {
           class: "button",
         }),
-      noteButton(context),
+      noteButton(context, context.metrics.start, view.end),
       h("button", { onclick: report }, "Download a report"),
     ),
   );

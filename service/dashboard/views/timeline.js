@@ -1,13 +1,15 @@
 // What has happened to a model, and the controls that add to it: notes and mutes.
 
-import { change, modelPath } from "../api.js";
+import { change, get, modelPath } from "../api.js";
 import { h } from "../dom.js";
-import { moment, onOwnPage, readable } from "../format.js";
+import { iso, moment, onOwnPage, readable, secondsIn } from "../format.js";
 import { action, ask, choice, input, textarea, whyLocked } from "../forms.js";
-import { blank, link, muted } from "../parts.js";
-import { currentView } from "../view.js";
+import { blank, link, muted, redraw } from "../parts.js";
+import { adjust, go, onTab } from "../view.js";
 
 const FIRST_ENTRIES = 12;
+const USUAL_LIMIT = 200; // entries fetched for a folded list and its chart
+const FULL_LIMIT = 10_000; // the most that the API gives
 const KINDS = {
   firing: "Fired",
   resolved: "Resolved",
@@ -30,10 +32,13 @@ const MUTES = [
 
 const untilReadable = (text) => text.replace(/ until \S+Z/, readable);
 
+export const getTimeline = ({ model, view }, period) =>
+  get(modelPath(model.name, "timeline"), { ...period, limit: view.rows === "all" ? FULL_LIMIT : USUAL_LIMIT });
+
 /** `shownIds` are the changes of state that the page already tells in full. */
-export function timelineList(model, entries, shownIds = []) {
+export function timelineList(context, entries, shownIds = []) {
   if (!entries.length) return blank("nothing has happened yet");
-  const view = currentView();
+  const { model, view } = context;
   const shown = entries.toReversed().slice(0, view.rows === "all" ? undefined : FIRST_ENTRIES);
   const line = ({ id, kind, time, text, rule, group, muted: silent }) => {
     const isAlert = kind === "firing" || kind === "resolved";
@@ -51,10 +56,11 @@ export function timelineList(model, entries, shownIds = []) {
         h(
           "p",
           null,
-          muted(`${moment(time)} UTC`, silent && " · muted, so nobody was told"),
+          muted(`${moment(time)} UTC`, silent && " · during a mute, so nobody was told then"),
           isAlert && !shownIds.includes(id) && muted(" · ", link(page, rule)),
         ),
       ),
+      kind === "note" && removeNoteButton(context, { id, text }),
     );
   };
   return [
@@ -63,7 +69,41 @@ export function timelineList(model, entries, shownIds = []) {
   ];
 }
 
-export function noteButton({ model, access }) {
+function removeNoteButton({ model, access }, { id, text }) {
+  const open = () =>
+    ask({
+      title: "Remove this note?",
+      content: [h("p", { class: "told" }, text), muted("That cannot be undone.")],
+      confirm: "Remove the note",
+      grave: true,
+      run: async () => {
+        await change("DELETE", modelPath(model.name, "notes", id));
+        return "The note is removed.";
+      },
+    });
+  return action("Remove", whyLocked(access), open);
+}
+
+/** `start` and `end` bound the notes that the page shows. For a note outside them, a dialog leads to where it is. */
+export function noteButton({ model, access, view }, start, end) {
+  const add = async ({ text, time }) => {
+    const note = await change("POST", modelPath(model.name, "notes"), { text, time: time ? `${time}:00Z` : undefined });
+    const dated = Date.parse(note.time);
+    const side = (dated < Date.parse(start) && "before") || (dated >= Date.parse(end) && "after");
+    if (!side) {
+      // A note that is dated back may lie beyond the first entries of the list.
+      if (time && view.tab === "alerts") adjust({ rows: "all" });
+      return "The note is in the timeline and on the charts.";
+    }
+    redraw();
+    return ask({
+      title: "The note is saved",
+      content: h("p", null, `It is dated ${moment(note.time)} UTC, ${side} the period on show.`),
+      confirm: "Show the whole timeline",
+      dismiss: "Stay here",
+      run: () => go(onTab(view, "alerts", { rows: "all" })),
+    });
+  };
   const open = () =>
     ask({
       title: "Add a note",
@@ -72,21 +112,21 @@ export function noteButton({ model, access }) {
         input("When (UTC)", "time", "", { type: "datetime-local" }, "Leave it empty for now."),
       ],
       confirm: "Add the note",
-      run: async ({ text, time }) => {
-        await change("POST", modelPath(model.name, "notes"), { text, time: time ? `${time}:00Z` : undefined });
-        return "The note is in the timeline and on the charts.";
-      },
+      run: add,
     });
   return action("Add a note", whyLocked(access), open);
 }
 
-/** For one rule, or with no `name` for all the model's. `mute` is the one in force. */
-export function muteButton({ model, access }, name, mute) {
-  const path = (whole) => (whole ? modelPath(model.name, "mute") : modelPath(model.name, "alerts", name, "mute"));
-  const subject = (whole) => (whole ? `all the rules of ${model.name}` : name);
+/** Returns the buttons that start, extend and end the mute of one rule, or with no `alert` of all the model's. */
+export function muteButtons(context, alert) {
+  const { model, access, alerts } = context;
+  const mute = alert ? alert.mute : modelMute(alerts);
+  const isWhole = !alert || mute?.scope === "model";
+  const path = mutePath(model, isWhole ? null : alert);
+  const subject = isWhole ? `all the rules of ${model.name}` : alert.name;
   const start = () =>
     ask({
-      title: `Mute ${subject(!name)}`,
+      title: `Mute ${subject}`,
       content: [
         muted(
           "Nobody is told of a firing meanwhile. Rules are still evaluated, and the timeline keeps what they find.",
@@ -96,22 +136,58 @@ export function muteButton({ model, access }, name, mute) {
       ],
       confirm: "Mute",
       run: async (values) => {
-        await change("POST", path(!name), values);
+        await change("POST", path, values);
         return `Muted for ${Object.fromEntries(MUTES)[values.for]}.`;
+      },
+    });
+  const extend = () =>
+    ask({
+      title: `Extend the mute of ${subject}`,
+      content: [
+        muted(`It ends ${moment(mute.until)} UTC.`),
+        choice("By", "by", MUTES, "2h"),
+        textarea("Why (optional)", "note", { defaultValue: mute.note }),
+      ],
+      confirm: "Extend",
+      run: async ({ by, note }) => {
+        const until = iso(Math.max(Date.parse(mute.until), Date.now()) + 1000 * secondsIn(by));
+        await change("POST", path, { until, note });
+        return muteWords({ until });
       },
     });
   const end = () =>
     ask({
-      title: `Unmute ${subject(mute.scope === "model")}?`,
-      content: h("p", null, "Receivers are told of firings again."),
+      title: `Unmute ${subject}?`,
+      content: h(
+        "p",
+        null,
+        !alert && "Each rule's own mute ends too. ",
+        "Receivers are told of what is firing, and of new firings.",
+      ),
       confirm: "Unmute",
-      run: async () => {
-        await change("DELETE", path(mute.scope === "model"));
-        return "The mute has ended.";
-      },
+      run: () => unmute(model, alert, isWhole),
     });
-  const text = `${mute ? "Unmute" : "Mute"}${name ? "" : " all"}`;
-  return action(text, whyLocked(access), mute ? end : start);
+  const all = alert ? "" : " all";
+  const locked = whyLocked(access);
+  return [
+    mute ? action("Extend the mute", locked, extend) : action(`Mute${all}`, locked, start),
+    (alert ? [alert] : alerts).some((one) => one.muted) && action(`Unmute${all}`, locked, end),
+  ];
 }
 
+const mutePath = (model, alert) => modelPath(model.name, ...(alert ? ["alerts", alert.name] : []), "mute");
+
+/** Ends the model's mute if `isWhole`, and the own mute of `alert` or else of every rule. Returns what is left. */
+async function unmute(model, alert, isWhole) {
+  const stillMuted = async () => (await get(modelPath(model.name, "alerts"))).alerts.filter((one) => one.muted);
+  if (isWhole) await change("DELETE", mutePath(model));
+  for (const one of alert ? [alert] : await stillMuted()) await change("DELETE", mutePath(model, one));
+  const left = (await stillMuted()).map(({ name }) => name);
+  if (!left.length) return "Nothing is muted now.";
+  if (!alert) return `Still muted: ${left.join(", ")}.`;
+  if (left.includes(alert.name)) return `The mute of ${alert.name} has ended, but the whole model is still muted.`;
+  return `${alert.name} is unmuted. Still muted: ${left.join(", ")}.`;
+}
+
+export const modelMute = (alerts) => alerts.find(({ mute }) => mute?.scope === "model")?.mute;
 export const muteWords = ({ until, note }) => `Muted until ${moment(until)} UTC${note ? `: ${note}` : "."}`;

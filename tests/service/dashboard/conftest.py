@@ -36,6 +36,7 @@ class Screens(Service):
 
     def _answer(self, route):
         request, headers = route.request, {"content-type": "application/json", "accept-encoding": "identity"}
+        headers |= {name: value for name, value in request.headers.items() if name.startswith("if-")}
         reply = self.api.request(request.method, request.url, content=request.post_data, headers=headers)
         route.fulfill(status=reply.status_code, headers=dict(reply.headers), body=reply.content)
 
