@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from recallwatch.core.errors import Conflict, Invalid, Refusal, Unavailable
@@ -136,7 +137,8 @@ class Intake:
 
     def _following(self, model: Model, ended: Traffic, now: float) -> Model:
         with suppress(Conflict):  # Damaged counts must not stop new events.
-            return following(model, ended, lambda key: stored_shares(Reader(self._store).view(model, now), key))
+            watched = {pair for one in self._store.alerts.of([model])[0] for pair in one.record.watched_segments}
+            return following(model, ended, partial(stored_shares, Reader(self._store).view(model, now)), watched)
         return model
 
     def _dispatch(self, submission: Submission, key: Key | None) -> Dispatch:

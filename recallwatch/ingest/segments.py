@@ -77,7 +77,7 @@ def number_segments(
         numbered = _noting_late_places(model, numbered, float(times[good].min(initial=np.inf)))
     if good.any() and (day := floor_to(times[good].max(), DAY)) > model.segments_day:
         numbered = replace(numbered, segments_day=day)
-    return numbered, numbers, traffic
+    return numbered, numbers, traffic.since(model.segments_day)  # Old history must not take today's places.
 
 
 def _noting_late_places(before: Model, after: Model, since: float) -> Model:

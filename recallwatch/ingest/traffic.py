@@ -7,7 +7,7 @@ is rewritten: before that midnight, those numbers are read as `__other__`.
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -69,6 +69,9 @@ class Traffic:
             if first_day <= day < end:
                 self.days.setdefault((key, day), _DayCounts()).add(counts.counts, counts.events)
 
+    def since(self, first_day: int) -> "Traffic":
+        return Traffic({at: counts for at, counts in self.days.items() if at[1] >= first_day})
+
     def shares(self, key: str) -> dict[str, float]:
         """Return the largest share that each of a key's values had of a day."""
         found: dict[str, float] = {}
@@ -97,12 +100,17 @@ class OpenDays:
         """Add a stored request, and drop the days that have ended."""
         with self._lock:
             self._first_day = max(self._first_day, today)
-            self._traffic.days = {at: one for at, one in self._traffic.days.items() if at[1] >= self._first_day}
+            self._traffic = self._traffic.since(self._first_day)
             self._traffic.add(request, self._first_day)
 
 
-def following(model: Model, traffic: Traffic, stored_shares: Callable[[str], Shares]) -> Model:
-    """Return the model with places for the values that lack one and deserve one. `traffic` is of whole days."""
+def following(
+    model: Model, traffic: Traffic, stored_shares: Callable[[str], Shares], watched: Collection[tuple[str, str]]
+) -> Model:
+    """Return the model with places for the values that lack one and deserve one.
+
+    `traffic` is of whole days. The `watched` keys and values keep their places.
+    """
     for key in {key for key, _ in traffic.days}:
         shares, placed = traffic.shares(key), set(model.segments.get(key, ()))
         unplaced = [value for value in shares.keys() - placed - {OTHER} if shares[value] >= _SMALLEST_SHARE]
@@ -113,7 +121,7 @@ def following(model: Model, traffic: Traffic, stored_shares: Callable[[str], Sha
         sizes = {
             value: max(stored.get(value, 0), shares.get(value, 0))
             for value in placed - {OTHER}
-            if model.inherited_at(key, value) <= model.segments_day
+            if model.inherited_at(key, value) <= model.segments_day and (key, value) not in watched
         }
         largest = sorted(unplaced, key=lambda value: (-shares[value], value))
         pairs = zip(sorted(sizes, key=lambda value: (sizes[value], value)), largest, strict=False)

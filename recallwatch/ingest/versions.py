@@ -20,8 +20,9 @@ from recallwatch.ingest.values import texts
 from recallwatch.schema.catalog import NO_VERSION, OTHER_VERSION, Handover, Model
 
 _NO_NUMBER = (
-    f"over {keys.VERSION.size - 2} versions have events on one day, so some count as one, {OTHER}, in which an id "
-    "counts once; check that `version` names a version of the model"
+    f"all {keys.VERSION.size - 2} version numbers belong to versions with events on the same day or later, so some "
+    f"versions count as one, {OTHER}, in which an id counts once; check that `version` names a version of the model, "
+    "and send history oldest first"
 )
 
 

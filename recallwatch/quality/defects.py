@@ -38,7 +38,11 @@ def defects_of(feeds: Feeds, sources: Sequence[SourceStatus]) -> list[Defect]:
     """List the defects, those that explain others first."""
     failing = list(_sources(feeds, sources))
     # What waits in the stream may have ended a silence.
-    stops = [] if feeds.activity.backlog else [*_events_stopped(feeds)] or [*_labels_stopped(feeds)]
+    stops = (
+        []
+        if feeds.activity.backlog
+        else [*_events_stopped(feeds)] or [*_labels_stopped(feeds), *_amounts_stopped(feeds)]
+    )
     has_losses = any(log.losses for log in feeds.activity.feeds)
     losses = [*_lost_rows(feeds), *_gaps(feeds), *unmatched(feeds)] if has_losses else []
     return [*failing, *stops, *_uncounted(feeds), *losses, *past_horizon(feeds), *_scales(feeds), *_notices(feeds)]
@@ -95,6 +99,14 @@ def _labels_stopped(feeds: Feeds) -> Iterator[Defect]:
         yield _without_labels(
             feeds, Defect("labels_stopped", text, fix, habit.last, pages_after=0), habit.last, metrics
         )
+
+
+def _amounts_stopped(feeds: Feeds) -> Iterator[Defect]:
+    """Find amounts that have stopped although events go on. Each figure by amount counts what it lacks by itself."""
+    habit = feeds.amounts
+    if feeds.now >= habit.deadline and feeds.model.problems_accepted_at < habit.last < feeds.events.last:
+        text, fix = _silence_text(feeds, "event with an amount", habit), f"Send `amount` again. {_ACCEPT}"
+        yield Defect("amounts_stopped", text, fix, habit.last, end=-math.inf, pages_after=0)
 
 
 def _silence_text(feeds: Feeds, what: str, habit: Habit) -> str:

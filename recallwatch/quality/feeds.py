@@ -58,6 +58,10 @@ class Feeds:
         return habit_of(log.primary for log in self.activity.feeds if self.model.settings.primary_version)
 
     @cached_property
+    def amounts(self) -> Habit:
+        return habit_of(log.amounts for log in self.activity.feeds)
+
+    @cached_property
     def labels(self) -> list[tuple[str, Habit, tuple[str, ...]]]:
         """Return the labels of each side of the threshold: how to name them, their habit, and what rests on them."""
         logs = self.activity.feeds
@@ -82,7 +86,7 @@ class Feeds:
     @property
     def next_deadline(self) -> float:
         """Return when a feed will count as stopped if nothing comes, or infinity."""
-        habits = [self.events, self.primary, *(habit for _, habit, _ in self.labels)]
+        habits = [self.events, self.primary, self.amounts, *(habit for _, habit, _ in self.labels)]
         return min((habit.deadline for habit in habits if habit.deadline > self.now), default=math.inf)
 
     def losses(self, logs: Sequence[FeedLog], *kinds: LossKind) -> list[Loss]:

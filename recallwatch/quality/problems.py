@@ -30,12 +30,14 @@ Code = Literal[
     "source_failing",
     "score_scale",
     "amounts_missing",
+    "amounts_stopped",
     "misread",
     "events_ahead",
     "window_widened",
     "query_mismatch",
 ]
-STOPS = ("events_stopped", "labels_stopped", "source_failing")  # these need attention even if no figure is affected
+SILENCES = ("events_stopped", "labels_stopped", "source_failing")
+STOPS = (*SILENCES, "amounts_stopped")  # these need attention even if no figure is affected
 METRICS = (*ESTIMATED, "flag_rate")
 # The others can be so precise that a single lost label affects them, which nobody should be woken for.
 _HEADLINE = frozenset(("recall", "precision", "flag_rate"))

@@ -15,12 +15,11 @@ from recallwatch.quality.estimate import summary
 from recallwatch.quality.estimate.sides import Filled, resplit
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.estimate.window import WindowQuality, as_observed
-from recallwatch.quality.figures import DECIDED, NO_SCORES, RANKING, Figure
+from recallwatch.quality.figures import DECIDED, NO_SCORES, Figure
 from recallwatch.quality.observed import MetricOptions, WindowCounts, assess
 from recallwatch.schema.queries import Weigh
 
 _NONE_MEETS = "no threshold meets the limits on this data"
-_NOT_CARRIED = "labels are incomplete, and what was known at the model's own threshold does not carry over to this one"
 
 Objective = Literal["f1", "f_beta", "precision", "recall"]
 
@@ -108,7 +107,7 @@ def choose_threshold(
         return _no_choice(own, _NONE_MEETS if has_positives else _why_blind(own.estimated))
     threshold, estimated = float(thresholds[best]), own.estimated
     observed = assess(window, name, replace(options, threshold=threshold))
-    estimated = at_threshold(estimated, threshold) if estimated.adjusted else as_observed(observed, estimated)
+    estimated = summary.at_threshold(estimated, threshold) if estimated.adjusted else as_observed(observed, estimated)
     return Choice(replace(own, observed=observed, estimated=estimated), float(costs[best]) if priced else None)
 
 
@@ -173,16 +172,3 @@ def estimated_curve(observed: ThresholdCurve, parts: Sequence[Filled]) -> Thresh
 
     (tp, fn), (fp, tn) = above_and_below(whole.positives.weight), above_and_below(whole.negatives.weight)
     return replace(observed, tp=tp, fp=fp, fn=fn, tn=tn)
-
-
-def at_threshold(estimated: Estimated, threshold: float) -> Estimated:
-    """Return the figures of that point of `estimated_curve`, for each class as well."""
-    classes = {name: at_threshold(one, threshold) for name, one in estimated.classes.items()}
-    if not estimated.by_score:
-        figures = summary.unknown(estimated.unknown or _NOT_CARRIED)
-        return replace(estimated, figures=figures, projected=None, classes=classes)
-    below, above = resplit(estimated.by_score, threshold)
-    moved: dict[str, Figure] = summary.decided([below], [above])
-    if classes:  # these have no meaning for classes that are pooled
-        moved |= {name: estimated.figures[name] for name in ("accuracy", "balanced_accuracy", "mcc")}
-    return replace(estimated, figures=moved | {name: estimated.figures[name] for name in RANKING}, classes=classes)

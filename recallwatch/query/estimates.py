@@ -9,7 +9,7 @@ from recallwatch.counts.cohorts import NO_COHORTS, Cohorts, between
 from recallwatch.quality.delays.arrival import DelayModel
 from recallwatch.quality.estimate.averages import averaged_over
 from recallwatch.quality.estimate.one_class import with_scores
-from recallwatch.quality.estimate.summary import Estimated
+from recallwatch.quality.estimate.summary import Estimated, at_threshold
 from recallwatch.quality.estimate.window import (
     MOST_CLASSES_BY_GROUP,
     LabelHistory,
@@ -19,7 +19,7 @@ from recallwatch.quality.estimate.window import (
     lacks_labels,
     sides_of,
 )
-from recallwatch.quality.observed import Assessment
+from recallwatch.quality.observed import Assessment, MetricOptions, assess
 from recallwatch.query import needs
 from recallwatch.query.delays import ByGroup, delay_models
 from recallwatch.query.problems import Problems
@@ -58,6 +58,9 @@ class Estimator:
         self._view, self._model, self._selection, self._ranges, self._by = view, view.model, selection, ranges, by
         self._threshold = None if view.model.task == "multiclass" and not selection.class_name else threshold
         self._references = References(view, selection, self._threshold, ranges, by) if use_scores else None
+        # Labels follow the decisions that events came with. So those are estimated, and then moved to the threshold.
+        self._is_moved = threshold is not None and view.model.has_own_decisions and view.model.task != "multiclass"
+        self._threshold = None if self._is_moved else self._threshold
         self._each_class = view.model.has_classes and selection.class_name is None
         self._has_too_many = self._each_class and by is not None and len(view.model.classes) > MOST_CLASSES_BY_GROUP
 
@@ -124,7 +127,7 @@ class Estimator:
             delays.get(key, no_delays),
             pooled.get(None) if pool_classes or not by_class else None,
         )
-        found = estimate_window(observed, history, end, self._view.now)
+        found = self._from_labels(observed, history, end)
         if not (self._references and lacks_labels(observed, found)):
             return found
         calibrated = self._references.before(start, end, observed, group)
@@ -133,3 +136,11 @@ class Estimator:
             if calibrated
             else found
         )
+
+    def _from_labels(self, observed: Assessment, history: LabelHistory, end: int) -> Estimated:
+        if not self._is_moved or observed.threshold_used is None:
+            return estimate_window(observed, history, end, self._view.now)
+        served = assess(observed.window, observed.class_name, MetricOptions())
+        found = estimate_window(served, history, end, self._view.now)
+        moved = replace(at_threshold(found, observed.threshold_used), projected=None)
+        return moved if found.adjusted else as_observed(observed, moved)

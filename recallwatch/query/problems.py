@@ -23,8 +23,8 @@ from recallwatch.quality.figures import ESTIMATED, Figures
 from recallwatch.quality.observed import Assessment
 from recallwatch.quality.problems import (
     METRICS,
+    SILENCES,
     SMALLEST_SHIFT,
-    STOPS,
     DataProblem,
     Defect,
     Extent,
@@ -89,7 +89,7 @@ class Problems:
         defects = [
             one for one in self._defects if one.touches(start, end) and version in (one.version or version, None)
         ]
-        if any(defect.code in (*STOPS, "backlog") for defect in defects):
+        if any(defect.code in (*SILENCES, "backlog") for defect in defects):
             own = [one for one in own if one.code != "labels_overdue"]
         problems = [judge(defect, self._extent(defect, start, end, version, size), figures) for defect in defects]
         for defect in (one for one in own if one.touches(start, end)):
@@ -229,6 +229,8 @@ def _before_place(model: Model, key: str, value: str) -> Iterator[Defect]:
     if key == "version":
         since = float(model.owned_since[model.version_numbers.get(value, NO_VERSION)])
         start = model.versions_since.get(value, since)
+        if lost_at := [one.time for one in model.handovers if one.former == value]:  # It was folded, and came back.
+            start, since = -math.inf, max(since, *lost_at)
     else:
         place = model.late_places.get(key, {}).get(value)
         start, since = -math.inf, place.since if place else -math.inf

@@ -55,15 +55,17 @@ def _groups(model: Model, segments: tuple[tuple[str, str], ...], by: str | None)
             steps.append((time, group(number, pairs.get)))
         return steps
 
+    combinations = _grouping([of_combination(*one) for one in enumerate(model.combinations)])
+    is_overflow_selected = combinations.groups[OTHER_SEGMENTS] != LEFT_OUT
+
     def of_lone_value(key: str, value: str) -> _Steps:
         if key not in asked:
             return [(np.inf, LEFT_OUT)]
         own = group(OTHER_SEGMENTS, {key: value}.get)
         # Where the overflow is itself selected, an event with another value must still be taken out of it.
-        steps = [(np.inf, DISCARDED if own == LEFT_OUT != combinations.groups[OTHER_SEGMENTS] else own)]
+        steps = [(np.inf, DISCARDED if own == LEFT_OUT and is_overflow_selected else own)]
         return [*steps, (time, LEFT_OUT)] if (time := model.inherited_at(key, value)) > ALWAYS else steps
 
-    combinations = _grouping([of_combination(*one) for one in enumerate(model.combinations)])
     has_lone_values = model.lone_values and len(asked) == 1
     lone_values = _grouping([of_lone_value(*pair) for pair in model.lone_values]) if has_lone_values else None
     return _Groups(model, list(places), combinations, lone_values)

@@ -26,12 +26,18 @@ def with_vacancies(view: View) -> Model:
         classes, combinations = (set(np.unique(cells_of(table)).tolist()) for table in view.get(need))
     if view.activity.ids.orphaned:  # a label that waits may name any class
         classes.update(number for number, name in enumerate(model.seen_classes) if name not in model.vacant_classes)
-    return replace(
+    vacated = replace(
         model,
         vacant_classes=[name for number, name in enumerate(model.seen_classes) if number not in classes],
         vacant_combinations=sorted(set(range(OTHER_SEGMENTS + 1, len(model.combinations))) - combinations),
         segments_overflowed=OTHER_SEGMENTS in combinations,
     )
+    # A value whose numbers hold no events has no past to hide, and may be sent again for any time.
+    places = {
+        key: {value: place for value, place in own.items() if value in vacated.segments.get(key, ())}
+        for key, own in model.late_places.items()
+    }
+    return replace(vacated, late_places={key: own for key, own in places.items() if own})
 
 
 def _mentions(tables: Tables) -> Tables:

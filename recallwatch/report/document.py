@@ -14,7 +14,7 @@ from recallwatch.core.times import DAY, HOUR, MINUTE, to_datetime
 from recallwatch.core.wording import moment_text, period_text, ratio_text
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figure
-from recallwatch.quality.problems import STOPS, needs_attention
+from recallwatch.quality.problems import SILENCES, needs_attention
 from recallwatch.query import results
 from recallwatch.query.changes import lasting_changes, period_before, segment_changes
 from recallwatch.query.selection import Query
@@ -66,7 +66,7 @@ def report(
     codes: set[str] = {one.defect.code for one in problems}
     if not observed.rows and "amounts_missing" in codes:
         raise Invalid("no event in this period has an amount; choose another period, or count events", "weigh")
-    if not observed.rows and codes.isdisjoint(STOPS):
+    if not observed.rows and codes.isdisjoint(SILENCES):
         latest = view.activity.last_event_at(
             None if quality.version is None else model.version_numbers.get(quality.version, -1)
         )
@@ -84,7 +84,7 @@ def report(
     findings = [
         *firing,
         *(verdict.of_problem(one) for one in problems if needs_attention([one])),
-        *(verdict.silence(view, query, quality) if codes.isdisjoint(STOPS) else []),
+        *(verdict.silence(view, query, quality) if codes.isdisjoint(SILENCES) else []),
         *verdict.falls(view, query, quality, before, changes.changes, points),
         *resolved,
     ]

@@ -91,6 +91,17 @@ class Record:
         """Return the distinct times from which the rule or any of its groups learns."""
         return sorted(filter(None, {self.learn_from, *self.group_resets.values()}))
 
+    @property
+    def watched_segments(self) -> set[tuple[str, str]]:
+        """Return the segment keys and values that the rule names, or that it is firing for."""
+        found = set(self.rule.segments.items())
+        for one in (one for one in self.groups if one.memory.state == "firing"):
+            if (key := self.rule.for_each or self.rule.by) and one.group:
+                found.add((key, one.group))
+            if one.memory.incident and one.memory.incident.slice:
+                found.update(one.memory.incident.slice.items())
+        return found
+
     def watches_the_same_as(self, rule: Rule) -> bool:
         same_kind = self.rule.learns == rule.learns
         return same_kind and self.rule.model_dump(include=_SUBJECT) == rule.model_dump(include=_SUBJECT)

@@ -85,7 +85,7 @@ class Model:
     # A model that was guessed to be multiclass can turn multilabel until its first label. Up to then the two store the
     # same counts, except for a multiclass model's top classes, which a multilabel one never reads.
     task_is_provisional: bool = False
-    # Stored counts refer to places in these lists, so they only ever grow.
+    # Stored counts refer to places in these lists, so no entry is removed. See `late_places` for those that change.
     epochs: list[ThresholdPeriod] = field(default_factory=lambda: [ThresholdPeriod(0.5, {})])
     seen_classes: list[str] = field(default_factory=list)
     combinations: list[dict[str, str]] = field(default_factory=lambda: [{}, {OTHER: OTHER}])
@@ -108,7 +108,7 @@ class Model:
     negatives_seen: list[int] = field(default_factory=list)  # which of -1 and 0 its negative labels have come as
     # The scale on which each version sends a binary model's two scores. Events with no version are under "".
     pair_scales: dict[str, PairScale] = field(default_factory=dict)
-    # The keys and values of events whose combination found no place. This list, too, only grows.
+    # The keys and values of events whose combination found no place. Counts refer to this list, too.
     lone_values: list[tuple[str, str]] = field(default_factory=list)
     lone_values_missing: bool = False  # whether some such events were counted without them
     has_amounts: bool = False

@@ -148,6 +148,7 @@ class FeedLog(msgspec.Struct, omit_defaults=True):
     earliest: float | None = None  # the first event time
     events: Rhythm = msgspec.field(default_factory=Rhythm)
     primary: Rhythm = msgspec.field(default_factory=Rhythm)  # the events of whichever version was primary
+    amounts: Rhythm = msgspec.field(default_factory=Rhythm)  # the events that had an amount
     # The unflagged side, and the flagged. For a model with classes, all events count as unflagged.
     sides: tuple[Side, Side] = msgspec.field(default_factory=lambda: (Side(), Side()))
     positive_delays: DelayCounts = msgspec.field(default_factory=DelayCounts)

@@ -11,6 +11,7 @@ const DATA_RULE = { rule: "data" };
 const PROBLEMS = {
   events_stopped: ["Events have stopped", "See what has arrived", "labels"],
   labels_stopped: ["Labels have stopped", ...LABELS],
+  amounts_stopped: ["Amounts have stopped"],
   source_failing: ["A source is failing", "See the sources", "labels"],
   labels_unmatched: ["Labels do not find their predictions", "See the ids and the label settings", "labels"],
   labels_selective: ["Only some events get a label", "Say how your labels come", "labels"],
@@ -28,7 +29,7 @@ const PROBLEMS = {
   misread: ["Values may be misread"],
   query_mismatch: ["Check the filters"],
 };
-const STOPS = ["events_stopped", "labels_stopped", "source_failing"];
+const STOPS = ["events_stopped", "labels_stopped", "source_failing", "amounts_stopped"];
 const HEADLINE = ["recall", "precision", "flag_rate"];
 
 export const problemTitle = (code) => PROBLEMS[code]?.[0] ?? "The data has a problem";

@@ -195,3 +195,29 @@ def test_a_rule_by_amount_pages_when_only_the_large_frauds_get_through(service):
         )
         states.append((service.rule("money")["state"], service.api.read("alerts/recall-drop")["state"]))
     assert (states[47], states[-1]) == (("ok", "ok"), ("firing", "ok"))
+
+
+def test_amounts_that_stop_page_and_leave_the_figures_by_count_alone(service):
+    for hour in range(33):
+        service.live(1, **({"amount": [5.0] * 100} if hour < 30 else {}))
+        assert hour >= 30 or service.rule()["state"] != "firing"
+    assert service.rule()["state"] == "firing" and only_problem(service.model())["code"] == "amounts_stopped"
+    assert service.gate(0.5, window="6h") == "pass"
+    service.live(1, amount=[5.0] * 100)
+    assert service.model()["problems"] == []
+
+
+@pytest.mark.parametrize("threshold", [0.3, 0.5, 0.7])
+def test_an_audit_that_follows_the_served_decisions_is_corrected_at_any_threshold(service, threshold):
+    """An allow list clears mostly good customers. All that is blocked is reviewed, and a tenth of the rest."""
+    rng, size = service.rng, 60_000
+    service.api.configure(labels={"unlabelled": "sampled"})
+    label = rng.random(size) < 0.1
+    score = scored(rng, label)
+    blocked = (score >= 0.5) & (rng.random(size) > np.where(label, 0.05, 0.6))
+    known = np.where(blocked | (rng.random(size) < 0.1), label, None)
+    service.feed({"score": score.tolist(), "prediction": blocked.tolist(), "label": known.tolist()})
+    estimate, flagged = service.api.read(threshold=threshold)["estimate"], score >= threshold
+    truth = {"precision": label[flagged].mean(), "recall": flagged[label].mean()}
+    truth["average_precision"] = average_precision_score(label, score)
+    assert {name: estimate[name] for name in truth} == pytest.approx(truth, abs=0.03)

@@ -1,6 +1,8 @@
 """The newest version always has a place, and the places for segment values follow the traffic."""
 
+import time
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from recallwatch.core.times import DAY, HOUR
 from recallwatch.store.registry import DOCUMENT
 from tests.quality.test_problems import Service, only_problem
 from tests.quality.test_served import change, counts, hours_of, oracle
+from tests.support.in_process import running_api
 
 
 @pytest.fixture
@@ -187,3 +190,46 @@ def test_a_restart_does_not_cost_a_value_its_place(service, monkeypatch):
     merchants_day(service, np.array(["night"] * 8))
     merchants_day(service, busy)
     assert set(busy) - set(service.model()["segments"]["merchant"]) <= {"199"}
+
+
+def merchants_on(service, day, names):
+    events = {"score": [0.9] * len(names), "label": [1] * len(names), "segments": {"merchant": names}}
+    service.feed(events | {"timestamp": service.now + day * DAY + HOUR})
+
+
+def test_old_history_takes_no_place_from_todays_merchants(service):
+    merchants_on(service, -1, [f"live{at}" for at in range(200)])
+    merchants_on(service, -30, [f"gone{at}" for at in range(50)] * 20)
+    assert set(rows_by(service, "merchant", window="all")) == {OTHER, *(f"live{at}" for at in range(200))}
+
+
+def test_a_value_that_a_rule_names_keeps_its_place(service):
+    merchants_on(service, -9, ["watched", *[f"m{at}" for at in range(199)] * 2])
+    service.api.put("/v1/models/m/alerts/own", json={"metric": "recall", "below": 0.5, "segment": "merchant:watched"})
+    for day in (-8, -7):
+        merchants_on(service, day, ["giant"] * 500)
+    assert {"watched": 1, "giant": 500}.items() <= rows_by(service, "merchant", window="all").items()
+
+
+def test_a_deleted_value_can_be_sent_again_for_the_time_before_its_place():
+    with running_api() as api:
+        service = SimpleNamespace(api=api, feed=api.feed, now=time.time() // DAY * DAY)
+        merchants_on(service, -10, [f"junk{at}" for at in range(200)])
+        for again in (False, True):
+            if again:
+                assert api.delete("/v1/models/m/events", params={"end": service.now}).json()["counted"]
+            for day in (-9, -8, -7):
+                merchants_on(service, day, ["giant"] * 500)
+        assert rows_by(service, "merchant", window="all") == {"giant": 1500}
+        assert api.read(segment="merchant:giant", window="all")["problems"] == []
+
+
+def test_a_version_that_comes_back_after_its_number_was_reused_says_what_it_lacks(service):
+    began, positives = service.now - 600 * DAY, {"score": [0.9] * 560, "label": [1] * 560}
+    service.api.configure(version_thresholds={"old": 0.4})
+    service.feed(positives | {"version": "old", "timestamp": began})
+    days = {"version": [f"v{day}" for day in range(560)], "timestamp": [began + DAY * day for day in range(1, 561)]}
+    service.feed(positives | days)
+    service.feed(positives | {"version": "old"})
+    assert only_problem(service.api.read(version="old", window="all"))["code"] == "over_limit"
+    assert service.api.read(version="old")["problems"] == []

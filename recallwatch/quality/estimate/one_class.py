@@ -12,7 +12,7 @@ from recallwatch.quality.estimate import summary
 from recallwatch.quality.estimate.from_labels import RANDOM_HOLDOUT, RANDOM_REVIEWS, Labels, from_labels
 from recallwatch.quality.estimate.from_scores import ScoreCalibration, Shift
 from recallwatch.quality.estimate.selection_bias import is_uneven
-from recallwatch.quality.estimate.sides import Filled, Side, Sides
+from recallwatch.quality.estimate.sides import Filled, Side, Sides, resplit
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.figures import NO_SCORES, RANKING, Figure, Figures
 
@@ -42,7 +42,7 @@ def estimate_class(
     observed: Figures,
     task: str = "binary",
 ) -> Estimated:
-    """Estimate all metrics of one class. `by_score` is `sides` itself, unless the decision is argmax."""
+    """Estimate all metrics of one class. `by_score` is `sides` itself, where one threshold decides."""
     found = from_labels(Labels(sides, unlabelled, arrivals, cohorts), observed)
     stands_in = any(text in found.assumes for text in _BY_CLASS)
     uneven = (
@@ -60,7 +60,10 @@ def estimate_class(
             found = replace(found, assumes=tuple(_BY_CLASS.get(text, text) for text in found.assumes))
         if found.sides and uneven:
             return replace(found, figures={**found.figures, **dict.fromkeys(RANKING, Figure(None, reason=_NO_RANKING))})
-        ranks = from_labels(Labels(by_score, unlabelled, arrivals, cohorts), observed) if found.sides else found
+        if found.sides and task == "multiclass":
+            ranks = from_labels(Labels(by_score, unlabelled, arrivals, cohorts), observed)
+        elif found.sides:  # Labels follow the served decision, so each side is filled in before the scores are pooled.
+            ranks = replace(found, sides=resplit(found.sides, by_score[1].floor.min(initial=np.inf)))
     if not ranks.sides:
         return replace(found, figures={**found.figures, **{name: ranks.figures[name] for name in RANKING}})
     return _ranked(found, ranks.sides, observed) if found.adjusted else replace(found, by_score=ranks.sides)

@@ -9,13 +9,14 @@ import numpy as np
 
 from recallwatch.counts.confusion import NO_POSITIVES, REASONS, Confusion
 from recallwatch.quality import ranking
-from recallwatch.quality.estimate.sides import Filled
+from recallwatch.quality.estimate.sides import Filled, resplit
 from recallwatch.quality.figures import DECIDED, ESTIMATED, RANKING, Figure, Figures
 from recallwatch.quality.problems import SMALLEST_SHIFT, DataProblem, reasons, total_shift
 from recallwatch.quality.statistics import Interval, Sum, Z
 
 Basis = Literal["labels", "delays", "sampling", "scores"]
 
+_NOT_CARRIED = "labels are incomplete, and what was known at the model's own threshold does not carry over to this one"
 _UNSEEN = 2.5  # the upper end of half an unseen event, in events
 
 
@@ -144,3 +145,23 @@ def allowing_for(estimated: Estimated, problems: Sequence[DataProblem]) -> Estim
     if "recall" not in unknown:
         return found
     return replace(found, unknown=reason, positives=None, projected=None, awaits_labels=False)
+
+
+def at_threshold(estimated: Estimated, threshold: float) -> Estimated:
+    """Return what an estimate implies for another threshold, for each class as well."""
+    classes = {name: at_threshold(one, threshold) for name, one in estimated.classes.items()}
+    if not estimated.by_score:
+        figures = unknown(estimated.unknown or _NOT_CARRIED)
+        return replace(estimated, figures=figures, plausible={}, sides=(), projected=None, classes=classes)
+    below, above = sides = resplit(estimated.by_score, threshold)
+    figures = decided([below], [above]) | {name: estimated.figures[name] for name in RANKING}
+    if classes:  # these have no meaning for classes that are pooled
+        figures |= {name: estimated.figures[name] for name in ("accuracy", "balanced_accuracy", "mcc")}
+    return replace(
+        estimated,
+        figures=figures,
+        plausible=plausible(figures, sides, [above]),
+        sides=sides,
+        positives=(above.positives.total, below.positives.total),
+        classes=classes,
+    )

@@ -7,7 +7,7 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import HOUR, MINUTE
 from recallwatch.counts import keys
-from recallwatch.counts.batch import NO_DECISION, NO_LABEL, Batch
+from recallwatch.counts.batch import NO_AMOUNT, NO_DECISION, NO_LABEL, Batch
 from recallwatch.counts.cohorts import POSITIVE
 from recallwatch.counts.rhythm import Rhythm, habit_of
 from recallwatch.counts.tally import binary_flagged
@@ -50,6 +50,8 @@ class FeedNotes:
             log.sample_id = self._id_text(events["id"][-1:], batch)
         log.events.note(self._first, self._last)
         self._note_primary(events)
+        if "amount" in events and (events["amount"] != NO_AMOUNT).any():
+            log.amounts.note(self._first, self._last)
         count = int(np.count_nonzero(flagged))
         for side, own in zip(log.sides, (events.size - count, count), strict=True):
             side.events, side.event_at = side.events + own, self._last if own else side.event_at
