@@ -30,6 +30,7 @@ class Stream:
     misses: np.ndarray
     combinations: tuple = ({},)
     step: int = HOUR
+    miss_weight: float = 1
 
     @property
     def years(self):
@@ -51,12 +52,19 @@ class Stream:
         order = (rng.permutation(len(self.hits) // 24)[:, None] * 24 + np.arange(24)).ravel()
         return replace(self, hits=self.hits[order], misses=self.misses[order])
 
+    def audited(self, rng, share):
+        """Every flagged event is reviewed, and this share of the others, which are sent with weights."""
+        return replace(self, misses=rng.binomial(self.misses, share), miss_weight=1 / share)
+
     def test(self, rule=DEFAULT_RULE, first_step=0):
         start = START + self.step * np.arange(len(self.hits))
         cohorts = inline_cohorts(start, self.step, self.hits.sum(axis=1), self.misses.sum(axis=1))
+        weight = np.array([[self.miss_weight], [1]])
+        cohorts = replace(cohorts, weight=cohorts.rows * weight, square=cohorts.rows * weight**2)
         period, combination = np.nonzero(self.hits + self.misses)
         hits, misses = (1.0 * table[period, combination] for table in (self.hits, self.misses))
-        cells = Cells(start[period], combination, hits + misses, hits, misses, hits, misses, self.combinations)
+        sums = hits + misses, hits, misses * self.miss_weight, hits, misses * self.miss_weight**2
+        cells = Cells(start[period], combination, *sums, self.combinations)
         times = 1.0 * (start + self.step)[first_step:]
         return DropTest(rule, trials_of(cohorts, INLINE, RECALL, times[-1]), INLINE, times, False, cells)
 

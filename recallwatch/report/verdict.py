@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from itertools import groupby
 from typing import NamedTuple
 
@@ -54,9 +55,11 @@ def firings(
     live, over = [], []
     for alert in alerts:
         history = histories.get(alert.name, ())
-        ends = {(one.group, one.started_at): one.at for one in history if one.state == "resolved"}
-        for fired in history:
-            end = ends.get((fired.group, fired.started_at))
+        ends: dict[str | None, datetime] = {}  # by group: the next resolution, which ends every fall before it
+        for fired in history:  # newest first
+            if fired.state == "resolved":
+                ends[fired.group] = fired.at
+            end = ends.get(fired.group)
             if fired.state != "firing" or fired.at.timestamp() >= span[1] or (end and end.timestamp() < span[0]):
                 continue
             found = fired.summary.removeprefix(f"{alert.model}: ")

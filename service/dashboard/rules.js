@@ -100,7 +100,13 @@ export function firingsOf(alert, history) {
     const events = viewOf(alert, group, fired?.evidence);
     firings.set(key(group, start), { name: alert.name, rule: alert.rule, group, start, end, began, events });
   };
-  for (const change of history) if (change.state === "resolved") note(change.group, change.started_at, change.at);
+  const next = new Map(); // by group: the change after this one, since the history is newest first
+  for (const change of history) {
+    const later = next.get(change.group);
+    if (change.state === "resolved") note(change.group, change.started_at, change.at);
+    else if (later?.state === "firing") note(change.group, change.started_at, later.at); // until a second fall
+    next.set(change.group, change);
+  }
   for (const { state, group, since } of alert.groups.length ? alert.groups : [alert]) {
     if (state === "firing") note(group ?? null, since, null);
   }

@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from recallwatch.alerts.drop.following import ORDINARY
+from recallwatch.alerts.states import Timing
 from recallwatch.core.times import DAY, HOUR, MINUTE
+from recallwatch.schema.alert_state import AlertState
 from testbed.simulations import START
-from testbed.streams import DEFAULT_RULE, TRAITS, Stream, recorded, segmented, simulated
+from testbed.streams import DEFAULT_RULE, TRAITS, Stream, hourly_counts, recorded, segmented, simulated
 from tests.support.public_data import public_file
 
 AT = 60 * 24 + 9
@@ -169,3 +172,56 @@ def test_a_first_hour_that_began_late_does_not_make_a_drop_at_that_hour_pass_for
     hits[:minute] = misses[:minute] = 0
     stream = Stream(hits, misses, step=MINUTE).dropped(rng, now - 40, 0.16)
     assert not stream.test(first_step=now - 1).whole.bursts.passed
+
+
+@pytest.fixture(scope="module")
+def us_flights():
+    """Recall swings widely from day to day. These are the positives, and all events by whether they were flagged."""
+    return hourly_counts(public_file("us_flights_hours.csv.gz"))
+
+
+@pytest.mark.parametrize(("where", "within"), [(None, 12), ({"airport": "ORD"}, 48)])
+def test_a_dead_model_or_airport_pages_in_time_however_widely_recall_swings(rng, us_flights, where, within):
+    at, in_time = 80 * 24 + 9, 0
+    for _ in range(5):
+        stream = us_flights[0].days_shuffled(rng).dropped(rng, at, 1, where=where).first(at + within)
+        in_time += any(page.judgement.finding.incident.slice == where for page in stream.pages(first_step=at))
+    assert in_time >= 3
+
+
+def test_flagging_finds_a_dead_model_within_a_day_however_widely_its_rate_swings(rng, us_flights):
+    assert us_flights[1].days_shuffled(rng).dropped(rng, AT, 1).first(AT + 24).flagging_pages(AT)
+
+
+def daily(rng, recalls):
+    hits = rng.binomial(125, np.repeat(recalls, 24))[:, None]
+    return Stream(hits, 125 - hits)
+
+
+def test_an_alert_against_a_few_good_first_days_ends_when_later_days_swing_as_widely(rng):
+    test = daily(rng, [0.8] * 4 + [0.3, 0.35, *[0.75, 0.35, 0.6, 0.25, 0.8, 0.5] * 4]).test()
+    state, reasons = AlertState(), set()
+    for now in test.whole.times.tolist():
+        state, judgement = test.step(state, Timing(catch_up=0), now)
+        reasons.add(judgement.reason)
+    assert ORDINARY in reasons and state.state == "ok"
+
+
+@pytest.mark.parametrize("healthy_days", [3, 30])
+def test_a_fall_that_stays_never_becomes_normal_and_a_collapse_on_top_pages_again(rng, healthy_days):
+    recalls = np.repeat([0.8, 0.55, 0], [healthy_days, 100, 1])
+    fall, collapse = daily(rng, recalls * rng.uniform(0.97, 1.03, recalls.size)).pages()
+    assert hours(fall.start) < (healthy_days + 1) * 24
+    assert 0 < hours(collapse.start) - (healthy_days + 100) * 24 <= 2
+    assert fall.end in (None, collapse.start) and collapse.end is None
+
+
+def test_a_collapse_in_daily_batches_is_no_burst(rng):
+    count = np.where(np.arange(31 * 24) % 24 == 3, 2000, 0)[:, None]
+    hits = rng.binomial(count, 0.8)
+    assert [hours(page.start) for page in Stream(hits, count - hits).dropped(rng, 30 * 24, 1).pages()] == [30 * 24 + 4]
+
+
+def test_an_audit_of_one_in_a_hundred_pages_for_a_dead_model_and_not_before(rng):
+    stream = simulated(rng, 61, 3000, TRAITS).dropped(rng, AT, 1).audited(rng, 0.01)
+    assert [0 < hours(page.start) - AT <= 12 for page in stream.pages()] == [True]

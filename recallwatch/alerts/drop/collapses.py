@@ -16,7 +16,6 @@ _LENGTHS = np.array([2 * MINUTE, 10 * MINUTE, 30 * MINUTE, *(np.array([1, 2, 3, 
 _SUSPECT_Z = 3.5  # below any slice's limit, since the screen tries fewer windows and knows no cycles
 _MOST_SUSPECTS = 5  # at one time
 _SCREENED_TIMES = 48  # at once, which bounds the memory
-_OVERBOOKED = 2  # most slices are too small, or too like others, to use their share of the budget
 _PULL = 10  # a slice's usual rate is pulled towards the whole's as by this many events, so a new one is held to it
 _VALUE_COST = 4  # in squared standard errors: what a slice must gain for each segment value that it names
 
@@ -38,7 +37,7 @@ class Collapses:
             kept = trials.count > 0
             rule = replace(self._rule, collapse=False)
             if chosen:  # Larger slices get more of the budget.
-                rule = replace(self._rule, budget=_OVERBOOKED * self._budget * segments.share_of(chosen))
+                rule = replace(self._rule, budget=self._budget * segments.share_of(chosen))
 
             def mix(reference: Bools) -> Floats:
                 among = np.zeros(len(kept), np.bool_)

@@ -136,6 +136,10 @@ class Detector:
         given = self.rule.baseline
         return given if isinstance(given, tuple) else learned_period(self.trials[self.calm], self.rule.drop)
 
+    def is_provisional(self, alert: float) -> bool:
+        """Return whether the baseline was learned from only a few days before a drop that began at `alert`."""
+        return not isinstance(self.rule.baseline, Baseline) and alert - self.period[0] < PROVISIONAL
+
     def seen(self, now: float) -> int:
         """Return how many cohorts are visible at `now`."""
         return int(self.after[np.searchsorted(self.times, now)])
@@ -198,7 +202,7 @@ class Detector:
 
         # The days of an alert teach only while the baseline is provisional. They may show that it was no drop.
         alert = skipped[-1][0] if skipped and skipped[-1][1] == np.inf else np.inf
-        if given or alert - self.period[0] >= PROVISIONAL:
+        if not self.is_provisional(alert):
             teaches &= trials.start < alert
         amounts = np.array([np.dot(trials.hits, teaches), np.dot(trials.misses, teaches)])
         learn = partial(self._variation, trials[teaches], rates[teaches], level, alert)

@@ -9,17 +9,17 @@ from recallwatch.alerts.drop.bursts import LONGEST
 from recallwatch.alerts.drop.detector import WEEK, Detector, Scans
 from recallwatch.alerts.drop.windows import Comparison
 from recallwatch.core.arrays import Floats, Ints
+from recallwatch.core.times import DAY
 from recallwatch.quality.statistics import TINY
 
 _LIKELY = 9.0  # the starts whose squared z-score is within this of the likeliest's are its range
 _SEARCHED = 4  # times the length of the window that paged, in which its start is looked for
 _RECOVERY = 0.76  # the evidence that ends an alert, as a part of that which would begin one
 _LEFT_OVER = 1 / 3  # of a fall, the most that may remain after a recovery, and only if chance can explain it
-_CHANCE_Z = 1.5
-_CLEAR_Z = 3.0
-# A fall that has shrunk to fewer standard errors than this was ordinary variation. The bar rises over so many seconds,
-# by when the doubt that is left is the baseline's own, which never averages out.
-_ORDINARY_Z, _LATER_ORDINARY_Z, _SETTLING = 2.0, 3.0, (2 * WEEK, 4 * WEEK)
+_CHANCE_Z = 1.5  # standard errors that chance readily explains
+_CLEAR_Z = 3.0  # and that it seldom does, although they are too few to page
+_ORDINARY_Z = 2.0  # a fall that has shrunk to fewer standard errors than this was ordinary variation
+_LUCKY_START = 2 * DAY  # the most that a provisional baseline counts for, once its alert has lasted a week
 
 
 class Breach(NamedTuple):
@@ -130,9 +130,12 @@ def was_ordinary(detector: Detector, scans: Scans, now: float, began: float) -> 
     if begun >= after:
         return False
     found = scans.normal.since(np.array([begun]), after, now)
-    bar = np.interp(now - began, _SETTLING, [_ORDINARY_Z, _LATER_ORDINARY_Z])
+    variation, bar = found.variation, _ORDINARY_Z
+    if found.before and detector.is_provisional(began) and now - began >= WEEK:
+        # A lucky start is what makes a young model page, so the fall must be clear even if its days were so few.
+        variation, bar = np.maximum(variation, found.spread.usually_over(np.array(_LUCKY_START))), _CLEAR_Z
     # Doubt about the labels still to come is no such evidence, and nor is the lack of a baseline.
-    return bool(detector.is_usable(found)[0] and found.score_with(found.variation)[0] < bar)
+    return bool(detector.is_usable(found)[0] and found.score_with(variation)[0] < bar)
 
 
 def has_fallen(detector: Detector, scans: Scans, now: float, since: float) -> bool:

@@ -10,8 +10,10 @@ from recallwatch.core.times import DAY
 from recallwatch.quality.statistics import TINY
 
 _DAYS = 8  # the oldest may have been caught only in part
+_MAD_TO_DEVIATION = 1.4826  # for a normal variable
 _FEWEST_DAYS = 5  # of baseline
 _LASTING = 4.5  # standard errors of a week, to page
+_MOST_ODD_DAYS = 3  # that may fail to show it, or have no events
 _ONE_DAY = 4.0  # standard errors of a day, for a remark in the timeline
 
 
@@ -45,10 +47,11 @@ def mix_shifts(detector: Detector, scans: Scans) -> MixShifts:
     spread = _daily_spread(trials.start, gain * normal.reference * (np.arange(size) < edges[0, -1]), normal.mix)
     least = float(detector.rule.least_fall(np.array(normal.level)))
     # Most days must show it, or a few odd ones in a row would pass for a week.
-    lasted = (week >= least) & ((fall >= max(least, _LASTING * spread / np.sqrt(_DAYS))).sum(axis=1) >= _DAYS - 3)
+    is_clear = fall >= max(least, _LASTING * spread / np.sqrt(_DAYS))
+    lasted = (week >= least) & ((~is_clear).sum(axis=1) <= _MOST_ODD_DAYS)
     lasted &= -excess.sum(axis=1) >= least * weight.sum(axis=1)
-    # A day without events, as a weekend may be, says nothing; but the first and the last must show it.
-    lasted &= ~(fall < week[:, None] / 3).any(axis=1) & (fall[:, -1] >= week / 2) & (np.isnan(fall).sum(axis=1) <= 3)
+    # A day without events, as a weekend may be, says nothing. The others must show a third of it, and the oldest half.
+    lasted &= ~(fall < week[:, None] / 3).any(axis=1) & (fall[:, -1] >= week / 2)
     shifted = fall[:, 0] >= max(least, _ONE_DAY * spread)
     return MixShifts(edges[:, 1:], after, fall, shifted, lasted, fall[:, :2].max(axis=1) < least / 2)
 
@@ -60,4 +63,4 @@ def _daily_spread(start: Ints, gain: Floats, mix: Floats) -> float:
     if np.count_nonzero(weight) < _FEWEST_DAYS:
         return np.inf
     daily = np.bincount(day, gain * mix)[weight > 0] / weight[weight > 0]
-    return float(1.4826 * np.median(np.abs(daily - np.median(daily))))
+    return float(_MAD_TO_DEVIATION * np.median(np.abs(daily - np.median(daily))))

@@ -34,7 +34,7 @@ _TAIL_OF_ALL, _TAIL_OF_AN_HOUR, _DILUTION = 0.35, 8, 0.85
 # A slow wander hides in a few weeks of history. So this share of the variance is added, up to this standard deviation.
 _WANDER_SHARE, _MOST_WANDER = 0.4, 0.09
 _LULL = 2.5  # a window with this many times fewer trials than usual varies as a shorter one does
-_OF_A_SLICE = 3  # a slice varies at least this many times as much as the whole
+_OF_A_SLICE = 3.5  # a slice varies at least this many times as much as the whole
 _FEWEST_LONG_PAIRS = 4  # degrees of freedom, from which windows longer than a day are heeded
 
 _MEDIAN_SQUARE = 0.455  # of a standard normal variable
