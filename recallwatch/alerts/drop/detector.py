@@ -31,6 +31,7 @@ _UNJUDGED = 2 * DAY  # the latest events may hold a drop that has not been found
 _GRAINS = np.array([MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, WEEK])
 _GRAINS_HELD = 6
 _EXTREME = 1e-6  # the closest that a level comes to 0, or to 1 for a flag rate
+_UNSEEN = 1  # misses that a baseline with none is taken to have had; under an audit, one stands for many
 _RARE_MISSES = 1 / 50  # of `drop`: the closest that any other level comes to 1
 _MOST_MIXED = 20  # the mix of segments changes the chance of either outcome by at most this factor
 
@@ -194,7 +195,7 @@ class Detector:
         reference, teaches = self.reference(skipped)[:after], self.calm[:after] & is_past
         known = reference if isinstance(rule.baseline, tuple) else reference & is_past
         given = rule.baseline if isinstance(rule.baseline, Baseline) else None
-        if (level := given.value if given else trials[known].rate()) is None:
+        if (level := given.value if given else trials[known].rate(unseen=_UNSEEN)) is None:
             return None
         level = float(np.clip(level, _EXTREME, 1 - (_EXTREME if rule.factor else rule.drop * _RARE_MISSES)))
         mix = self._mix(known)[:after] if self._mix else np.zeros(after)

@@ -25,7 +25,7 @@ def follow(causes: Causes, scans: Scans, now: float, since: float, ongoing: tupl
     for incident in reversed(ongoing):
         if (over := _over_since(causes, scans, now, incident)) is not None:
             ends.append(over)
-        elif not _was_ordinary(causes, scans, now, incident):
+        elif not _was_ordinary(causes, scans, now, incident, since):
             return causes.judgement("breached", scans, now, incident)
     if not ends:
         return replace(causes.judgement("clear", scans, now, ongoing[-1]), reason=ORDINARY, start=now)
@@ -35,12 +35,14 @@ def follow(causes: Causes, scans: Scans, now: float, since: float, ongoing: tupl
     return replace(causes.judgement("clear", scans, now, replace(ongoing[-1], start=over)), confirm=confirm)
 
 
-def _was_ordinary(causes: Causes, scans: Scans, now: float, incident: Incident) -> bool:
+def _was_ordinary(causes: Causes, scans: Scans, now: float, incident: Incident, paged: float) -> bool:
+    if incident.cause == "mix":
+        return False
     detector = causes.whole
     if incident.slice and causes.collapses:
         detector = causes.collapses.detector(tuple(incident.slice.items()))
     own = detector.scans(now, scans.skipped)
-    return incident.cause != "mix" and own is not None and incidents.was_ordinary(detector, own, now, incident.start)
+    return own is not None and incidents.was_ordinary(detector, own, now, incident.start, paged)
 
 
 def _over_since(causes: Causes, scans: Scans, now: float, incident: Incident) -> float | None:

@@ -19,7 +19,7 @@ _LEFT_OVER = 1 / 3  # of a fall, the most that may remain after a recovery, and 
 _CHANCE_Z = 1.5  # standard errors that chance readily explains
 _CLEAR_Z = 3.0  # and that it seldom does, although they are too few to page
 _ORDINARY_Z = 2.0  # a fall that has shrunk to fewer standard errors than this was ordinary variation
-_LUCKY_START = 2 * DAY  # the most that a provisional baseline counts for, once its alert has lasted a week
+_LUCKY_START = 2 * DAY  # the most that a provisional baseline counts for in the end, since good days make it page
 
 
 class Breach(NamedTuple):
@@ -124,16 +124,18 @@ def _misfit(found: Comparison, shift: Floats | float) -> Floats:
     return Comparison(window._replace(expected=window.hits_at(shift)), None, found.spread).score ** 2
 
 
-def was_ordinary(detector: Detector, scans: Scans, now: float, began: float) -> bool:
+def was_ordinary(detector: Detector, scans: Scans, now: float, began: float, paged: float) -> bool:
     """Return whether all events since a drop `began` now look like ordinary variation."""
     begun, after = detector.cohort_at(began), int(scans.after[scans.rows[now]])
     if begun >= after:
         return False
     found = scans.normal.since(np.array([begun]), after, now)
     variation, bar = found.variation, _ORDINARY_Z
-    if found.before and detector.is_provisional(began) and now - began >= WEEK:
-        # A lucky start is what makes a young model page, so the fall must be clear even if its days were so few.
-        variation, bar = np.maximum(variation, found.spread.usually_over(np.array(_LUCKY_START))), _CLEAR_Z
+    # A real fall grows clearer as its evidence doubles. One that is only a lucky baseline does not.
+    if now - paged >= max(WEEK, paged - began):
+        bar = _CLEAR_Z
+        if found.before and detector.is_provisional(began):
+            variation = np.maximum(variation, found.spread.usually_over(np.array(_LUCKY_START)))
     # Doubt about the labels still to come is no such evidence, and nor is the lack of a baseline.
     return bool(detector.is_usable(found)[0] and found.score_with(variation)[0] < bar)
 

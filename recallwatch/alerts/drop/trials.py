@@ -92,11 +92,15 @@ class Trials:
     def touching(self, start: float, end: float) -> Bools:
         return (self.end > start) & (self.start < end)
 
-    def rate(self) -> float | None:
-        """Return the true rate that best explains these cohorts, or None if they have no trials."""
+    def rate(self, unseen: float = 0) -> float | None:
+        """Return the true rate that best explains these cohorts, or None if they have no trials.
+
+        With no miss at all, `unseen` of the hits are taken for misses, but at most half.
+        """
         hits, count = self.hits.sum(), self.count
         if not count.any():
             return None
+        hits -= 0 if self.misses.any() else min(unseen, hits / 2)
         if hits in (0, count.sum()) or ((self.hit_share == self.miss_share).all() and not self.passing.any()):
             return float(hits / count.sum())
         low, high, rate = 0.0, 1.0, 0.5

@@ -17,6 +17,7 @@ from recallwatch.core.times import MINUTE
 from recallwatch.quality.statistics import TINY, binomial_deviance
 
 _LEAST_SHARE = 1e-9  # keeps an expected share of hits clear of 0 and 1
+_NEWTON_STEPS = 2  # that correct a common shift, for sides whose expected shares differ or are near 1
 _UNSEEN = 2  # events of the rarer outcome that are added to a standard error, so that a lucky run does not seem exact
 
 
@@ -121,10 +122,10 @@ class Comparison:
         sides = [(side, side.weight) for side in (window, self.before)]
         pooled = np.sum([np.array([side.hits, side.expected, side.total]) / weight for side, weight in sides], axis=0)
         shift = log_odds_shift(*pooled)
-        # One step of Newton's method corrects that for sides whose expected shares differ.
-        fits = [(side, weight, side.hits_at(shift)) for side, weight in sides]
-        slope = sum(fit * (1 - fit / np.maximum(side.total, TINY)) / weight for side, weight, fit in fits)
-        shift = shift + sum((side.hits - fit) / weight for side, weight, fit in fits) / (slope + HALF)
+        for _ in range(_NEWTON_STEPS):
+            fits = [(side, weight, side.hits_at(shift)) for side, weight in sides]
+            slope = sum(fit * (1 - fit / np.maximum(side.total, TINY)) / weight for side, weight, fit in fits)
+            shift = shift + sum((side.hits - fit) / weight for side, weight, fit in fits) / (slope + HALF)
         return np.sum([binomial_deviance(one.hits, one.hits_at(shift), one.total) / weight for one, weight in sides], 0)
 
     @cached_property
