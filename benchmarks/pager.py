@@ -163,7 +163,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--years", type=float, default=10)
     parser.add_argument("--runs", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=30_000)
+    parser.add_argument("--seed", type=int, default=50_000)
     parser.add_argument("--flights", type=Path, help="a CSV file with time, score, label, carrier and origin")
     parser.add_argument("--us-flights", type=Path, help="a CSV file with hour, airport, tp, fn, fp and tn")
     parser.add_argument("--a-day", type=int, nargs="+", default=[30, 300, 3000], help="simulated positives")

@@ -30,9 +30,9 @@ _FADING = 3  # the power of the days by which the prior then fades
 _LEAST_TAIL, _MOST_TAIL = 0.1, 1.0  # bounds on the kurtosis in excess of a normal variable's, as a share of that
 # That excess widens all windows by this share of itself, and an hour by so many times itself. One bad spell weighs less
 # in a longer window, so the second fades by this power of the length.
-_TAIL_OF_ALL, _TAIL_OF_AN_HOUR, _DILUTION = 0.35, 8, 0.85
+_TAIL_OF_ALL, _TAIL_OF_AN_HOUR, _DILUTION = 0.25, 10, 0.85
 # A slow wander hides in a few weeks of history. So this share of the variance is added, up to this standard deviation.
-_WANDER_SHARE, _MOST_WANDER = 0.4, 0.09
+_WANDER_SHARE, _MOST_WANDER = 0.55, 0.09
 _LULL = 2.5  # a window with this many times fewer trials than usual varies as a shorter one does
 _OF_A_SLICE = 3.5  # a slice varies at least this many times as much as the whole
 _FEWEST_LONG_PAIRS = 4  # degrees of freedom, from which windows longer than a day are heeded
