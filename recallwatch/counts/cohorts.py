@@ -38,6 +38,7 @@ class LateLabels:
     label: Ints  # NEGATIVE or POSITIVE
     delay: Ints  # a bin of DELAY_EDGES: the label's timestamp less the prediction's
     rows: Ints
+    amounts: Floats | None = None  # [cell, sum and sum of squares], where events are weighed by amount
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,9 @@ class Cohorts:
 
 _ALL_KEPT = dict.fromkeys(RESOLUTIONS, EARLIEST)
 _NONE = np.zeros(0, np.int64)
+_NO_LATE_LABELS = LateLabels(_NONE, _NONE, _NONE, _NONE, _NONE)
 NO_COHORTS = Cohorts(
-    _NONE, _NONE, np.zeros((0, 2, 4), np.int64), np.zeros((0, 2, 4)), np.zeros((0, 2, 4)), LateLabels(*[_NONE] * 5)
+    _NONE, _NONE, np.zeros((0, 2, 4), np.int64), np.zeros((0, 2, 4)), np.zeros((0, 2, 4)), _NO_LATE_LABELS
 )
 
 
@@ -96,7 +98,8 @@ def between(cohorts: Cohorts, start: int, end: int) -> Cohorts:
 
 
 def _picked(table: Cohorts | LateLabels, which: slice | Bools) -> dict[str, Any]:
-    return {field.name: getattr(table, field.name)[which] for field in fields(table) if field.name != "late"}
+    columns = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "late"}
+    return {name: column[which] for name, column in columns.items() if column is not None}
 
 
 def still_to_come(start: Ints, end: Ints, delay: Ints, rows: Ints, now: float) -> Ints:
@@ -120,15 +123,24 @@ def as_of(cohorts: Cohorts, now: float) -> Cohorts:
     past = between(cohorts, EARLIEST, int(cohorts.start[cohorts.end <= now].max(initial=EARLIEST)) + 1)
     late = past.late
     coming = still_to_come(past.start[late.cohort], past.end[late.cohort], late.delay, late.rows, now)
-    moved = np.zeros(past.rows.shape)
-    np.add.at(moved, (late.cohort, late.flagged, late.label), coming)
-    share = np.minimum(moved / np.maximum(past.rows, 1), 1)
+    part = coming / np.maximum(late.rows, 1)
 
-    def unlabelled(sums: Floats | Ints) -> Floats:
-        left = sums * (1 - share)
-        left[..., UNLABELLED] += (sums * share).sum(axis=-1)
+    def unlabelled(sums: Floats, moved: Floats | Ints) -> Floats:
+        """Move so much of each cell of late labels to the events without a label."""
+        taken = np.zeros(sums.shape)
+        np.add.at(taken, (late.cohort, late.flagged, late.label), moved)
+        taken = np.minimum(taken, sums)
+        left: Floats = sums - taken
+        left[..., UNLABELLED] += taken.sum(axis=-1)
         return left
 
+    tables, cells = (past.weight, past.square), (late.cohort, late.flagged, late.label)
+    if late.amounts is None:  # The weights of late labels are not stored, so each has its cohort's mean.
+        moved = [coming * table[cells] / np.maximum(past.rows[cells], 1) for table in tables]
+    else:
+        moved, late = list(late.amounts.T * part), replace(late, amounts=late.amounts * (1 - part[:, None]))
     arrived = LateLabels(**_picked(replace(late, rows=late.rows - coming), late.rows > coming))
-    rows = np.rint(unlabelled(past.rows)).astype(np.int64)
-    return Cohorts(past.start, past.end, rows, unlabelled(past.weight), unlabelled(past.square), arrived)
+    rows = np.rint(unlabelled(past.rows.astype(np.float64), coming)).astype(np.int64)
+    return Cohorts(
+        past.start, past.end, rows, unlabelled(tables[0], moved[0]), unlabelled(tables[1], moved[1]), arrived
+    )

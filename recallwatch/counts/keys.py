@@ -50,16 +50,16 @@ DELAYS, SLICED_DELAYS = 2, 3  # KIND is the label, CELL the score's band and PAR
 # then a place in the model's `lone_values`. These two layers have no totals.
 VALUE_COUNTS, VALUE_DELAYS = 5, 7
 PAIRS, SLICED_PAIRS, VALUE_PAIRS = 8, 9, 11  # of the ids that two versions scored; see `pair_keys`
-# Each layer of counts or pairs has a twin this much higher, in which an event's weight is multiplied by its amount.
+# Each layer has a twin this much higher, in which an event's weight is multiplied by its amount.
 BY_AMOUNT = 16
 ROWS_ONLY = (DELAYS, SLICED_DELAYS, VALUE_DELAYS)  # their tables have one column
-COUNT_LAYERS, PAIR_LAYERS = (
+COUNT_LAYERS, DELAY_LAYERS, PAIR_LAYERS = (
     (*layers, *(layer + BY_AMOUNT for layer in layers))
-    for layers in ((COUNTS, SLICED_COUNTS, VALUE_COUNTS), (PAIRS, SLICED_PAIRS, VALUE_PAIRS))
+    for layers in ((COUNTS, SLICED_COUNTS, VALUE_COUNTS), ROWS_ONLY, (PAIRS, SLICED_PAIRS, VALUE_PAIRS))
 )
-LAYERS = (*COUNT_LAYERS, *ROWS_ONLY, *PAIR_LAYERS)
+LAYERS = (*COUNT_LAYERS, *DELAY_LAYERS, *PAIR_LAYERS)
 VALUES_OF = {SLICED_COUNTS: VALUE_COUNTS, SLICED_DELAYS: VALUE_DELAYS, SLICED_PAIRS: VALUE_PAIRS}
-VALUES_OF |= {sliced + BY_AMOUNT: VALUES_OF[sliced] + BY_AMOUNT for sliced in (SLICED_COUNTS, SLICED_PAIRS)}
+VALUES_OF |= {sliced + BY_AMOUNT: values + BY_AMOUNT for sliced, values in VALUES_OF.items()}
 
 
 def pack(kind: Ints | int, class_: Ints | int = 0, cell: Ints | int = 0, part: Ints | int = 0) -> Ints:

@@ -61,7 +61,7 @@ class Serving:
     def decided(self, stored: Ints, eras: Ints, layer: int) -> Ints:
         """Return stored keys with their served decision: FLAGGED for a score, and the flag that a late label has."""
         which = self.index(eras, keys.VERSION.of(stored), keys.CLASS.of(stored))
-        if layer in keys.ROWS_ONLY:
+        if layer in keys.DELAY_LAYERS:
             side = decisions.delays_flagged(stored, self.thresholds.ravel(), which)
             return np.where(stored & keys.OWN_SIDE.mask, stored & ~keys.OWN_SIDE.mask, stored & ~1 | side)
         flagged = decisions.scores_flagged(stored, self.thresholds.ravel(), which, self.cuts)

@@ -53,9 +53,8 @@ def placed(batch: Batch, increments: Sequence[Increments], layer: int) -> Change
     """Convert increments to marks of the even `layer`, of its layer of single segment values, and of their twins."""
     if not any(one.keys.size for one in increments):
         return {}
-    is_weighted = layer not in keys.ROWS_ONLY
-    changes = {layer: _marks_of(batch, increments, is_weighted)}
-    has_amounts = is_weighted and "amount" in batch
+    changes = {layer: _marks_of(batch, increments, weighted=layer not in keys.ROWS_ONLY)}
+    has_amounts = "amount" in batch
     if not (has_amounts or batch["values"].size):
         return changes
     events = {layer: np.concatenate([np.arange(batch.size)[one.event] for one in increments])}

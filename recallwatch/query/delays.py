@@ -1,7 +1,5 @@
 """The label delays of a stored model, for estimates and rules."""
 
-from dataclasses import replace
-
 from recallwatch.core.times import DAY
 from recallwatch.counts import windows
 from recallwatch.counts.cohorts import Cohorts, finer_towards
@@ -22,7 +20,7 @@ ByGroup = dict[str | None, DelayModel]
 
 def delay_models(view: View, selection: Selection, threshold: float | None, by: str | None = None) -> Need[ByGroup]:
     """Need how each group's labels arrive. Without `by`, the one key is None. A group left out has no late label."""
-    model, joined, selection = view.model, view.activity.ids.joined, replace(selection, weigh=None)
+    model, joined = view.model, view.activity.ids.joined
     if not joined:
         return needs.known({None: DelayModel(view.horizon)})
     key, inputs = (

@@ -256,16 +256,16 @@ def _cohorts(lengths: Ints, counts: Table, delays: Table, by_amount: bool) -> Co
     starts = start[run_starts(start)]
     sums = np.zeros((starts.size, 2, 4, counts.values.shape[1]), dtype=np.int64, order="F")
     sums[np.searchsorted(starts, start), keys.PART.of(counts.keys), _COHORT_OUTCOME.of(counts.keys)] = counts.values
-    # A bucket whose events have no amount has late labels, but no cohort by amount.
-    delays = delays.where(np.isin(starts_of(delays), starts)) if by_amount else delays
     part, cohort = keys.PART.of(delays.keys), np.searchsorted(starts, starts_of(delays))
+    amounts = np.column_stack([measures.weights(delays.values), measures.squares(delays.values)]) if by_amount else None
+    late = cohort, part & 1, _COHORT_OUTCOME.of(delays.keys), part >> 1, delays.values[:, measures.ROWS], amounts
     return Cohorts(
         start=starts,
         end=starts + lengths[np.searchsorted(lengths[:, 0], starts, side="right") - 1, 1],
         rows=sums[..., measures.ROWS],
         weight=measures.weights(sums),
         square=measures.squares(sums),
-        late=LateLabels(cohort, part & 1, _COHORT_OUTCOME.of(delays.keys), part >> 1, delays.values[:, measures.ROWS]),
+        late=LateLabels(*late),
     )
 
 

@@ -125,7 +125,7 @@ class Slicer:
 
     def source(self, whole: int = keys.COUNTS, sliced: int = keys.SLICED_COUNTS, signs: bool = True) -> CountSource:
         """Return what to read of a pair of layers. Without `signs` it is quicker, but of no use for ranking."""
-        if self._selection.weigh and whole not in keys.ROWS_ONLY:
+        if self._selection.weigh:
             whole, sliced = whole + keys.BY_AMOUNT, sliced + keys.BY_AMOUNT
         is_filtered = bool(self._selection.segments)
         filters = [] if is_filtered else [LayerFilter(whole, self._versions, _ALL_IN_ONE)]

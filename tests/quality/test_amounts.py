@@ -221,3 +221,23 @@ def test_an_audit_that_follows_the_served_decisions_is_corrected_at_any_threshol
     truth = {"precision": label[flagged].mean(), "recall": flagged[label].mean()}
     truth["average_precision"] = average_precision_score(label, score)
     assert {name: estimate[name] for name in truth} == pytest.approx(truth, abs=0.03)
+
+
+def test_recall_by_amount_allows_for_large_claims_that_take_longer(service):
+    """Recall is 0.6 whatever the amount. Hits are known in an hour, small misses in days, and large ones in weeks."""
+    rng, size, waiting = service.rng, 1000, np.empty((0, 2))
+    service.api.configure(labels={"unlabelled": "negative", "horizon": "16d"})
+    for day in range(30):
+        service.now += DAY
+        ids, time = np.arange(size) + size * day, service.now - HOUR * rng.choice([3, 9, 15, 21], size)
+        amount, caught = rng.lognormal(3, 1, size).round(2), rng.random(size) < 0.6
+        columns = {"id": ids, "score": 0.1 + 0.8 * caught, "amount": amount, "timestamp": time}
+        service.feed({name: column.tolist() for name, column in columns.items()})
+        days = np.where(amount > 40, rng.uniform(8, 14, size), rng.uniform(1, 5, size))
+        waiting = np.vstack([waiting, np.column_stack([ids, time + np.where(caught, HOUR, DAY * days)])])
+        due, waiting = waiting[waiting[:, 1] <= service.now], waiting[waiting[:, 1] > service.now]
+        service.feed([{"id": int(at), "label": 1, "timestamp": when} for at, when in due.tolist()], "labels")
+    for window in ("7d", "14d"):
+        estimate = service.api.read(window=window, weigh="amount")["estimate"]
+        low, high = estimate["intervals"]["recall"]
+        assert estimate["recall"] == pytest.approx(0.6, abs=0.04) and low < 0.6 < high < low + 0.25

@@ -31,7 +31,7 @@ class Delays:
     cohort: Ints
     delay: Ints
     reach: Ints
-    rows: Ints
+    rows: Ints | Floats
 
     def tally(self, bins: int, among: Bools | None = None) -> tuple[Floats, Floats]:
         """Count the labels in each bin, and those up to it, among the cohorts old enough to have filled it."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -80,7 +81,9 @@ def learn_delays(cohorts: Cohorts, horizon: float, now: float) -> DelayModel:
                         "do not match the earlier ones, so projections are less certain"
                     )
                     warnings.append(LabelWarning("delays_changed", detail))
-                curve = curve.doubted(np.max([uneven * curve.share, *(doubt for _, doubt in changes)], axis=0))
+                error = np.max([uneven * curve.share, *(doubt for _, doubt in changes)], axis=0)
+                curve = curve if cohorts.late.amounts is None else side.curve_by_amount(kind, as_of)
+                curve = curve and curve.doubted(error)
             distributions[kind] = DelayDistribution(curve, side.inline_share(kind, curve, as_of))
     # One warning serves both sides. An outage that still goes on has its own.
     lacking = [found.worst for side, found in gaps.items() if side not in paused and found.worst.end > now - horizon]
@@ -137,6 +140,13 @@ class _Side:
 
     def curves(self, as_of: float) -> Curves:
         return {kind: curve for kind in self.kinds if (curve := learn_curve(self.delays(kind, as_of), self.edges))}
+
+    def curve_by_amount(self, kind: Kind, as_of: float) -> DelayCurve | None:
+        """Learn how the money arrives, since large claims may take longer. It counts as its effective sample size."""
+        assert self.late.amounts is not None
+        amounts, squares = self.late.amounts[self.cells(kind)].T
+        rows = amounts * amounts.sum() / (squares.sum() or 1)
+        return learn_curve(replace(self.delays(kind, as_of), rows=rows), self.edges)
 
     @cached_property
     def last_heard(self) -> float:
@@ -249,6 +259,10 @@ class _Side:
         inline = kind.of(self.cohorts.rows)[open_].sum() - late
         if inline < (1 if curve else FEWEST_LABELS):
             return 0.0
+        if self.late.amounts is not None:
+            late = self.late.amounts[self.cells(kind) & open_[self.late.cohort], 0].sum()
+            if (inline := kind.of(self.cohorts.weight)[open_].sum() - late) <= 0:
+                return 0.0
         if curve is not None:
             exposed = exposure(self.cohorts, self.side)[open_] + 1e-9
             late /= max(np.average(self._share_at(as_of, curve)[open_], weights=exposed), NEGLIGIBLE)

@@ -23,7 +23,6 @@ _TOO_MANY = (
     f"labels are outstanding, and groups are projected for at most {MOST_CLASSES_BY_GROUP} classes; give `class`"
 )
 _OWN_VERSION = "Reviews and blocks went by this version's own scores, and not by another's."
-_ANY_AMOUNT = "A label takes as long whatever the amount."
 _POOLED_DELAYS = "This group's labels take as long as the others'; too few have come to check that."
 
 
@@ -101,8 +100,6 @@ def estimate_window(observed: Assessment, history: LabelHistory, end: int, now: 
     has_stand_ins = mode == "sampled" or observed.confusion.weight[:, UNOBSERVABLE].any()
     if has_stand_ins and len(model.versions) > 1:
         assumes.append(_OWN_VERSION)
-    if observed.by_count and "delays" in found.basis:
-        assumes.append(_ANY_AMOUNT)
     warnings = tuple(warning.detail for warning in delays.warnings)
     if cohorts is not None and not delays.distributions and (shortfall := find_shortfall(cohorts)):
         warnings += (shortfall.detail,)
