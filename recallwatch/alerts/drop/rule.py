@@ -48,7 +48,7 @@ def measure_baseline(trials: Trials) -> Baseline | None:
 
 # Until its history shows otherwise, a model's log odds are taken to vary by day with this standard deviation.
 _PRIOR = 0.2  # at a recall of 0.8, that is 0.032
-_GIVEN_PRIOR = 1 / 12  # as a part of the drop: whoever gives a baseline expects the model to stay near it
+_GIVEN_PRIOR = 1 / 20  # as a part of the drop: whoever gives a baseline expects the model to stay near it
 _LEAST_LEFT = 1 / 50  # of a rate, after the largest fall that is reckoned with
 
 
