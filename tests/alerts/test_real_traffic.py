@@ -1,6 +1,7 @@
 """The built-in rules on traffic with cycles, bursts and a varying mix. `benchmarks.pager` is the long form."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -199,7 +200,7 @@ def daily(rng, recalls):
 
 
 def test_an_alert_against_a_few_good_first_days_ends_when_later_days_swing_as_widely(rng):
-    test = daily(rng, [0.8] * 4 + [0.3, 0.35, *[0.75, 0.35, 0.6, 0.25, 0.8, 0.5] * 4]).test()
+    test = daily(rng, [0.8] * 4 + [0.3, 0.35, *[0.75, 0.35, 0.6, 0.25, 0.8, 0.5] * 3]).test()
     state, reasons = AlertState(), set()
     for now in test.whole.times.tolist():
         state, judgement = test.step(state, Timing(catch_up=0), now)
@@ -225,3 +226,31 @@ def test_a_collapse_in_daily_batches_is_no_burst(rng):
 def test_an_audit_of_one_in_a_hundred_pages_for_a_dead_model_and_not_before(rng):
     stream = simulated(rng, 61, 3000, TRAITS).dropped(rng, AT, 1).audited(rng, 0.01)
     assert [0 < hours(page.start) - AT <= 12 for page in stream.pages()] == [True]
+
+
+@pytest.mark.parametrize(("seed", "day"), [(903, 13), (904, 5)])
+def test_the_alert_of_a_dead_model_never_ends(us_flights, seed, day):
+    rng = np.random.default_rng(seed)
+    pages = us_flights[0].days_shuffled(rng).dropped(rng, day * 24, 1).first((day + 10) * 24).pages()
+    assert hours(pages[-1].start) > day * 24 and pages[-1].end is None
+    assert all(one.end == after.start for one, after in pairwise(pages) if hours(one.start) > day * 24)
+
+
+def test_a_collapse_pages_where_recall_was_lower_than_the_drop_that_matters(rng):
+    assert [hours(page.start) // 24 for page in daily(rng, [0.04] * 20 + [0]).pages()] == [20]
+
+
+def test_a_dead_slice_whose_share_of_the_traffic_swings_pages_once(rng):
+    volume = np.column_stack([np.full(60 * 24, 20), np.repeat(rng.lognormal(2, 1, 60), 24)])
+    hits = rng.binomial(count := rng.poisson(volume), 0.8)
+    stream = Stream(hits, count - hits, ({"kind": "steady"}, swinging := {"kind": "swinging"}))
+    pages = stream.dropped(rng, 30 * 24, 1, where=swinging).pages()
+    assert [page.judgement.finding.incident.slice for page in pages] == [swinging]
+
+
+def test_a_slice_that_has_fallen_pages_again_when_it_dies(rng):
+    stream = segmented(rng, 33).dropped(rng, 30 * 24, 0.3, where=PAIR).dropped(rng, 32 * 24, 1, where=PAIR)
+    assert [(hours(page.start) // 24, page.judgement.finding.incident.slice) for page in stream.pages()] == [
+        (30, PAIR),
+        (32, PAIR),
+    ]

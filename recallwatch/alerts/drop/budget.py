@@ -43,12 +43,14 @@ def limits(week: Trials, level: float, spread: Spread, rule: DropRule) -> Floats
     seconds = np.maximum(LENGTHS, _FEWEST_EVENTS * span / week.count.sum())
     variance, doubled = (chance / one + spread.over(one) for one in (seconds, 2 * seconds))
     matters = rule.fall_in_log_odds(level, 2 * float(rule.least_fall(np.array(level))))
-    detectable = _USUAL_LIMIT * np.sqrt(variance) / matters
+    detectable = _USUAL_LIMIT * np.sqrt(variance) / matters  # 1 where that drop just shows
+    # Shorter windows still find larger drops. Longer ones add only drops that matter little, so their share falls fast.
     share = np.where(detectable > 1, 1 / detectable, detectable**3)
     # A false alarm takes about its window's length to end.
     share *= np.minimum(_PATIENCE / seconds, 1)
     share /= np.dot(share * (seconds == LENGTHS), np.gradient(np.log(LENGTHS))) or share.sum()
-    # Where the spread outweighs chance, a window moved on a little is nearly the same window.
+    # Each length's share is divided among its chances to page in a year. It has fewer where the spread outweighs
+    # chance, since a window that moves on a little is then nearly the same window.
     renewed = np.clip(2 * (1 - doubled / variance), _LEAST_RENEWED, 1)
     chances = _CHANCES * renewed**2 * YEAR / seconds
     return np.maximum(-ndtri(np.minimum(rule.budget * share / chances, 0.5)), _LOWEST_LIMIT)

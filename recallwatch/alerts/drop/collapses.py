@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from cachetools import LRUCache
 
 from recallwatch.alerts.drop.detector import WEEK, Detector, Scans
 from recallwatch.alerts.drop.segments import FEWEST_ROWS, Segments, Slice
@@ -15,6 +16,7 @@ from recallwatch.quality.statistics import binomial_deviance, shortfall
 _LENGTHS = np.array([2 * MINUTE, 10 * MINUTE, 30 * MINUTE, *(np.array([1, 2, 3, 6, 12, 24, 48, 96, 168]) * HOUR)])
 _SUSPECT_Z = 3.5  # below any slice's limit, since the screen tries fewer windows and knows no cycles
 _MOST_SUSPECTS = 5  # at one time
+_KEPT_DETECTORS = 32  # of the latest suspects; each holds its slice's whole history
 _SCREENED_TIMES = 48  # at once, which bounds the memory
 _PULL = 10  # a slice's usual rate is pulled towards the whole's as by this many events, so a new one is held to it
 _VALUE_COST = 4  # in squared standard errors: what a slice must gain for each segment value that it names
@@ -25,7 +27,7 @@ class Collapses:
         self._whole, self._segments, self._budget = whole, segments, budget
         baseline = whole.rule.baseline if isinstance(whole.rule.baseline, tuple) else None
         self._rule = replace(whole.rule, baseline=baseline, wobble=None, collapse=True, fewest_rows=FEWEST_ROWS)
-        self._detectors: dict[tuple[Slice, tuple[Slice, ...]], Detector] = {}
+        self._detectors = LRUCache[tuple[Slice, tuple[Slice, ...]], Detector](_KEPT_DETECTORS)
         self._screened: tuple[Scans, int, list[list[Slice]]] | None = None
 
     def detector(self, chosen: Slice, without: tuple[Slice, ...] = ()) -> Detector:

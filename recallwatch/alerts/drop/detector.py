@@ -137,10 +137,6 @@ class Detector:
         given = self.rule.baseline
         return given if isinstance(given, tuple) else learned_period(self.trials[self.calm], self.rule.drop)
 
-    def is_provisional(self, alert: float) -> bool:
-        """Return whether the baseline was learned from only a few days before a drop that began at `alert`."""
-        return not isinstance(self.rule.baseline, Baseline) and alert - self.period[0] < PROVISIONAL
-
     def seen(self, now: float) -> int:
         """Return how many cohorts are visible at `now`."""
         return int(self.after[np.searchsorted(self.times, now)])
@@ -192,8 +188,8 @@ class Detector:
     def _learn(self, cutoff: int, after: int, skipped: Periods) -> Normal | None:
         """Learn what is normal from the cohorts before `cutoff`, to judge those before `after`."""
         trials, rule, is_past = self.trials[:after], self.rule, np.arange(after) < cutoff
-        reference, teaches = self.reference(skipped)[:after], self.calm[:after] & is_past
-        known = reference if isinstance(rule.baseline, tuple) else reference & is_past
+        reference = self.reference(skipped)[:after]  # what windows are compared with
+        known = reference if isinstance(rule.baseline, tuple) else reference & is_past  # the part that gives the level
         given = rule.baseline if isinstance(rule.baseline, Baseline) else None
         if (level := given.value if given else trials[known].rate(unseen=_UNSEEN)) is None:
             return None
@@ -202,8 +198,9 @@ class Detector:
         rates = np.clip(level + mix, level / _MOST_MIXED, 1 - (1 - level) / _MOST_MIXED)
 
         # The days of an alert teach only while the baseline is provisional. They may show that it was no drop.
+        teaches = self.calm[:after] & is_past  # what the variation is learned from
         alert = skipped[-1][0] if skipped and skipped[-1][1] == np.inf else np.inf
-        if not self.is_provisional(alert):
+        if given or alert - self.period[0] >= PROVISIONAL:
             teaches &= trials.start < alert
         amounts = np.array([np.dot(trials.hits, teaches), np.dot(trials.misses, teaches)])
         learn = partial(self._variation, trials[teaches], rates[teaches], level, alert)

@@ -14,7 +14,7 @@ from recallwatch.schema.alert_state import Incident
 
 _CONFIRM = 0.3  # of a recovery's length, while none of its labels has come
 _MISSING = 10  # events of a slice that must be lacking before its traffic counts as stopped
-ORDINARY = "later events show that the fall was within this model's ordinary variation"
+ORDINARY = "the events since the fall are, taken together, within this model's ordinary variation"
 
 
 def follow(causes: Causes, scans: Scans, now: float, since: float, ongoing: tuple[Incident, ...]) -> Judgement:
@@ -84,22 +84,21 @@ def _another(causes: Causes, scans: Scans, now: float, since: float, ongoing: tu
         judgement = causes.search(scans, now, incident.start)
         found = judgement.finding.incident if judgement.finding else incident
         return judgement if found.cause != "mix" and found.start > incident.start else None
-    if breach := incidents.deeper(causes.whole, scans, now, incident.start, since):
-        culprit = causes.culprit(scans, now, breach.start)
-        return causes.breached(breach, scans, now, None if culprit in known else culprit, whole=True)
-    if not causes.collapses:
-        return None
-    # Where all has fallen, a slice must fall further. Otherwise the rest is held to its baseline.
-    is_general = any(one.slice is None for one in ongoing)
-    for suspect in [*[()] * (not is_general), *causes.collapses.suspects(scans, now)]:
-        detector = causes.collapses.detector(suspect, without=known)
+    # What has fallen must fall further, and the rest is held to its baseline. The slices that have fallen are left out
+    # of all others, since the whole moves with their share of the traffic.
+    is_general, collapses = any(one.slice is None for one in ongoing), causes.collapses
+    for suspect in dict.fromkeys([(), *known, *(collapses.suspects(scans, now) if collapses else ())]):
+        detector = causes.whole
+        if collapses and (suspect or known):
+            detector = collapses.detector(suspect, without=() if suspect in known else known)
         if (own := detector.scans(now, scans.skipped)) is None:
             continue
-        if is_general:
+        if is_general or suspect in known:
             breach = incidents.deeper(detector, own, now, incident.start, since)
         else:
             breach = incidents.breach(detector, own, now, -math.inf)
         if breach and breach.start >= since:
-            culprit = suspect or causes.culprit(scans, now, breach.start)
-            return causes.breached(breach, scans, now, None if culprit in known else culprit, whole=not suspect)
+            if not suspect and (culprit := causes.culprit(scans, now, breach.start)) not in known:
+                return causes.breached(breach, scans, now, culprit, whole=True)
+            return causes.breached(breach, scans, now, suspect or None, whole=not suspect)
     return None

@@ -7,9 +7,9 @@ import numpy as np
 
 from recallwatch.alerts.drop.bursts import LONGEST
 from recallwatch.alerts.drop.detector import WEEK, Detector, Scans
+from recallwatch.alerts.drop.rule import COLLAPSE, LEARNED_ERROR
 from recallwatch.alerts.drop.windows import Comparison
 from recallwatch.core.arrays import Floats, Ints
-from recallwatch.core.times import DAY
 from recallwatch.quality.statistics import TINY
 
 _LIKELY = 9.0  # the starts whose squared z-score is within this of the likeliest's are its range
@@ -19,7 +19,6 @@ _LEFT_OVER = 1 / 3  # of a fall, the most that may remain after a recovery, and 
 _CHANCE_Z = 1.5  # standard errors that chance readily explains
 _CLEAR_Z = 3.0  # and that it seldom does, although they are too few to page
 _ORDINARY_Z = 2.0  # a fall that has shrunk to fewer standard errors than this was ordinary variation
-_LUCKY_START = 2 * DAY  # the most that a provisional baseline counts for in the end, since good days make it page
 
 
 class Breach(NamedTuple):
@@ -125,19 +124,24 @@ def _misfit(found: Comparison, shift: Floats | float) -> Floats:
 
 
 def was_ordinary(detector: Detector, scans: Scans, now: float, began: float, paged: float) -> bool:
-    """Return whether all events since a drop `began` now look like ordinary variation."""
-    begun, after = detector.cohort_at(began), int(scans.after[scans.rows[now]])
-    if begun >= after:
+    """Return whether all events since a drop `began` now look like ordinary variation, and so do the latest ones."""
+    row, begun = scans.rows[now], detector.cohort_at(began)
+    if begun >= (after := int(scans.after[row])):
         return False
-    found = scans.normal.since(np.array([begun]), after, now)
-    variation, bar = found.variation, _ORDINARY_Z
-    # A real fall grows clearer as its evidence doubles. One that is only a lucky baseline does not.
-    if now - paged >= max(WEEK, paged - began):
-        bar = _CLEAR_Z
-        if found.before and detector.is_provisional(began):
-            variation = np.maximum(variation, found.spread.usually_over(np.array(_LUCKY_START)))
+    found = scans.normal.since(np.append(begun, np.maximum(scans.first[row], begun)), after, now)
     # Doubt about the labels still to come is no such evidence, and nor is the lack of a baseline.
-    return bool(detector.is_usable(found)[0] and found.score_with(variation)[0] < bar)
+    score, is_collapse = found.score_with(found.variation), found.fall >= COLLAPSE * scans.normal.level_before(found)
+    if not detector.is_usable(found)[0] or is_collapse[0] or is_collapse[1:][score[1:] > _ORDINARY_Z].any():
+        return False
+    # A real fall grows clearer as its evidence doubles. One that is only a lucky baseline does not.
+    is_overdue = _is_slight(detector, found) and now - paged >= max(WEEK, paged - began)
+    return bool(score[0] < (_CLEAR_Z if is_overdue else _ORDINARY_Z) and score.max() < _CLEAR_Z)
+
+
+def _is_slight(detector: Detector, found: Comparison) -> bool:
+    """Return whether the baseline rests on so few days or labels that it may be high by luck."""
+    before = found.before
+    return bool(before and (before.seconds[0] < WEEK or before.error[0] > LEARNED_ERROR * detector.rule.drop))
 
 
 def has_fallen(detector: Detector, scans: Scans, now: float, since: float) -> bool:

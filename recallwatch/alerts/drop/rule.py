@@ -49,6 +49,7 @@ def measure_baseline(trials: Trials) -> Baseline | None:
 # Until its history shows otherwise, a model's log odds are taken to vary by day with this standard deviation.
 _PRIOR = 0.2  # at a recall of 0.8, that is 0.032
 _GIVEN_PRIOR = 1 / 20  # as a part of the drop: whoever gives a baseline expects the model to stay near it
+COLLAPSE = 3 / 4  # a fall by this part of a rate matters, however small the rate, and is never ordinary
 _LEAST_LEFT = 1 / 50  # of a rate, after the largest fall that is reckoned with
 
 
@@ -69,9 +70,9 @@ class DropRule:
         """Return the smallest fall from `rate` that may page, however significant a smaller one is."""
         if self.factor is not None:
             return rate - rate / (rate + (1 - rate) * self.factor)
-        if self.collapse:  # three times `drop`, but from one to three quarters of the rate
-            return np.clip(3 * self.drop, rate / 4, rate * 3 / 4)
-        return np.full(rate.shape, self.drop / 2)
+        if self.collapse:  # three times `drop`, but at least a quarter of the rate
+            return np.clip(3 * self.drop, rate / 4, COLLAPSE * rate)
+        return np.minimum(self.drop / 2, COLLAPSE * rate)
 
     def fall_in_log_odds(self, level: float, fall: float) -> float:
         return float(logit(level) - logit(max(level - fall, level * _LEAST_LEFT)))

@@ -31,8 +31,8 @@ _LEAST_TAIL, _MOST_TAIL = 0.1, 1.0  # bounds on the kurtosis in excess of a norm
 # That excess widens all windows by this share of itself, and an hour by so many times itself. One bad spell weighs less
 # in a longer window, so the second fades by this power of the length.
 _TAIL_OF_ALL, _TAIL_OF_AN_HOUR, _DILUTION = 0.25, 10, 0.85
-# A slow wander hides in a few weeks of history. So this share of the variance is added, up to this standard deviation.
-_WANDER_SHARE, _MOST_WANDER = 0.55, 0.09
+_MOST_TAILED = 0.45  # a larger variance adds no more for its tails, or a dead model would seem a bad spell
+_WANDER_SHARE, _MOST_WANDER = 0.55, 0.09  # a share of the variance, and the largest standard deviation
 _LULL = 2.5  # a window with this many times fewer trials than usual varies as a shorter one does
 _OF_A_SLICE = 3.5  # a slice varies at least this many times as much as the whole
 _FEWEST_LONG_PAIRS = 4  # degrees of freedom, from which windows longer than a day are heeded
@@ -120,13 +120,22 @@ def learn_spread(hours: Hours, prior: float, cut: int | None = None) -> Spread:
             edges += found
         steps.append(_step(pairs.apart_from(edges)))
     measured, allowed = map(_window_variances, _step_variances(steps, prior))
-    tail = np.clip(max(step.kurtosis for step in steps[:A_DAY]) - 1, _LEAST_TAIL, _MOST_TAIL)
-    allowed += measured * (_YOUNG_DAYS / days + tail * (_TAIL_OF_ALL + _TAIL_OF_AN_HOUR * LENGTHS**-_DILUTION))
-    allowed += np.minimum(_WANDER_SHARE * measured, _MOST_WANDER**2)
+    allowed += _YOUNG_DAYS / days * measured + _for_tails(measured, steps) + _for_wander(measured)
     # A weekend that has not been seen yet may be unlike anything that has.
     least = given_spread(prior).allowed * min(_CAUTIOUS_DAYS / days, 1) ** _FADING
     seconds = (np.ptp(np.flatnonzero(hours.total)) + 1) * HOUR
     return Spread(measured, np.maximum(allowed, least), float(hours.total.sum() / seconds))
+
+
+def _for_tails(measured: Floats, steps: list[_Step]) -> Floats:
+    """Return the variance to add because bad spells are worse than a normal curve would make them."""
+    excess = np.clip(max(step.kurtosis for step in steps[:A_DAY]) - 1, _LEAST_TAIL, _MOST_TAIL)
+    return np.minimum(measured, _MOST_TAILED) * excess * (_TAIL_OF_ALL + _TAIL_OF_AN_HOUR * LENGTHS**-_DILUTION)
+
+
+def _for_wander(measured: Floats) -> Floats:
+    """Return the variance to add because part of the variation may last for days, which a few weeks cannot show."""
+    return np.minimum(_WANDER_SHARE * measured, _MOST_WANDER**2)
 
 
 def _step_variances(steps: list[_Step], prior: float) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from recallwatch.alerts.drop.causes import Causes
 from recallwatch.alerts.drop.collapses import Collapses
-from recallwatch.alerts.drop.detector import Detector, Memo, Scans
+from recallwatch.alerts.drop.detector import PROVISIONAL, Detector, Memo, Scans
 from recallwatch.alerts.drop.following import ORDINARY, follow
 from recallwatch.alerts.drop.rule import FEWEST_GIVEN, DropRule
 from recallwatch.alerts.drop.segments import Cells, Segments
@@ -25,6 +25,7 @@ _SLICES_SHARE = 0.25  # of the budget
 _MOST_SKIPPED = 20  # past alerts that are left out of the baseline
 FLAG_DROP = 0.05  # of a `factor` rule; it sets only how precise the baseline must be before it is frozen
 FLAG_BUDGET = 0.1  # its false alarms a year, in each direction
+_NO_ROOM = 1e-4  # a baseline below this cannot fall
 _FEWEST_FLAG_HOURS = 18  # so that it has seen most of a daily cycle
 _LEARNING_FLAGS = "learning how flagging varies, which takes a day of events, or five daily batches"
 
@@ -67,7 +68,10 @@ class DropTest:
         new = advance(state, judgement, timing, now)
         starts = [incident.start for incident in incidents_of(state) if incident.cause != "mix"]
         if starts and new.state != "firing" and judgement.reason != ORDINARY and starts[0] < self.whole.period[1]:
-            return replace(new, skipped=(*new.skipped, (starts[0], judgement.start or now))[:_MOST_SKIPPED])
+            # Falls that recur in a model's first days are its habit. Without them the baseline would be its good days.
+            recurs = new.skipped and starts[0] - self.whole.period[0] < PROVISIONAL
+            skipped = () if recurs else (*new.skipped, (starts[0], judgement.start or now))
+            return replace(new, skipped=skipped[:_MOST_SKIPPED])
         return new
 
     def scans(self, state: AlertState, now: float) -> Scans | None:
@@ -98,9 +102,8 @@ class DropTest:
             return Judgement("insufficient_data", reason=self._why_not_judged(now))
         if self.rule.factor and self._hours[scans.normal.cutoff] < _FEWEST_FLAG_HOURS:
             return Judgement("insufficient_data", reason=_LEARNING_FLAGS)
-        if self.rule.factor is None and scans.normal.level <= self.rule.drop:
-            reason = f"the baseline of {scans.normal.level:.3g} leaves no room for a drop of {self.rule.drop:g}"
-            return Judgement("insufficient_data", reason=reason)
+        if self.rule.factor is None and scans.normal.level <= _NO_ROOM:
+            return Judgement("insufficient_data", reason="the baseline is about 0, which leaves no room for a drop")
         if ongoing:
             judgement = follow(self.causes, scans, now, state.since or now, ongoing)
         else:
