@@ -199,8 +199,8 @@ def daily(rng, recalls):
     return Stream(hits, 125 - hits)
 
 
-def test_an_alert_against_a_few_good_first_days_ends_when_later_days_swing_as_widely(rng):
-    test = daily(rng, [0.8] * 4 + [0.3, 0.35, *[0.75, 0.35, 0.6, 0.25, 0.8, 0.5] * 3]).test()
+def test_an_alert_against_a_few_good_first_days_ends_when_later_days_swing_as_widely(us_flights):
+    test = us_flights[0].days_shuffled(np.random.default_rng(54)).first(14 * 24).test()  # it pages on its fourth day
     state, reasons = AlertState(), set()
     for now in test.whole.times.tolist():
         state, judgement = test.step(state, Timing(catch_up=0), now)
