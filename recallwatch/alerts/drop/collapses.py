@@ -16,8 +16,8 @@ from recallwatch.quality.statistics import binomial_deviance, shortfall
 _LENGTHS = np.array([2 * MINUTE, 10 * MINUTE, 30 * MINUTE, *(np.array([1, 2, 3, 6, 12, 24, 48, 96, 168]) * HOUR)])
 _SUSPECT_Z = 3.5  # below any slice's limit, since the screen tries fewer windows and knows no cycles
 _MOST_SUSPECTS = 5  # at one time
-_KEPT_DETECTORS = 32  # of the latest suspects; each holds its slice's whole history
-_SCREENED_TIMES = 48  # at once, which bounds the memory
+_KEPT_DETECTORS = 16  # of the latest suspects; each holds its slice's whole history
+_SCREENED_TIMES = 24  # at once, which bounds the memory
 _PULL = 10  # a slice's usual rate is pulled towards the whole's as by this many events, so a new one is held to it
 _VALUE_COST = 4  # in squared standard errors: what a slice must gain for each segment value that it names
 
