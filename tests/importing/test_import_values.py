@@ -55,7 +55,7 @@ def test_an_ambiguity_is_asked_about_and_the_answer_settles_it(load, lines, ques
         ({"positive": "cta"}, "'cta' is not among the labels"),
         ({"positive": "cat"}, "--negative"),
         ({"score": "label", "label": "label"}, "same column"),
-        ({"score": "score", "prediction": "label"}, "only one of"),
+        ({"score": "score", "labels_only": True}, "only one of"),
         ({"date_format": "dd/mm/yyyy"}, "--date-format is"),
         ({"encoding": "klingon"}, "not an encoding"),
     ],
