@@ -254,3 +254,11 @@ def test_a_slice_that_has_fallen_pages_again_when_it_dies(rng):
         (30, PAIR),
         (32, PAIR),
     ]
+
+
+@pytest.mark.parametrize("where", [None, {"country": "US"}])
+def test_a_collapse_that_begins_in_mid_hour_pages_once(rng, where):
+    stream = (
+        segmented(rng, 11).dropped(rng, at := 10 * 24 + 4, 0.45, at + 1, where).dropped(rng, at + 1, 1, where=where)
+    )
+    assert [hours(page.start) for page in stream.pages()] == [at + 1]

@@ -57,7 +57,8 @@ def breach(detector: Detector, scans: Scans, now: float, judged_from: float) -> 
 def deeper(detector: Detector, scans: Scans, now: float, began: float, since: float) -> Breach | None:
     """Return a collapse that began after `since`, on top of a drop that `began` earlier, or None."""
     row, trials, normal = scans.rows[now], detector.trials, scans.normal
-    begun, firsts, after = detector.cohort_at(began), scans.first[row], int(scans.after[row])
+    # The cohort in which the drop began may be partly healthy, so it does not show the fallen level.
+    begun, firsts, after = detector.cohort_at(began) + 1, scans.first[row], int(scans.after[row])
     # A collapse from a level that has fallen is a fall from the baseline too, unless that is too uncertain to show one.
     later = (scans.score[row] > _ORDINARY_Z) & (trials.start[firsts] >= since) & (firsts > begun)
     if not later.any():
