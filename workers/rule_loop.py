@@ -59,6 +59,7 @@ class _Rule:
     rested_at: float = 0
     paid_at: float = 0  # when its allowance will have covered its evaluations so far
     yields_until: float = 0  # like `paid_at`, with the longer limit that applies while counting is behind
+    is_edited: bool = False  # since its last evaluation began, which then earns it no rest
 
     def note(self, done: _Done, now: float) -> None:
         self.lane = "slow" if done.cost > SLOW_SECONDS else "quick"
@@ -91,7 +92,8 @@ class _Schedule:
         for lane in [lane for lane, future in self.running.items() if future.done()]:
             for name, done in self.running.pop(lane).result().items():
                 if rule := self.rules.get(name):
-                    rule.note(done, now)
+                    if not rule.is_edited:
+                        rule.note(done, now)
                     self.poll_at = min(self.poll_at, rule.next_at)
 
     def is_asked(self, model: Model, rules: bytes | None, now: float) -> bool:
@@ -109,7 +111,7 @@ class _Schedule:
             if rule.lane == lane and max(rule.next_at, rule.yields_until if behind else 0) <= now
         ]
         for name in names:
-            self.rules[name].due_at = math.inf
+            self.rules[name].due_at, self.rules[name].is_edited = math.inf, False
         return names
 
 
@@ -254,6 +256,7 @@ class RuleLoop:
             rule.due_at = now
             if was_edited:  # somebody is waiting to see the outcome
                 rule.rested_at = rule.paid_at = rule.yields_until = 0
+                rule.is_edited = True
 
     def _take_turn(self, model: Model, names: list[str]) -> dict[str, _Done]:
         now = time.time()

@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
@@ -121,6 +122,14 @@ def test_an_edit_is_evaluated_although_every_rule_rests_and_nothing_has_changed_
     for below, state in ((0.8, "firing"), (None, "ok")):
         api.put("/v1/models/m/alerts/low", json=LOW | {"below": below, "above": 0.9}).raise_for_status()
         eventually(lambda state=state: api.read("alerts/low")["state"] == state)
+
+
+def test_a_rule_that_is_edited_while_it_is_evaluated_gets_no_rest():
+    running = Future()
+    running.set_result({"low": rule_loop._Done(cost=1, again_at=3600)})
+    schedule = rule_loop._Schedule({"low": rule_loop._Rule("quick", is_edited=True)}, running={"quick": running})
+    schedule.collect(100)
+    assert schedule.take_due("quick", 100, behind=False) == ["low"]
 
 
 def test_a_quiet_model_is_asked_at_once_after_an_edit_unless_its_rules_were_unreadable():
