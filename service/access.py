@@ -30,6 +30,11 @@ class Requirement(NamedTuple):
     right: Right
     model: str | None = None
     every_model: bool = False
+    or_right: Right | None = None  # another that serves as well
+
+    @property
+    def rights(self) -> tuple[Right, ...]:
+        return (self.right, self.or_right) if self.or_right else (self.right,)
 
 
 class _Denial(NamedTuple):
@@ -42,8 +47,12 @@ def need_of(method: str, path: str) -> Requirement | None:
     """Return what a request needs, or None if it is public: probes, and files that are the same on every server."""
     reads = method in _READS
     match path.split("/"):
-        case ["", "v1", "models", model, "events" | "labels" | "inferences"] if method == "POST":
+        case ["", "v1", "models", model, "events" | "inferences"] if method == "POST":
             return Requirement("ingest", model)
+        case ["", "v1", "models", model, "labels"] if method == "POST":
+            return Requirement("ingest", model, or_right="review")
+        case ["", "v1", "models", model, "reviews"] if model and (reads or method == "POST"):
+            return Requirement("review", model)
         case ["", "v1", "models", model, "alerts", _, "backtest"] if method == "POST":
             return Requirement("read", model)
         case ["", "v1", "models", model, *_] if model:
@@ -108,8 +117,8 @@ class AccessControl:
         if token is None:
             detail = "This token is not known here; use the server's RECALLWATCH_TOKEN, or one from its --config file."
             return _Denial(401, detail, 'Bearer error="invalid_token"')
-        if not token.may(need.right):
-            lack = f"the {need.right} right"
+        if not any(map(token.may, need.rights)):
+            lack = f"the {' or '.join(need.rights)} right"
         elif need.model is not None and not token.covers(need.model):
             lack = f"access to the model {quoted(need.model)}"
         elif need.every_model and token.models:
@@ -176,7 +185,7 @@ def describe_access(spec: dict[str, Any]) -> None:
     for path, operations in spec["paths"].items():
         for method, operation in operations.items():
             if need := need_of(method.upper(), path):
-                right = f"the `{need.right}` right" + (" for all models" if need.every_model else "")
+                right = f"the `{'` or `'.join(need.rights)}` right" + (" for all models" if need.every_model else "")
                 operation["security"] = [{"bearer": []}]
                 operation["responses"]["401"] = {"description": "The token is missing or unknown.", "content": content}
                 operation["responses"]["403"] = {"description": f"The token lacks {right}.", "content": content}

@@ -30,7 +30,7 @@ class ReadQueue:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = scope["type"] == "http" and _MODEL_ROUTE.match(scope["path"])
-        if not route or not (scope["method"] == "GET" or scope["path"].endswith("/backtest")):
+        if not route or not (scope["method"] == "GET" or scope["path"].endswith(("/backtest", "/reviews"))):
             return await self._app(scope, receive, send)
         async with AsyncExitStack() as places:
             try:

@@ -21,6 +21,7 @@ from recallwatch.service import (
     prometheus,
     queries,
     receivers,
+    reviews,
     stored_events,
 )
 from recallwatch.service.access import AccessControl, describe_access
@@ -60,6 +61,7 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
     app.include_router(inferences.router)
     app.include_router(queries.router)
     app.include_router(stored_events.router)
+    app.include_router(reviews.router)
     app.include_router(models.router)
     app.include_router(alerts.router)
     app.include_router(receivers.router)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_origin
 
 from fastapi import Request
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, create_model, model_validator
 
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.quality.gates import MIN_ROWS
@@ -14,6 +14,7 @@ from recallwatch.quality.thresholds import Goal, Objective
 from recallwatch.query.selection import Period, Query, Selection, parse_segments
 from recallwatch.schema import queries
 from recallwatch.schema.gates import Limit, parse_limits
+from recallwatch.schema.reviews import MOST_REVIEWS
 
 Share = Annotated[float | None, Field(ge=0, le=1)]
 Cost = Annotated[float | None, Field(ge=0, le=1e15)]
@@ -38,7 +39,7 @@ class _Shared(Parameters):
     def query(self) -> Query:
         given = vars(self)
         segments = parse_segments(given["segments"])
-        selection = Selection(given["version"] or None, segments, given["class_name"], given["weigh"])
+        selection = Selection(given["version"] or None, segments, given["class_name"], given.get("weigh"))
         options = MetricOptions(**{name: given[name] for name in vars(MetricOptions()) if name in given})
         return Query(selection, Period.parse(given["window"], given["start"], given["end"]), options)
 
@@ -55,11 +56,43 @@ def _parameters(declaration: type) -> Any:
 
 
 if TYPE_CHECKING:
+    Events = _Shared
     Scope = _Shared
     Scoring = _Shared
     MetricsQuery = _Shared
 else:
-    Scope, Scoring, MetricsQuery = map(_parameters, (queries.Scope, queries.Scoring, queries.MetricsOptions))
+    Events, Scope, Scoring = map(_parameters, (queries.Events, queries.Scope, queries.Scoring))
+    MetricsQuery = _parameters(queries.MetricsOptions)
+
+
+class ReviewRequest(Events):
+    """The filters are spelled as in a URL. `segment` may also be one text, and `segments` an object as in an event."""
+
+    count: StrictInt = Field(ge=1, le=MOST_REVIEWS, description="How many reviews to draw.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelled_as_in_a_url(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        given = {name: value for name, value in given.items() if value is not None}
+        if isinstance(given.get("segments"), dict) and "segment" not in given:
+            segments = given.pop("segments")
+            given |= queries.url_parameters({"segments": segments})
+        texts = {
+            name: str(given[name]) for name in ("start", "end", "version") if type(given.get(name)) in (int, float)
+        }
+        return given | texts | ({"segment": [given["segment"]]} if isinstance(given.get("segment"), str) else {})
+
+
+class LabelsQuery(Events):
+    """The filters choose the events on which the judge is measured."""
+
+    window: str | None = Field(None, description="How far back the judge is measured. Default: 7d")
+
+    def query(self) -> Query:
+        is_open = self.window is None and vars(self)["start"] is None
+        return super(LabelsQuery, self.model_copy(update={"window": "7d"}) if is_open else self).query()
 
 
 class SeriesQuery(MetricsQuery):

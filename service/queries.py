@@ -1,6 +1,5 @@
 """The routes that read a model's quality."""
 
-import time
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -10,19 +9,15 @@ from recallwatch.alerts.status import status_of
 from recallwatch.alerts.timeline import timeline
 from recallwatch.core.times import parse_duration
 from recallwatch.quality import gates
-from recallwatch.quality.defects import USUAL_LAG
 from recallwatch.query import changes, examples, results
 from recallwatch.query.comparison import compare
-from recallwatch.query.view import Reader, View
 from recallwatch.report.document import report
 from recallwatch.schema import replies as schema
 from recallwatch.schema.gates import Check, LimitVerdict
 from recallwatch.schema.replies import Examples, LastingChanges, SegmentChanges
 from recallwatch.service import parameters, replies
-from recallwatch.service.context import ModelName, TheReader, TheSettings, reply, view_of
+from recallwatch.service.context import ModelName, TheReader, TheSettings, caught_up, reply, view_of
 from recallwatch.service.problems import problems
-
-_CATCH_UP_PAUSE = 0.05  # seconds
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["Metrics"], responses=problems(404, 422, 503))
 
@@ -97,7 +92,7 @@ def get_compare(model: ModelName, asked: Annotated[parameters.CompareQuery, Quer
 def get_check(model: ModelName, asked: Annotated[parameters.CheckQuery, Query()], reader: TheReader) -> Response:
     """Whether the estimate meets some limits, for gating a deploy."""
     query, limits = asked.query(), asked.limits()
-    view = _caught_up(reader, model)
+    view = caught_up(reader, model)
     standard = gates.Standard(asked.min_rows, asked.trust_scores, asked.confident)
     verdicts = []
     if asked.min or asked.max:
@@ -112,21 +107,6 @@ def get_check(model: ModelName, asked: Annotated[parameters.CheckQuery, Query()]
     rows = [LimitVerdict(limit=str(limit), **one._asdict()) for limit, one in zip(limits, verdicts, strict=True)]
     worst = min((one.result for one in verdicts), key=("fail", "unknown", "pass").index)
     return reply(Check(model=model, result=worst, verdicts=rows))
-
-
-def _caught_up(reader: Reader, model: str) -> View:
-    """Return a view in which all that was sent before is counted, or has waited so long that it is a problem."""
-    first = view = view_of(reader, model)
-    deadline = time.monotonic() + USUAL_LAG + 1
-    while time.monotonic() < deadline and view.activity.lag(view.now) <= USUAL_LAG:
-        pairs = zip(first.activity.partitions, view.activity.partitions, strict=False)
-        if all(now.done >= min(then.appended, now.appended) for then, now in pairs):
-            break
-        for partition in reader.store.partitions(view.model):
-            partition.hurry()
-        time.sleep(_CATCH_UP_PAUSE)
-        view = view_of(reader, model)
-    return view
 
 
 @router.get("/examples", response_model=Examples)

@@ -11,7 +11,9 @@ from recallwatch.core.times import format_duration, to_datetime
 from recallwatch.counts.confusion import NO_LABELS, REASONS, ratio
 from recallwatch.quality import calibration, gates
 from recallwatch.quality.comparison import COMPARED, ComparedQuality, GroupQuality
+from recallwatch.quality.estimate.judge import has_changed
 from recallwatch.quality.estimate.summary import Estimated
+from recallwatch.quality.estimate.totals import totals_of
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import NO_SCORES, RANKING, Figure, Figures
 from recallwatch.quality.observed import Assessment, WindowCounts
@@ -19,12 +21,13 @@ from recallwatch.quality.problems import DataProblem
 from recallwatch.quality.thresholds import Choice
 from recallwatch.query import results
 from recallwatch.query.changes import LevelChanges, SegmentMoves
+from recallwatch.query.judge import JudgedPeriod
 from recallwatch.query.selection import Query
 from recallwatch.query.view import View
 from recallwatch.schema import replies
 from recallwatch.schema.problems import Problem
 
-_WITH_INTERVAL = ("precision", "recall", "f1", "accuracy", "specificity", "fpr", "flag_rate", *RANKING)
+_WITH_INTERVAL = ("precision", "recall", "f1", "accuracy", "specificity", "fpr", "flag_rate", "prevalence", *RANKING)
 
 
 class _Windowed(TypedDict):
@@ -90,7 +93,9 @@ def _metrics_fields(view: View, query: Query, quality: WindowQuality) -> dict[st
     )
     classes = {
         name: replies.ClassMetrics(
-            **_observed_fields(one), support=_number(one.confusion.support), estimate=_estimate(estimated.classes[name])
+            **_observed_fields(one),
+            support=_number(one.confusion.support),
+            estimate=_estimate(one, estimated.classes[name]),
         )
         for name, one in observed.classes.items()
     }
@@ -111,7 +116,7 @@ def _metrics_fields(view: View, query: Query, quality: WindowQuality) -> dict[st
             reason=None if recall.interval else recall.reason,
             warnings=list(estimated.label_warnings),
         ),
-        "estimate": _estimate(estimated),
+        "estimate": _estimate(observed, estimated),
         "classes": classes if observed.average else None,
         "confusion": None
         if matrix is None
@@ -126,9 +131,15 @@ def _figure_fields(figures: Figures) -> dict[str, Any]:
     }
 
 
-def _estimate(estimated: Estimated) -> replies.Estimate:
-    fields = _figure_fields(estimated.figures) | {"basis": estimated.basis, "assumes": estimated.assumes}
-    return replies.Estimate.model_validate(fields)
+def _estimate(observed: Assessment, estimated: Estimated) -> replies.Estimate:
+    totals = totals_of(observed, estimated)
+    fields = _figure_fields({**estimated.figures, "prevalence": totals.prevalence})
+    fields["intervals"] |= {"fn": totals.misses.interval, "fp": totals.false_alarms.interval}
+    if totals.counts:
+        fields["counts"] = dict(zip(("tp", "fp", "fn", "tn"), map(_number, totals.counts), strict=True))
+    else:
+        fields["undefined"]["counts"] = totals.prevalence.reason
+    return replies.Estimate.model_validate(fields | {"basis": estimated.basis, "assumes": estimated.assumes})
 
 
 def _observed_fields(observed: Assessment) -> dict[str, Any]:
@@ -263,6 +274,22 @@ def reliability(context: _Selected, window: WindowCounts, class_name: str | None
     return replies.Calibration(
         **context, bins=[], expected_calibration_error=None, brier_score=None, bounds={}, reason=reason
     )
+
+
+def judge_quality(now: JudgedPeriod | None, before: JudgedPeriod | None) -> replies.JudgeQuality | None:
+    def period(one: JudgedPeriod) -> dict[str, Any]:
+        unflagged, flagged = (_figure_fields(side.figures) | {"labels": side.labels} for side in one.sides)
+        return {
+            "start": to_datetime(one.start),
+            "end": to_datetime(one.end),
+            "flagged": flagged,
+            "unflagged": unflagged,
+        }
+
+    if now is None:
+        return None
+    earlier = {"before": before and period(before), "changed": bool(before and has_changed(now.sides, before.sides))}
+    return replies.JudgeQuality.model_validate(period(now) | earlier)
 
 
 def lasting_changes(view: View, found: LevelChanges) -> replies.LastingChanges:

@@ -16,17 +16,19 @@ from recallwatch.counts.windows import cover, floor_to
 from recallwatch.ingest.waiting import counted
 from recallwatch.quality.delays.arrival import Kind
 from recallwatch.query.delays import delay_models
+from recallwatch.query.judge import judged_periods
 from recallwatch.query.model_problems import model_problems
 from recallwatch.query.selection import Selection, parse_query_time
 from recallwatch.query.trace import trace
 from recallwatch.query.vacancies import with_vacancies
 from recallwatch.query.view import Reader, View
+from recallwatch.reviews.queue import forget_removed
 from recallwatch.schema import replies
 from recallwatch.schema.catalog import Removal
 from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, reply, view_of
-from recallwatch.service.parameters import Parameters
+from recallwatch.service.parameters import LabelsQuery, Parameters
 from recallwatch.service.problems import problems
-from recallwatch.service.replies import problem_fields
+from recallwatch.service.replies import judge_quality, problem_fields
 from recallwatch.store import set_aside
 from recallwatch.store.counting.removal import queue_removal
 from recallwatch.store.store import Store
@@ -100,6 +102,8 @@ async def delete_events(
                 store.models.change, model, lambda current: with_vacancies(reader.view(current, time.time()))
             )
             await counted(store, changed, settings.wait_seconds)
+    if done and changed.has_annotations:
+        await asyncio.to_thread(lambda: forget_removed(view_of(reader, model)))
     return replies.Removed(
         model=model,
         start=to_datetime(EARLIEST if removal.start is None else removal.start),
@@ -115,10 +119,11 @@ def get_event(model: ModelName, event_id: Annotated[str, Path(alias="id")], read
     return reply(trace(view_of(reader, model), event_id))
 
 
-@router.get("/labels", response_model=replies.LabelHealth)
-def get_label_health(model: ModelName, reader: TheReader) -> Response:
-    """How labels are arriving: their delay, and what became of each id."""
+@router.get("/labels", response_model=replies.LabelHealth, responses=problems(422))
+def get_label_health(model: ModelName, asked: Annotated[LabelsQuery, Query()], reader: TheReader) -> Response:
+    """How labels are arriving: their delay, what became of each id, and how well the judge agrees with them."""
     view = view_of(reader, model)
+    judge = judge_quality(*judged_periods(view, asked.query()))
     delays, warnings = _label_delays(view)
     last, found = view.activity.labels_arrived, problem_fields(model_problems(view))
     return reply(
@@ -131,6 +136,7 @@ def get_label_health(model: ModelName, reader: TheReader) -> Response:
             last_label_at=None if last is None else to_datetime(last),
             delay_seconds=delays,
             complete_after_seconds=view.horizon,
+            judge=judge,
             problems=found["problems"],
             warnings=list(dict.fromkeys([*found["warnings"], *warnings])),
         )

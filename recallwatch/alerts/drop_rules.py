@@ -12,7 +12,7 @@ from recallwatch.alerts.drop.detector import HISTORY_DAYS, WEEK, Memo, Variation
 from recallwatch.alerts.drop.outlook import baseline_of, described
 from recallwatch.alerts.drop.rule import FEWEST_GIVEN, DropRule
 from recallwatch.alerts.drop.segments import Cells
-from recallwatch.alerts.drop.trials import FLAGS, PASSES, TrialCounts, Trials, flag_trials
+from recallwatch.alerts.drop.trials import FLAGS, PASSES, TrialCounts, Trials, flag_trials, reweighting_for
 from recallwatch.alerts.drop.verdict import DropTest
 from recallwatch.alerts.evaluator import RuleEvaluator
 from recallwatch.alerts.states import Group, Judgement
@@ -135,7 +135,7 @@ class DropEvaluator(RuleEvaluator):
             delays = self._delays_then(group, cohorts, now)
         if rule.factor is None:
             trials = self._on_true_scale(group, self._trials(cohorts, delays, seen_at))
-            return [DropTest(rule, trials, delays, times, live, self._cells(group, now), self._memo(group))]
+            return [DropTest(rule, trials, delays, times, live, self._cells(group, cohorts, now), self._memo(group))]
         rules = (rule, replace(rule, baseline=replace(held, value=1 - held.value)) if held else rule)
         return [
             DropTest(one, flag_trials(cohorts, outcomes), delays, times, live, memo=self._memo((group, outcomes)))
@@ -161,10 +161,10 @@ class DropEvaluator(RuleEvaluator):
         """Rescale the hits so that the rule's level agrees with the estimate of the metrics route.
 
         The trials allow for the labelled share of each side of the threshold. The estimate also allows for a share that
-        depends on the score.
+        depends on the score. Drawn reviews need neither, since their chances are known.
         """
         found = self._estimate(group)
-        if found is None or "sampling" not in found[0].basis:
+        if found is None or "sampling" not in found[0].basis or self._cohorts[group].drawn is not None:
             return trials
         true, seen = found[0].figures[self.rule.metric].value, trials.since(found[1]).until(found[2]).rate()
         if true is None or seen is None or not (0 < true < 1 and 0 < seen < 1):
@@ -259,7 +259,9 @@ class DropEvaluator(RuleEvaluator):
         """Read the history, with the labels as they are today."""
         rule, view = self.rule, self.view
         late: needs.Late = None if rule.factor else "delays" if self.replays_labels else "rows"
-        cohorts = needs.cohorts(self.model, self.selection, rule.threshold, self._history, rule.for_each, late)
+        cohorts = needs.cohorts(
+            self.model, self.selection, rule.threshold, self._history, rule.for_each, late, own_labels=not rule.factor
+        )
         delays = needs.known({}) if rule.factor else delay_models(view, self.selection, rule.threshold, rule.for_each)
         answers = view.read(cohorts, delays, anticipate=lambda: list(filter(None, [self._cells_need(None)])))
         return answers[cohorts], answers[delays]
@@ -289,7 +291,7 @@ class DropEvaluator(RuleEvaluator):
     def _decisions(self) -> dict[Group, needs.CombinationDecisions]:
         return {}
 
-    def _cells(self, group: Group, now: float) -> Cells | None:
+    def _cells(self, group: Group, cohorts: Cohorts, now: float) -> Cells | None:
         """Return a group's hits and misses by segment combination, or None if no slices are watched."""
         if len(self._cohorts) > MOST_SLICED_GROUPS or (need := self._cells_need(group)) is None:
             return None
@@ -299,8 +301,10 @@ class DropEvaluator(RuleEvaluator):
             self._decisions.get(group) or self.view.get(need),
         )
         if self.replays_labels:
-            self._decisions[group], cohorts = found, self._cohorts.get(group, NO_COHORTS)
-            found = found.as_of(now, cohorts.end.take(np.searchsorted(cohorts.start, found.start), mode="clip"))
+            self._decisions[group], whole = found, self._cohorts.get(group, NO_COHORTS)
+            found = found.as_of(now, whole.end.take(np.searchsorted(whole.start, found.start), mode="clip"))
+        if len(cohorts.start) and (factors := reweighting_for(cohorts, self.ratio)):
+            found = found.reweighted(cohorts.start, factors.weights, factors.squares)
         cell = found.flagged * 4 + found.outcome
         hit, miss = (
             np.isin(cell, [side * 4 + outcome for side, outcome in cells]) for cells in (outcomes.hits, outcomes.misses)

@@ -74,9 +74,8 @@ class SilenceEvaluator(RuleEvaluator):
         for until in map(self._accepted_until, self.record.reset_times):
             cuts += [until, windows.round_up(until, view.floors)]
         spans = self._spans(cuts)
-        groups = view.get(
-            needs.cohorts(self.model, self.selection, None, spans, rule.for_each, "delays" if labels else None)
-        )
+        late: needs.Late = "delays" if labels else None
+        groups = view.get(needs.cohorts(self.model, self.selection, None, spans, rule.for_each, late, own_labels=False))
         return {group: _label_times(one) if labels else one.end.astype(np.float64) for group, one in groups.items()}
 
 

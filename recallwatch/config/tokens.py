@@ -16,7 +16,7 @@ from recallwatch.config.document import Document
 from recallwatch.core.errors import Invalid
 from recallwatch.settings import Settings
 
-Right = Literal["ingest", "read", "admin"]
+Right = Literal["ingest", "read", "review", "admin"]
 
 
 def _token(text: str) -> str:

@@ -32,3 +32,12 @@ def holding(size: int) -> np.dtype[Any]:
 
 def narrowed(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(holding(largest(values)), copy=False)
+
+
+def sums_at(places: Ints, values: ArrayLike, size: int) -> Floats:
+    """Add each value at its place in an array of `size` zeros.
+
+    >>> sums_at(np.array([2, 0, 2]), [1, 2, 3], 4).tolist()
+    [2.0, 0.0, 4.0, 0.0]
+    """
+    return np.bincount(places, np.asarray(values, np.float64), size).astype(np.float64, copy=False)

@@ -7,6 +7,7 @@ from typing import Any
 
 from recallwatch.core.errors import Invalid, quoted
 
+MICROSECONDS = 1_000_000  # in a second
 MINUTE = 60  # seconds
 HOUR = 3600
 DAY = 86400

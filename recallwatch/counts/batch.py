@@ -13,7 +13,9 @@ from recallwatch.inputs.labels import NO_LABEL as NO_LABEL
 NEVER_LABELLED = -(1 << 62)
 NO_DECISION = -1
 NO_AMOUNT = -1.0
+CONFIRMED, OVERRULED = 1, 2
 SCORED = np.dtype([("class", "<u2"), ("score", "<f8")])
+ANNOTATION = np.dtype([("class", "u1"), ("kind", "u1"), ("value", "<f4"), ("time", "<i8")])  # see `annotations`
 
 # Names, types and defaults are part of the stored format.
 COLUMNS: dict[str, tuple[np.dtype[Any], float | None]] = {
@@ -33,7 +35,11 @@ COLUMNS: dict[str, tuple[np.dtype[Any], float | None]] = {
     "scores_length": (np.dtype("<u2"), 0),
     "truths_length": (np.dtype("<u2"), 0),
     "values_length": (np.dtype("u1"), 0),
+    "annotations_length": (np.dtype("<u2"), 0),
+    "scores_every_class": (np.dtype("?"), False),  # of a multilabel event, which may then be counted as queued
+    "superseded": (np.dtype("i1"), 0),  # CONFIRMED or OVERRULED, if a later row of its request labels the same id
     # Added by the worker:
+    "partial": (np.dtype("?"), False),  # only the classes of its label annotations are labelled
     "timed": (np.dtype("?"), False),  # whether it was sent with a timestamp
     "replace": (np.dtype("?"), False),
     "arrival": (np.dtype("<f8"), 0.0),
@@ -54,6 +60,7 @@ LISTS: dict[str, np.dtype[Any]] = {
     "scores": SCORED,
     "truths": np.dtype("<u2"),
     "values": np.dtype("<u2"),  # the segment values of an event whose combination found no place
+    "annotations": ANNOTATION,
 }
 
 

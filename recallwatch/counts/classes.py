@@ -23,13 +23,22 @@ def event_totals(table: Table) -> Ints:
     return sums_by(keys.CELL.of(events.keys), events.values, 4)
 
 
+def unreviewed(table: Table, classes: int) -> Ints:
+    """Return, by [class, measure], the sums over the events that have a label for other classes but not for it."""
+    partial = table.where((keys.KIND.of(table.keys) == keys.PARTIAL) & (keys.CLASS.of(table.keys) < max(classes, 1)))
+    events, named = (partial.where(keys.CELL.of(partial.keys) == cell) for cell in (0, 1))
+    return events.values.sum(axis=0) - sums_by(keys.CLASS.of(named.keys), named.values, classes)
+
+
 def with_unscored(table: Table, classes: int) -> Table:
     """Return the scores of the first `classes` classes. An event that did not score a class ranks lowest in it."""
     kind, class_ = keys.KIND.of(table.keys), keys.CLASS.of(table.keys)
     chosen = (kind <= UNOBSERVABLE) & (class_ < classes)
     scores, totals = table.where(chosen), event_totals(table)
     seen = sums_by(class_[chosen] * 4 + kind[chosen], scores.values, classes * 4).reshape(classes, 4, totals.shape[1])
-    missing = totals - seen
+    missing, lacking = totals - seen, unreviewed(table, classes)
+    missing[:, POSITIVE] -= lacking
+    missing[:, UNLABELLED] += lacking
     missing[:, NEGATIVE] += missing[:, POSITIVE]
     missing[:, POSITIVE] = 0  # an unscored true class is stored
     missing[..., measures.SIGNS] = 0

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,17 @@ class LateLabels:
     amounts: Floats | None = None  # [cell, sum and sum of squares], where events are weighed by amount
 
 
+class Sums(NamedTuple):
+    """Some of the events of successive cohorts. Each table is indexed [cohort, flagged, outcome]."""
+
+    rows: Ints
+    weight: Floats
+    square: Floats
+
+    def of(self, cohorts: slice) -> "Sums":
+        return Sums(self.rows[cohorts], self.weight[cohorts], self.square[cohorts])
+
+
 @dataclass(frozen=True)
 class Cohorts:
     """The predictions of successive periods, by event time, with their labels as they stand now.
@@ -55,6 +66,8 @@ class Cohorts:
     weight: Floats
     square: Floats  # the sum of squared weights, for effective sample sizes
     late: LateLabels
+    queued: Sums | None = None  # those of the events that were flagged for some class of a multilabel model
+    drawn: Sums | None = None  # the events drawn for review, each over its chance; the tables above lack their labels
 
     @cached_property
     def fully_labelled(self) -> Bools:
@@ -94,12 +107,19 @@ def between(cohorts: Cohorts, start: int, end: int) -> Cohorts:
     """Return the cohorts that begin from `start` up to `end`."""
     first, last = np.searchsorted(cohorts.start, [start, end]).tolist()
     late = _picked(cohorts.late, (cohorts.late.cohort >= first) & (cohorts.late.cohort < last))
-    return Cohorts(**_picked(cohorts, slice(first, last)), late=LateLabels(**late | {"cohort": late["cohort"] - first}))
+    span = slice(first, last)
+    return Cohorts(
+        cohorts.start[span],
+        cohorts.end[span],
+        *Sums(cohorts.rows, cohorts.weight, cohorts.square).of(span),
+        replace(late, cohort=late.cohort - first),
+        *(one and one.of(span) for one in (cohorts.queued, cohorts.drawn)),
+    )
 
 
-def _picked(table: Cohorts | LateLabels, which: slice | Bools) -> dict[str, Any]:
-    columns = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "late"}
-    return {name: column[which] for name, column in columns.items() if column is not None}
+def _picked(late: LateLabels, which: Bools) -> LateLabels:
+    columns = {field.name: getattr(late, field.name) for field in fields(late)}
+    return LateLabels(**{name: column[which] for name, column in columns.items() if column is not None})
 
 
 def still_to_come(start: Ints, end: Ints, delay: Ints, rows: Ints, now: float) -> Ints:
@@ -139,8 +159,7 @@ def as_of(cohorts: Cohorts, now: float) -> Cohorts:
         moved = [coming * table[cells] / np.maximum(past.rows[cells], 1) for table in tables]
     else:
         moved, late = list(late.amounts.T * part), replace(late, amounts=late.amounts * (1 - part[:, None]))
-    arrived = LateLabels(**_picked(replace(late, rows=late.rows - coming), late.rows > coming))
+    arrived = _picked(replace(late, rows=late.rows - coming), late.rows > coming)
     rows = np.rint(unlabelled(past.rows.astype(np.float64), coming)).astype(np.int64)
-    return Cohorts(
-        past.start, past.end, rows, unlabelled(tables[0], moved[0]), unlabelled(tables[1], moved[1]), arrived
-    )
+    weight, square = map(unlabelled, tables, moved)
+    return replace(past, rows=rows, weight=weight, square=square, late=arrived)

@@ -24,7 +24,7 @@ class DecisionRule:
 def decided(table: Table, rule: DecisionRule) -> Table:
     """Reduce scores to decisions. In the result, KIND is the outcome, PART is 1 for flagged, and SLICE is unchanged."""
     if not rule.classes and rule.thresholds is not None:
-        return _flagged(table.where(keys.KIND.of(table.keys) <= UNOBSERVABLE), rule)
+        return by_side(table.where(keys.KIND.of(table.keys) <= UNOBSERVABLE), rule)
     groups = []
     for group, counts in table.split(keys.SLICE):
         if rule.thresholds is None:
@@ -32,12 +32,13 @@ def decided(table: Table, rule: DecisionRule) -> Table:
             class_, outcome, flagged = np.nonzero(sums.any(axis=-1))
             found = Table(keys.pack(outcome, class_, part=flagged), sums[class_, outcome, flagged])
         else:
-            found = _flagged(with_unscored(counts, rule.classes), rule)
+            found = by_side(with_unscored(counts, rule.classes), rule)
         groups.append(Table(found.keys | group << keys.SLICE.shift, found.values))
     return merged(groups)
 
 
-def _flagged(scores: Table, rule: DecisionRule) -> Table:
+def by_side(scores: Table, rule: DecisionRule) -> Table:
+    """Reduce a table that holds only scores to its decisions, under a rule with thresholds."""
     assert rule.thresholds is not None
     if rule.as_served:
         flagged = keys.FLAGGED.of(scores.keys) > 0

@@ -47,6 +47,7 @@ class Histogram:
     unlabelled_negative: bool
     table: Table  # what it was made from
     table_rows: Ints  # [outcome, bin]: a row of that table, or -1
+    place: Ints  # each bin's cell and part, as they lie in a key
 
     @classmethod
     def of(cls, table: Table, cuts: grid.Cuts, unlabelled_negative: bool = False) -> "Histogram":
@@ -67,7 +68,11 @@ class Histogram:
         for at in np.flatnonzero(part >= grid.FIRST_CUT):
             rank, above = divmod(part[at] - grid.FIRST_CUT, 2)
             (floor if above else ceiling)[at] = cuts.by_cell[cell[at]][rank]
-        return cls(floor, ceiling, part == grid.ON_EDGE, values, cuts, unlabelled_negative, table, table_rows)
+        return cls(floor, ceiling, part == grid.ON_EDGE, values, cuts, unlabelled_negative, table, table_rows, place)
+
+    def bins_of(self, stored: Ints) -> Ints:
+        """Return the bin of each key of a table that holds some of the same events."""
+        return np.searchsorted(-self.place, -(stored & (keys.CELL.mask | keys.PART.mask)))
 
     @property
     def positives(self) -> Ints:

@@ -8,7 +8,7 @@ from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import MINUTE
 from recallwatch.counts import keys
 from recallwatch.counts.batch import NO_LABEL, Batch, concatenated, ranges
-from recallwatch.counts.cohorts import NEGATIVE, POSITIVE
+from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED
 from recallwatch.counts.deltas import Changes
 from recallwatch.counts.pair_keys import (
     HIGH_FLAGGED,
@@ -21,7 +21,7 @@ from recallwatch.counts.pair_keys import (
     coarse_places,
 )
 from recallwatch.counts.table import run_starts
-from recallwatch.counts.tally import Binning, Increments, decisions, outcomes, placed, scored
+from recallwatch.counts.tally import Binning, Increments, are_labelled, decisions, outcomes, placed, scored
 
 _NONE = np.empty(0, dtype=np.int64)
 _MOST_MARKS = 4_000_000  # of one commit
@@ -137,13 +137,14 @@ def _classes(pairs: Pairs, binning: Binning, outcome: Ints, low: Ints) -> list[I
     outcome = np.where(labelled, POSITIVE, outcome)
     places, bits = [], []
     for rows, field in zip(pairs, (LOW_FLAGGED, HIGH_FLAGGED), strict=True):
-        event, class_, _, flagged, true = decisions(rows, binning)
+        event, class_, _, flagged, true, _ = decisions(rows, binning)
         places.append((event * keys.CLASS.size + class_)[flagged | true])
         bits.append((flagged << field.shift | true * is_true)[flagged | true])
     place, index = np.unique(np.concatenate(places), return_inverse=True)
     said = np.zeros(place.size, dtype=np.int64)
     np.bitwise_or.at(said, index, np.concatenate(bits))
     event, class_ = np.divmod(place, keys.CLASS.size)
-    kind = np.where(labelled[event], np.where(said & is_true, POSITIVE, NEGATIVE), outcome[event])
+    missing = np.maximum(outcome[event], UNLABELLED)
+    kind = np.where(are_labelled(pairs.low, event, class_), np.where(said & is_true, POSITIVE, NEGATIVE), missing)
     of_classes = low[event] | keys.pack(JOINT + kind, 0, 1 + class_, said & ~is_true)
     return [Increments(slice(None), low | keys.pack(JOINT + outcome)), Increments(event, of_classes)]

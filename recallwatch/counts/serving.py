@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from recallwatch.core.arrays import Bools, Floats, Ints
-from recallwatch.counts import decisions, grid, keys
+from recallwatch.counts import decisions, grid, keys, strata
 from recallwatch.counts.cohorts import UNOBSERVABLE
 
 EVERY_VERSION = -1  # as an era's primary version, where none is named
@@ -60,7 +60,8 @@ class Serving:
 
     def decided(self, stored: Ints, eras: Ints, layer: int) -> Ints:
         """Return stored keys with their served decision: FLAGGED for a score, and the flag that a late label has."""
-        which = self.index(eras, keys.VERSION.of(stored), keys.CLASS.of(stored))
+        class_ = keys.CLASS.of(stored & ~strata.TAGS if layer in keys.STRATA_LAYERS else stored)
+        which = self.index(eras, keys.VERSION.of(stored), class_)
         if layer in keys.DELAY_LAYERS:
             side = decisions.delays_flagged(stored, self.thresholds.ravel(), which)
             return np.where(stored & keys.OWN_SIDE.mask, stored & ~keys.OWN_SIDE.mask, stored & ~1 | side)

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import MINUTE
-from recallwatch.counts import grid, keys, measures
+from recallwatch.counts import annotations, grid, keys, measures, strata
 from recallwatch.counts.batch import NO_AMOUNT, NO_DECISION, NO_LABEL, Batch, ranges
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, delay_bin
 from recallwatch.counts.deltas import Changes, CountDeltas
 from recallwatch.counts.table import run_starts
+
+_HEAVIEST = 1e15  # the weight of a mark, even one that is expanded; a sum of squares could not hold much more
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,23 @@ class Increments:
     event: Ints | slice
     keys: Ints
     fingerprint: Ints | None = None
+    factor: Floats | None = None  # by which the weight of each one's event is multiplied
+
+
+class _Layers(NamedTuple):
+    counts: list[Increments]
+    delays: list[Increments]
+    strata: list[Increments]
 
 
 def marked(batch: Batch, binning: Binning) -> Changes:
     """Return the marks that the events add to each layer, not yet summed."""
-    counts, delays = _binary(batch, binning) if binning.task == "binary" else _classes(batch, binning)
+    counts, delays, stratified = _binary(batch, binning) if binning.task == "binary" else _classes(batch, binning)
     if "waiting" in batch:
         waiting = np.flatnonzero(batch["waiting"])
         counts.append(Increments(waiting, np.full(waiting.size, keys.pack(keys.WAITING))))
-    return placed(batch, counts, keys.COUNTS) | placed(batch, delays, keys.DELAYS)
+    layers = {keys.COUNTS: counts, keys.DELAYS: delays, keys.STRATA: stratified}
+    return {own: marks for layer, found in layers.items() for own, marks in placed(batch, found, layer).items()}
 
 
 def placed(batch: Batch, increments: Sequence[Increments], layer: int) -> Changes:
@@ -62,8 +72,8 @@ def placed(batch: Batch, increments: Sequence[Increments], layer: int) -> Change
         lone = keys.VALUES_OF[layer + 1]
         changes[lone], events[lone] = _by_value(batch, events[layer], changes[layer])
     for own, event in events.items() if has_amounts else ():
-        amount = batch["amount"][event]
-        weighed = CountDeltas(changes[own].columns | {"weight": batch["weight"][event] * amount})
+        amount, weight = batch["amount"][event], changes[own].columns.get("weight", batch["weight"][event])
+        weighed = CountDeltas(changes[own].columns | {"weight": np.minimum(weight * amount, _HEAVIEST)})
         changes[own + keys.BY_AMOUNT] = weighed.where(amount != NO_AMOUNT)
     return {own: marks for own, marks in changes.items() if marks.size}
 
@@ -124,34 +134,68 @@ def binary_flagged(batch: Batch, binning: Binning, event: Ints | slice = slice(N
     return np.where(batch["served"][event] == NO_DECISION, flagged, batch["served"][event] > 0)
 
 
-def _binary(batch: Batch, binning: Binning) -> tuple[list[Increments], list[Increments]]:
+def _binary(batch: Batch, binning: Binning) -> _Layers:
     outcome = outcomes(batch)
     scores = scored(batch, binning, slice(None), 0, batch["score"], outcome)
     if "served" in batch:
         scores = _with_own_decisions(batch, scores, batch["served"] > 0)
+    stratified, is_apart = list[Increments](), None
+    if batch["annotations"].size:
+        stratified, is_apart = _stratified(batch, scores, np.zeros(batch.size, np.bool_))
     if "delay" not in batch:
-        return [scores], []
+        return _Layers([scores], [], stratified)
     late = np.flatnonzero(~np.isnan(batch["delay"]))
     flagged = binary_flagged(batch, binning, late)
     delays = _delayed(batch, late, 0, keys.CELL.of(scores.keys[late]), flagged, outcome[late])
-    return [scores], [_with_own_sides(batch, delays) if "served" in batch else delays]
+    delays = _with_own_sides(batch, delays) if "served" in batch else delays
+    return _Layers([scores], [delays if is_apart is None else _marked_apart(delays, is_apart[late])], stratified)
+
+
+def _stratified(batch: Batch, scores: Increments, queued: Bools) -> tuple[list[Increments], Bools]:
+    """Return the increments of the strata layer, and which scores have a label that is not the team's own."""
+    event, class_ = np.arange(batch.size)[scores.event], keys.CLASS.of(scores.keys)
+    verdict, report, chance = (
+        annotations.values_at(batch, kind, event, class_)
+        for kind in (annotations.VERDICT, annotations.REPORT, annotations.CHANCE)
+    )
+    is_drawn, is_labelled = ~np.isnan(chance), keys.KIND.of(scores.keys) < UNLABELLED
+    # An event that was drawn for one class is no fair sample of the others that its reviewer may have labelled too.
+    is_volunteered = is_labelled & (~np.isnan(report) | annotations.rows_with(batch, annotations.CHANCE)[event])
+    origin = np.select([is_drawn, is_volunteered], [strata.DRAWN, strata.REPORTED], strata.OWN)
+    judged = np.select([verdict == 0, verdict == 1], [strata.JUDGED_NEGATIVE, strata.JUDGED_POSITIVE])
+    stratum = judged << strata.VERDICT.shift | queued.astype(np.int64) << strata.QUEUED.shift
+
+    def increments(chosen: Bools, origin: Ints | int, factor: Floats | None = None) -> Increments:
+        tagged = scores.keys | stratum | origin << strata.ORIGIN.shift
+        return Increments(event[chosen], tagged[chosen], np.asarray(scores.fingerprint)[chosen], factor)
+
+    found = [increments((stratum | origin != 0) & (class_ < annotations.MOST_CLASSES), origin)]
+    if is_drawn.any():
+        found.append(increments(is_drawn, strata.EXPANDED, 1 / chance[is_drawn]))
+    return found, origin != strata.OWN
+
+
+def _marked_apart(delays: Increments, is_apart: Bools) -> Increments:
+    return replace(delays, keys=delays.keys | is_apart.astype(np.int64) << keys.APART.shift)
 
 
 class Decisions(NamedTuple):
-    """One row for each class of each event that is scored or true. A binary event has one class, 0."""
+    """One row for each class of each event that is scored, true or annotated. A binary event has one class, 0."""
 
     event: Ints
     class_: Ints
     score: Floats
     flagged: Bools
     true: Bools
+    labelled: Bools
 
 
 def decisions(batch: Batch, binning: Binning) -> Decisions:
     if binning.task == "binary":
         flagged = binary_flagged(batch, binning)
         zeros = np.zeros(batch.size, dtype=np.int64)
-        return Decisions(np.arange(batch.size), zeros, batch["score"], flagged, batch["label"] == POSITIVE)
+        label = batch["label"]
+        return Decisions(np.arange(batch.size), zeros, batch["score"], flagged, label == POSITIVE, label != NO_LABEL)
     event, class_ = batch.owners("scores"), batch["scores"]["class"].astype(np.int64)
     score = np.ascontiguousarray(batch["scores"]["score"])
     if "served" in batch:
@@ -161,18 +205,33 @@ def decisions(batch: Batch, binning: Binning) -> Decisions:
         true_class = batch["label"][true_event].astype(np.int64)
         true = batch["label"][event] == class_
         unscored = np.bincount(event[true], minlength=batch.size)[true_event] == 0
+        more_event, more_class, more_true = true_event[unscored], true_class[unscored], unscored[unscored]
         flagged = np.zeros(event.size, dtype=np.bool_)
         flagged[_first_highest(event, score)] = True
     else:
-        true_event, true_class = batch.owners("truths"), batch["truths"].astype(np.int64)
-        scored_pairs, true_pairs = event * keys.CLASS.size + class_, true_event * keys.CLASS.size + true_class
-        true, unscored = np.isin(scored_pairs, true_pairs), ~np.isin(true_pairs, scored_pairs)
+        scored_pairs = annotations.pair_numbers(event, class_)
+        true_pairs = named = annotations.pair_numbers(batch.owners("truths"), batch["truths"])
+        if batch["annotations"].size:
+            annotated = annotations.pair_numbers(batch.owners("annotations"), batch["annotations"]["class"])
+            named = np.union1d(true_pairs, annotated)
+        more = named[~np.isin(named, scored_pairs)]
+        (more_event, more_class), more_true = np.divmod(more, keys.CLASS.size), np.isin(more, true_pairs)
+        true = np.isin(scored_pairs, true_pairs)
         flagged = score >= binning.thresholds.ravel()[_threshold_index(batch, binning, event, class_)]
     if "served" in batch:
         flagged = np.where(batch["served"][event] == NO_DECISION, flagged, chosen)
-    more = np.ones(np.count_nonzero(unscored), dtype=np.bool_)
-    unscored_truths = (true_event[unscored], true_class[unscored], np.full(more.size, -np.inf), ~more, more)
-    return Decisions._make(map(np.append, (event, class_, score, flagged, true), unscored_truths))
+    unscored_rows = (more_event, more_class, np.full(more_true.size, -np.inf), np.zeros_like(more_true), more_true)
+    event, class_, *rest = map(np.append, (event, class_, score, flagged, true), unscored_rows)
+    return Decisions._make([event, class_, *rest, are_labelled(batch, event, class_)])
+
+
+def are_labelled(batch: Batch, event: Ints, class_: Ints) -> Bools:
+    """Mark those of the given classes of events that have a label."""
+    labelled = (batch["label"] != NO_LABEL)[event]
+    if "partial" not in batch:
+        return labelled
+    is_named = ~np.isnan(annotations.values_at(batch, annotations.CLASS_LABEL, event, class_))
+    return labelled & (is_named | ~batch["partial"][event])
 
 
 def _apart_from_decisions(batch: Batch, event: Ints, class_: Ints, score: Floats) -> tuple[Ints, Ints, Floats, Bools]:
@@ -186,25 +245,34 @@ def _apart_from_decisions(batch: Batch, event: Ints, class_: Ints, score: Floats
     return event[stays], class_[stays], np.where(is_choice, -np.inf, score)[stays], chosen
 
 
-def _classes(batch: Batch, binning: Binning) -> tuple[list[Increments], list[Increments]]:
-    """Return count and delay increments, each class against the rest. The totals imply unscored false classes."""
-    labelled = batch["label"] != NO_LABEL
-    outcome = np.where(labelled, POSITIVE, outcomes(batch))
-    event, class_, score, flagged, true = decisions(batch, binning)
+def _classes(batch: Batch, binning: Binning) -> _Layers:
+    """Return the increments of each class against the rest. The totals imply unscored false classes."""
+    has_label = batch["label"] != NO_LABEL
+    outcome = np.where(has_label, POSITIVE, outcomes(batch))
+    event, class_, score, flagged, true, labelled = decisions(batch, binning)
     counts = [Increments(slice(None), keys.pack(keys.EVENT, cell=outcome))]
     if binning.task == "multiclass":
-        actual = batch["label"] * labelled.astype(int)
+        actual = batch["label"] * has_label.astype(int)
         counts.append(Increments(slice(None), keys.pack(keys.PAIR, class_[flagged], actual, outcome)))
-    kind = np.where(labelled[event], np.where(true, POSITIVE, NEGATIVE), outcome[event])
+    if "partial" in batch:
+        partial, is_named = np.flatnonzero(batch["partial"]), labelled & batch["partial"][event]
+        counts.append(Increments(partial, np.full(partial.size, keys.pack(keys.PARTIAL))))
+        counts.append(Increments(event[is_named], keys.pack(keys.PARTIAL, class_[is_named], 1)))
+    kind = np.where(labelled, np.where(true, POSITIVE, NEGATIVE), np.maximum(outcome[event], UNLABELLED))
     scores = scored(batch, binning, event, class_, score, kind)
     has_own = "served" in batch and binning.task == "multilabel"  # a multiclass decision is in the PAIR count
     counts.append(_with_own_decisions(batch, scores, flagged) if has_own else scores)
+    stratified, is_apart = list[Increments](), None
+    if batch["annotations"].size or "scores_every_class" in batch:
+        queued = batch["scores_every_class"] & (np.bincount(event[flagged], minlength=batch.size) > 0)
+        stratified, is_apart = _stratified(batch, counts[-1], queued[event])
     if "delay" not in batch:
-        return counts, []
+        return _Layers(counts, [], stratified)
     cells = np.zeros_like(event) if binning.task == "multiclass" else keys.CELL.of(scores.keys)
-    late = ~np.isnan(batch["delay"][event]) & (flagged | true)
+    late = ~np.isnan(batch["delay"][event]) & labelled & (flagged | true)
     delays = _delayed(batch, event[late], class_[late], cells[late], flagged[late], kind[late])
-    return counts, [_with_own_sides(batch, delays) if has_own else delays]
+    delays = _with_own_sides(batch, delays) if has_own else delays
+    return _Layers(counts, [delays if is_apart is None else _marked_apart(delays, is_apart[late])], stratified)
 
 
 def _first_highest(event: Ints, score: Floats) -> Ints:
@@ -229,7 +297,11 @@ def _marks_of(batch: Batch, increments: Sequence[Increments], weighted: bool) ->
     columns = {"minute": np.floor(spread("time")).astype(np.int64) // MINUTE, "key": key}
     columns["fingerprint"] = np.concatenate(prints)
     optional = ("sign", "weight") if weighted else ("sign",)
-    return CountDeltas(columns | {name: spread(name) for name in optional if name in batch})
+    columns |= {name: spread(name) for name in optional if name in batch}
+    if any(one.factor is not None for one in increments):
+        factors = [np.ones(one.keys.size) if one.factor is None else one.factor for one in increments]
+        columns["weight"] = np.minimum(spread("weight") * np.concatenate(factors), _HEAVIEST)
+    return CountDeltas(columns)
 
 
 def _by_value(batch: Batch, event: Ints, marks: CountDeltas) -> tuple[CountDeltas, Ints]:

@@ -15,13 +15,14 @@ import msgspec
 import numpy as np
 
 from recallwatch.core.errors import Invalid, Malformed, TooLarge, quoted
-from recallwatch.ingest.columns import Column, Columns, Rejections, types_in
+from recallwatch.ingest.columns import Column, Columns, Rejections, as_list, types_in
 from recallwatch.inputs.json_text import Broken, json_value
 from recallwatch.settings import MIB, Settings
 
 ARROW_MAGIC = b"\xff\xff\xff\xff"
 ARROW_FILE_MAGIC = b"ARROW1"
-_SHARED = ("version", "timestamp", "weight", "amount", "observable")  # in columns, one value may stand for all rows
+_SHARED = ("version", "timestamp", "weight", "amount", "observable", "reported")  # in columns, one may serve all rows
+_BY_NAME = ("scores", "segments", "label", "judge")  # in columns, these may have a column for each name
 _MOST_BROKEN_LINES = 10_000  # bounds the time spent on a body that is not JSON Lines
 _HEAD_BYTES = 600  # scanned for field names, to choose a specialised decoder
 _decoder = msgspec.json.Decoder()
@@ -37,6 +38,10 @@ class Shape:
 
     fields: tuple[str, ...]
     required: tuple[str, ...] = ()  # these fields must be present, but may be null
+    excused_by: str | None = None  # a row that has a value for this field needs only the first of those
+
+    def needs(self, name: str, row: dict[str, Any]) -> bool:
+        return name == self.required[0] or self.excused_by is None or row.get(self.excused_by) is None
 
 
 EVENTS = Shape(
@@ -52,9 +57,11 @@ EVENTS = Shape(
         "prediction",
         "observable",
         "amount",
+        "judge",
+        "reported",
     )
 )
-LABELS = Shape(("id", "label", "timestamp"), required=("id", "label"))
+LABELS = Shape(("id", "label", "timestamp", "judge", "reported"), required=("id", "label"), excused_by="judge")
 _FIELD = re.compile(f'"({"|".join(EVENTS.fields)})"'.encode())
 
 
@@ -151,9 +158,11 @@ def _known(fields: Collection[str]) -> str:
 
 @cache
 def _rows_decoder(shape: Shape, seen: frozenset[bytes], as_array: bool) -> tuple[Callable[[bytes], Any], list[str]]:
-    names = [name for name in shape.fields if name in shape.required or name.encode() in seen]
+    shown = dict.fromkeys((name.decode() for name in seen), True)
+    required = [name for name in shape.required if name in shown or shape.needs(name, shown)]
+    names = [name for name in shape.fields if name in required or name in shown]
     fields = [(name, float if name == "score" else Any) for name in names]
-    optional = [field if field[0] in (*shape.required, "score") else (*field, None) for field in fields]
+    optional = [field if field[0] in (*required, "score") else (*field, None) for field in fields]
     row = msgspec.defstruct("Row", optional, kw_only=True, forbid_unknown_fields=True, gc=False)
     if as_array:
         return msgspec.json.Decoder(list[row]).decode, names  # type: ignore[valid-type]
@@ -199,7 +208,8 @@ def _from_rows(rows: list[Any], shape: Shape, limits: Settings) -> Columns:
                 indexes, *(_unknown(name, shape) if name else (None, f"unknown field; {_known(shape.fields)}"))
             )
     for name in shape.required:
-        rejections.add([index for index, row in enumerate(rows) if name not in row], name, f"`{name}` is required")
+        lacking = [index for index, row in enumerate(rows) if name not in row and shape.needs(name, row)]
+        rejections.add(lacking, name, f"`{name}` is required")
     return Columns(len(rows), rejections, {name: [row.get(name) for row in rows] for name in names - unknown})
 
 
@@ -213,9 +223,9 @@ def _from_columns(document: dict[str, Any], shape: Shape, limits: Settings) -> C
             field, detail = _unknown(name, shape)
             raise Invalid(detail, field)
     for name in shape.required:
-        if name not in document:
+        if name not in document and shape.needs(name, document):
             raise Invalid(f"`{name}` is required", name)
-    wide = {name: value for name in ("scores", "segments") if isinstance(value := document.get(name), dict)}
+    wide = {name: value for name in _BY_NAME if isinstance(value := document.get(name), dict)}
     plain = {name: value for name, value in document.items() if name not in wide and value is not None}
     everything = [*plain.values(), *(value for group in wide.values() for value in group.values())]
     size = next((len(value) for value in everything if isinstance(value, list | np.ndarray)), 0)
@@ -232,9 +242,18 @@ def _from_columns(document: dict[str, Any], shape: Shape, limits: Settings) -> C
             raise Invalid(f"`{name}` has {len(value)} values where another column has {size}; make them equal", name)
         return value
 
-    return Columns(
+    columns = Columns(
         size,
         Rejections(size),
         {name: column(name, value, name in _SHARED) for name, value in plain.items()},
         {name: {key: column(name, v, name == "segments") for key, v in group.items()} for name, group in wide.items()},
     )
+    for name in {"label", "judge"} & wide.keys():
+        columns.plain[name] = _as_objects(columns.wide.pop(name), size)
+    return columns
+
+
+def _as_objects(group: dict[str, Column], size: int) -> list[Any]:
+    """Turn a column for each class into an object for each row, or into None where the row has no value at all."""
+    rows = zip(*map(as_list, group.values()), strict=True) if group else [()] * size
+    return [{name: one for name, one in zip(group, row, strict=True) if one is not None} or None for row in rows]

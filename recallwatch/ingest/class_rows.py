@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.errors import quoted
 from recallwatch.counts import keys
+from recallwatch.counts.annotations import MOST_CLASSES
 from recallwatch.counts.batch import NO_DECISION, NO_LABEL, SCORED
+from recallwatch.ingest.annotation_rows import ByClass, split_by_class
 from recallwatch.ingest.columns import Columns, Rejections, present, types_in
 from recallwatch.ingest.values import Names, entries, numbers, texts
 from recallwatch.inputs.labels import could_be_classes, no_label_words
@@ -26,12 +28,24 @@ class ClassRows:
     scores: Floats  # one for each name in `scores`
     labelled: Bools
     predicted: Bools  # whether each row has a prediction, which may name no class
+    by_class: dict[str, ByClass]  # the verdicts, and the labels that name their classes
+
+    @property
+    def every_name(self) -> list[tuple[str, Names]]:
+        """Return the classes that the rows name, with the field that names them."""
+        return [*self.named.items(), *((field, one.names) for field, one in self.by_class.items())]
+
+    def count_with(self, model: Model) -> int:
+        """Return how many classes the model could have once these rows are in."""
+        named = (name for _, names in self.every_name for name in names.distinct if name)
+        return len({*model.class_numbers, *(() if model.settings.classes else named)})
 
 
 def check_classes(
     columns: Columns, model: Model, rejections: Rejections, warnings: list[str], na_is_class: bool
 ) -> ClassRows:
     several = model.task == "multilabel"
+    columns, by_class = split_by_class(columns, model, rejections)
     named: dict[str, Names] = {}
     scores, labelled = np.empty(0), np.zeros(columns.size, dtype=np.bool_)
     if "scores" in columns:
@@ -61,7 +75,10 @@ def check_classes(
                 rejections.add(np.flatnonzero(columns.given(field) & ~present(cells)), field, "must not be NaN")
             cells = _without_indicators(cells, field, known, several, rejections)
             named[field] = _as_known(_named(cells, field, several, rejections), field, known, warnings)
-    return ClassRows(named, scores, labelled, columns.given("prediction"))
+    for field, given in by_class.items():
+        known = {*model.classes, *(name for names in named.values() for name in names.distinct if name)}
+        by_class[field] = replace(given, names=_as_known(given.names, field, known, warnings))
+    return ClassRows(named, scores, labelled, columns.given("prediction"), by_class)
 
 
 def _no_label_words(labels: list[Any], known: set[str]) -> set[str]:
@@ -124,11 +141,11 @@ def admit_classes(model: Model, rows: ClassRows, rejections: Rejections, limit: 
     allowed = set(model.classes)
     limit = min(limit, keys.CLASS.size - len(model.vacant_classes))
     why = "is not one of the model's `classes`" if declared else f"would be past the limit of {limit} classes"
-    for field, names in rows.named.items():
+    for field, names in rows.every_name:
         admitted = names.admitted(names.in_rows(rejections.good), allowed, 0 if declared else limit - len(allowed))
         allowed.update(name for _, name in names.listed(admitted))
         _reject(names, np.flatnonzero(~admitted[names.codes]), field, why, rejections)
-    used = {name: None for names in rows.named.values() for _, name in names.listed(names.in_rows(rejections.good))}
+    used = {name: None for _, names in rows.every_name for _, name in names.listed(names.in_rows(rejections.good))}
     if used.keys() <= set(model.classes_with_data):
         return model
     vacant = [name for name in model.vacant_classes if name not in used]
@@ -169,6 +186,9 @@ def class_columns(model: Model, rows: ClassRows, good: Bools) -> dict[str, NDArr
         columns["served"] = np.where(np.bincount(served, minlength=good.size) > 0, 1, NO_DECISION)
     true_owners, true_classes = each_once("label")
     if model.task == "multilabel":
+        if score_owners.size and len(model.class_numbers) <= MOST_CLASSES:
+            scored_classes = np.bincount(score_owners, minlength=good.size)
+            columns["scores_every_class"] = scored_classes >= len(model.classes_with_data)
         return columns | {"truths": true_classes, "truths_length": np.bincount(true_owners, minlength=good.size)}
     columns["label"][true_owners] = true_classes
     return columns

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from recallwatch.core.errors import Conflict, Invalid
-from recallwatch.ingest.columns import Columns, as_list
+from recallwatch.ingest.columns import Columns, as_list, types_in
 from recallwatch.inputs.meaning import as_name, indicator_width, mostly_one
 from recallwatch.inputs.tasks import SCORED_ROWS, Task, TaskChoice, TaskClues, UnclearTask, infer_task
 from recallwatch.schema.catalog import Model
@@ -27,7 +27,7 @@ def with_task(model: Model, columns: Columns, stated: Task | None, partial: bool
         task = model.task or stated or _inferred(columns, model, partial)
         is_guess = task == "multiclass" and not (model.task or stated)
         return replace(model.with_task(task, provisional=is_guess), has_data=True)
-    if may_change and (stated or columns.given("label").any()):
+    if may_change and (stated or columns.given("label").any() or _names_classes(columns)):
         return model.with_task(stated or _inferred(columns, model), provisional=False)
     return model
 
@@ -38,13 +38,18 @@ def _inferred(columns: Columns, model: Model, partial: bool = False) -> Task:
     if settings.names_labels:
         return "binary"
     evidence = replace(_evidence(columns, model), is_partial=partial)
-    if settings.thresholds and not evidence.has_score:
+    if (settings.thresholds or _names_classes(columns)) and not evidence.has_score:
         return "multilabel"
     try:
         return infer_task(evidence, model.classes)
     except UnclearTask as unclear:
         fixes = " ".join(f"If {reading.meaning}, {_fix(reading)}." for reading in unclear.readings)
         raise Invalid(f"nothing was stored, since {unclear.detail}. {fixes}", "task") from None
+
+
+def _names_classes(columns: Columns) -> bool:
+    """Return whether some label or verdict has a form that only a multilabel model's has."""
+    return dict in types_in(columns.values("label")) or bool({list, dict} & types_in(columns.values("judge")))
 
 
 def _fix(reading: TaskChoice) -> str:

@@ -38,17 +38,19 @@ class Key:
     lasting: bool
 
     @classmethod
-    def of(cls, header: str, body: bytes, is_label: bool, lasting: bool) -> "Key":
+    def of(cls, header: str, body: bytes, route: bytes, lasting: bool = False) -> "Key":
         if len(header) > LONGEST_KEY:
             raise Invalid(f"an Idempotency-Key has at most {LONGEST_KEY} characters", "Idempotency-Key")
-        route = b"labels" if is_label else b"events"
         digest = hashlib.blake2b(header.encode(), digest_size=16, person=route).digest()
         return cls(digest, xxhash.xxh3_64_intdigest(body), lasting)
 
+    def check_body(self, stored_hash: int) -> None:
+        if stored_hash != self.body_hash:
+            raise Invalid("this Idempotency-Key was used for another body; use a new key for each", "Idempotency-Key")
+
     def recall(self, stored: bytes, rows: int) -> IdempotencyRecord:
         body_hash, arrival, removals = _HEADER.unpack_from(stored)
-        if body_hash != self.body_hash:
-            raise Invalid("this Idempotency-Key was used for another body; use a new key for each", "Idempotency-Key")
+        self.check_body(body_hash)
         bits = stored[_HEADER.size :] and zlib.decompress(stored[_HEADER.size :])
         rejected = np.unpackbits(np.frombuffer(bits, np.uint8), count=rows).astype(np.bool_) if bits else None
         return IdempotencyRecord(body_hash, arrival, removals, rejected)

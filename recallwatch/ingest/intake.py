@@ -66,7 +66,8 @@ class Intake:
             columns, key, large = body, None, body.size > _INLINE_ROWS
         else:
             large = len(body) > SMALL_BYTES
-            key = Key.of(submission.key, body, submission.is_label, submission.lasting) if submission.key else None
+            route = b"labels" if submission.is_label else b"events"
+            key = Key.of(submission.key, body, route, submission.lasting) if submission.key else None
             known = model or await asyncio.to_thread(self._store.models.find, submission.model)
             columns = await _run(
                 large, self._read, body, submission.is_label, submission.task or (known and known.task)

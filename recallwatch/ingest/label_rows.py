@@ -8,7 +8,8 @@ import numpy as np
 
 from recallwatch.core.arrays import Bools, Ints
 from recallwatch.core.errors import quoted
-from recallwatch.counts.batch import Batch
+from recallwatch.counts.annotations import REPORT, rows_with, states_label
+from recallwatch.counts.batch import CONFIRMED, NO_LABEL, OVERRULED, Batch
 from recallwatch.ingest.columns import Column, Columns, Rejections
 from recallwatch.inputs.labels import NEGATIVE_LABEL, UNCLEAR_WORDS
 from recallwatch.inputs.meaning import WHOLE_AS_FLOAT, canonical
@@ -23,9 +24,16 @@ def later_row_wins(labels: Batch) -> Batch:
     ids = np.sort(labels["id"])
     if not np.count_nonzero(ids[1:] == ids[:-1]):
         return labels
-    keys = list(zip(labels["id"].tolist(), np.nan_to_num(labels["time"], nan=np.inf).tolist(), strict=True))
-    last = {key: row for row, key in enumerate(keys)}
-    return labels.in_order(np.array([last[key] for key in keys]))
+    whole = np.flatnonzero(states_label(labels.with_columns(is_label=np.ones(labels.size, np.bool_))))
+    times = np.nan_to_num(labels["time"][whole], nan=np.inf)
+    keys = list(zip(labels["id"][whole].tolist(), times.tolist(), strict=True))
+    last, source = dict(zip(keys, whole.tolist(), strict=True)), np.arange(labels.size)
+    source[whole] = [last[key] for key in keys]
+    final = labels.only("label", "truths").in_order(source)
+    differs = (final["label"] != labels["label"]) | (final["truths_length"] != labels["truths_length"])
+    is_second = (source != np.arange(labels.size)) & (np.minimum(final["label"], labels["label"]) != NO_LABEL)
+    superseded = np.where(is_second & ~rows_with(labels, REPORT)[source], np.where(differs, OVERRULED, CONFIRMED), 0)
+    return labels.with_columns(**final.columns, superseded=superseded)
 
 
 def reject_unclear_minus_one(model: Model, labels: Column, sides: Ints, rejections: Rejections) -> None:

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from recallwatch.core.arrays import Floats
 from recallwatch.core.errors import quoted
 from recallwatch.core.times import DAY, MINUTE
-from recallwatch.counts.batch import NO_AMOUNT, NO_DECISION, Batch
+from recallwatch.counts.batch import NO_AMOUNT, NO_DECISION, NO_LABEL, Batch
 from recallwatch.counts.measures import LARGEST_WEIGHT, SMALLEST_WEIGHT
 from recallwatch.counts.windows import CLOCK_SLACK, floor_to
 from recallwatch.ingest import class_rows, first_rows, label_rows, values
+from recallwatch.ingest.annotation_rows import check_said
 from recallwatch.ingest.columns import Columns, Rejections
 from recallwatch.ingest.segments import check_segments, number_segments
 from recallwatch.ingest.traffic import Traffic
@@ -69,6 +70,10 @@ def check(
             batch["label"], labels = values.binary(columns.plain["label"], "label", model.labels, rejections)
             label_rows.reject_unclear_minus_one(model, labels, batch["label"], rejections)
             label_rows.reject_unclear_na(model, labels, batch["label"], rejections)
+    said = None
+    if "judge" in columns or "reported" in columns or (classes and classes.by_class):
+        by_class, count = (classes.by_class, classes.count_with(model)) if classes else ({}, 1)
+        said = check_said(columns, model, by_class, count, is_label, rejections, warnings)
     batch |= _optional_columns(columns, model, rejections, now)
     if is_label:
         nameless = np.flatnonzero(batch["id"] == 0) if "id" in batch else np.arange(columns.size)
@@ -97,6 +102,9 @@ def check(
     if classes:
         model = class_rows.admit_classes(model, classes, rejections, limits.max_classes)
         batch |= class_rows.class_columns(model, classes, rejections.good)
+    if said:
+        labelled = batch["label"] != NO_LABEL if "label" in batch else np.zeros(columns.size, np.bool_)
+        batch |= said.columns(model, labelled, rejections.good)
     if versions is not None or segments:
         times = np.where(np.isnan(batch["time"]), now, batch["time"]) if "time" in batch else np.full(columns.size, now)
     if versions is not None:
@@ -226,7 +234,9 @@ def _amounts(columns: Columns, weight: Floats | float, rejections: Rejections) -
 
 
 def _noting_fields(model: Model, rows: Batch) -> Model:
-    """Record that the model has amounts, or served decisions, once a row brings the first."""
+    """Record that the model has amounts, served decisions or annotations, once a row brings the first."""
+    if "annotations" in rows and not model.has_annotations and rows["annotations"].size:
+        model = replace(model, has_annotations=True, task_is_provisional=False)
     if "amount" in rows and not model.has_amounts and (rows["amount"] != NO_AMOUNT).any():
         model = replace(model, has_amounts=True)
     if "served" in rows and not model.has_own_decisions and (rows["served"] != NO_DECISION).any():

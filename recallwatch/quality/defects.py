@@ -25,6 +25,9 @@ _SET_ASIDE_ROWS = 1000  # assumed of an entry that could not be read
 _FEWEST_PROBABILITIES = 20
 _STRAY = 0.01  # a period with less than this share of the odd scores of the worst one does not date a change of scale
 _LIVE_HOURS = 3  # a feed that ran for so long was more than an import, even if it had no habit yet
+_FEWEST_REVERSED = 10  # labels in each direction; fewer are ordinary slips, which their corrections mend
+_MANY_CORRECTED = 0.05  # of all labels, in each direction
+_CONFIRMED_PER_REVERSAL = 2  # reviewers who are right four times in five agree with each other about this often
 _LONG_WEEKEND = 4 * DAY
 _ACCEPT = "If that is as it should be, reset the rule `data`."
 OVERFLOW = Defect(
@@ -44,7 +47,7 @@ def defects_of(feeds: Feeds, sources: Sequence[SourceStatus]) -> list[Defect]:
         else [*_events_stopped(feeds)] or [*_labels_stopped(feeds), *_amounts_stopped(feeds)]
     )
     has_losses = any(log.losses for log in feeds.activity.feeds)
-    losses = [*_lost_rows(feeds), *_gaps(feeds), *unmatched(feeds)] if has_losses else []
+    losses = [*_lost_rows(feeds), *_gaps(feeds), *_reversals(feeds), *unmatched(feeds)] if has_losses else []
     return [*failing, *stops, *_uncounted(feeds), *losses, *past_horizon(feeds), *_scales(feeds), *_notices(feeds)]
 
 
@@ -184,6 +187,33 @@ def _gaps(feeds: Feeds) -> Iterator[Defect]:
             metrics=metrics,
             is_current=False,
         )
+
+
+def _reversals(feeds: Feeds) -> Iterator[Defect]:
+    """Find labels that overturn each other in both directions. Those that go one way, as chargebacks do, are no defect.
+
+    Where most later labels agree with the one before, they are second opinions, and the last is no truer than the
+    first. Otherwise they are corrections, which move no figure from the truth.
+    """
+    losses = feeds.losses(feeds.activity.feeds, "reversed")
+    rows, gains, confirmed = (sum(getattr(one, name) for one in losses) for name in ("rows", "positives", "confirmed"))
+    each_way, are_opinions = min(gains, rows - gains), confirmed >= _CONFIRMED_PER_REVERSAL * rows
+    labelled = sum(side.labelled for log in feeds.activity.feeds for side in log.sides)
+    if each_way < max(_FEWEST_REVERSED, 0 if are_opinions else _MANY_CORRECTED * labelled):
+        return
+    recent = feeds.recent(losses)
+    yield Defect(
+        "labels_reversed",
+        f"{gains:,} labels were later turned positive, and {rows - gains:,} negative. The last one counts.",
+        "Send one label for each id, such as the reviewers' majority, and a model's verdict as `judge`. "
+        f"Send corrections with `replace=true`. {_ACCEPT}",
+        min(one.first for one in recent or losses),
+        **_extent_of(losses, are_opinions * feeds.audit_weight * 2 * each_way / rows),
+        skew=math.inf,
+        metrics=ESTIMATED,
+        is_current=bool(recent),
+        pages_after=feeds.pages_after(recent) if are_opinions else None,
+    )
 
 
 def _scales(feeds: Feeds) -> Iterator[Defect]:

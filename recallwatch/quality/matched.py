@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from recallwatch.counts import measures
+from recallwatch.counts.strata import set_apart
 from recallwatch.quality import paired, shared_ids
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import RANKING, Figure
@@ -158,12 +159,14 @@ def _by_decisions(shared: SharedIds, class_name: str | None, options: MetricOpti
 
 def _distortion(shared: SharedIds, class_name: str | None, sides: tuple[WindowQuality, WindowQuality]) -> str | None:
     """Return why the labelled events are not like the rest, if they are not."""
-    is_sampled = shared.model.settings.labels.unlabelled == "sampled"
+    is_sampled = shared.model.settings.labels.unlabelled == "sampled" or shared.model.has_strata
     for side in (side for side in sides if side.observed.unlabelled):
         observed, estimated = side.observed.figures, side.estimated.figures
         is_open = side.observed.window.label_status().waiting and not side.is_final
         if is_open and estimated["recall"].value is None and observed["recall"].value is not None:
             return f"the true recall of {side.version} is unknown: {estimated['recall'].reason}"
+        if (cells := side.observed.window.strata.keys).size and set_apart(cells).any():
+            return _SELECTIVE
         if is_open and side.estimated.from_scores:
             return _LATE
         for metric in ("recall", "precision", *RANKING):

@@ -11,11 +11,12 @@ import numpy as np
 from recallwatch.core.arrays import Floats, Ints
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.counts import grid, keys, measures
-from recallwatch.counts.classes import Argmax, event_totals, with_unscored
+from recallwatch.counts.classes import Argmax, event_totals, unreviewed, with_unscored
 from recallwatch.counts.cohorts import UNLABELLED, UNOBSERVABLE
 from recallwatch.counts.confusion import NO_LABELS, NO_POSITIVES, REASONS, Confusion, threshold_bounds
 from recallwatch.counts.decisions import scores_flagged
 from recallwatch.counts.histogram import Histogram, Split
+from recallwatch.counts.strata import TAGS
 from recallwatch.counts.table import EMPTY, Table, merged
 from recallwatch.quality import ranking
 from recallwatch.quality.figures import NO_SCORES, RANKING, Figure, Figures, averaged
@@ -58,6 +59,7 @@ class WindowCounts:
     flagged: Table | None = None  # the scores that were flagged as served, unless one set decides them all
     overrules: bool = False  # whether events came with decisions that the thresholds may not give
     by_count: "WindowCounts | None" = None  # the same events by count, where this weighs them by amount
+    strata: Table = EMPTY  # the same window of the strata layer, as it was read
     _histograms: dict[str | None, Histogram] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
@@ -122,6 +124,12 @@ class WindowCounts:
             self._histograms[class_name] = Histogram.of(table, self.model.scheme.cuts, self.model.unlabelled_negative)
         return self._histograms[class_name]
 
+    def strata_of(self, class_name: str | None) -> Table:
+        """Return one class's rows of the strata layer."""
+        if not self.model.has_classes or not len(self.strata):
+            return self.strata
+        return self.strata.where(keys.CLASS.of(self.strata.keys & ~TAGS) == class_number(self.model, class_name or ""))
+
     @cached_property
     def argmax(self) -> Argmax:
         return Argmax.of(self.table, len(self.model.class_numbers))
@@ -132,6 +140,19 @@ class WindowCounts:
         if self.model.has_classes:
             return event_totals(self.table)
         return self.histogram(None).values.sum(axis=0)
+
+    def without_label(self, class_name: str | None) -> Ints:
+        """Return the sums over the events that lack a class's label, or that of the class which lacks the most."""
+        missing = self.totals[UNLABELLED:].sum(axis=0)
+        if self.model.task != "multilabel" or not self.model.has_annotations:
+            return missing
+        names = self.model.classes if class_name is None else [class_name]
+        lacking = self._unreviewed[[class_number(self.model, name) for name in names]]
+        return missing + lacking[lacking[:, measures.ROWS].argmax()] if names else missing
+
+    @cached_property
+    def _unreviewed(self) -> Ints:
+        return unreviewed(self.table, len(self.model.class_numbers))
 
     def label_status(self) -> LabelCounts:
         waits = self.table.part(keys.pack(keys.WAITING), keys.pack(keys.WAITING) + 1)
@@ -179,12 +200,12 @@ class Assessment:
     @property
     def unlabelled(self) -> float:
         """Return the weight of the events without a label, observable or not."""
-        return float(measures.weights(self.window.totals[UNLABELLED:].sum(axis=0)))
+        return float(measures.weights(self.window.without_label(self.class_name)))
 
     @property
     def incomplete(self) -> bool:
         """Return whether some events have no label. The figures may then be far from the truth."""
-        return bool(self.window.totals[UNLABELLED:, measures.ROWS].any())
+        return bool(self.window.without_label(self.class_name)[measures.ROWS])
 
 
 def assess(window: WindowCounts, class_name: str | None, options: MetricOptions) -> Assessment:

@@ -21,6 +21,8 @@ Code = Literal[
     "labels_unmatched",
     "labels_overdue",
     "labels_selective",
+    "labels_reversed",
+    "reviews_unanswered",
     "ids_reused",
     "versions_overlap",
     "rows_rejected",

@@ -264,7 +264,7 @@ def _time_slices(view: View, selections: list[Selection], span: tuple[int, int])
         if step < DAY and end - start > step * _MOST_BUCKETS:
             break
         spans = windows.stepped(start, end, step, view.floors)
-        wanted = [needs.cohorts(view.model, one, None, spans, late=None) for one in selections]
+        wanted = [needs.cohorts(view.model, one, None, spans, late=None, own_labels=False) for one in selections]
         results = view.read(*wanted)
         both = [results[need][None] for need in wanted]
         if not all(one.start.size for one in both):
@@ -291,7 +291,8 @@ def _traffic_mix(view: View, selections: list[Selection], edges: list[int], weig
     """Read the events of the candidate, which comes first, and of the baseline, by slice of time and by segment."""
     model, spans = view.model, needs.covering(pairwise(edges))
     wanted = [
-        needs.combination_decisions(model, replace(one, weigh=weigh), None, spans, _OUTCOMES) for one in selections
+        needs.combination_decisions(model, replace(one, weigh=weigh), None, spans, _OUTCOMES, own_labels=False)
+        for one in selections
     ]
     results = view.read(*wanted)
     both = [results[need] for need in wanted]

@@ -56,11 +56,13 @@ class Estimator:
     ) -> None:
         self._problems = Problems(view, selection, ranges, by, period, threshold) if with_problems else None
         self._view, self._model, self._selection, self._ranges, self._by = view, view.model, selection, ranges, by
-        self._threshold = None if view.model.task == "multiclass" and not selection.class_name else threshold
-        self._references = References(view, selection, self._threshold, ranges, by) if use_scores else None
-        # Labels follow the decisions that events came with. So those are estimated, and then moved to the threshold.
-        self._is_moved = threshold is not None and view.model.has_own_decisions and view.model.task != "multiclass"
-        self._threshold = None if self._is_moved else self._threshold
+        model = view.model
+        asked = None if model.task == "multiclass" and not selection.class_name else threshold
+        self._references = References(view, selection, asked, ranges, by) if use_scores else None
+        # Labels follow the decisions that were served. So those are estimated, and then moved to the threshold.
+        follows_served = model.has_own_decisions or (model.task == "multilabel" and model.has_strata)
+        self._is_moved = threshold is not None and follows_served and model.task != "multiclass"
+        self._threshold = None if self._is_moved else asked
         self._each_class = view.model.has_classes and selection.class_name is None
         self._has_too_many = self._each_class and by is not None and len(view.model.classes) > MOST_CLASSES_BY_GROUP
 

@@ -17,7 +17,7 @@ from recallwatch.schema.catalog import Model
 from recallwatch.schema.replies import Example, Kind
 from recallwatch.store.codec import Damaged
 from recallwatch.store.examples import days as stored
-from recallwatch.store.examples.sample import MISS, MOST_DAYS, OWN_DECISION, quotas, segment_values, thinned
+from recallwatch.store.examples.sample import MISS, MOST_DAYS, OWN_DECISION, segment_values
 
 _NONE_KEPT = "this model keeps no examples; set `examples` in its settings, and those counted from then on are kept"
 _NO_IDS = "there are no examples at all: only a mistake that was sent with an `id` can be one"
@@ -35,7 +35,7 @@ def examples(view: View, query: Query, kind: Kind, limit: int) -> tuple[list[Exa
     found: list[Example] = []
     try:
         for rows in by_day(view, start, end):
-            rows = rows.where(_are_of_kind(model, rows, kind, threshold) & _are_selected(model, rows, selection))
+            rows = rows.where(_are_of_kind(model, rows, kind, threshold) & are_selected(model, rows, selection))
             newest = np.lexsort((rows["class"], rows["version"], rows["id"], -rows["time"]))[: limit - len(found)]
             found += [_example(model, row) for row in rows.in_order(newest).pieces(1)]
             if len(found) == limit:
@@ -57,7 +57,7 @@ def _are_of_kind(model: Model, rows: Batch, kind: Kind, threshold: float | None)
     return wanted & (is_served | (flagged == (kind == "fp")))
 
 
-def _are_selected(model: Model, rows: Batch, selection: Selection) -> Bools:
+def are_selected(model: Model, rows: Batch, selection: Selection) -> Bools:
     chosen = np.ones(rows.size, dtype=np.bool_)
     if selection.version is None:
         chosen &= model.serving.is_primary(model.serving.eras_at(rows["time"]), rows["version"])
@@ -73,9 +73,15 @@ def _are_selected(model: Model, rows: Batch, selection: Selection) -> Bools:
     return chosen
 
 
+def url_of(model: Model, event_id: str) -> str | None:
+    """Return the address at which the team's own tool shows an event, if the model has one."""
+    template = model.settings.example_url
+    return template and template.replace("{id}", quote(event_id, safe=""))
+
+
 def _example(model: Model, row: Batch) -> Example:
     name, score, label = row["name"].item(), row["score"].item(), row["label"].item()
-    time, template = row["time"].item(), model.settings.example_url
+    time = row["time"].item()
     example = Example(
         id=name,
         score=score if np.isfinite(score) else None,
@@ -84,7 +90,7 @@ def _example(model: Model, row: Batch) -> Example:
         version=model.version_at(row["version"].item(), time),
         segments=model.segments_at(row["combination"].item(), row["values"], time),
         class_name=model.seen_classes[row["class"].item()] if model.has_classes else None,
-        url=template and template.replace("{id}", quote(name, safe="")),
+        url=url_of(model, name),
     )
     if model.task == "multiclass":
         both = example.class_name, model.seen_classes[row["other"].item()]
@@ -112,20 +118,20 @@ def _lacking(view: View, selection: Selection, kind: Kind, threshold: float | No
     return found
 
 
-def by_day(view: View, start: int, end: int) -> Iterator[Batch]:
-    """Yield the examples of a range of time, a day at a time and the latest day first."""
+def by_day(view: View, start: int, end: int, collection: stored.Collection = stored.EXAMPLES) -> Iterator[Batch]:
+    """Yield the examples, or candidates, of a range of time, a day at a time and the latest day first."""
     model = view.model
-    states = [activity.state for activity in view.activity.partitions]
+    days = [collection.days(activity.state) for activity in view.activity.partitions]
     sources = list(
-        zip(view.reader.store.partitions(model), states, (quotas(model, one) for one in states), strict=True)
+        zip(view.reader.store.partitions(model), days, (collection.quotas(model, one) for one in days), strict=True)
     )
     for day in sorted({day for *_, most in sources for day in most if start - DAY < day < end}, reverse=True):
         parts = [
-            stored.outcome(day, stored.read(partition, day, state.examples[day].changes))
-            for partition, state, most in sources
+            stored.outcome(day, stored.read(collection, partition, day, own[day].changes))
+            for partition, own, most in sources
             if day in most
         ]
         quota = max(most.get(day, 0) for *_, most in sources)
-        rows = concatenated([thinned(model, part, quota) for part in parts if part.size])
+        rows = concatenated([collection.thinned(model, part, quota) for part in parts if part.size])
         if rows.size:
             yield rows.where((rows["time"] >= start) & (rows["time"] < end))

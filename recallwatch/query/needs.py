@@ -4,15 +4,17 @@ import bisect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from recallwatch.core.arrays import Floats, Ints
 from recallwatch.core.names import ALL_VERSIONS
 from recallwatch.counts import decisions, keys, measures, windows
-from recallwatch.counts.cohorts import UNLABELLED, Cohorts, LateLabels, still_to_come
+from recallwatch.counts.cohorts import UNLABELLED, Cohorts, LateLabels, Sums, still_to_come
 from recallwatch.counts.pair_keys import OTHER_VERSION
+from recallwatch.counts.sources import CountSource
+from recallwatch.counts.strata import samples_in
 from recallwatch.counts.table import EMPTY, Table, merged, run_starts, runs
 from recallwatch.counts.windows import Span
 from recallwatch.quality.observed import WindowCounts
@@ -48,7 +50,23 @@ def _with_counts(
     if selection.weigh is None:
         return need
     by_count = need_of(replace(selection, weigh=None))
-    return replace(need, finish=lambda state, counted: attach(need.finish(state), counted), also=(by_count,))
+    return _together(need, by_count, attach)
+
+
+def _together(need: Need[Known], other: Need[Any], attach: Callable[[Known, Any], Known]) -> Need[Known]:
+    """Return a need that reads another as well, whose result `attach` adds to its own."""
+
+    def finish(state: Any, *results: Any) -> Known:
+        return attach(need.finish(state, *results[:-1]), results[-1])
+
+    return replace(need, finish=finish, also=(*need.also, other))
+
+
+def _with_strata(model: Model, need: Need[Known], slicer: Slicer, attach: Callable[[Known, Any], Known]) -> Need[Known]:
+    """Return a need that also folds the strata layer as it folds the counts, if the model has use for that."""
+    if not model.has_strata:
+        return need
+    return _together(need, Need(need.spans, [slicer.strata_source()], need.fold, lambda state: state), attach)
 
 
 def _attached(by_amount: WindowCounts | None, by_count: WindowCounts) -> WindowCounts:
@@ -61,12 +79,13 @@ def window(model: Model, selection: Selection, start: int, end: int) -> Need[Win
 
     def need_of(selection: Selection) -> Need[WindowCounts]:
         slicer = Slicer(model, selection)
-        return Need(
+        need = Need(
             spans,
             [slicer.source()],
             TOTAL,
             lambda table: WindowCounts.of(model, slicer.known_groups(table), thresholds),
         )
+        return _with_strata(model, need, slicer, lambda found, table: replace(found, strata=slicer.known_groups(table)))
 
     return _with_counts(selection, need_of, _attached)
 
@@ -85,7 +104,13 @@ def groups(model: Model, selection: Selection, start: int, end: int, by: str | N
             parts = ((slicer.groups[at], part) for at, part in slicer.known_groups(table).split(keys.COMBINATION))
             return {group: WindowCounts.of(model, part, thresholds(group)) for group, part in parts}
 
-        return Need(windows.cover(start, end), [slicer.source()], TOTAL, finish)
+        def add_strata(found: Groups, table: Table) -> Groups:
+            parts = {slicer.groups[at]: part for at, part in slicer.known_groups(table).split(keys.COMBINATION)}
+            return {group: replace(one, strata=parts.get(group, EMPTY)) for group, one in found.items()}
+
+        return _with_strata(
+            model, Need(windows.cover(start, end), [slicer.source()], TOTAL, finish), slicer, add_strata
+        )
 
     def attach(by_amount: Groups, by_count: Groups) -> Groups:
         return {group: _attached(by_amount.get(group), counted) for group, counted in by_count.items()}
@@ -114,6 +139,7 @@ class Steps:
     boundaries: list[int]
     by_bucket: dict[int, Table]
     by_count: "Steps | None" = None  # the same by count, where this weighs events by amount
+    strata: dict[int, Table] | None = None  # by bucket, if the model has any
 
     def __iter__(self) -> Iterator[tuple[int, WindowCounts]]:
         """Yield the number and the counts of each step that has events."""
@@ -124,6 +150,8 @@ class Steps:
     def _summed(self, step: int, starts: list[int]) -> WindowCounts:
         thresholds = self.selection.thresholds_within(self.model, *self.boundaries[step : step + 2])
         found = WindowCounts.of(self.model, merged([self.by_bucket.get(start, EMPTY) for start in starts]), thresholds)
+        if self.strata:
+            found = replace(found, strata=merged([self.strata.get(start, EMPTY) for start in starts]))
         return _attached(found, self.by_count._summed(step, starts)) if self.by_count else found
 
 
@@ -133,11 +161,13 @@ def steps(model: Model, selection: Selection, boundaries: list[int]) -> Need[Ste
     def need_of(selection: Selection) -> Need[Steps]:
         slicer = Slicer(model, selection)
 
-        def finish(tables: dict[int, Table]) -> Steps:
-            by_bucket = {start: slicer.known_groups(table) for start, table in tables.items()}
-            return Steps(model, selection, boundaries, by_bucket)
+        def by_bucket(tables: dict[int, Table]) -> dict[int, Table]:
+            return {start: slicer.known_groups(table) for start, table in tables.items()}
 
-        return Need(spans, [slicer.source()], BY_BUCKET, finish)
+        need = Need(
+            spans, [slicer.source()], BY_BUCKET, lambda tables: Steps(model, selection, boundaries, by_bucket(tables))
+        )
+        return _with_strata(model, need, slicer, lambda found, tables: replace(found, strata=by_bucket(tables)))
 
     return _with_counts(selection, need_of, lambda by_amount, by_count: replace(by_amount, by_count=by_count))
 
@@ -156,10 +186,11 @@ class Decider:
     """How a query decides, and which classes it is about.
 
     A `threshold` of None is the model's own decision: for a multiclass model argmax, which a threshold replaces only
-    for one selected class.
+    for one selected class. With `own_labels`, those that were reported or drawn do not count as labels.
     """
 
-    def __init__(self, model: Model, class_name: str | None, threshold: float | None) -> None:
+    def __init__(self, model: Model, class_name: str | None, threshold: float | None, own_labels: bool) -> None:
+        self.has_strata = own_labels and model.has_strata
         names = list(model.class_numbers)
         self._classes = max(len(names), 1)
         self._chosen = None if class_name is None else model.class_numbers.get(class_name, len(names))
@@ -180,14 +211,32 @@ class Decider:
             self._thresholds.tobytes(),
             as_served,
             len(model.epochs),
+            self.has_strata,
         )
 
-    def counts(self, table: Table) -> Table:
-        """Reduce counts to decisions, in which KIND is the outcome and PART is 1 for flagged."""
-        table = table.without(keys.FLAGGED) if self._has_other_decisions else table
-        return self._of_classes(decisions.decided(table, self._rule))
+    def sources(self, slicer: Slicer, with_delays: bool) -> list[CountSource]:
+        """Return what `reduced` must be given."""
+        delays = [slicer.source(keys.DELAYS, keys.SLICED_DELAYS, signs=False)] if with_delays else []
+        return [slicer.source(signs=False), *([slicer.strata_source()] if self.has_strata else []), *delays]
 
-    def delays(self, table: Table) -> Table:
+    def reduced(self, tables: Tables) -> tuple[list[Table], list[Table]]:
+        """Reduce counts to decisions, in which KIND is the outcome and PART is 1 for flagged.
+
+        Return those of all events, followed for a model with strata by those of the queued and of the drawn ones.
+        Also return the delays, if they were read.
+        """
+        counts, *rest = tables
+        found = [decisions.decided(self._by_score(counts), self._rule)]
+        if self.has_strata:
+            change, *samples = (decisions.by_side(one, self._rule) for one in samples_in(self._by_score(rest.pop(0))))
+            found = [merged([found[0], change]), *samples]
+        return list(map(self._of_classes, found)), list(map(self._delays, rest))
+
+    def _by_score(self, table: Table) -> Table:
+        return table.without(keys.FLAGGED) if self._has_other_decisions else table
+
+    def _delays(self, table: Table) -> Table:
+        table = table.where(keys.APART.of(table.keys) == 0) if self.has_strata else table.without(keys.APART)
         return self._of_classes(table if self._multiclass else decisions.delays_at(table, self._rule))
 
     def _of_classes(self, table: Table) -> Table:
@@ -202,16 +251,18 @@ def cohorts(
     spans: list[Span],
     by: str | None = None,
     late: Late = "rows",
+    own_labels: bool = True,
 ) -> Need[dict[str | None, Cohorts]]:
     """Need a cohort for each bucket of `spans`, by group. Without `by`, the one key is None, and is always there.
 
     `by` is a segment key, "version" or "class"; None then holds the events with no such value, if there are any.
     Classes are pooled unless one is selected. `late` says what is wanted of the late labels: their delays, only their
-    rows (all in the first bin), or nothing.
+    rows (all in the first bin), or nothing. With `own_labels`, the cohorts have only the labels that the team chose
+    itself, and those that were drawn for review are beside them.
     """
     by_class = by == "class" and model.has_classes
     slicer = Slicer(model, selection, None if by_class else by)
-    decider = Decider(model, selection.class_name, threshold)
+    decider = Decider(model, selection.class_name, threshold, own_labels)
 
     def regrouped(table: Table, part: int = 1) -> Table:
         group = (keys.CLASS if by_class else keys.COMBINATION).of(table.keys)
@@ -219,26 +270,29 @@ def cohorts(
         return table.rekeyed(table.keys & (keys.VERSION.mask | part) | cells)
 
     def reduce(tables: Tables) -> Tables:
-        counts, *delays = (table.where(keys.COMBINATION.of(table.keys) != DISCARDED) for table in tables)
-        part = keys.PART.mask if late == "delays" else 1
-        return regrouped(decider.counts(counts)), *(regrouped(decider.delays(table), part) for table in delays)
+        kept = tuple(table.where(keys.COMBINATION.of(table.keys) != DISCARDED) for table in tables)
+        (counts, delays), part = decider.reduced(kept), keys.PART.mask if late == "delays" else 1
+        return *map(regrouped, counts), *(regrouped(table, part) for table in delays)
 
     def finish(tables: Tables) -> dict[str | None, Cohorts]:
-        counts, delays = _by_group(tables[0]), _by_group(tables[1]) if late else {}
+        counts, *samples = map(_by_group, tables[:-1] if late else tables)
+        delays = _by_group(tables[-1]) if late else {}
         lengths = np.array(sorted((span.start, span.resolution) for span in spans if span.start < span.end), np.int64)
         names: list[str | None] = list(model.class_numbers) if by_class else slicer.groups
         return {
             names[group]: _cohorts(
-                lengths.reshape(-1, 2), counts.get(group, EMPTY), delays.get(group, EMPTY), selection.weigh is not None
+                lengths.reshape(-1, 2),
+                [one.get(group, EMPTY) for one in (counts, *samples)],
+                delays.get(group, EMPTY),
+                selection.weigh is not None,
             )
             for group in (counts if by else [0])
             if group < len(names) and (not by_class or names[group] in model.classes)
         }
 
-    sources = [slicer.source(signs=False)]
-    if late:
-        sources.append(slicer.source(keys.DELAYS, keys.SLICED_DELAYS, signs=False))
-    return Need(spans, sources, Reduced(("cohorts", decider.name, by_class, late), reduce, len(sources)), finish)
+    sources = decider.sources(slicer, bool(late))
+    fold = Reduced(("cohorts", decider.name, by_class, late), reduce, len(sources) + decider.has_strata)
+    return Need(spans, sources, fold, finish)
 
 
 def _by_group(table: Table) -> dict[int, Table]:
@@ -250,23 +304,24 @@ def _by_group(table: Table) -> dict[int, Table]:
     return {number: Table(key[span], values[span]) for number, span in runs(group[order].astype(np.int64))}
 
 
-def _cohorts(lengths: Ints, counts: Table, delays: Table, by_amount: bool) -> Cohorts:
-    """Build one group's cohorts. `lengths` has the start and resolution of each span."""
-    start = starts_of(counts)
+def _cohorts(lengths: Ints, tables: list[Table], delays: Table, by_amount: bool) -> Cohorts:
+    """Build one group's cohorts from a `Decider`'s tables. `lengths` has each span's start and resolution."""
+    start = starts_of(tables[0])
     starts = start[run_starts(start)]
-    sums = np.zeros((starts.size, 2, 4, counts.values.shape[1]), dtype=np.int64, order="F")
-    sums[np.searchsorted(starts, start), keys.PART.of(counts.keys), _COHORT_OUTCOME.of(counts.keys)] = counts.values
+
+    def arranged(table: Table) -> Sums:
+        sums = np.zeros((starts.size, 2, 4, table.values.shape[1]), dtype=np.int64, order="F")
+        cohort = np.searchsorted(starts, starts_of(table))
+        sums[cohort, keys.PART.of(table.keys), _COHORT_OUTCOME.of(table.keys)] = table.values
+        return Sums(sums[..., measures.ROWS], measures.weights(sums), measures.squares(sums))
+
+    whole, *samples = (arranged(table) if len(table) or not at else None for at, table in enumerate(tables))
+    assert whole is not None
     part, cohort = keys.PART.of(delays.keys), np.searchsorted(starts, starts_of(delays))
     amounts = np.column_stack([measures.weights(delays.values), measures.squares(delays.values)]) if by_amount else None
     late = cohort, part & 1, _COHORT_OUTCOME.of(delays.keys), part >> 1, delays.values[:, measures.ROWS], amounts
-    return Cohorts(
-        start=starts,
-        end=starts + lengths[np.searchsorted(lengths[:, 0], starts, side="right") - 1, 1],
-        rows=sums[..., measures.ROWS],
-        weight=measures.weights(sums),
-        square=measures.squares(sums),
-        late=LateLabels(*late),
-    )
+    ends = starts + lengths[np.searchsorted(lengths[:, 0], starts, side="right") - 1, 1]
+    return Cohorts(starts, ends, *whole, LateLabels(*late), *samples)
 
 
 @dataclass(frozen=True)
@@ -281,6 +336,7 @@ class CombinationDecisions:
     weight: Floats
     square: Floats  # the sum of squared weights
     late: LateLabels | None = None  # if they were asked for; their `cohort` is a row of this table
+    samples: tuple["CombinationDecisions", ...] = ()  # of a model with strata: the queued events, and the drawn
 
     def as_of(self, now: float, ends: Ints) -> "CombinationDecisions":
         """Return the decisions with the labels that had come by an earlier time. `ends` are those of the buckets."""
@@ -294,7 +350,19 @@ class CombinationDecisions:
         rows, weight, square = sums
         kept = (rows > 0) & (np.tile(ends, 2) <= now)
         columns = (start, combination, flagged, outcome, np.rint(rows).astype(np.int64), weight, square)
-        return CombinationDecisions(*(column[kept] for column in columns))  # type: ignore[arg-type]
+        then = CombinationDecisions(*(column[kept] for column in columns))  # type: ignore[arg-type]
+        return replace(then, samples=self.samples)
+
+    def reweighted(self, starts: Ints, weights: Floats, squares: Floats) -> "CombinationDecisions":
+        """Add the samples to these decisions, with factors by [sample, bucket, flagged]. A cell may then repeat."""
+        parts = []
+        for one, *factors in zip((self, *self.samples), weights, squares, strict=True):
+            at = np.searchsorted(starts, one.start).clip(max=starts.size - 1), one.flagged
+            rows = one.rows * (factors[0][at] > 0)
+            sums = one.weight * factors[0][at], one.square * factors[1][at]
+            parts.append((one.start, one.combination, one.flagged, one.outcome, rows, *sums))
+        columns: list[Any] = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        return CombinationDecisions(*columns)
 
 
 def combination_decisions(
@@ -304,9 +372,11 @@ def combination_decisions(
     spans: list[Span],
     outcomes: tuple[int, ...],
     with_delays: bool = False,
+    own_labels: bool = True,
 ) -> Need[CombinationDecisions]:
     """Need the decisions with these outcomes, for each bucket of `spans` and each segment combination."""
-    decider, is_wanted = Decider(model, selection.class_name, threshold), np.isin(np.arange(keys.KIND.size), outcomes)
+    decider = Decider(model, selection.class_name, threshold, own_labels)
+    is_wanted = np.isin(np.arange(keys.KIND.size), outcomes)
 
     def regrouped(table: Table) -> Table:
         table = table.where(is_wanted[keys.KIND.of(table.keys)])
@@ -315,11 +385,11 @@ def combination_decisions(
         return table.rekeyed(table.keys & keys.VERSION.mask | cells)
 
     def reduce(tables: Tables) -> Tables:
-        return regrouped(decider.counts(tables[0])), *(regrouped(decider.delays(table)) for table in tables[1:])
+        return tuple(regrouped(table) for some in decider.reduced(tables) for table in some)
 
-    def finish(tables: Tables) -> CombinationDecisions:
-        table, late = tables[0].where(_COMBINATION.of(tables[0].keys) < len(model.combinations)), None
-        for delays in tables[1:]:
+    def in_columns(table: Table, delays: Table | None = None) -> CombinationDecisions:
+        table, late = table.where(_COMBINATION.of(table.keys) < len(model.combinations)), None
+        if delays is not None:
             delays = delays.where(np.isin(delays.keys & ~_DELAY.mask, table.keys))
             side, label, delay = (field.of(delays.keys) for field in (_FLAGGED, _OUTCOME, _DELAY))
             cell = np.searchsorted(table.keys, delays.keys & ~_DELAY.mask)
@@ -328,8 +398,10 @@ def combination_decisions(
         sums = table.values[:, measures.ROWS], measures.weights(table.values), measures.squares(table.values)
         return CombinationDecisions(starts_of(table), combination, flagged, outcome, *sums, late)
 
-    slicer = Slicer(model, selection, EVERY_COMBINATION)
-    sources = [slicer.source(signs=False)]
-    if with_delays:
-        sources.append(slicer.source(keys.DELAYS, keys.SLICED_DELAYS, signs=False))
-    return Need(spans, sources, Reduced(("decisions", decider.name, outcomes), reduce, len(sources)), finish)
+    def finish(tables: Tables) -> CombinationDecisions:
+        counts, *samples = tables[:-1] if with_delays else tables
+        return replace(in_columns(counts, tables[-1] if with_delays else None), samples=tuple(map(in_columns, samples)))
+
+    sources = decider.sources(Slicer(model, selection, EVERY_COMBINATION), with_delays)
+    fold = Reduced(("decisions", decider.name, outcomes), reduce, len(sources) + decider.has_strata)
+    return Need(spans, sources, fold, finish)

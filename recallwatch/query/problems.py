@@ -168,7 +168,7 @@ class Problems:
     def _volume(self, selection: Selection) -> Volume:
         view = self._view
         if selection not in self._volumes:
-            need = needs.cohorts(view.model, selection, None, needs.covering(self._ranges), late=None)
+            need = needs.cohorts(view.model, selection, None, needs.covering(self._ranges), late=None, own_labels=False)
             cohorts: Cohorts = view.get(need)[None]
             self._volumes[selection] = Volume.of(cohorts, len(view.model.classes), view.now)
         return self._volumes[selection]
@@ -181,6 +181,8 @@ def notices(quality: WindowQuality) -> Iterator[Defect]:
         yield Defect("query_mismatch", text, "")
     for text in quality.estimated.warnings:
         yield Defect("labels_selective", text, "")
+    if unanswered := quality.estimated.unanswered:
+        yield Defect("reviews_unanswered", unanswered, "Answer them, the hard ones too.")
     for text in quality.estimated.label_warnings:
         yield Defect("labels_overdue", text, "Check the job that sends labels.")
 

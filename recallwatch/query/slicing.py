@@ -142,6 +142,9 @@ class Slicer:
                 one.serving, one.only_primary, one.decides = self._model.serving, self._follows_primary, decides
         return CountSource((whole, *self._name), filters, signs)
 
+    def strata_source(self) -> CountSource:
+        return self.source(keys.STRATA, keys.SLICED_STRATA, signs=False)
+
     def known_groups(self, table: Table) -> Table:
         """Drop the groups that are newer than this model, which a cached sum may have."""
         return table.part(0, len(self.groups) << keys.COMBINATION.shift)

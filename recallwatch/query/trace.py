@@ -7,6 +7,7 @@ import numpy as np
 from recallwatch.core.errors import Invalid, NotFound, quoted
 from recallwatch.core.names import check_name
 from recallwatch.core.times import to_datetime
+from recallwatch.counts.annotations import CHANCE, CLASS_LABEL, REPORT, VERDICT, of_kind, rows_with, with_class_labels
 from recallwatch.counts.batch import NEVER_LABELLED, NO_AMOUNT, NO_DECISION, NO_LABEL, Batch
 from recallwatch.query.view import View
 from recallwatch.schema.catalog import Model
@@ -28,8 +29,10 @@ def trace(view: View, event_id: str) -> Trace:
             "id",
         )
     predictions = [_prediction(model, row) for row in rows.where(~rows["orphan"]).pieces(1)]
-    first = rows.pieces(1)[0]
-    label, label_time = _label(model, first), first["label_time"].item()
+    first = with_class_labels(rows.pieces(1)[0])
+    label = _label(model, first)
+    label_time = int(of_kind(first, CLASS_LABEL)[1]["time"].max(initial=first["label_time"].item()))
+    verdicts, chances = _by_class(model, first, VERDICT), of_kind(first, CHANCE)[1]["value"]
     unlabelled = "waiting" if any(prediction.observable for prediction in predictions) else "unobservable"
     return Trace(
         model=model.name,
@@ -38,6 +41,9 @@ def trace(view: View, event_id: str) -> Trace:
         predictions=predictions,
         label=label,
         label_timestamp=None if label_time == NEVER_LABELLED else to_datetime(label_time / 1e6),
+        judge=(verdicts if model.has_classes else int(verdicts[""])) if verdicts else None,
+        reported=bool(rows_with(first, REPORT).item()),
+        review_chance=float(chances.max()) if chances.size else None,
         expires_at=to_datetime(first["since"].item() + model.id_lifetime),
     )
 
@@ -45,9 +51,17 @@ def trace(view: View, event_id: str) -> Trace:
 def _label(model: Model, row: Batch) -> Any:
     if (label := row["label"].item()) == NO_LABEL:
         return None
+    if row["partial"].item():
+        return _by_class(model, row, CLASS_LABEL)
     if model.task == "multilabel":
         return [model.seen_classes[number] for number in row["truths"]]
     return model.seen_classes[label] if model.has_classes else label
+
+
+def _by_class(model: Model, row: Batch, kind: int) -> dict[str, bool]:
+    """Return a row's annotations of one kind by their classes' names. A binary model's one class has an empty name."""
+    names = model.seen_classes or [""]
+    return {names[item["class"]]: bool(item["value"]) for item in of_kind(row, kind)[1]}
 
 
 def _prediction(model: Model, row: Batch) -> TracedPrediction:

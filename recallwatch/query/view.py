@@ -146,7 +146,7 @@ class Reader:
 
 
 def _with_others(needs: Sequence[Need[Any]]) -> list[Need[Any]]:
-    return [one for need in needs for one in (need, *need.also)]
+    return [one for need in needs for one in (need, *_with_others(need.also))]
 
 
 def _keyed(view: "View", needs: Sequence[Need[Any]]) -> dict[Need[Any], tuple[Hashable, list[Span]]]:

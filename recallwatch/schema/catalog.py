@@ -13,6 +13,7 @@ from recallwatch.core.errors import Conflict, Invalid, quoted
 from recallwatch.core.names import OTHER
 from recallwatch.core.times import DAY, EARLIEST, MINUTE, parse_duration
 from recallwatch.counts import keys
+from recallwatch.counts.annotations import MOST_CLASSES
 from recallwatch.counts.grid import Cuts
 from recallwatch.counts.serving import Serving
 from recallwatch.counts.tally import Binning
@@ -113,6 +114,7 @@ class Model:
     lone_values_missing: bool = False  # whether some such events were counted without them
     has_amounts: bool = False
     has_own_decisions: bool = False  # whether any event came with both scores and its served decision
+    has_annotations: bool = False  # whether any event has a verdict, a report, a review or a label by class
     history: History = field(default_factory=History)
     problems_accepted_at: float = 0  # what was wrong with the data until then no longer counts as a problem
     # New at each save. A failover can lose a revision, whose number is then given to another document.
@@ -260,6 +262,13 @@ class Model:
     def has_decisions_by_row(self) -> bool:
         """Return whether what is read of this model holds each score's served decision."""
         return self.task != "multiclass" and (self.has_own_decisions or not self.serving.has_one_threshold)
+
+    @property
+    def has_strata(self) -> bool:
+        """Return whether estimates read the strata layer. Where every positive is reported, none stands for another."""
+        is_audited = self.task == "multilabel" and self.settings.labels.unlabelled == "sampled"
+        fits = len(self.class_numbers) <= MOST_CLASSES
+        return (self.has_annotations or is_audited) and fits and not self.unlabelled_negative
 
     @property
     def premises(self) -> tuple[object, ...]:

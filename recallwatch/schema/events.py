@@ -8,7 +8,12 @@ DROPPED_HEADER = "Recallwatch-Dropped"  # in which a producer says how many rows
 
 Text = str | int
 Outcome = bool | int | float | str | list[Text]
+Verdict = Outcome | dict[str, bool | int | None]  # for a multilabel model, only the classes that it names
+Verdicts = list[Verdict | None] | dict[str, list[bool | int | None]]
 Timestamp = str | float
+
+_JUDGE = "A cheap, fallible verdict, such as an LLM's, spelled like a label. It never counts as a label."
+_REPORTED = "True if the label was volunteered, as by a complaint or an appeal. It then stands in for no other event."
 
 
 class Event(Strict):
@@ -17,7 +22,7 @@ class Event(Strict):
     score: float | None = Field(None, description="Any finite number: a probability, a logit or a margin.")
     scores: dict[str, float] | None = Field(None, description="By class. Those left out rank below all others.")
     prediction: Outcome | None = Field(None, description="The decision that was served. Else a threshold decides.")
-    label: Outcome | None = Field(None, description="1 or 0, a class, or a list of classes. Absent if not yet known.")
+    label: Verdict | None = Field(None, description="1 or 0, a class, or several classes. Absent if not yet known.")
     id: Text | None = Field(None, description="Lets a label come later, and makes a repeat count once.")
     timestamp: Timestamp | None = Field(None, description="RFC 3339, or epoch seconds to nanoseconds. Default: now.")
     version: Text | None = Field(None, description="The version of the model that made the prediction.")
@@ -25,6 +30,8 @@ class Event(Strict):
     weight: float | None = Field(None, ge=0, description="The inverse of its chance of being sampled. Default: 1.")
     amount: float | None = Field(None, ge=0, description="Money or another size, by which `weigh=amount` counts it.")
     observable: bool | None = Field(None, description="False if the outcome cannot be seen, as for a blocked payment.")
+    judge: Verdict | None = Field(None, description=_JUDGE)
+    reported: bool | None = Field(None, description=_REPORTED)
 
 
 class EventColumns(Strict):
@@ -33,7 +40,7 @@ class EventColumns(Strict):
     score: list[float | None] | None = None
     scores: dict[str, list[float | None]] | list[dict[str, float] | None] | None = None
     prediction: list[Outcome | None] | None = None
-    label: list[Outcome | None] | None = None
+    label: Verdicts | None = None
     id: list[Text | None] | None = None
     timestamp: list[Timestamp | None] | Timestamp | None = None
     version: list[Text | None] | Text | None = None
@@ -41,15 +48,23 @@ class EventColumns(Strict):
     weight: list[float | None] | float | None = None
     amount: list[float | None] | float | None = None
     observable: list[bool | None] | bool | None = None
+    judge: Verdicts | None = None
+    reported: list[bool | None] | bool | None = None
 
 
 class Label(Strict):
+    """What has become known of one prediction. It has a `label`, a `judge`, or both."""
+
     id: Text
-    label: Outcome | None = Field(description="Null retracts an earlier label.")
+    label: Verdict | None = Field(None, description="Null retracts an earlier label, unless the row has a `judge`.")
     timestamp: Timestamp | None = Field(None, description="When the outcome became known. The later label wins.")
+    judge: Verdict | None = Field(None, description=_JUDGE)
+    reported: bool | None = Field(None, description=_REPORTED)
 
 
 class LabelColumns(Strict):
     id: list[Text]
-    label: list[Outcome | None]
+    label: Verdicts | None = None
     timestamp: list[Timestamp | None] | Timestamp | None = None
+    judge: Verdicts | None = None
+    reported: list[bool | None] | bool | None = None

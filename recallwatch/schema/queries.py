@@ -20,7 +20,7 @@ class Option:
     limits: dict[str, float] = field(default_factory=dict)  # as pydantic names them
 
 
-class Scope(TypedDict, total=False):
+class Events(TypedDict, total=False):
     """The options that select events."""
 
     window: Annotated[str | None, Option("How far back, such as 15m, 7d or all. Default: 24h", str, "SPAN")]
@@ -40,6 +40,11 @@ class Scope(TypedDict, total=False):
         ),
     ]
     class_name: Annotated[str | None, Option("One class against the rest.", str, "NAME", "class")]
+
+
+class Scope(Events, total=False):
+    """The options that select events, and say what each counts for."""
+
     weigh: Annotated[
         Weigh | None, Option("Count each event by its amount. The flag rate still counts events.", Weigh, "BY")
     ]

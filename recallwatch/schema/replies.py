@@ -76,7 +76,16 @@ class Maturity(BaseModel):
     warnings: list[str] = []
 
 
-Basis = Literal["labels", "delays", "sampling", "scores"]
+Basis = Literal["labels", "delays", "sampling", "scores", "judge"]
+
+
+class EstimatedCounts(BaseModel):
+    """Over all of the window's events: sums of weights, or of amounts with `weigh=amount`. Classes are summed over."""
+
+    tp: Number
+    fp: Number
+    fn: Number
+    tn: Number
 
 
 class Estimate(BaseModel):
@@ -84,7 +93,8 @@ class Estimate(BaseModel):
 
     basis: list[Basis] = Field(
         description="`labels`: all are in. `delays`: some are still to come, and are projected. `sampling`: labelled "
-        "or observable events stand in for the others. `scores`: the scores are read through a learned calibration."
+        "or observable events stand in for the others. `scores`: the scores are read through a learned calibration. "
+        "`judge`: a judge's verdicts say which events are alike."
     )
     recall: float | None = None
     precision: float | None = None
@@ -96,6 +106,8 @@ class Estimate(BaseModel):
     mcc: float | None = None
     average_precision: float | None = None
     roc_auc: float | None = None
+    prevalence: float | None = Field(None, description="The share of the events that are positive.")
+    counts: EstimatedCounts | None = Field(None, description="`fn` is the number of misses.")
     intervals: dict[str, Range | None] = Field({}, description="At 95%, if all that is assumed holds.")
     undefined: dict[str, str] = Field({}, description="Why a figure is null, and what would fix that.")
     assumes: list[str] = Field([], description="What the figures take on trust.")
@@ -353,6 +365,27 @@ class LostRows(BaseModel):
     last_cause: str | None = None
 
 
+class JudgeErrors(BaseModel):
+    """How a judge's verdicts compare with the labels, on one side of the model's threshold."""
+
+    precision: float | None = Field(description="The share of the events that it calls positive which are.")
+    recall: float | None = Field(description="The share of the positives that it calls positive.")
+    intervals: dict[str, Range | None]
+    labels: int = Field(description="The labelled events with a verdict that these rest on, reports left out.")
+
+
+class JudgePeriod(BaseModel):
+    start: datetime
+    end: datetime
+    flagged: JudgeErrors
+    unflagged: JudgeErrors
+
+
+class JudgeQuality(JudgePeriod):
+    before: JudgePeriod | None = Field(description="The same for the period before, if it had verdicts.")
+    changed: bool = Field(description="Whether the judge differs between the two by more than chance explains.")
+
+
 class LabelHealth(Reply):
     model: str
     horizon: str
@@ -364,6 +397,7 @@ class LabelHealth(Reply):
     delay_seconds: dict[str, dict[str, float] | None] = Field(
         {}, description="Quantiles of the positives' label delay, for `flagged` and `unflagged` predictions."
     )
+    judge: JudgeQuality | None = Field(None, description="Null unless the window has verdicts.")
     problems: list[Problem] = Field([], description="The model's.")
     warnings: list[str] = Field([], description="Their texts, and why a delay is not known yet.")
 
@@ -385,8 +419,11 @@ class Trace(Reply):
     id: str
     status: Literal["labelled", "waiting", "unobservable", "orphaned"]
     predictions: list[TracedPrediction] = Field(description="One for each version that scored this id.")
-    label: int | str | list[str] | None
+    label: int | str | list[str] | dict[str, bool] | None = Field(description="An object if some classes have none.")
     label_timestamp: datetime | None
+    judge: int | dict[str, bool] | None = None
+    reported: bool = Field(False, description="Whether it has had only volunteered labels, for some class at least.")
+    review_chance: float | None = Field(None, description="If it was drawn for review: the chance that it had of that.")
     expires_at: datetime
 
 

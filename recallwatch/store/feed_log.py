@@ -19,6 +19,7 @@ LossKind = Literal[
     "events",
     "labels",
     "reused",
+    "reversed",
     "shared",
     "unmatched",
     "unmatched at start",
@@ -45,14 +46,15 @@ class Loss(msgspec.Struct, array_like=True):
     end: float
     rows: int
     detail: str = ""  # the latest cause, or an id
-    positives: int = 0  # of unmatched labels; for a gap, the labels that were missing when it ended
+    positives: int = 0  # of unmatched or reversed labels; for a gap, the labels that were missing when it ended
     # Only for unmatched labels:
     joined_before: tuple[int, int] = (0, 0)  # how many labels, and positive ones, had joined by `first`
     joined_after: tuple[int, int] = (0, 0)  # and by `last`
+    confirmed: int = 0  # of reversed labels: the later labels that agreed with the one before, since the last such loss
 
     def plus(self, later: "Loss") -> "Loss":
         start, end = min(self.start, later.start), max(self.end, later.end)
-        sums = {"rows": self.rows + later.rows, "positives": self.positives + later.positives}
+        sums = {name: getattr(self, name) + getattr(later, name) for name in ("rows", "positives", "confirmed")}
         return msgspec.structs.replace(
             later, first=self.first, start=start, end=end, joined_before=self.joined_before, **sums
         )
@@ -154,6 +156,7 @@ class FeedLog(msgspec.Struct, omit_defaults=True):
     positive_delays: DelayCounts = msgspec.field(default_factory=DelayCounts)
     negative_delays: DelayCounts = msgspec.field(default_factory=DelayCounts)
     early_labels: int = 0  # those that joined a prediction which came after them
+    confirmed: int = 0  # the later labels that have agreed with the one before, since one last reversed it
     sample_id: str = ""  # of a recent prediction, if the model retains ids as text
     losses: list[Loss] = []  # oldest first
     scales: dict[int, Scale] = {}  # by version number

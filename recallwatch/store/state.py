@@ -121,6 +121,7 @@ class PartitionState(msgspec.Struct):
     lost_events: Losses = msgspec.field(default_factory=Losses)
     lost_labels: Losses = msgspec.field(default_factory=Losses)
     examples: dict[int, ExampleDay] = {}  # by the day's start
+    candidates: dict[int, ExampleDay] = {}  # the same, of those for review
     unlabelled_examples: bool = False  # whether a false alarm without a label has ever been one
 
     @property

@@ -4,7 +4,7 @@ import pytest
 
 from recallwatch.core.times import HOUR
 from testbed.live_and_backtest import pages_both_ways
-from tests.quality.test_problems import Service
+from tests.support.clocked import Service
 
 
 @pytest.mark.parametrize(("longest_delay", "hours_apart"), [(0, 0), (3 * HOUR, 1)])

@@ -3,7 +3,7 @@
 import pytest
 
 from recallwatch.core.times import HOUR, MINUTE
-from tests.quality.test_problems import Service
+from tests.support.clocked import Service
 
 RULE = "/v1/models/m/alerts/r"
 LOW = {"metric": "recall", "below": 0.8}

@@ -5,8 +5,8 @@ import pytest
 from sklearn.metrics import average_precision_score, confusion_matrix
 
 from recallwatch.core.times import DAY, HOUR, MINUTE, format_timestamp
-from tests.quality.test_problems import Service, only_problem
 from tests.quality.test_served import CLASSES, change, counts, scored
+from tests.support.clocked import Service, only_problem
 
 
 @pytest.fixture
@@ -69,7 +69,8 @@ def test_figures_as_served_and_by_amount_through_late_labels_corrections_and_del
             for weigh, sizes in (({}, weight), ({"weigh": "amount"}, weight * amount)):
                 query, sizes = {"start": began} | weigh | ({"class": name} if name else {}), sizes * (hour != 1)
                 reply = service.api.read(**query)
-                assert (counts(reply), reply["threshold"], reply["problems"]) == (oracle(true, served, sizes), None, [])
+                assert (counts(reply), reply["threshold"]) == (oracle(true, served, sizes), None)
+                assert [(one["code"], one["affects"]) for one in reply["problems"]] in ([], [("labels_reversed", [])])
                 assert reply["flag_rate"] == pytest.approx(np.average(served, weights=weight * (hour != 1)))
                 low, high = reply["bounds"]["average_precision"]
                 assert low - 1e-9 <= average_precision_score(true, own, sample_weight=sizes) <= high + 1e-9

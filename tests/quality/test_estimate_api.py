@@ -45,8 +45,9 @@ def test_with_all_labels_in_the_estimate_is_what_was_observed(api):
     reply = api.read(model="whole")
     estimate = reply["estimate"]
     assert (estimate["basis"], estimate["assumes"], estimate["undefined"]) == (["labels"], [], {})
-    for name, interval in estimate["intervals"].items():
-        assert (estimate[name], interval) == (reply[name], reply["intervals"][name])
+    for name in estimate["intervals"].keys() - {"fn", "fp", "prevalence"}:
+        assert (estimate[name], estimate["intervals"][name]) == (reply[name], reply["intervals"][name])
+    assert estimate["counts"] | {"unlabelled": 0} == reply["counts"]
 
 
 def test_an_audit_stands_in_for_the_unreviewed(api, audited):

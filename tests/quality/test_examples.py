@@ -23,7 +23,7 @@ def stored_text(api):
     for partition in api.store.partitions(model):
         for field in partition.read([("HKEYS", partition.key("examples"))])[0]:
             day, number = map(int, field.split(b":"))
-            found += days.read(partition, day, number + 1)[-1].ids
+            found += days.read(days.EXAMPLES, partition, day, number + 1)[-1].ids
     return found
 
 

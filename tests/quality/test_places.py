@@ -10,8 +10,8 @@ import pytest
 from recallwatch.core.names import OTHER
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.store.registry import DOCUMENT
-from tests.quality.test_problems import Service, only_problem
 from tests.quality.test_served import change, counts, hours_of, oracle
+from tests.support.clocked import Service, only_problem
 from tests.support.in_process import running_api
 
 

@@ -12,9 +12,8 @@ from recallwatch.sources.reporter import Reporter
 from recallwatch.store.join.step import IdRoom
 from recallwatch.store.sources import About, Progress, SourceBoard
 from recallwatch.workers.aggregator import Aggregator
-from recallwatch.workers.rule_loop import RuleLoop
 from testbed import feed_faults, feed_rhythms
-from tests.support.clocked import Clocked
+from tests.support.clocked import Clocked, Service, only_problem
 from tests.support.public_data import public_file
 
 CODES = {
@@ -33,42 +32,10 @@ ABOUT = About(model="m", kind="events", type="sql", parts="part")
 CELLS = [(way, fault) for way in feed_faults.WAYS for fault in feed_faults.FAULTS if feed_faults.applies(way, fault)]
 
 
-class Service(Clocked):
-    def __init__(self, monkeypatch, **settings):
-        super().__init__(monkeypatch, **settings)
-        self.rng = np.random.default_rng(0)
-
-    def positives(self, count, recall, **fields):
-        score = np.where(self.rng.random(count) < recall, 0.9, 0.1)
-        self.feed({"score": score.tolist(), "label": [1] * count} | fields)
-
-    def live(self, hours, **fields):
-        for _ in range(hours):
-            self.now += HOUR
-            self.positives(100, 0.8, **fields)
-
-    def rule(self, name="data", after=0):
-        self.now += after
-        RuleLoop(self.api.store).evaluate_model(self.api.store.models.get("m"), self.now)
-        return self.api.read(f"alerts/{name}")
-
-    def model(self):
-        return self.api.get("/v1/models/m").json()
-
-    def gate(self, limit, **query):
-        return self.api.read("check", min=f"recall={limit}", **query)["result"]
-
-
 @pytest.fixture
 def service(monkeypatch):
     with Service(monkeypatch) as service:
         yield service
-
-
-def only_problem(reply):
-    (problem,) = reply["problems"]
-    assert reply["warnings"] == [problem["text"]]
-    return problem
 
 
 @pytest.mark.parametrize(("way", "fault"), CELLS)

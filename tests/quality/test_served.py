@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import average_precision_score, confusion_matrix
 
 from recallwatch.core.times import DAY, HOUR, MINUTE
-from tests.quality.test_problems import Service, only_problem
+from tests.support.clocked import Service, only_problem
 
 CLASSES = ["spam", "abuse"]
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from recallwatch.core.times import DAY, HOUR
-from tests.quality.test_problems import Service
+from tests.support.clocked import Service
 
 
 @pytest.fixture

@@ -14,10 +14,11 @@ tokens:
   - {token: s3cret-read, rights: [read]}
   - {token: s3cret-ingest-mine, rights: [ingest], models: [mine]}
   - {token: s3cret-read-mine, rights: [read], models: [mine]}
+  - {token: s3cret-review-mine, rights: [review], models: [mine]}
   - {token: s3cret-admin-mine, rights: [admin], models: [mine]}
   - {token: s3cret-admin-theirs, rights: [admin], models: [theirs, min, mine2]}
 """
-HOLDERS = {"admin", "ingest", "read", "ingest-mine", "read-mine", "admin-mine", "admin-theirs"}
+HOLDERS = {"admin", "ingest", "read", "ingest-mine", "read-mine", "review-mine", "admin-mine", "admin-theirs"}
 OPEN = {"/", "/docs", "/openapi.json", "/healthz", "/readyz"}
 MODEL = "/v1/models/{model}"
 
@@ -31,7 +32,9 @@ def allowed(method, template):
         ("POST", f"{MODEL}/labels"),
         ("POST", f"{MODEL}/inferences"),
     }:
-        return {"admin", "admin-mine", "ingest", "ingest-mine"}
+        return {"admin", "admin-mine", "ingest", "ingest-mine"} | ({"review-mine"} if "labels" in template else set())
+    if template == f"{MODEL}/reviews":
+        return {"admin", "admin-mine", "review-mine"}
     if template.startswith(MODEL):
         reads = method == "GET" or template.endswith("/backtest")
         return {"admin", "admin-mine"} | ({"read", "read-mine"} if reads else set())
@@ -41,7 +44,7 @@ def allowed(method, template):
         ("GET", "/v1/sources"),
         ("GET", "/metrics"),
     }:
-        return HOLDERS - {"ingest", "ingest-mine"}
+        return HOLDERS - {"ingest", "ingest-mine", "review-mine"}
     if template.startswith("/v1/receivers"):
         return {"admin", "read"} if method == "GET" else {"admin"}
     pytest.fail(f"decide who may call {method} {template}, here and in service/access.py")

@@ -93,7 +93,7 @@ class Traffic:
 def totals(view, start, end, selection, by=None):
     slicer = Slicer(view.model, selection, by)
     table = view.get(Need(windows.cover(start, end), [slicer.source()], TOTAL, slicer.known_groups))
-    table = Decider(view.model, None, None).counts(table)
+    (table,), _ = Decider(view.model, None, None, own_labels=False).reduced((table,))
     cells = zip(*(field.of(table.keys).tolist() for field in (keys.COMBINATION, keys.PART, keys.KIND)), strict=True)
     weights = zip(cells, measures.weights(table.values).tolist(), strict=True)
     return {(slicer.groups[group], flagged, outcome): weight for (group, flagged, outcome), weight in weights}

@@ -1,10 +1,11 @@
 """Cohorts as Bernoulli trials: hits and misses, with how far missing labels distort each."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
+from recallwatch.alerts.drop.samples import Reweighting, reweighting
 from recallwatch.core.arrays import Bools, Floats, Ints, running_sums
 from recallwatch.core.times import DAY
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
@@ -122,6 +123,26 @@ def trials_of(cohorts: Cohorts, delay_model: DelayModel, ratio: Ratio, now: floa
 
     A cohort of unknown maturity is included, but is empty and immature.
     """
+    if (factors := reweighting_for(cohorts, ratio)) is None:
+        return _of_even_sample(cohorts, delay_model, ratio, now, sampled)
+    cohorts, is_drawn = factors.applied(cohorts), factors.is_drawn
+    own = _of_even_sample(_only(cohorts, ~is_drawn), delay_model, ratio, now, sampled)
+    # Labels that stand for all their day's events have allowed for those that are late.
+    drawn = _of_even_sample(_only(cohorts, is_drawn), DelayModel(delay_model.horizon), ratio, now, sampled=False)
+    return Trials(*(np.where(is_drawn, getattr(drawn, name), getattr(own, name)) for name in _COLUMNS))
+
+
+def reweighting_for(cohorts: Cohorts, ratio: Ratio) -> Reweighting | None:
+    return reweighting(cohorts, [0, 1] if ratio.other is Kind.MISS else [1])
+
+
+def _only(cohorts: Cohorts, chosen: Bools) -> Cohorts:
+    """Return the same cohorts, of which all but the chosen are empty."""
+    kept = chosen[:, None, None]
+    return replace(cohorts, rows=cohorts.rows * kept, weight=cohorts.weight * kept, square=cohorts.square * kept)
+
+
+def _of_even_sample(cohorts: Cohorts, delay_model: DelayModel, ratio: Ratio, now: float, sampled: bool) -> Trials:
     outcomes = TrialCounts.of(ratio)
     hit_share, hit_error = delay_model.shares(cohorts, Kind.HIT, now)
     if ratio.other is None:

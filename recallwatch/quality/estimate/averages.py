@@ -32,6 +32,9 @@ def averaged_over(classes: Mapping[str, Estimated], average: str, is_argmax: boo
         tuple(f"class {quoted(name)}: {text}" for name, one in classes.items() for text in one.warnings)[:1],
         adjusted=any(one.adjusted for one in each),
         label_warnings=_once(one.label_warnings for one in each)[:_MOST_WARNINGS],
+        unanswered=next(
+            (f"Class {quoted(name)}: {one.unanswered}" for name, one in classes.items() if one.unanswered), None
+        ),
         classes=classes,
     )
     if not found.adjusted:

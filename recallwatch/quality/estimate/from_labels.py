@@ -9,10 +9,11 @@ import numpy as np
 from recallwatch.core.arrays import Floats
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
 from recallwatch.counts.weighting import carries_audit_weights, carries_holdout_weights
-from recallwatch.quality.delays.arrival import ARRIVED, SIDES, Arrival, Kind
-from recallwatch.quality.estimate import selection_bias, summary
+from recallwatch.quality.delays.arrival import ARRIVED, Arrival, Kind
+from recallwatch.quality.estimate import selection_bias, stand_ins, summary
+from recallwatch.quality.estimate.gaps import gap_in
 from recallwatch.quality.estimate.selection_bias import imbalance
-from recallwatch.quality.estimate.sides import Amount, Filled, Side, Sides
+from recallwatch.quality.estimate.sides import Amount, Filled, Side, Sides, Unknown
 from recallwatch.quality.estimate.summary import Basis, Estimated
 from recallwatch.quality.figures import DECIDED, ESTIMATED, Figure, Figures
 from recallwatch.quality.statistics import Interval
@@ -23,14 +24,11 @@ ALL_REPORTED = "Every positive that can be observed is reported in the end."
 RANDOM_LABELS = "The labelled events are a random sample of those that can be observed."
 RANDOM_REVIEWS = "Reviews are random among events of like score."
 RANDOM_HOLDOUT = "The events that can be observed are a random sample of those of like score."
+DRAWN_REVIEWS = "Drawn reviews that have no answer, and events that no draw covered, are like the others."
+REPORTS_AUDITED = "A reported event was as likely to be audited as any other, and then had the audit's label sent too."
 AUDIT_WEIGHTS = "The weights of the labelled events already make them stand for the unlabelled ones."
 HOLDOUT_WEIGHTS = "The weights of the events that were let through already make them stand for the blocked ones."
 
-_LET_THROUGH = "let a random share of them through, and send those as observable"
-_AUDIT = "label a random share of them"
-# The lowest scores need no label of their own, if this many labels just above them are all negative.
-_CLEAN_LABELS = 100
-_NEGLIGIBLE_PART = 0.01
 # With this many labels on a side and no negative among them, only positives are being reported.
 _ONLY_POSITIVES = 10
 
@@ -45,64 +43,76 @@ class Labels:
     cohorts: Cohorts | None = None  # the same events by period; None takes the window as one period
 
 
-@dataclass(frozen=True)
-class _Unknown:
-    reason: str
-    awaits_labels: bool = False
-
-
 def from_labels(labels: Labels, observed: Figures) -> Estimated:
     """Estimate the metrics at the threshold. The caller computes those of the ranking from the result's `sides`."""
     mode, assumes = labels.unlabelled, [ALL_REPORTED] * (labels.unlabelled == "negative")
-    sides, arrivals, weighted = list(labels.sides), [], False
+    counted = stand_ins.in_use(labels.sides)
+    sample = stand_ins.described(counted)
+    sides, arrivals, weighted = [side.own() for side in counted], [], False
     for flagged in (0, 1):
         negatives, positives = (labels.arrivals.get(Kind((flagged, label)), ARRIVED) for label in (NEGATIVE, POSITIVE))
-        if mode == "sampled" and (negatives.unlearned or positives.unlearned):
+        if (mode == "sampled" or sample.drawn) and (negatives.unlearned or positives.unlearned):
             negatives = positives = ARRIVED
-            assumes.append(EQUAL_DELAYS)
+            assumes += [EQUAL_DELAYS] * (sample.has_own or not sample.drawn)
         arrivals.append((ARRIVED if mode == "negative" else negatives, positives))
         if carries_holdout_weights(sampling := sides[flagged].sampling):
-            sides[flagged] = sides[flagged].only([NEGATIVE, POSITIVE, UNLABELLED])
+            counted[flagged] = sides[flagged] = sides[flagged].only([NEGATIVE, POSITIVE, UNLABELLED])
             assumes.append(HOLDOUT_WEIGHTS)
         if mode != "negative" and carries_audit_weights(sampling, _scales(arrivals[flagged])):
-            sides[flagged], weighted = sides[flagged].only([NEGATIVE, POSITIVE, UNOBSERVABLE]), True
+            counted[flagged] = sides[flagged] = sides[flagged].only([NEGATIVE, POSITIVE, UNOBSERVABLE])
+            weighted = True
     late = any(one is not ARRIVED for pair in arrivals for one in pair)
     lacking = (sides[0].weight.sum(axis=0) + sides[1].weight.sum(axis=0)).tolist()
-    sampled, blocked = mode == "sampled" and lacking[UNLABELLED] > 0, lacking[UNOBSERVABLE] > 0
-    shares = [_eventual_share(side, pair) for side, pair in zip(sides, arrivals, strict=True)]
-    partial = mode == "ignore" and lacking[UNLABELLED] > 0 and (not late or min(shares) < 0.9)
-    assumes += [SAME_DELAYS] * late + [RANDOM_REVIEWS] * sampled + [RANDOM_LABELS] * partial
-    assumes += [RANDOM_HOLDOUT] * blocked + [AUDIT_WEIGHTS] * weighted
-    reweighted = weighted or HOLDOUT_WEIGHTS in assumes
-    applies: dict[Basis, bool] = {"delays": late, "sampling": sampled or blocked or partial or reweighted}
-    basis = tuple(name for name in applies if applies[name]) or ("labels",)
-    found = Estimated(
-        basis, {name: observed[name] for name in ESTIMATED}, tuple(dict.fromkeys(assumes)), adjusted=False
-    )
-
     ratio = None
     if mode == "ignore" and lacking[UNLABELLED] > 0:
         ratio = _imbalance(sides, arrivals, None if weighted else labels.cohorts)
-    if not (late or sampled or blocked or ratio is not None):
+        # Labels that are random whatever the score are random within strata too.
+        mode = "sampled" if sample.is_stratified and ratio is None else mode
+    sampled, blocked = mode == "sampled" and lacking[UNLABELLED] > 0, lacking[UNOBSERVABLE] > 0
+    shares = [_eventual_share(side, pair) for side, pair in zip(sides, arrivals, strict=True)]
+    partial = mode == "ignore" and lacking[UNLABELLED] > 0 and (not late or min(shares) < 0.9)
+    audited = sampled and (sample.has_own or not sample.drawn)
+    assumes += [SAME_DELAYS] * late + [RANDOM_REVIEWS] * audited + [RANDOM_LABELS] * partial
+    assumes += [DRAWN_REVIEWS] * bool(sample.drawn) + [REPORTS_AUDITED] * (audited and sample.has_reports)
+    assumes += [RANDOM_HOLDOUT] * blocked + [AUDIT_WEIGHTS] * weighted
+    reweighted = weighted or HOLDOUT_WEIGHTS in assumes
+    applies: dict[Basis, bool] = {"delays": late, "sampling": sampled or blocked or partial or reweighted}
+    applies["judge"] = sample.has_verdicts and (sampled or blocked)
+    basis = tuple(name for name in applies if applies[name]) or ("labels",)
+    found = Estimated(
+        basis,
+        {name: observed[name] for name in ESTIMATED},
+        tuple(dict.fromkeys(assumes)),
+        adjusted=False,
+        unanswered=sample.unanswered,
+    )
+
+    if not (late or sampled or blocked or sample.has_reports or ratio is not None):
         below, above = (_as_counted(side, mode) for side in sides)
         return replace(found, sides=(below, above), positives=(above.positives.total, below.positives.total))
-    found = _summarised(found, *(_filled(sides[flagged], flagged, mode, *arrivals[flagged]) for flagged in (0, 1)))
+    filled = (
+        stand_ins.filled(counted[flagged], flagged, *arrivals[flagged], sample)
+        if counted[flagged].strata and ratio is None
+        else _filled(sides[flagged], flagged, mode, *arrivals[flagged])
+        for flagged in (0, 1)
+    )
+    found = _summarised(found, *filled)
     for spared, (negatives, _) in zip((("recall", "precision", "f1"), ("recall",)), arrivals, strict=True):
         if negatives.unknown:
             found = _without_negatives(found, spared, negatives.unknown)
-    if not blocked and mode != "sampled":
-        found = replace(found, plausible={**_certain(sides), **found.plausible})
+    if not blocked and labels.unlabelled != "sampled" and not sample.drawn:
+        found = replace(found, plausible={**_certain(counted), **found.plausible})
     return found if ratio is None else _undeclared(found, sides, arrivals, shares, ratio)
 
 
-def _summarised(found: Estimated, below: Filled | _Unknown, above: Filled | _Unknown) -> Estimated:
+def _summarised(found: Estimated, below: Filled | Unknown, above: Filled | Unknown) -> Estimated:
     known = [side for side in (below, above) if isinstance(side, Filled)] if isinstance(above, Filled) else []
-    missing = [side for side in (below, above) if isinstance(side, _Unknown)]
+    missing = [side for side in (below, above) if isinstance(side, Unknown)]
     figures = {**found.figures, **summary.decided(known[:-1], known[-1:])}
     if missing:
         # What no wait will fix is named first.
         first = min(missing, key=lambda one: one.awaits_labels)
-        precision = Figure(None, reason=above.reason) if isinstance(above, _Unknown) else figures["precision"]
+        precision = Figure(None, reason=above.reason) if isinstance(above, Unknown) else figures["precision"]
         figures = summary.unknown(first.reason) | {"precision": precision}
         found = replace(found, unknown=first.reason, awaits_labels=first.awaits_labels)
     else:
@@ -136,16 +146,16 @@ def _eventual_share(side: Side, arrivals: tuple[Arrival, Arrival]) -> float:
     return min(float(rows[:UNLABELLED] @ _scales(arrivals) / rows.sum()), 1.0)
 
 
-def _filled(side: Side, flagged: int, mode: str, negatives: Arrival, positives: Arrival) -> Filled | _Unknown:
+def _filled(side: Side, flagged: int, mode: str, negatives: Arrival, positives: Arrival) -> Filled | Unknown:
     rows, weight = side.rows, side.weight
     # Which rows tell the outcomes of the rest, and which must have theirs told.
     telling = slice(UNOBSERVABLE if mode == "negative" else UNLABELLED)
     untold = weight[:, UNLABELLED if mode == "sampled" else UNOBSERVABLE :].any()
     standing, scale = rows[:, telling].sum(axis=1), np.ones(len(rows))
-    if untold and (gap := _gap(side, flagged, mode, standing)):
+    if untold and (gap := gap_in(side, flagged, mode, standing)):
         return gap
     if reason := positives.unknown or (negatives.unknown if mode == "sampled" else None):
-        return _Unknown(reason, awaits_labels=True)
+        return Unknown(reason, awaits_labels=True)
 
     positive, observable = weight[:, POSITIVE] * positives.scale, weight[:, :UNOBSERVABLE].sum(axis=1)
     negative = weight[:, NEGATIVE] * negatives.scale
@@ -184,33 +194,6 @@ def _as_counted(side: Side, mode: str) -> Filled:
     found = _filled(side, 0, mode, ARRIVED, ARRIVED)
     assert isinstance(found, Filled)
     return found
-
-
-def _gap(side: Side, flagged: int, mode: str, standing: Floats) -> _Unknown | None:
-    """Return why a side is unknown if some stretch of its scores has no label to stand in for it."""
-    every = side.rows.sum(axis=1)
-
-    def lack(bins: slice, where: str) -> _Unknown:
-        if side.rows[bins, UNOBSERVABLE].any() and not side.rows[bins, UNLABELLED].any():
-            return _Unknown(f"the outcome of no event {where} can be observed; {_LET_THROUGH}")
-        return _Unknown(f"no event {where} has a label; {_AUDIT}, or wait for their labels", not standing.any())
-
-    if not standing.any():
-        return lack(slice(None), SIDES[flagged])
-    if mode == "ignore":  # the labels stand in for observable events, and those for the others
-        standing = side.rows[:, :UNOBSERVABLE].sum(axis=1)
-    least = _NEGLIGIBLE_PART * every.sum() if flagged else 0
-    top, bottom = selection_bias.bare_start(standing, every), selection_bias.bare_start(standing[::-1], every[::-1])
-    if top and every[:top].sum() > least:
-        return lack(slice(top), f"{SIDES[flagged]} with a score of {side.floor[top - 1]:g} or more")
-    if not bottom or every[-bottom:].sum() <= least:
-        return None
-    if np.isnan(side.floor[-1]):
-        return lack(slice(-bottom, None), "of some predicted classes")
-    lowest = np.cumsum(standing[::-1]) - standing[::-1] < _CLEAN_LABELS
-    if flagged or standing.sum() < _CLEAN_LABELS or side.rows[::-1][lowest, POSITIVE].any():
-        return lack(slice(-bottom, None), f"{SIDES[flagged]} with a score under {side.floor[-bottom - 1]:g}")
-    return None
 
 
 def _certain(sides: list[Side]) -> dict[str, Interval]:

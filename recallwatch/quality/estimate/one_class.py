@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from recallwatch.core.arrays import Floats
+from recallwatch.counts.annotations import MOST_CLASSES
 from recallwatch.counts.cohorts import UNLABELLED, UNOBSERVABLE, Cohorts
 from recallwatch.quality.delays.arrival import Arrival, Kind
 from recallwatch.quality.estimate import summary
@@ -23,13 +24,18 @@ _BY_CLASS = {
     RANDOM_REVIEWS: "Reviews are random among events with the same predicted class.",
     RANDOM_HOLDOUT: "The events that can be observed are a random sample of those with the same predicted class.",
 }
+_BY_QUEUE = {
+    RANDOM_REVIEWS: "Reviews are random among events flagged for some class, and among those flagged for none."
+}
 # Scores are stored class by class, so a choice that went by several of them at once cannot be undone.
 _BY_SEVERAL = {
     "multiclass": "which events have a label depends on the top score, and a multiclass model can be corrected only "
     "for its predicted class; send the reviewed events with weights",
-    "multilabel": "which events have a label depends on the scores, and a multilabel model cannot be corrected for "
-    "that; send the reviewed events with weights, or each class as a binary model",
+    "multilabel": "which events have a label depends on the scores, and a multilabel model is corrected only for "
+    f"whether an event was flagged, if it has up to {MOST_CLASSES} classes and each event scores them all; "
+    "draw reviews with `POST reviews`, or send the reviewed events with weights",
 }
+_NEARLY_ALL = 0.99  # of the flagged events, which must be known as queued; those that lack some score are not
 _NO_RANKING = "labels depend on the predicted class, so one class's scores cannot be ranked from them"
 
 
@@ -45,15 +51,13 @@ def estimate_class(
     """Estimate all metrics of one class. `by_score` is `sides` itself, where one threshold decides."""
     found = from_labels(Labels(sides, unlabelled, arrivals, cohorts), observed)
     stands_in = any(text in found.assumes for text in _BY_CLASS)
-    uneven = (
-        stands_in
-        and task != "binary"
-        and _is_uneven(np.concatenate([side.rows for side in by_score[::-1]]), unlabelled)
-    )
+    uneven = stands_in and task != "binary" and any(_is_uneven(rows, unlabelled) for rows in _audited(sides, by_score))
     if uneven and (
         task == "multilabel" or sides is by_score or _is_uneven(_by_confidence(sides[1], by_score), unlabelled)
     ):
         return Estimated(found.basis, summary.unknown(_BY_SEVERAL[task]), unknown=_BY_SEVERAL[task])
+    if task == "multilabel" and sides[0].strata and sides[0].strata.is_queued.any():
+        found = replace(found, assumes=tuple(_BY_QUEUE.get(text, text) for text in found.assumes))
     ranks = found
     if sides is not by_score:
         if task == "multiclass":
@@ -104,6 +108,20 @@ def _ranked(found: Estimated, sides: tuple[Filled, ...], observed: Figures) -> E
     figures = summary.ranked(*sides)
     plausible = {**found.plausible, **summary.plausible(figures, sides, sides[1:])}
     return replace(found, figures={**found.figures, **figures}, plausible=plausible, by_score=sides)
+
+
+def _audited(sides: Sides, by_score: Sides) -> list[Floats]:
+    """Return the groups of rows, each by falling score, within which the team's own labels must be spread evenly.
+
+    All rows are one group, unless the events that were flagged for some class are known, and so are a stratum apart.
+    """
+    below, above = sides
+    if below.strata is None or above.strata is None:
+        return [np.concatenate([side.rows for side in by_score[::-1]])]
+    if above.own(above.strata.is_queued).rows.sum() < _NEARLY_ALL * above.rows.sum():
+        return [np.concatenate([above.own().rows, below.own().rows])]
+    groups = above.own(), below.own(below.strata.is_queued), below.own(~below.strata.is_queued)
+    return [side.rows[side.rows.any(axis=1)] for side in groups]
 
 
 def _by_confidence(predicted: Side, by_score: Sides) -> Floats:

@@ -53,15 +53,16 @@ def bands(standing: Floats, rows: Floats) -> Ints:
     """Return the first bin of each band of scores. Every band has labelled rows, so there must be some."""
     step = step_in(standing, rows)
     if step is None or not (standing[: step.at].any() and standing[step.at :].any()):
-        return _even_bands(standing, rows)
-    before, after = (_even_bands(standing[part], rows[part]) for part in (slice(step.at), slice(step.at, None)))
+        return even_bands(standing, rows)
+    before, after = (even_bands(standing[part], rows[part]) for part in (slice(step.at), slice(step.at, None)))
     return np.append(before, step.at + after)
 
 
-def _even_bands(standing: Floats, rows: Floats) -> Ints:
+def even_bands(standing: Floats, rows: Floats, size: float | None = None) -> Ints:
+    """Return the first bins of bands that have `size` stand-ins each, by default few enough to follow their share."""
     held = np.flatnonzero(standing)
     before, total = np.cumsum(standing[held]) - standing[held], standing.sum()
-    size = min(max(total // FEWEST_BANDS, 1), BAND_SIZE)
+    size = size or min(max(total // FEWEST_BANDS, 1), BAND_SIZE)
     opening = before[before <= max(total - size, 0)]  # what is left over joins the last band
     firsts = run_starts((opening // size).astype(np.int64))[1:]
     # The events between two bands go to the nearer one.
@@ -74,6 +75,26 @@ def scales(starts: Ints, standing: Floats, total: Floats) -> Floats:
     """Return each bin's factor, which brings the labelled rows of its band up to the weight of the whole band."""
     some, whole = np.add.reduceat(standing, starts), np.add.reduceat(total, starts)
     return np.repeat(np.divide(whole, some, out=np.ones(len(some)), where=some > 0), np.diff(starts, append=len(total)))
+
+
+def blend(own: tuple[Floats, Floats], drawn: tuple[Floats, Floats], total: Floats) -> tuple[Floats, Floats]:
+    """Return the factors that bring two samples of each group of events up to its `total` weight, together.
+
+    Each is given by its sums of weights and of their squares. The team's own labels count for themselves, and the rest
+    of the events are shared between the two samples by their effective sizes.
+
+    >>> own, drawn = (np.array([30.0]), np.array([30.0])), (np.array([1000.0]), np.array([100_000.0]))
+    >>> [factor.item() for factor in blend(own, drawn, np.array([1030.0]))]
+    [26.0, 0.25]
+    """
+    own_size, drawn_size = (weight**2 / np.maximum(square, TINY) for weight, square in (own, drawn))
+    rest = total - own[0]
+    part = np.where(rest < 0, 1, own_size / np.maximum(own_size + drawn_size, TINY))
+    own_factor, drawn_factor = (
+        np.divide(share * rest, weight, out=np.zeros(rest.shape), where=weight > 0)
+        for share, weight in ((part, own[0]), (1 - part, drawn[0]))
+    )
+    return 1 + own_factor, drawn_factor
 
 
 def bare_start(standing: Floats, rows: Floats) -> int:

@@ -2,16 +2,47 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from recallwatch.core.arrays import Bools, Floats, Ints
-from recallwatch.counts import measures
+from recallwatch.core.arrays import Bools, Floats, Ints, sums_at
+from recallwatch.counts import keys, measures
 from recallwatch.counts.classes import Argmax
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED
 from recallwatch.counts.histogram import Histogram
+from recallwatch.counts.strata import EXPANDED, ORIGIN, OWN, QUEUED, STRATUM, VERDICT
+from recallwatch.counts.table import Table
 from recallwatch.counts.weighting import OutcomeSums
 from recallwatch.quality.statistics import Sum
+
+
+class Strata(NamedTuple):
+    """A side's events by bin, stratum, origin and outcome, as equally long columns. See `counts.strata`."""
+
+    bin: Ints
+    stratum: Ints
+    origin: Ints
+    outcome: Ints
+    sums: Floats  # [rows, weight and square; cell]
+
+    @property
+    def verdict(self) -> Ints:
+        return VERDICT.of(self.stratum << STRATUM.shift)
+
+    @property
+    def is_queued(self) -> Bools:
+        return QUEUED.of(self.stratum << STRATUM.shift) > 0
+
+    @property
+    def is_counted(self) -> Bools:
+        """Mark the cells that hold each event once."""
+        return self.origin != EXPANDED
+
+    @property
+    def is_stand_in(self) -> Bools:
+        """Mark the labels that can stand for other events: the team's own, and the drawn ones as expanded."""
+        return np.isin(self.origin, (OWN, EXPANDED)) & (self.outcome < UNLABELLED)
 
 
 @dataclass(frozen=True)
@@ -24,6 +55,7 @@ class Side:
     weight: Floats
     square: Floats
     by_count: "Side | None" = None  # the same events, where `weight` holds amounts
+    strata: Strata | None = None  # None unless some event of the window is in the strata layer
 
     @property
     def sampling(self) -> OutcomeSums:
@@ -40,7 +72,38 @@ class Side:
 
     def only(self, outcomes: Sequence[int]) -> "Side":
         kept = np.isin(np.arange(4), outcomes)
-        return replace(self, rows=self.rows * kept, weight=self.weight * kept, square=self.square * kept)
+        return replace(self, rows=self.rows * kept, weight=self.weight * kept, square=self.square * kept, strata=None)
+
+    def with_strata(self, table: Table, bins: Ints) -> "Side":
+        """Attach the rows of the strata layer that lie in these bins. All other events are in the first stratum."""
+        inside = (bins >= 0) & (bins < self.floor.size)
+        stored, values = table.keys[inside], table.values[inside]
+        stratum, origin, outcome = (one.of(stored) for one in (STRATUM, ORIGIN, keys.KIND))
+        sums = np.array([values[:, measures.ROWS], measures.weights(values), measures.squares(values)], np.float64)
+        listed = Strata(bins[inside], stratum, origin, outcome, sums)
+        rest = np.array([self.rows, self.weight, self.square]) - self._summed(listed, listed.is_counted, outcome)
+        bin_, kind = np.nonzero(rest[0] > 0)
+        columns = map(np.append, listed[:-1], (bin_, 0 * bin_, 0 * bin_, kind))
+        return replace(self, strata=Strata._make([*columns, np.hstack([sums, rest[:, bin_, kind].clip(0)])]))
+
+    def own(self, chosen: Bools | None = None) -> "Side":
+        """Return the events of the chosen cells of `strata`, or all, with no labels but the team's own."""
+        if (cells := self.strata) is None:
+            return self
+        outcome = np.where(cells.origin == OWN, cells.outcome, np.maximum(cells.outcome, UNLABELLED))
+        rows, weight, square = self._summed(cells, cells.is_counted & (True if chosen is None else chosen), outcome)
+        return Side(self.floor, self.tied, rows, weight, square, self.by_count and self.by_count.own())
+
+    def drawn(self, chosen: Bools | None = None) -> "Side":
+        """Return the drawn events of the chosen cells of `strata`, or all, each with its weight over its chance."""
+        assert self.strata
+        cells = ~self.strata.is_counted & (True if chosen is None else chosen)
+        rows, weight, square = self._summed(self.strata, cells, self.strata.outcome)
+        return Side(self.floor, self.tied, rows, weight, square)
+
+    def _summed(self, cells: Strata, chosen: Bools, outcome: Ints) -> Floats:
+        place, size = (4 * cells.bin + outcome)[chosen], self.floor.size
+        return np.array([sums_at(place, one[chosen], 4 * size) for one in cells.sums]).reshape(3, size, 4)
 
 
 Sides = tuple[Side, Side]  # not flagged, and flagged
@@ -100,6 +163,13 @@ class Filled:
     negatives: Amount
     # Where the negatives are simply the rest of a known total, every error in the positives is one in them too.
     remainder: bool = False
+
+
+class Unknown(NamedTuple):
+    """Why a side cannot be filled in."""
+
+    reason: str
+    awaits_labels: bool = False
 
 
 def resplit(parts: Sequence[Filled], threshold: float) -> tuple[Filled, Filled]:

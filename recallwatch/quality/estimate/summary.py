@@ -14,7 +14,7 @@ from recallwatch.quality.figures import DECIDED, ESTIMATED, RANKING, Figure, Fig
 from recallwatch.quality.problems import SMALLEST_SHIFT, DataProblem, reasons, total_shift
 from recallwatch.quality.statistics import Interval, Sum, Z
 
-Basis = Literal["labels", "delays", "sampling", "scores"]
+Basis = Literal["labels", "delays", "sampling", "scores", "judge"]
 
 _NOT_CARRIED = "labels are incomplete, and what was known at the model's own threshold does not carry over to this one"
 _UNSEEN = 2.5  # the upper end of half an unseen event, in events
@@ -39,6 +39,7 @@ class Estimated:
     projected: Figure | None = None  # what `maturity` says of recall, where that is not the figure above
     from_labels: "Estimated | None" = None  # the little that labels say, beside an estimate from scores
     label_warnings: tuple[str, ...] = ()  # about the feed of labels
+    unanswered: str | None = None  # a warning, if many drawn reviews have no answer
     classes: Mapping[str, "Estimated"] = field(default_factory=dict)
 
     @property

@@ -4,11 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recallwatch.counts import measures
+from recallwatch.counts import keys, measures
 from recallwatch.counts.cohorts import POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
+from recallwatch.counts.histogram import Histogram
+from recallwatch.counts.table import Table
 from recallwatch.quality.delays.arrival import Arrival, DelayModel, Kind, arrivals
 from recallwatch.quality.delays.gaps import find_shortfall
 from recallwatch.quality.estimate import summary
+from recallwatch.quality.estimate.from_labels import DRAWN_REVIEWS
 from recallwatch.quality.estimate.one_class import estimate_class
 from recallwatch.quality.estimate.sides import Side, Sides, split_at, split_by_argmax
 from recallwatch.quality.estimate.summary import Estimated
@@ -98,7 +101,7 @@ def estimate_window(observed: Assessment, history: LabelHistory, end: int, now: 
 
     found = estimate_class(*sides_of(observed), mode, coming, cohorts, observed.figures, model.task or "binary")
     has_stand_ins = mode == "sampled" or observed.confusion.weight[:, UNOBSERVABLE].any()
-    if has_stand_ins and len(model.versions) > 1:
+    if has_stand_ins and len(model.versions) > 1 and (mode != "sampled" or DRAWN_REVIEWS not in found.assumes):
         assumes.append(_OWN_VERSION)
     warnings = tuple(warning.detail for warning in delays.warnings)
     if cohorts is not None and not delays.distributions and (shortfall := find_shortfall(cohorts)):
@@ -129,7 +132,9 @@ def lacks_labels(observed: Assessment, found: Estimated) -> bool:
     """Return whether labels say so little that scores should be used. They cannot be for an argmax decision."""
     weight, mode = observed.confusion.weight, observed.window.model.settings.labels.unlabelled
     few = mode == "ignore" and not found.adjusted and weight[:, :UNLABELLED].sum() < FEW_LABELS * weight.sum()
-    return observed.threshold_used is not None and (found.awaits_labels or bool(few))
+    # A calibration would take labels that were reported, or chosen by a judge, for a fair sample.
+    is_fair = not observed.window.model.has_strata
+    return observed.threshold_used is not None and is_fair and (found.awaits_labels or bool(few))
 
 
 def sides_of(observed: Assessment) -> tuple[Sides, Sides]:
@@ -147,13 +152,19 @@ def sides_of(observed: Assessment) -> tuple[Sides, Sides]:
 
 
 def _sides_of(observed: Assessment) -> tuple[Sides, Sides]:
-    histogram = observed.window.histogram(observed.class_name)
+    histogram, strata = observed.window.histogram(observed.class_name), observed.window.strata_of(observed.class_name)
     if observed.threshold_used is not None:
-        sides = split_at(histogram, int((histogram.floor >= observed.threshold_used).sum()))
+        flagged_bins = int((histogram.floor >= observed.threshold_used).sum())
+        below, above = sides = split_at(histogram, flagged_bins)
+        if len(strata):
+            table = strata.without(keys.FLAGGED) if observed.window.model.has_decisions_by_row else strata
+            bins = histogram.bins_of(table.keys)
+            sides = below.with_strata(table, bins - flagged_bins), above.with_strata(table, bins)
         return sides, sides
     if observed.window.model.task != "multiclass":
         below, above = (
-            Side.of(one.floor, one.tied, one.values) for one in observed.window.served_sides(observed.class_name)
+            _served_side(one, strata, flagged)
+            for flagged, one in enumerate(observed.window.served_sides(observed.class_name))
         )
         top_bins = np.searchsorted(
             np.cumsum(histogram.values[..., measures.ROWS].sum(axis=1)), above.rows.sum(), "right"
@@ -164,3 +175,11 @@ def _sides_of(observed: Assessment) -> tuple[Sides, Sides]:
     so_far, predicted = np.cumsum(histogram.values[..., measures.ROWS].sum(axis=1)), argmax.sums[number, 1]
     top_bins = int(np.searchsorted(so_far, predicted[:, measures.ROWS].sum(), side="right"))
     return split_by_argmax(argmax, number), split_at(histogram, top_bins)
+
+
+def _served_side(scores: Histogram, strata: Table, flagged: int) -> Side:
+    side = Side.of(scores.floor, scores.tied, scores.values)
+    if not len(strata):
+        return side
+    own = strata.where(keys.FLAGGED.of(strata.keys) == flagged).without(keys.FLAGGED)
+    return side.with_strata(own, scores.bins_of(own.keys))

@@ -7,6 +7,7 @@ import numpy as np
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.core.times import HOUR, MINUTE
 from recallwatch.counts import keys
+from recallwatch.counts.annotations import has_label
 from recallwatch.counts.batch import NO_AMOUNT, NO_DECISION, NO_LABEL, Batch
 from recallwatch.counts.cohorts import POSITIVE
 from recallwatch.counts.rhythm import Rhythm, habit_of
@@ -57,14 +58,14 @@ class FeedNotes:
             side.events, side.event_at = side.events + own, self._last if own else side.event_at
         self._event_times = events["time"]
         log.earliest = min(float(self._event_times.min()), log.earliest or self._last)
-        self._note_labels(events["label"] != NO_LABEL, flagged)
+        self._note_labels(has_label(events), flagged)
         if self._model.task == "binary":  # No threshold decides an event that has its own decision, whatever its scale.
             self._note_scales(events.where(events["served"] == NO_DECISION) if "served" in events else events)
 
     def joined(self, result: JoinResult, batch: Batch) -> None:
         """Record the late labels of a join: their delays, and those that found no prediction."""
         log, before = self._log, self._log.joined
-        late = result.after.where(result.came & ~np.isnan(result.after["known_at"]))
+        late = result.after.where(result.relabelled & ~np.isnan(result.after["known_at"]))
         if late.size:
             self._labelled_times = late["time"]
             self._note_labels(np.ones(late.size, np.bool_), self._flagged(late))
@@ -78,8 +79,14 @@ class FeedNotes:
         ):
             self._add(self._loss("shared", shared.size - known, result.after["time"][shared]))
         if "orphan" in result.before or "orphan" in result.after:
-            were, are = (rows.where(rows["orphan"]) for rows in (result.before, result.after))
+            # An orphan that holds only a verdict is no lost label.
+            were, are = (
+                rows.where(rows["orphan"] & ((rows["label"] != NO_LABEL) | (rows["annotations_length"] == 0)))
+                for rows in (result.before, result.after)
+            )
             self._note_orphans(were, are, batch, before)
+        if self._model.task != "multiclass":
+            self._note_reversals(result)
 
     def finish(self) -> None:
         """Record the rows that were rejected, or that contradicted stored ones."""
@@ -104,6 +111,14 @@ class FeedNotes:
     def _positive(self, rows: Batch) -> Bools:
         """With classes, every label is some class's positive."""
         return rows["label"] != NO_LABEL if self._model.has_classes else rows["label"] == POSITIVE
+
+    def _note_reversals(self, result: JoinResult) -> None:
+        ids, gains, losses, confirmed = result.reversals
+        self._log.confirmed += confirmed
+        if ids.size and (times := result.after["time"][np.isin(result.after["id"], ids)]).size:
+            loss = self._loss("reversed", int(gains.sum() + losses.sum()), times)
+            loss.positives, loss.confirmed, self._log.confirmed = int(gains.sum()), self._log.confirmed, 0
+            self._add(loss)
 
     def _note_primary(self, events: Batch) -> None:
         log, name = self._log, self._model.settings.primary_version

@@ -6,7 +6,8 @@ import numpy as np
 
 from recallwatch.core.times import DAY, EARLIEST, HOUR, MINUTE
 from recallwatch.counts import deltas
-from recallwatch.counts.batch import NO_LABEL, Batch, concatenated
+from recallwatch.counts.annotations import has_label, states_label, with_class_labels
+from recallwatch.counts.batch import Batch, concatenated
 from recallwatch.counts.deltas import Changes
 from recallwatch.counts.pairs import pair_deltas
 from recallwatch.counts.tally import marked
@@ -45,7 +46,7 @@ def aggregate(
         _tend_buckets(partition, claim, now, {} if merges is None else merges)
 
     joining, unjoined = JoinStep(partition, claim, model), Batch(0, {})
-    examples = {}
+    examples: example_upkeep.Changes = {}
     notes = FeedNotes(state, model, rows) if rows else None
     if notes and (rows := [entry for entry in rows if entry.size]):
         unjoined = batch = entries.joined(rows)
@@ -68,7 +69,7 @@ def aggregate(
     if joining.changes:
         unjoined = unjoined.with_columns(epoch=np.full(unjoined.size, len(model.epochs) - 1))
     changes = pair_deltas(joining.pairs, model.scheme)
-    if (events := concatenated([unjoined, *joining.changes])).size:
+    if (events := concatenated([with_class_labels(unjoined), *joining.changes])).size:
         changes |= marked(events, model.scheme)
         _note_skipped(state, events["time"], floors)
     if events.size and not busy and _are_dense(changes, events):
@@ -108,7 +109,7 @@ def _are_dense(changes: Changes, events: Batch) -> bool:
 
 def _note_arrivals(state: PartitionState, batch: Batch, floors: Floors) -> None:
     arrival, is_label = float(batch["arrival"][-1]), batch["is_label"]
-    if is_label.any() or (batch["label"] != NO_LABEL).any():
+    if states_label(batch).any() or has_label(batch).any():
         state.labels_arrived = max(arrival, state.labels_arrived or 0)
     if is_label.all():
         return

@@ -1,4 +1,4 @@
-"""The ids of misses and false alarms.
+"""The ids that are retained as text: examples of misses and false alarms, and candidates for review.
 
-`sample` chooses them, `days` stores them, and `upkeep` is a worker's part in a turn.
+`sample` and `candidates` choose them, `days` stores them, and `upkeep` is a worker's part in a turn.
 """

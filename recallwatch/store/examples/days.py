@@ -1,9 +1,10 @@
-"""A partition's examples: one hash, with a few numbered changes for each day.
+"""A partition's examples, or its candidates for review: one hash, with a few numbered changes for each day.
 
 A commit appends a small change without reading anything. A day's changes are periodically compacted into one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,10 +12,12 @@ import zstandard
 
 from recallwatch.core.arrays import Ints
 from recallwatch.counts.batch import LISTS, Batch
+from recallwatch.schema.catalog import Model
 from recallwatch.store.codec import Damaged, compressed, decompressed
 from recallwatch.store.entries import Remove
-from recallwatch.store.examples.sample import tags
+from recallwatch.store.examples import candidates, sample
 from recallwatch.store.partition import Claim, Partition
+from recallwatch.store.state import ExampleDay, PartitionState
 
 # Names and types are part of the stored format. `id` is the low half of the id's hash, and `time` counts from midnight.
 _ROW = np.dtype(
@@ -24,6 +27,21 @@ _ROW = np.dtype(
     ]
 )
 _COMPRESSED_FROM = 1000  # bytes
+
+
+class Collection(NamedTuple):
+    """One of the two samples of ids that a partition retains."""
+
+    name: str  # of its hash, and of its days in the partition's state
+    quotas: Callable[[Model, dict[int, ExampleDay]], dict[int, int]]
+    thinned: Callable[[Model, Batch, int], Batch]
+
+    def days(self, state: PartitionState) -> dict[int, ExampleDay]:
+        return getattr(state, self.name)
+
+
+EXAMPLES = Collection("examples", sample.quotas, sample.thinned)
+CANDIDATES = Collection("candidates", candidates.quotas, candidates.thinned)
 
 
 class ExampleChange(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -49,24 +67,26 @@ class ExampleChange(msgspec.Struct, array_like=True, omit_defaults=True, gc=Fals
 _decode = msgspec.msgpack.Decoder(ExampleChange).decode
 
 
-def write(partition: Partition, claim: Claim, changes: Sequence[tuple[int, int, ExampleChange]]) -> None:
+def write(
+    collection: Collection, partition: Partition, claim: Claim, changes: Sequence[tuple[int, int, ExampleChange]]
+) -> None:
     """Add each (day, change number, change) to the claim's writes."""
     pairs: list[str | bytes] = []
     for day, number, change in changes:
         data = msgspec.msgpack.encode(change)
         pairs += [f"{day}:{number}", compressed(data) if len(data) >= _COMPRESSED_FROM else data]
-    claim.write("HSET", partition.key("examples"), pairs)
+    claim.write("HSET", partition.key(collection.name), pairs)
 
 
-def delete(partition: Partition, claim: Claim, day: int, changes: int) -> None:
-    claim.write("HDEL", partition.key("examples"), [f"{day}:{number}" for number in range(changes)])
+def delete(collection: Collection, partition: Partition, claim: Claim, day: int, changes: int) -> None:
+    claim.write("HDEL", partition.key(collection.name), [f"{day}:{number}" for number in range(changes)])
 
 
-def read(partition: Partition, day: int, changes: int) -> list[ExampleChange]:
+def read(collection: Collection, partition: Partition, day: int, changes: int) -> list[ExampleChange]:
     """Read a day's first `changes` changes atomically. A later commit may have compacted them."""
     if not changes:
         return []
-    (blobs,) = partition.read([("HMGET", partition.key("examples"), *(f"{day}:{at}" for at in range(changes)))])
+    (blobs,) = partition.read([("HMGET", partition.key(collection.name), *(f"{day}:{at}" for at in range(changes)))])
     try:
         return [
             _decode(decompressed(blob) if blob.startswith(zstandard.FRAME_HEADER) else blob) for blob in blobs if blob
@@ -84,7 +104,7 @@ def outcome(day: int, changes: Sequence[ExampleChange]) -> Batch:
         name=np.array([name for change in changes for name in change.ids], dtype=object),
         values=np.frombuffer(b"".join(change.values for change in changes), LISTS["values"]),
     )
-    stands, tag, before = np.ones(rows.size, dtype=np.bool_), tags(rows), 0
+    stands, tag, before = np.ones(rows.size, dtype=np.bool_), sample.tags(rows), 0
     for change in changes:
         if change.withdrawn:
             stands[:before] &= ~np.isin(tag[:before], np.frombuffer(change.withdrawn, "<i8"))

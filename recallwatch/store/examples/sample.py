@@ -12,7 +12,7 @@ from recallwatch.counts.batch import NO_DECISION, NO_LABEL, Batch
 from recallwatch.counts.table import run_starts
 from recallwatch.counts.tally import Binning, decisions
 from recallwatch.schema.catalog import OTHER_SEGMENTS, Model
-from recallwatch.store.state import PartitionState
+from recallwatch.store.state import ExampleDay
 
 MISS = 1  # as `label`; a false alarm has 0, or NO_LABEL
 OWN_DECISION = 1  # as `other`, unless the model is multiclass: the event came with its decision
@@ -30,14 +30,15 @@ def mistakes(rows: Batch, binning: Binning, unlabelled_negative: bool) -> Batch:
     if "epoch" in rows and len(binning.thresholds) > 1:
         # An unlabelled row keeps the epoch that it was counted under, by which it is found again to be withdrawn.
         rows = rows.with_columns(epoch=np.where(labelled, binning.epochs_at(rows["time"]), rows["epoch"]))
-    event, class_, score, flagged, true = decisions(rows, binning)
-    wrong = np.flatnonzero((flagged != true) & (judged & (rows["weight"] > 0))[event])
+    event, class_, score, flagged, true, known = decisions(rows, binning)
+    counts = (known | (unlabelled_negative & judged[event])) & (rows["weight"] > 0)[event]
+    wrong = np.flatnonzero((flagged != true) & counts)
     event, class_, true = event[wrong], class_[wrong], true[wrong]
     other = np.where(rows["served"][event] == NO_DECISION, 0, OWN_DECISION)
     if binning.task == "multiclass":  # each wrong event has two rows, whose classes are each other's
         other = np.bincount(event, class_, rows.size).astype(np.int64)[event] - class_
     found = rows.only("id", "time", "version", "combination", "values").in_order(event)
-    label = np.where(labelled[event], true, NO_LABEL)
+    label = np.where(known[wrong], true, NO_LABEL)
     return found.with_columns(score=score[wrong], label=label, other=other, **{"class": class_})
 
 
@@ -83,11 +84,11 @@ _FULL_DAYS = 2  # the latest days, which get the full quota
 _OLDER_KEEP_ONE_IN = 10  # older days get the quota divided by this
 
 
-def quotas(model: Model, state: PartitionState) -> dict[int, int]:
+def quotas(model: Model, days: dict[int, ExampleDay]) -> dict[int, int]:
     """Return, for each day that retains examples, this partition's limit on misses and likewise on false alarms."""
     full = -(-model.examples // model.settings.partitions)
-    days = sorted(state.examples, reverse=True)[:MOST_DAYS] if full else []
-    return {day: full if age < _FULL_DAYS else -(-full // _OLDER_KEEP_ONE_IN) for age, day in enumerate(days)}
+    latest = sorted(days, reverse=True)[:MOST_DAYS] if full else []
+    return {day: full if age < _FULL_DAYS else -(-full // _OLDER_KEEP_ONE_IN) for age, day in enumerate(latest)}
 
 
 def thinned(model: Model, rows: Batch, most: int) -> Batch:

@@ -1,4 +1,5 @@
 """Joins labels to predictions by id.
 
-`rules` decides what each row means, `pages` and `id_rows` store the ids, and `step` runs the join in a worker's turn.
+`rules` and `annotations` decide what each row means, `pages` and `id_rows` store the ids, and `step` runs the join in a
+worker's turn.
 """

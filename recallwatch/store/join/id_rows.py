@@ -1,8 +1,9 @@
 """Encodes remembered predictions as bytes, many at a time.
 
 A row begins with its id's hash (8 bytes), its own length (2), a bit for each field that it has (2), and the time at
-which its horizon began (4). Then come those of `_FIELDS` that are not 0, and then the items of its lists. All numbers
-are little-endian. Rows lie end to end, so one is found, added or cut out without decoding its neighbours.
+which its horizon began (4). Then come those of `_FIELDS` that are not 0, and then the items of its lists. Its
+annotations fill the rest. All numbers are little-endian. Rows lie end to end, so one is found, added or cut out without
+decoding its neighbours.
 """
 
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Ints
+from recallwatch.core.times import MICROSECONDS
 from recallwatch.counts.batch import (
     COLUMNS,
     LISTS,
@@ -24,7 +26,6 @@ from recallwatch.counts.batch import (
 )
 from recallwatch.store.codec import Damaged
 
-MICROSECONDS = 1_000_000
 _LENGTH = 8  # byte offset of the row's length
 _PRESENT = 10  # byte offset of the bits that say which fields it has
 _SINCE = 12  # byte offset of the start of its horizon
@@ -47,6 +48,7 @@ _UNOBSERVABLE = 1  # bits of the `flags` field
 _ORPHAN = 2
 _NO_DELAY = 4
 _SERVED_SHIFT = 3  # from this bit on, two hold `served` less NO_DECISION
+_SCORES_EVERY_CLASS = 32
 _DEFAULT_BITS = {"weight": np.float64(1).view(np.uint64), "amount": np.float64(NO_AMOUNT).view(np.uint64)}
 
 Bytes = NDArray[np.uint8]
@@ -86,7 +88,7 @@ def encode(rows: Batch) -> tuple[bytes, Ints]:
             written.append((kind, has, lengths[has], fields[name][has]))
             present[has] |= 1 << bit
             lengths[has] += kind.itemsize
-    for name in (name for name in _LISTS if rows[name].size):
+    for name in (name for name in (*_LISTS, "annotations") if rows[name].size):
         counts, size = rows[f"{name}_length"].astype(np.int64), LISTS[name].itemsize
         owners = rows.owners(name)
         places = lengths[owners] + size * ranges(np.zeros_like(counts), counts)
@@ -119,14 +121,19 @@ def decode(data: Bytes, starts: Ints) -> Batch:
                 fields[name] = np.zeros(starts.size, kind)
                 fields[name][has] = _at_any_byte(data, kind)[at[has]]
                 at[has] += kind.itemsize
-        for name in (name for name in _LISTS if f"{name}_length" in fields):
-            counts, size = fields[f"{name}_length"].astype(np.int64), LISTS[name].itemsize
-            places = np.repeat(at, counts) + size * ranges(np.zeros_like(counts), counts)
-            columns[name] = _at_any_byte(data, LISTS[name])[places]
-            at += size * counts
+        ends = starts + _at_any_byte(data, "<u2")[starts + _LENGTH]
+        for name in (*_LISTS, "annotations"):
+            size = LISTS[name].itemsize
+            if name == "annotations" and (at < ends).any():
+                columns[f"{name}_length"] = fields[f"{name}_length"] = ((ends - at).clip(0) // size).astype(np.uint16)
+            if f"{name}_length" in fields:
+                counts = fields[f"{name}_length"].astype(np.int64)
+                places = np.repeat(at, counts) + size * ranges(np.zeros_like(counts), counts)
+                columns[name] = _at_any_byte(data, LISTS[name])[places]
+                at += size * counts
     except IndexError:
         raise Damaged("a row in a page of ids is cut short") from None
-    if (at != starts + _at_any_byte(data, "<u2")[starts + _LENGTH]).any():
+    if (at != ends).any():
         raise Damaged("a row in a page of ids has the wrong length")
     return Batch(starts.size, columns | _columns_of(fields, columns["since"]))
 
@@ -140,6 +147,8 @@ def _fields_of(rows: Batch) -> dict[str, NDArray[Any]]:
     fields["lag"] = np.where(known, rows["label_time"] // MICROSECONDS - rows["known_at"], 0).astype(np.int64)
     no_delay = ~known & (rows["label"] != NO_LABEL)
     fields["flags"] = _UNOBSERVABLE * ~rows["observable"] + _ORPHAN * rows["orphan"] + _NO_DELAY * no_delay
+    if "scores_every_class" in rows:
+        fields["flags"] += _SCORES_EVERY_CLASS * rows["scores_every_class"]
     if "served" in rows:
         fields["flags"] += rows["served"] - NO_DECISION << _SERVED_SHIFT
     return fields | {name: rows[name].view(np.uint64) ^ bits for name, bits in _DEFAULT_BITS.items() if name in rows}
@@ -157,6 +166,8 @@ def _columns_of(fields: dict[str, NDArray[Any]], since: Ints) -> dict[str, NDArr
     columns["known_at"] = np.where(known, columns["label_time"] // MICROSECONDS - wide("lag"), np.nan)
     if flags.any():
         columns |= {"observable": flags & _UNOBSERVABLE == 0, "orphan": flags & _ORPHAN != 0}
+        if (scores_every_class := flags & _SCORES_EVERY_CLASS != 0).any():
+            columns["scores_every_class"] = scores_every_class
         if (served := flags >> _SERVED_SHIFT & 3).any():
             columns["served"] = (served + NO_DECISION).astype(COLUMNS["served"][0])
     return columns | {

@@ -11,27 +11,42 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recallwatch.core.arrays import Bools, Floats, Ints
-from recallwatch.counts.batch import NEVER_LABELLED, NO_LABEL, Batch, concatenated
+from recallwatch.core.times import MICROSECONDS
+from recallwatch.counts.annotations import REPORT, rows_with, states_label, with_class_labels
+from recallwatch.counts.batch import CONFIRMED, NEVER_LABELLED, NO_LABEL, OVERRULED, Batch, concatenated
 from recallwatch.counts.table import run_starts
-from recallwatch.store.join.id_rows import MICROSECONDS
+from recallwatch.store.join import annotations
 from recallwatch.store.state import JoinCounts
 
 _COMPARED = ("score", "served", "combination", "weight", "amount", "observable")  # to tell a repeat from a conflict
-_PREDICTION = ("id", "scores", "version", "values", "epoch", *_COMPARED)
+_PREDICTION = ("id", "scores", "version", "values", "epoch", "scores_every_class", *_COMPARED)
 _LABEL = ("label", "truths")
+
+
+class Reversals(NamedTuple):
+    """The labels that replaced a different one, other than by a report or with `replace`."""
+
+    ids: NDArray[np.uint64]
+    gains: Bools  # whether each made its event, or some class of it, positive
+    losses: Bools  # and whether it did the opposite
+    confirmed: int  # how many later labels agreed with the one before instead
 
 
 @dataclass(frozen=True)
 class JoinResult:
     """Every row of the ids that a commit touched, as it was and as it is now. The rows of an id are together.
 
-    A row is one version's prediction with the id's label, or with `orphan` a label alone.
+    A row is one version's prediction with the id's label, or with `orphan` a label alone. The labels of single
+    classes are merged into it, except in `stored`.
     """
 
     before: Batch
     after: Batch
     left: Bools  # mask of `before`: the rows to subtract from the counts
     came: Bools  # mask of `after`: the rows to add to the counts
+    relabelled: Bools  # mask of `after`: those of them that are new, or whose label has changed
+    stored: Batch  # `after`, as it is to be remembered
+    reversals: Reversals
 
     def changes(self) -> Batch:
         return concatenated([as_counted(self.before.where(self.left), -1), as_counted(self.after.where(self.came), 1)])
@@ -43,7 +58,7 @@ def is_waiting(rows: Batch) -> Bools:
 
 def as_counted(rows: Batch, sign: int) -> Batch:
     """Convert remembered predictions to events, to be added (`sign` 1) or subtracted (-1)."""
-    events = rows.only(*_PREDICTION, *_LABEL, "time")
+    events = rows.only(*_PREDICTION, *_LABEL, "time", "annotations", "partial")
     columns = {"epoch": rows["epoch"], "waiting": is_waiting(rows), "delay": rows["known_at"] - rows["time"]}
     return events.with_columns(**columns, sign=np.full(rows.size, sign, dtype=np.int8))
 
@@ -99,14 +114,28 @@ def join(held: Batch, sent: Batch, epoch: int, counts: JoinCounts) -> JoinResult
     after = after.with_columns(**labels.rows.in_order(own).columns, time=predictions.time[source], since=since[own])
     after = after.with_columns(orphan=orphan) if lone.size else after
 
+    relabelled = changed = labels.changed
+    is_first = labels.is_first
+    if rows["annotations"].size:
+        takes_effect = is_held | rows["is_label"] | predictions.accepted | predictions.repeated
+        time = np.where(rows["is_label"], rows["label_time"], predictions.time.astype(np.int64) * MICROSECONDS)
+        merged = annotations.merged(rows, owner, is_held, takes_effect, time, labels.rows)
+        after = after.with_columns(**merged.rows.in_order(own).columns)
+        changed, relabelled = changed | merged.changed, relabelled | merged.relabelled
+        had_whole = np.bincount(owner[is_held & (rows["label"] != NO_LABEL)], minlength=firsts.size) > 0
+        is_first = (is_first | (merged.relabelled & ~had_whole)) & ~merged.was_labelled
+
     kept = np.zeros(rows.size, dtype=np.bool_)
-    kept[source] = is_held[source] & ~labels.changed[own]
-    before = rows.where(is_held)
-    joined = JoinResult(before, after, ~kept[is_held] & ~before["orphan"], ~kept[source] & ~orphan)
+    kept[source] = is_held[source] & ~changed[own]
+    stored, before, after = after, with_class_labels(rows.where(is_held)), with_class_labels(after)
+    left, came = ~kept[is_held] & ~before["orphan"], ~kept[source] & ~orphan
+    joined = JoinResult(
+        before, after, left, came, came & (relabelled[own] | ~is_held[source]), stored, labels.reversals
+    )
     counts.held += int((~is_held[firsts]).sum())
     counts.orphaned += lone.size - int(before["orphan"].sum())
     counts.waiting += int(is_waiting(after).sum() - is_waiting(before).sum())
-    first_met = predictions.is_new[source] | labels.is_first[own]
+    first_met = predictions.is_new[source] | is_first[own]
     counts.joined += int((first_met & ~orphan & ~np.isnan(after["known_at"])).sum())
     return joined
 
@@ -160,11 +189,12 @@ class _Labels(NamedTuple):
     rows: Batch  # its label as it stands in the end
     changed: Bools  # whether that differs from the remembered one, or was known at another time
     is_first: Bools  # whether it had never had one
+    reversals: Reversals  # of all the ids together
 
 
 def _labels(rows: Batch, owner: Ints, is_held: Bools, predictions: _Predictions, counts: JoinCounts) -> _Labels:
     """Choose each id's label: the one with the latest time. In a tie the first wins, unless another has `replace`."""
-    ids, is_label, labelled = int(owner[-1]) + 1, rows["is_label"], rows["label"] != NO_LABEL
+    ids, is_label, labelled = int(owner[-1]) + 1, states_label(rows), rows["label"] != NO_LABEL
     remembered = is_held & (rows["label_time"] != NEVER_LABELLED)
     remembered[1:] &= owner[1:] != owner[:-1]
     # A label inside an event counts at the stored time, so that a retry cannot undo a later correction.
@@ -179,6 +209,7 @@ def _labels(rows: Batch, owner: Ints, is_held: Bools, predictions: _Predictions,
     first[starts] = True
 
     standing, final_known_at = starts, known_at
+    reversing, reversed_rows, confirmed = at[:0], at[:0], 0
     if not first.all():
         rank = own * at.size + np.unique(time, return_inverse=True)[1]
         latest = np.roll(np.maximum.accumulate(rank), 1)
@@ -195,6 +226,9 @@ def _labels(rows: Batch, owner: Ints, is_held: Bools, predictions: _Predictions,
         counts.outdated += int(loses.sum())
         counts.corrected += int((ousts & has_label).sum())
         counts.retracted += int((ousts & ~has_label).sum())
+        reverses = ousts & has_label & has_label[earlier] & ~(rows["replace"] | rows_with(rows, REPORT))[at]
+        reversing, reversed_rows = at[reverses], at[earlier[reverses]]
+        confirmed = int((same & has_label & (rank > latest)).sum())
         standing = _latest(first | ousts)[np.roll(first, -1)]
         # A delay runs to the first time that the label was known. NaN, for one inside its event, is before all.
         since = np.repeat(standing, np.diff(starts, append=at.size))
@@ -210,7 +244,22 @@ def _labels(rows: Batch, owner: Ints, is_held: Bools, predictions: _Predictions,
     same_delay = (final_known_at == known_at[starts]) | (np.isnan(final_known_at) & np.isnan(known_at[starts]))
     changed[heard] = np.where(was_held, (label[standing] != label[starts]) | ~same_delay, has_label[standing])
     is_first[heard] = ~was_held
-    return _Labels(concatenated([found, Batch(1, {})]).in_order(place), changed, is_first)
+    final = concatenated([found, Batch(1, {})]).in_order(place)
+    return _Labels(final, changed, is_first, _reversals(rows, reversing, reversed_rows, confirmed))
+
+
+def _reversals(rows: Batch, later: Ints, earlier: Ints, confirmed: int) -> Reversals:
+    """Return the reversals of the `earlier` rows by the `later` ones, and those made within one request."""
+    overruled = later[:0]
+    if "superseded" in rows:
+        overruled = np.flatnonzero(rows["superseded"] == OVERRULED)
+        confirmed += int(np.count_nonzero(rows["superseded"] == CONFIRMED))
+    if not later.size and not overruled.size:
+        return Reversals(rows["id"][:0], np.zeros(0, np.bool_), np.zeros(0, np.bool_), confirmed)
+    positives = rows["label"].astype(np.int64) + rows["truths_length"]
+    # An overruled row holds the label that replaced its own, which was the opposite.
+    change = np.append(positives[later] - positives[earlier], np.where(positives[overruled] > 0, 1, -1))
+    return Reversals(rows["id"][np.append(later, overruled)], change >= 0, change <= 0, confirmed)
 
 
 def _latest(chosen: Bools) -> Ints:

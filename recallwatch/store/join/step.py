@@ -7,6 +7,7 @@ import numpy as np
 
 from recallwatch.core.arrays import Bools, Floats
 from recallwatch.core.times import HOUR
+from recallwatch.counts.annotations import with_class_labels
 from recallwatch.counts.batch import Batch
 from recallwatch.counts.pairs import Pairs, left_behind, pairs_of
 from recallwatch.schema.catalog import Model
@@ -53,14 +54,16 @@ class JoinStep:
         state, pages = self._state, self._pages
         # Grow first, so that new ids go straight to the pages that they will stay in.
         new = sent.size - int(sent["is_label"].sum())
-        pages.grow(state.ids.held + new, state.page_bytes + sent["scores"].nbytes)
+        pages.grow(state.ids.held + new, state.page_bytes + sent["scores"].nbytes + sent["annotations"].nbytes)
         hashes = np.sort(sent["id"])
         found = pages.find(hashes[np.append(True, hashes[1:] != hashes[:-1])])
         held = found.rows()
         held = held.where(~self._forget(held, self._first_arrivals(held, sent)))
         joined = rules.join(held, sent, len(self._model.epochs) - 1, state.ids)
         pages.cut(found)
-        pages.add(joined.after.with_columns(removals=np.full(joined.after.size, state.removals * bool(state.removing))))
+        pages.add(
+            joined.stored.with_columns(removals=np.full(joined.after.size, state.removals * bool(state.removing)))
+        )
         self.changes.append(joined.changes())
         self.pairs += [pairs_of(joined.before, joined.left, -1), pairs_of(joined.after, joined.came, 1)]
         if state.sweep.oldest is None:
@@ -100,7 +103,7 @@ class JoinStep:
 
     def _forget(self, rows: Batch, now: Floats | float) -> Bools:
         """Return which rows are removed or expired, and update the id counts. `rows` must hold whole ids."""
-        removed = is_removed(rows, self._state.removing)
+        removed, rows = is_removed(rows, self._state.removing), with_class_labels(rows)
         if removed.any():
             rules.remove(rows, removed, self._state.ids)
             unbounded = [removal for removal in self._state.removing if removal.at_all_times]

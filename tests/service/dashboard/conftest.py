@@ -3,8 +3,8 @@
 import pytest
 
 from testbed.servers import Recallwatch
-from tests.quality.test_problems import Service
 from tests.support.browser import chromium, watched_page
+from tests.support.clocked import Service
 
 
 @pytest.fixture(scope="package")

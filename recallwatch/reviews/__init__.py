@@ -1,0 +1,1 @@
+"""The review queue: draws events for people to label, and says what is still open."""
