@@ -22,6 +22,7 @@ NAMES = (
     "data_problems",
     "model_life",
     "estimates",
+    "reviews",
     "before_labels",
     "matched",
     "examples",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 from recallwatch.core.arrays import Bools, Floats
 
@@ -45,3 +45,13 @@ def judged(rng: np.random.Generator, found: Posts, judge: str | None) -> Posts:
     of_hits, of_misses, of_negatives = JUDGES[judge]
     chance = np.where(found.truth, np.where(found.flagged, of_hits, of_misses), of_negatives)
     return Posts(found.score, found.truth, rng.random(chance.size) < chance)
+
+
+def with_recall(
+    rng: np.random.Generator, count: int, recall: float, harmless: bool = False, positives: float = 0.02
+) -> Posts:
+    """Draw posts at a recall of 0.7 or less. Either all positives' scores sink, or some are scored as negatives are."""
+    truth = rng.random(count) < positives
+    is_seen = truth & (rng.random(count) < (recall / 0.7 if harmless else 1))
+    centre = np.where(is_seen, ndtri(0.7 if harmless else recall), _NEGATIVES_AT)
+    return Posts(expit(centre + rng.standard_normal(count)), truth)

@@ -67,20 +67,29 @@ class Producers:
                     return
 
     def _send(self, http, request, turn):
-        body, headers = self._traffic.body(request), {"Idempotency-Key": request.key}
+        if self.send(
+            http, f"{request.model}/{request.route}?strict=true", self._traffic.body(request), request.key, turn
+        ):
+            with self._changed:
+                self.acknowledged += 1
+
+    def send(self, http, path, body, key, turn):
+        """Post a body to each API in turn until one takes it, and return that reply. Return None once stopped."""
+        headers = {"Idempotency-Key": key, "Content-Type": "application/json"}
         while not self._stopped:
             turn += 1
-            url = f"{self._urls[turn % len(self._urls)]}/v1/models/{request.model}/{request.route}?strict=true"
             try:
-                reply = http.post(url, content=body, headers=headers)
+                reply = http.post(
+                    f"{self._urls[turn % len(self._urls)]}/v1/models/{path}", content=body, headers=headers
+                )
             except httpx.TransportError:
                 reply = None
+            if reply is not None and reply.is_success:
+                return reply
             with self._changed:
-                if reply is not None and reply.status_code == 202:
-                    self.acknowledged += 1
-                    return
                 self.retries["no reply" if reply is None else str(reply.status_code)] += 1
             if reply is not None:
                 assert reply.status_code in (429, 503) and reply.headers["retry-after"], reply.text
                 self.refusals.add(reply.json()["detail"])
             time.sleep(0.05)
+        return None

@@ -6,6 +6,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from functools import partial
 
+from testbed.faults import moderators
 from testbed.faults.producers import Producers
 from testbed.faults.production_traffic import MODELS, ProductionTraffic
 from testbed.faults.stack import Stack
@@ -40,7 +41,7 @@ def run_faults(directory, shape, faults, history, seed, apis=2, without_guards=(
                 producers.wait(None if until_done else first_few)
                 time.sleep(rng.random() / 200)
 
-        for model, settings in MODELS.items():
+        for model, settings in (MODELS | {moderators.MODEL: moderators.SETTINGS}).items():
             stack.request("PUT", model, json=settings)
             # The default rules would learn from sixty days again in each worker that starts.
             for alert in stack.request("GET", model, "alerts")["alerts"]:
@@ -48,18 +49,20 @@ def run_faults(directory, shape, faults, history, seed, apis=2, without_guards=(
             stack.request("PUT", model, "alerts/floor", json={"metric": "prediction_silence", "above": 3600})
         producers.allow(traffic.loading + _WARM_UP_REQUESTS)
         producers.wait()
-        while waiting and go_on(struck) and producers.acknowledged + _REQUESTS_A_FAULT <= len(traffic.requests):
-            fault = waiting.popleft()
-            if fault(stack, load, rng) is False:
-                waiting.append(fault)
-            else:
-                struck[fault.__name__] += 1
-            producers.wait()
-            # So that the last answers come from sums that the API has kept up to date through the faults.
-            stack.request("GET", "joined", "curve", window="90d", version="*")
+        with moderators.Moderators(producers, seed) as team:
+            while waiting and go_on(struck) and producers.acknowledged + _REQUESTS_A_FAULT <= len(traffic.requests):
+                fault = waiting.popleft()
+                if fault(stack, load, rng) is False:
+                    waiting.append(fault)
+                else:
+                    struck[fault.__name__] += 1
+                producers.wait()
+                # So that the last answers come from sums that the API has kept up to date through the faults.
+                stack.request("GET", "joined", "curve", window="90d", version="*")
         rows = traffic.end_after(producers.acknowledged)
         stack.drain()
         differences = traffic.differences(partial(stack.request, "GET")) + _bookkeeping(stack, traffic)
+        differences += team.differences(partial(stack.request, "GET", moderators.MODEL), stack.store)
         crashes = [process.log_path.name for process in stack.apis + stack.workers if "Traceback" in process.log]
     differences += [f"a traceback in {name}" for name in crashes]
     return Outcome(struck, producers.retries, differences, rows)

@@ -7,6 +7,9 @@ import pytest
 
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.reviews.queue import HELD_FOR
+from recallwatch.store.backup.restore import checked_backup
+from recallwatch.store.backup.save import save_backup
+from tests.support.clocked import Service
 from tests.support.moderation import Team
 
 REVIEWS = "/v1/models/m/reviews"
@@ -211,3 +214,37 @@ def test_a_model_with_no_events_has_nothing_to_review(team, task):
     reply = team.api.post(REVIEWS, json={"count": 5}, headers={"Idempotency-Key": "k"}).json()
     assert (reply["reviews"], "nothing to review" in reply["warnings"][0]) == ([], True)
     assert team.api.read("reviews")["reviews"] == []
+
+
+def test_verdicts_chances_and_open_reviews_come_back_from_a_backup(team, monkeypatch, tmp_path):
+    team.api.configure(partitions=2)
+    team.post(5000, "good")
+    team.label(team.draw(300)[:250])
+    key = {"Idempotency-Key": "last"}
+    last = team.api.post(REVIEWS, json={"count": 20}, headers=key).json()  # Its chances are still in the backlog.
+    save_backup(team.api.store.connection, tmp_path / "backup")
+    team.work()
+    with Service(monkeypatch) as restored, checked_backup(tmp_path / "backup") as backup:
+        backup.restore(restored.api.store.connection)
+        restored.work()
+        for route in ("metrics", "reviews", "labels"):
+            assert restored.api.read(route) == team.api.read(route)
+        assert restored.api.post(REVIEWS, json={"count": 20}, headers=key).json() == last
+        ours, theirs = (one.api.post(REVIEWS, json={"count": 30}).json()["reviews"] for one in (team, restored))
+        assert {one["id"] for one in ours} == {one["id"] for one in theirs}
+
+
+def test_deleted_events_leave_the_queue_and_its_ledger(team, monkeypatch):
+    team.feed({"id": ["secret-1", "secret-2"], "score": [0.1, 0.9], "timestamp": team.now - 3 * HOUR})
+    team.feed({"id": ["stays"], "score": [0.1]})
+    assert len(team.api.post(REVIEWS, json={"count": 3}).json()["reviews"]) == 3
+
+    async def counted(*_, **__):
+        team.work()
+        return True
+
+    monkeypatch.setattr("recallwatch.service.stored_events.counted", counted)
+    team.api.delete("/v1/models/m/events", params={"end": int(team.now - HOUR) // 60 * 60}).raise_for_status()
+    assert [review["id"] for review in team.api.read("reviews")["reviews"]] == ["stays"]
+    connection = team.api.store.connection
+    assert not any(b"secret" in value for key in stored_text(team)[0] for value in connection.call("HVALS", key))

@@ -66,6 +66,17 @@ def test_a_backup_of_each_released_format_opens_and_carries_on(stored_format):
             count_backlog("shadowed")
             assert shadow() == (9, pytest.approx(3 / 9), ["row-1", "row-2"])
 
+        if stored_format > 2:
+            labels = [{"id": f"row-{at}", "label": {"cat": at < 3}} for at in range(1, 10)]
+            api.post("/v1/models/judged/labels", json=labels).raise_for_status()
+            count_backlog("judged")
+            trace = api.get("/v1/models/judged/events/row-0").json()
+            assert (trace["judge"], trace["reported"], trace["review_chance"]) == ({"cat": True}, True, 1)
+            judge = api.get("/v1/models/judged/labels", params={"window": "all", "class": "cat"}).json()["judge"]
+            assert (judge["unflagged"]["precision"], judge["unflagged"]["recall"]) == (0.75, 1)
+            drawn = api.post("/v1/models/judged/reviews", json={"count": 20, "class": "dog", "window": "all"}).json()
+            assert len(drawn["reviews"]) == 10
+
         rule = api.get("/v1/models/failing/alerts/floor").json()
         assert (rule["state"], rule["history"][0]["state"]) == ("firing", "firing")
     outbox = Outbox(store.connection)

@@ -63,6 +63,13 @@ def shadowed():
     ]
 
 
+def judged():
+    """From format 3 on: the judge calls the first four positive. Only the first has a label, which was reported."""
+    rows = [{"id": f"row-{at}", "timestamp": START, "scores": {"cat": 0.2, "dog": 0.9}} for at in range(10)]
+    rows = [row | {"judge": {"cat": at < 4}} for at, row in enumerate(rows)]
+    return [rows[0] | {"label": {"cat": True}, "reported": True}, *rows[1:]]
+
+
 def waits(row):
     return int(row["id"].removeprefix("row-")) % 4 == 0
 
@@ -82,6 +89,9 @@ def write(path, directory):
                     http.post(f"{model}/events?wait=true&strict=true", json=as_sent(events(model)[:COUNTED]))
                 http.put("shadowed", json=_LASTING)
                 http.post("shadowed/events?wait=true&strict=true", json=shadowed())
+                http.put("judged", json=_LASTING)
+                http.post("judged/events?wait=true&strict=true", json=judged())
+                http.post("judged/reviews", json={"count": 9, "class": "cat", "window": "all"})
                 http.post("failing/events?wait=true", json={"score": [0.1] * 200, "label": [1] * 200})
                 http.put("failing/alerts/floor", json=RULE)
                 eventually(lambda: http.get("failing/alerts/floor").json()["state"] == "firing")

@@ -16,14 +16,17 @@ class Team(Service):
         super().__init__(monkeypatch, **settings)
         self.truth, self.flagged = np.zeros(0, bool), np.zeros(0, bool)
 
-    def post(self, count, judge=None, positives=0.05, span=DAY, label=None, **fields):
+    def post(self, count, judge=None, positives=0.05, **options):
+        return self.send(posts(self.rng, count, positives, judge), **options)
+
+    def send(self, found, span=DAY, label=None, **fields):
         """Send posts of the last `span` seconds. `label` picks those that come with theirs. Return their ids."""
-        found = posts(self.rng, count, positives, judge)
+        count = found.truth.size
         ids = np.arange(count) + self.truth.size
         self.truth, self.flagged = np.append(self.truth, found.truth), np.append(self.flagged, found.flagged)
         rows = {"id": ids.tolist(), "score": found.score.tolist()}
         rows["timestamp"] = (self.now - self.rng.uniform(1, span - 1, count)).tolist()
-        if judge:
+        if found.verdict is not None:
             rows["judge"] = found.verdict.astype(int).tolist()
         if label:
             rows["label"] = np.where(label(found), found.truth, None).tolist()

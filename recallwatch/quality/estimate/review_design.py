@@ -24,7 +24,11 @@ _BANDS, _VERDICTS = 6, JUDGED_POSITIVE + 1
 _SPREAD_EVENLY = 0.3  # of the reviews, so that a blind spot of both the model and the judge can show
 # Before any label, three quarters of the flagged events are taken to be hits, and the misses to be half as many.
 _PRIOR_PRECISION, _PRIOR_MISSES = 0.75, 0.5
-_PRIOR_STRENGTH = 1  # the prior weighs as much as the labels that would bring this many of the rarer outcome
+_MOST_MIXED = 0.5  # the share of mistakes at which an outcome is least certain
+# One stratum has few labels, so the strata of each band are corrected together, then those of each verdict, and only
+# then each alone. Each step is given by the axes that it pools, and by how many mistakes its prior is worth.
+_CORRECTIONS: tuple[tuple[tuple[int, ...], int], ...] = (((2,), 2), ((1,), 2), ((), 10))
+_PRECISION_COUNTS = 1 / 3  # of an error in recall, which is the harder to know and what a team is paged for
 _FEWEST_FLAGGED = 0.002  # of the events; a model that flags fewer, or none, may still be missing as many
 
 
@@ -44,26 +48,36 @@ class Design:
 
 def design(sides: Sides) -> Design:
     """Learn the strata, and how mixed each is, from the recent events of one class."""
-    floors, *tables = zip(*(_by_stratum(side, ends) for side, ends in zip(sides, _BAND_ENDS, strict=True)), strict=True)
+    floors, *tables = zip(*map(_by_stratum, sides, _BAND_ENDS), strict=True)
     events, unlabelled, labels, positives = map(np.array, tables)
     flagged = max(events[1].sum(), _FEWEST_FLAGGED * events.sum(), 1)
-    # Each stratum is taken to hold as many of its side's mistakes as any other, whatever the judge said.
-    mistakes = flagged * np.array([_PRIOR_MISSES, 1 - _PRIOR_PRECISION])[:, None, None]
-    strata = np.maximum(np.count_nonzero(events, axis=(1, 2), keepdims=True), 1)
-    prior = np.minimum(mistakes / strata / np.maximum(events, 1), 0.5)
-    found = np.array([positives[0], labels[1] - positives[1]])
-    mistaken = (found + _PRIOR_STRENGTH) / (labels + _PRIOR_STRENGTH / prior)
+    mistaken = _share_of_mistakes(events, labels, np.array([positives[0], labels[1] - positives[1]]), flagged)
     positive = np.array([mistaken[0], 1 - mistaken[1]])
 
     misses, hits = (events * positive).sum(axis=(1, 2)) + 1
     # How far one more positive on each side moves recall; above the threshold, it moves precision too.
     of_recall = np.array([hits, misses]) / (hits + misses) ** 2
-    influence = np.hypot(of_recall, [0, 1 / flagged])[:, None, None]
+    influence = np.hypot(of_recall, [0, _PRECISION_COUNTS / flagged])[:, None, None]
     neyman, frame = influence * np.sqrt(positive * (1 - positive)), np.maximum(unlabelled, TINY)
     rate = (1 - _SPREAD_EVENLY) * neyman / max((neyman * frame).sum(), neyman.min()) + _SPREAD_EVENLY / max(
         frame.sum(), 1
     )
     return Design(floors, unlabelled, positive, rate)
+
+
+def _share_of_mistakes(events: Floats, labels: Floats, found: Floats, flagged: float) -> Floats:
+    """Estimate each stratum's share of mistakes, from those that its labels have `found`.
+
+    Before any label, each stratum is taken to hold as many of its side's mistakes as any other, whatever the verdict.
+    So small strata are looked at closely, and a judge is trusted no more than it has earned.
+    """
+    mistakes = flagged * np.array([_PRIOR_MISSES, 1 - _PRIOR_PRECISION])[:, None, None]
+    strata = np.maximum(np.count_nonzero(events, axis=(1, 2), keepdims=True), 1)
+    share = np.minimum(mistakes / strata / np.maximum(events, 1), _MOST_MIXED)
+    for axes, strength in _CORRECTIONS:
+        seen, expected = (one.sum(axis=axes, keepdims=True) + strength for one in (found, labels * share))
+        share = np.minimum(share * seen / expected, _MOST_MIXED)
+    return share
 
 
 def _by_stratum(side: Side, ends: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:

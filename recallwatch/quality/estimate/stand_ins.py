@@ -22,7 +22,7 @@ from recallwatch.quality.estimate.sides import Amount, Filled, Side, Sides, Stra
 from recallwatch.quality.statistics import TINY, Z
 
 # Drawn reviews to a band. Their chances are known, so bands need not be narrow, and each adds 1/size to the variance.
-_DRAWN_BAND = 50
+_DRAWN_BAND = 30
 # A stratum that can expect fewer labels joins the largest: alone it would often have none, and bias the estimate.
 _FEWEST_EXPECTED = 5
 _OVERSAMPLED = 3  # unless it has that many, beyond this many times what it could expect
