@@ -271,6 +271,12 @@ class Model:
         return (self.has_annotations or is_audited) and fits and not self.unlabelled_negative
 
     @property
+    def layers(self) -> list[int]:
+        """List the layers that its buckets may have."""
+        unused = () if self.has_annotations or self.task == "multilabel" else keys.STRATA_LAYERS
+        return [one for one in keys.LAYERS if one not in unused and (self.has_amounts or one < keys.BY_AMOUNT)]
+
+    @property
     def premises(self) -> tuple[object, ...]:
         """The state that incoming rows are validated against, other than the lists that only grow."""
         vacancies = (self.vacant_classes, self.vacant_combinations, self.segments_overflowed)

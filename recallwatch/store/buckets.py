@@ -206,19 +206,21 @@ def _rows_in_sum(addition: _Addition) -> int:
     return codec.rows_of(addition.blob) + len(addition.change)
 
 
-def replace(partition: Partition, claim: Claim, contents: Mapping[Bucket, Sequence[Table]]) -> None:
-    """Overwrite buckets, each with a table for every layer. One left without counts is dropped."""
+def replace(
+    partition: Partition, claim: Claim, contents: Mapping[Bucket, Sequence[Table]], layers: Sequence[int] = LAYERS
+) -> None:
+    """Overwrite buckets, each with a table for every layer that it may have. One left without counts is dropped."""
     writes = _Writes(partition, claim)
     for bucket, tables in contents.items():
-        for layer, table in zip(LAYERS, tables, strict=True):
+        for layer, table in zip(layers, tables, strict=True):
             writes.replace(bucket, layer, codec.encode(table) if len(table) else b"", had_tail=True)
     dropped = {bucket for bucket, tables in contents.items() if not any(map(len, tables))}
     writes.finish(contents, claim.next_token, dropped)
     claim.state.damaged = [bucket for bucket in claim.state.damaged if bucket not in contents]
 
 
-def drop(partition: Partition, claim: Claim, buckets: Iterable[Bucket]) -> None:
-    replace(partition, claim, dict.fromkeys(buckets, NO_TABLES))
+def drop(partition: Partition, claim: Claim, buckets: Iterable[Bucket], layers: Sequence[int]) -> None:
+    replace(partition, claim, dict.fromkeys(buckets, (EMPTY,) * len(layers)), layers)
 
 
 class _Writes:

@@ -112,7 +112,7 @@ def test_a_multiclass_model_keeps_its_events_without_their_verdicts_and_refuses_
 
 
 def test_the_judges_errors_are_reported_and_a_new_prompt_shows(team):
-    team.api.configure(**SAMPLED)
+    team.api.configure(**SAMPLED, retention={"minute": "1h"})
     team.post(30_000, "good", label=audit(team, 0.3))
     judge = team.api.read("labels")["judge"]
     assert judge["unflagged"]["recall"] == pytest.approx(0.9, abs=0.08)

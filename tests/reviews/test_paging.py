@@ -10,6 +10,12 @@ from testbed.reviewed import Day, Reviews, truth_of
 POSTS = 2500  # a day, of which a tenth are positive
 
 
+@pytest.fixture(autouse=True)
+def _few_minutes(team):
+    """Minute buckets are most of the work of counting a thin stream."""
+    team.api.configure(retention={"minute": "1h"})
+
+
 def day_of(team, recall, judge="good", **fields):
     team.now += DAY
     found = judged(team.rng, with_recall(team.rng, POSTS, recall, harmless=True, positives=0.1), judge)

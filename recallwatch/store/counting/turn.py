@@ -139,7 +139,7 @@ def _note_skipped(state: PartitionState, time: np.ndarray, floors: Floors) -> No
 def _prune(partition: Partition, claim: Claim, model: Model, floors: Floors, now: float) -> None:
     spans = [Span(resolution, EARLIEST, floors[resolution]) for resolution in RESOLUTIONS]
     expired = [entry.bucket for entry in buckets.listed([partition], spans, _PRUNE_BUCKETS)]
-    buckets.drop(partition, claim, expired)
+    buckets.drop(partition, claim, expired, model.layers)
     for resolution, start in expired:
         _note_dropped(claim.state, resolution, start)
     pause = min(max(model.retention[0] / 10, MINUTE), HOUR)
