@@ -250,6 +250,9 @@ def _from_columns(document: dict[str, Any], shape: Shape, limits: Settings) -> C
     )
     for name in {"label", "judge"} & wide.keys():
         columns.plain[name] = _as_objects(columns.wide.pop(name), size)
+    if shape is LABELS and "label" in wide:  # a row in which no class was reviewed must not pass for a retraction
+        blank = np.flatnonzero(~columns.given("label") & ~columns.given("judge"))
+        columns.rejections.add(blank, "label", "is null for every class; to retract a label, send a plain null")
     return columns
 
 

@@ -132,3 +132,12 @@ def test_a_label_that_names_no_class_clearly_is_rejected(team, label):
     team.api.configure(task="multilabel")
     refusal = team.api.post("/v1/models/m/labels", json=[{"id": "a", "label": label}])
     assert (refusal.status_code, refusal.json()["field"]) == (422, "label")
+
+
+def test_a_late_row_that_is_null_in_every_classs_column_retracts_nothing(team):
+    team.feed([{"id": id, "scores": SCORES, "label": ["hate"]} for id in "ab"])
+    team.now += 1
+    columns = {"id": ["a", "b"], "label": {"hate": [None, None], "spam": [None, True]}}
+    assert team.api.post("/v1/models/m/labels", json=columns).json()["rejected"] == 1
+    team.work()
+    assert [team.api.read(f"events/{id}")["label"] for id in "ab"] == [["hate"], ["hate", "spam"]]
