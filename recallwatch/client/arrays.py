@@ -1,6 +1,6 @@
 """Convert lists, numpy arrays, DataFrames and predict_proba's output to an Arrow table of the API's columns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from recallwatch.client.encoding import to_json
 from recallwatch.client.errors import Rejected
-from recallwatch.core.arrays import Bools
+from recallwatch.core.arrays import Bools, Floats
 from recallwatch.core.errors import Invalid
 from recallwatch.inputs.arrow_types import check_whole, plain_array
 from recallwatch.inputs.meaning import is_multiclass, same_classes
@@ -25,6 +25,7 @@ from recallwatch.inputs.score_lists import (
 from recallwatch.schema.model import ModelSettings
 
 Settings = Callable[[], ModelSettings | None]  # makes a request, so it is called only for ambiguous data
+_BY_CLASS = ("label", "judge")  # the fields in which a row may answer for only some classes
 
 
 def events_table(
@@ -36,15 +37,17 @@ def events_table(
     scores, others = _native(scores), {field: _native(values) for field, values in others.items()}
     if rows := listed_scores(scores):
         scores = _from_listed(rows, classes, settings)
-    found = {field: indicators(others[field], f"{field}s") for field in ("label", "prediction")}
-    matrices = {field: matrix for field, matrix in found.items() if matrix is not None}
-    by_class = None if scores is None else _by_class(scores, classes, None if matrices else others["label"])
-    if matrices:
-        field, matrix = next(iter(matrices.items()))
-        classes = getattr(others[field], "columns", range(matrix.shape[1])) if classes is None else classes
-        names = list(by_class or _class_names(classes, matrix.shape[1]))
-        one_each = is_one_hot(list(matrices.values()), by_class, settings)
-        others |= {field: named_rows(matrix, names, one_each, f"{field}s") for field, matrix in matrices.items()}
+    matrices = _matrices(others)
+    has_names = not matrices.keys() - {"judge"}
+    by_class = None if scores is None else _by_class(scores, classes, others["label"] if has_names else None)
+    for field in _BY_CLASS:
+        if by_class and (named := _frame_columns(others[field])) and named.keys() <= by_class.keys():
+            matrix = matrices.pop(field, None)
+            if matrix is None or len(named) < len(by_class):
+                others[field] = named
+            else:
+                matrices[field] = matrix[:, [list(named).index(name) for name in by_class]]
+    others |= _with_names(matrices, others, classes, by_class, settings)
     columns = {}
     if scores is None:
         columns["prediction"] = _names(others.pop("prediction"), "predictions")
@@ -60,9 +63,24 @@ def events_table(
     return _table(columns, others, size)
 
 
-def labels_table(ids: Any, labels: Any, timestamps: Any) -> pa.Table:
-    columns = {"id": _names(ids, "ids")}
-    return _table(columns, {"label": labels, "timestamp": timestamps}, len(columns["id"]))
+def labels_table(ids: Any, classes: Any, settings: Settings, **others: Any) -> pa.Table:
+    """Build a table of late labels and verdicts. `others` are keyed by the API's field names."""
+    if others["label"] is None and others["judge"] is None:
+        raise Rejected("give labels, a judge's verdicts, or both")
+    columns, others = {"id": _names(ids, "ids")}, {field: _native(values) for field, values in others.items()}
+    for field in _BY_CLASS:
+        named = _frame_columns(others[field]) if classes is None else {}
+        if classes is not None and (matrix := indicators(others[field], field)) is not None:
+            named = dict(zip(_class_names(classes, matrix.shape[1]), matrix.T, strict=True))
+        if not named:
+            continue
+        # With no scores beside them, the columns may be only some of the model's classes.
+        model = settings()
+        if (model.task == "multilabel") if model and model.task else len(named) > 1:
+            others[field] = named
+        elif matrices := _matrices({field: others[field]}):
+            others |= _with_names(matrices, others, list(named), None, settings)
+    return _table(columns, others, len(columns["id"]), null_retracts=True)
 
 
 def to_stream(table: pa.Table) -> bytes:
@@ -101,13 +119,60 @@ def _from_listed(rows: list[dict[str, Any]], classes: Any, settings: Settings) -
     return {name: [row.get(name) for row in rows] for name in names}
 
 
-def _table(columns: dict[str, pa.Array], others: dict[str, Any], size: int) -> pa.Table:
+def _table(columns: dict[str, pa.Array], others: dict[str, Any], size: int, null_retracts: bool = False) -> pa.Table:
+    blank = {}
     for field, values in others.items():
-        if values is not None:
-            read = _names if field in ("label", "prediction", "id", "version") else _column
+        if field in _BY_CLASS and (answers := _answers(values, field, size)) is not None:
+            blank[field] = np.array([row == {} for row in answers], np.bool_)
+            columns[field] = _map(answers, field)
+        elif values is not None:
+            read = _names if field in (*_BY_CLASS, "prediction", "id", "version") else _column
             columns[field] = read(_broadcast(values, size), field)
     _check_lengths(columns)
+    if "judge" in blank:
+        columns["judge"] = _with_nulls(columns["judge"], blank["judge"])
+    if "label" in blank:
+        # A late row that says nothing stays an empty object, which the server rejects. As null it would retract.
+        is_judged = np.asarray(columns["judge"].is_valid()) if "judge" in columns else False
+        columns["label"] = _with_nulls(columns["label"], blank["label"] & (is_judged | (not null_retracts)))
     return pa.table(columns)
+
+
+def _frame_columns(values: Any) -> dict[str, Any]:
+    """Return a DataFrame's columns by name. Return none for anything else, or if the columns are only numbered."""
+    names = list(getattr(values, "column_names" if isinstance(values, pa.Table) else "columns", ()))
+    return {name: values[name] for name in names} if all(isinstance(name, str) for name in names) else {}
+
+
+def _answers(values: Any, field: str, size: int) -> list[dict[str, Any] | None] | None:
+    """Return each row's answers by class, without the missing ones. Return None if `values` are in another form."""
+    if isinstance(values, Mapping):
+        columns = {str(name): _names(_broadcast(column, size), field) for name, column in values.items()}
+        _check_lengths(columns)
+        values = pa.table(columns).to_pylist()
+    elif not _has_mappings(values):
+        return None
+    rows = msgspec.json.decode(to_json(list(values)))
+    if not all(row is None or isinstance(row, dict) for row in rows):
+        raise Rejected(f"{field}: give every row as a mapping by class, or none; send the others in another call")
+    return [row and {name: one for name, one in row.items() if one is not None} for row in rows]
+
+
+def _has_mappings(values: Any) -> bool:
+    could_have = isinstance(values, list | tuple) or str(getattr(values, "dtype", "")) == "object"
+    return could_have and any(issubclass(kind, Mapping) for kind in set(map(type, values)))
+
+
+def _map(rows: Collection[dict[str, Any] | None], field: str) -> pa.Array:
+    """Build a column of answers by class. A map, unlike a struct, tells a row with no answers from a null one."""
+    names = pa.array([name for row in rows for name in row or ()], pa.string())
+    answers = _names([one for row in rows for one in (row or {}).values()], field)
+    offsets = pa.array(np.cumsum([0, *(len(row or ()) for row in rows)]), pa.int32())
+    return _with_nulls(pa.MapArray.from_arrays(offsets, names, answers), np.array([row is None for row in rows]))
+
+
+def _with_nulls(column: pa.Array, rows: Bools) -> pa.Array:
+    return column.take(pa.array(np.arange(len(column)), mask=rows)) if rows.any() else column
 
 
 def _check_lengths(columns: Mapping[str, pa.Array]) -> None:
@@ -131,6 +196,10 @@ def _by_class(scores: Any, classes: Any, labels: Any) -> dict[str, Any] | None:
     if classes is not None:
         return dict(zip(_class_names(classes, matrix.shape[1]), matrix.T, strict=True))
     names = _class_names(getattr(scores, "columns", range(matrix.shape[1])), matrix.shape[1])
+    if (answers := _answers(labels, "labels", len(matrix))) is not None:
+        labels = [name for row in answers for name in row or ()]
+    elif named := _frame_columns(labels).keys() & names:
+        labels = list(named)
     if labels is not None and not _columns_match_labels(names, _names(labels, "labels"), hasattr(scores, "columns")):
         raise Rejected("say which class each column of scores is for: pass classes=model.classes_")
     return dict(zip(names, matrix.T, strict=True))
@@ -211,38 +280,77 @@ def _names(values: Any, name: str) -> pa.Array:
         return column
 
 
-def indicators(values: Any, field: str) -> Bools | None:
-    """Return a boolean matrix if `values` holds a 0 or 1 for each row and class, or else None."""
+def _matrices(others: Mapping[str, Any]) -> dict[str, Floats]:
+    found = {field: indicators(others.get(field), field) for field in ("label", "prediction", "judge")}
+    return {field: matrix for field, matrix in found.items() if matrix is not None}
+
+
+def _with_names(
+    matrices: dict[str, Floats],
+    given: Mapping[str, Any],
+    classes: Any,
+    by_class: Mapping[str, Any] | None,
+    settings: Settings,
+) -> dict[str, list[Any]]:
+    """Convert each field's matrix of indicators to rows that name their classes."""
+    if not matrices:
+        return {}
+    field, matrix = next(iter(matrices.items()))
+    classes = getattr(given[field], "columns", range(matrix.shape[1])) if classes is None else classes
+    names = list(by_class or _class_names(classes, matrix.shape[1]))
+    deciding = [one for field, one in matrices.items() if field != "judge"] or [matrix]
+    one_each = is_one_hot(deciding, by_class, settings)
+    return {field: named_rows(matrix, names, one_each, field) for field, matrix in matrices.items()}
+
+
+def indicators(values: Any, field: str) -> Floats | None:
+    """Return a matrix if `values` holds a 0 or 1 for each row and class, or else None. NaN is a missing answer."""
     if getattr(values, "shape", ())[1:] > (1,):
-        matrix = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
-        if matrix.ndim != 2 or not np.isin(matrix, (0, 1)).all():
+        matrix = _as_indicators(np.asarray(values.toarray() if hasattr(values, "toarray") else values), field)
+        if matrix is None:
             raise Rejected(f"{field}: a matrix needs a 0 or 1 for each class")
-        return matrix.astype(bool)
+        return matrix
     if isinstance(values, str) or not hasattr(values, "__len__") or not _is_row(next(iter(values), None)):
         return None
     try:
-        matrix = np.array(list(values))
+        return _as_indicators(np.array(list(values)), field)
     except ValueError:  # lists of classes, which differ in length
         return None
-    fits = matrix.ndim == 2 and matrix.shape[1] > 1 and matrix.dtype.kind in "biuf" and np.isin(matrix, (0, 1)).all()
-    return matrix.astype(bool) if fits else None
+
+
+def _as_indicators(matrix: Any, field: str) -> Floats | None:
+    if matrix.ndim != 2 or matrix.shape[1] < 2 or matrix.dtype.kind not in "biufO":
+        return None
+    if matrix.dtype.kind == "O":  # None and pandas' NA become null, and then NaN
+        cells = msgspec.json.decode(to_json(matrix.ravel().tolist()))
+        if not set(map(type, cells)) <= {bool, int, float, type(None)}:
+            return None
+        matrix = np.array(cells, np.float32).reshape(matrix.shape)
+    is_missing = np.isnan(matrix) & (field in _BY_CLASS)
+    return matrix.astype(np.float32) if (np.isin(matrix, (0, 1)) | is_missing).all() else None
 
 
 def _is_row(value: object) -> bool:
     return isinstance(value, list | tuple | np.ndarray)
 
 
-def named_rows(matrix: Bools, classes: list[str], one_each: bool, field: str) -> list[Any]:
+def named_rows(matrix: Floats, classes: list[str], one_each: bool, field: str) -> list[Any]:
+    """Return each row's class or classes. If some rows answer for only some classes, return answers by class."""
     if matrix.shape[1] != len(classes):
         raise Rejected(f"{field}: a matrix needs a 0 or 1 for each of the {len(classes)} classes")
     if one_each:
-        return [classes[at] for at in matrix.argmax(axis=1)]
-    return [[classes[at] for at in np.flatnonzero(row)] for row in matrix]
+        marked = zip(matrix.argmax(axis=1), matrix.sum(axis=1) == 1, strict=True)
+        return [classes[at] if is_one else None for at, is_one in marked]
+    is_blank = np.isnan(matrix).all(axis=1)
+    if np.isnan(matrix[~is_blank]).any():
+        return [dict(zip(classes, row, strict=True)) for row in matrix.tolist()]
+    rows = zip(matrix, np.ravel(is_blank), strict=True)
+    return [None if blank else [classes[at] for at in np.flatnonzero(row)] for row, blank in rows]
 
 
-def is_one_hot(matrices: list[Bools], by_class: Mapping[str, Any] | None, settings: Settings) -> bool:
-    """Return whether the matrices mark one class in each row, and do not belong to a multilabel model."""
-    if not all((matrix.sum(axis=1) == 1).all() for matrix in matrices):
+def is_one_hot(matrices: list[Floats], by_class: Mapping[str, Any] | None, settings: Settings) -> bool:
+    """Return whether the matrices mark one class in each row with answers, and are not a multilabel model's."""
+    if not all(((matrix.sum(axis=1) == 1) | np.isnan(matrix).all(axis=1)).all() for matrix in matrices):
         return False
     model = settings()
     return is_multiclass(model.task if model else None, [np.asarray(one, float) for one in (by_class or {}).values()])

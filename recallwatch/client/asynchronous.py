@@ -59,6 +59,8 @@ class AsyncClient(Producer):
     report = _awaitable(Client.report)
     access = _awaitable(Client.access)
     label_health = _awaitable(Client.label_health)
+    draw_reviews = _awaitable(Client.draw_reviews)
+    open_reviews = _awaitable(Client.open_reviews)
     trace = _awaitable(Client.trace)
     set_aside = _awaitable(Client.set_aside)
     replay_set_aside = _awaitable(Client.replay_set_aside)

@@ -1,13 +1,12 @@
 """Send an Arrow table in requests that fit the server's limits, each counted once however often it is retried."""
 
-import uuid
 from typing import Any
 
 import pyarrow as pa
 
 from recallwatch.client.arrays import to_stream
 from recallwatch.client.errors import Rejected
-from recallwatch.client.transport import ARROW, Kind, Transport, retried
+from recallwatch.client.transport import ARROW, Kind, Transport, idempotency_key, retried
 from recallwatch.schema.replies import IngestReply
 
 BATCH_ROWS = 1 << 15  # the most in one request; a power of two, which resuming an import relies on
@@ -52,9 +51,7 @@ class Sender:
 
 
 def send_table(sender: Sender, table: pa.Table, key: str | None, wait: bool) -> IngestReply:
-    key = key or uuid.uuid4().hex
-    if not (key.isascii() and key.isprintable()):
-        raise Rejected("key: use printable ASCII")
+    key = idempotency_key(key)
     total = IngestReply(accepted=0, rejected=0, errors=[], repeated=len(table) > 0)
     done, most = 0, BATCH_ROWS
     while rest := table.slice(done, most):

@@ -34,10 +34,12 @@ FIELDS: dict[Kind, tuple[str, ...]] = {
         "weight",
         "amount",
         "observable",
+        "judge",
+        "reported",
     ),
-    "labels": ("timestamp", "id", "label"),
+    "labels": ("timestamp", "id", "label", "judge", "reported"),
 }
-_NAMES = ("label", "id", "prediction")
+_NAMES = ("label", "id", "prediction", "judge")
 
 logger = logging.getLogger("recallwatch.client")
 
@@ -197,8 +199,9 @@ class RowQueue:
     def _encoded(self, row: tuple[Any, ...]) -> bytes | None:
         pairs = zip(FIELDS[self._kind], row, strict=True)
         try:
-            # A late label of None is sent: it withdraws the earlier one.
-            fields = {name: value for name, value in pairs if value is not None or self._kind == "labels"}
+            # A late label of None is sent: it withdraws the earlier one. One that was not given is `...`.
+            nullable = "label" if self._kind == "labels" else None
+            fields = {name: value for name, value in pairs if value is not (... if name == nullable else None)}
             return to_json(fields | {name: as_name(fields[name]) for name in _NAMES if name in fields})
         except Exception as error:  # a caller's own type may raise anything
             self._settle(dropped=1, cause=f"dropped: {error}")

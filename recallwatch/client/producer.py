@@ -50,6 +50,8 @@ class Producer:
         weight: SupportsFloat | None = None,
         amount: SupportsFloat | None = None,
         observable: bool | None = None,
+        judge: object = None,
+        reported: bool | None = None,
     ) -> None:
         """Queue one event, dated now unless `timestamp` is given. This never blocks or raises; see `stats`."""
         try:
@@ -66,15 +68,29 @@ class Producer:
                 weight,
                 amount,
                 observable,
+                judge if judge is None else _copy(judge),
+                reported,
             )
         except Exception:
             self._buffer.events.drop(1, "scores and segments must be mappings")
         else:
             self._add(self._buffer.events, row)
 
-    def log_label(self, id: object, label: object, *, timestamp: Time | None = None) -> None:
-        """Queue the outcome of an earlier prediction, as log() does. None withdraws a label."""
-        self._add(self._buffer.labels, (time() if timestamp is None else timestamp, id, _copy(label)))
+    def log_label(
+        self,
+        id: object,
+        label: object = ...,
+        *,
+        timestamp: Time | None = None,
+        judge: object = None,
+        reported: bool | None = None,
+    ) -> None:
+        """Queue the outcome of an earlier prediction, a judge's verdict on it, or both, as log() does.
+
+        A label of None withdraws the earlier one, unless there is a verdict. A call with no `label` never does.
+        """
+        row = (time() if timestamp is None else timestamp, id, _copy(label), _copy(judge), reported)
+        self._add(self._buffer.labels, row)
 
     @property
     def stats(self) -> LogStats:
@@ -88,4 +104,6 @@ class Producer:
 
 
 def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return dict(value)
     return value.copy() if type(value).__name__ in ("list", "set", "ndarray") else value

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from recallwatch.client.encoding import to_json
 from recallwatch.client.errors import NotFound, Rejected, Unauthorized
 from recallwatch.client.producer import NO_MODEL, Producer
-from recallwatch.client.transport import Kind, R, model_path, retried
+from recallwatch.client.transport import Kind, R, idempotency_key, model_path, retried
 from recallwatch.schema import replies
 from recallwatch.schema.alerts import Alert, AlertDetail, Alerts, Backtest, Change, History
 from recallwatch.schema.gates import Check
-from recallwatch.schema.queries import MetricsOptions, Scope, Scoring, Time, url_parameters
+from recallwatch.schema.queries import Events, MetricsOptions, Scope, Scoring, Time, url_parameters
 from recallwatch.schema.replies import Access, Examples, LastingChanges, SegmentChanges
+from recallwatch.schema.reviews import DrawnReviews, OpenReviews
 from recallwatch.schema.rules import Rule
 from recallwatch.schema.sources import Sources, SourceStatus
 from recallwatch.schema.tables import TableRows
@@ -62,6 +63,8 @@ class Client(Producer):
         weights: Column = None,
         amounts: Column = None,
         observable: Column = None,
+        judge: Column = None,
+        reported: Column = None,
         wait: bool = True,
         key: str | None = None,
         replace: bool = False,
@@ -86,26 +89,34 @@ class Client(Producer):
             weight=weights,
             amount=amounts,
             observable=observable,
+            judge=judge,
+            reported=reported,
         )
         return self._send("events", table, key, wait, replace)
 
     def send_labels(
         self,
         ids: Column,
-        labels: Column,
+        labels: Column = None,
         *,
+        classes: Column = None,
         timestamps: Column = None,
+        judge: Column = None,
+        reported: Column = None,
         wait: bool = True,
         key: str | None = None,
         replace: bool = False,
     ) -> replies.IngestReply:
-        """Store the outcomes of earlier predictions. `timestamps` say when each became known.
+        """Store the outcomes of earlier predictions, a judge's verdicts on them, or both.
 
+        `timestamps` say when each became known, and `classes` name the columns of a matrix of labels or verdicts.
         With `replace`, a label also replaces a stored one with the same timestamp.
         """
         from recallwatch.client.arrays import labels_table
 
-        return self._send("labels", labels_table(ids, labels, timestamps), key, wait, replace)
+        fields = {"label": labels, "timestamp": timestamps, "judge": judge, "reported": reported}
+        table = labels_table(ids, classes, functools.cache(self._settings), **fields)
+        return self._send("labels", table, key, wait, replace)
 
     def send_inferences(
         self,
@@ -239,8 +250,22 @@ class Client(Producer):
         """Return whether this token may change the model, and what the server's config file declares for it."""
         return self._call(Access, "GET", self._path("access"))
 
-    def label_health(self) -> replies.LabelHealth:
-        return self._call(replies.LabelHealth, "GET", self._path("labels"))
+    def label_health(self, **filters: Unpack[Events]) -> replies.LabelHealth:
+        """Return the state of the label join, and the judge's errors on the filters' events, by default of 7 days."""
+        return self._get(replies.LabelHealth, "labels", filters)
+
+    def draw_reviews(self, count: int, *, key: str | None = None, **filters: Unpack[Events]) -> DrawnReviews:
+        """Draw the unlabelled events whose review most narrows the estimate. Send their labels as any others.
+
+        A retry gets the same reviews, and so does a call that is repeated under the same `key`.
+        """
+        body, headers = to_json(url_parameters(filters, count=count)), {"Idempotency-Key": idempotency_key(key)}
+        post = functools.partial(self._transport.request, "POST", self._path("reviews"), None, body, headers, True)
+        return self._transport.parsed(DrawnReviews, retried(post, self._retry_for))
+
+    def open_reviews(self, **filters: Unpack[Events]) -> OpenReviews:
+        """Return the reviews that wait for a label, and the intervals that more reviews would give."""
+        return self._get(OpenReviews, "reviews", filters)
 
     def trace(self, id: object) -> replies.Trace:
         """Return where one prediction was counted, and its label."""

@@ -3,6 +3,7 @@
 import os
 import random
 import time
+import uuid
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
@@ -124,6 +125,13 @@ def retried(attempt: Callable[[], T], seconds: float, failed: Callable[[Unavaila
             failed(error)
         time.sleep(delay)
         pause = min(pause * 2, LONGEST_PAUSE)
+
+
+def idempotency_key(given: str | None) -> str:
+    """Return the caller's key if a header can hold it, or a new one if there is none."""
+    if given and not (given.isascii() and given.isprintable()):
+        raise Rejected("key: use printable ASCII")
+    return given or uuid.uuid4().hex
 
 
 def model_path(model: str, *below: str) -> str:
