@@ -54,7 +54,7 @@ class Fields(_Section):
     """Where each field of a row is in a record."""
 
     id: Expression | None = None
-    label: Expression | None = None
+    label: Expressions | None = None
     timestamp: Expression | None = None
     score: Expression | None = None
     scores: Expressions | None = None
@@ -64,13 +64,17 @@ class Fields(_Section):
     weight: Expression | None = None
     amount: Expression | None = None
     observable: Expression | None = None
+    judge: Expressions | None = None
+    reported: Expression | None = None
 
     def check_kind(self, kind: SourceKind) -> None:
         given = {name for name, value in self if value}
         if kind == "events" and not given & {"score", "scores", "prediction"}:
             raise Invalid("events need one of score, scores and prediction", "fields")
-        if kind == "labels" and given - {"timestamp"} != {"id", "label"}:
-            raise Invalid("labels need id and label, and have no other field but timestamp", "fields")
+        outcomes = given & {"label", "judge"}
+        if kind == "labels" and (not outcomes or given - outcomes - {"timestamp", "reported"} != {"id"}):
+            detail = "labels need id and label or judge, and have no other field but timestamp and reported"
+            raise Invalid(detail, "fields")
 
 
 class Kafka(_Section):

@@ -164,7 +164,7 @@ class _Poll:
         cursors = [record[self._cursor] for record in records]
         self._last = cursors[-1]
         values = feed.records.values(records, foreign=True)
-        marks = marks_of(cursors, values)
+        marks = marks_of(cursors, values, feed.records.unmarked)
         if (new := self._stored.new(marks, records, legacy)).any():
             if not new.all():
                 cursors, records = list(compress(cursors, new)), list(compress(records, new))
@@ -246,7 +246,7 @@ class _StoredRows:
             elif new.any():
                 rest = list(compress(legacy if fields is None else records, new))
                 cursors = [record[self._cursor] for record in rest]
-                new[new] = seen.new(marks_of(cursors, reader.values(rest, foreign=True)))
+                new[new] = seen.new(marks_of(cursors, reader.values(rest, foreign=True), reader.unmarked))
         return new
 
 

@@ -4,6 +4,7 @@ import json
 import time
 
 import pytest
+import yaml
 from confluent_kafka import Consumer, TopicPartition
 
 from recallwatch.sources import kafka as kafka_source
@@ -234,3 +235,22 @@ def test_offsets_from_version_0_1_0_continue_and_are_then_tied_to_the_topic(kafk
     kafka.recreate("t")
     kafka.produce("t", scored(20), partition=0)
     assert read(kafka, 32)["rows"] == 32
+
+
+def test_a_topic_may_mix_verdicts_labels_and_retractions(kafka, tmp_path, redis_url):
+    records = [
+        {"post": "a", "llm": {"flags": ["spam"]}},
+        {"post": "b", "review": {"hate": False, "spam": None}},
+        {"post": "c", "review": None},
+        {"post": "d"},
+        {"post": "d", "review": {"hate": None}},
+    ]
+    kafka.produce("t", records, partition=0, timestamp=int(time.time() * 1000))
+    fields = yaml.safe_load(examples("kafka.md", "yaml")[1])["fields"]
+    event = {"scores": {"hate": 0.9, "spam": 0.1}, "label": ["hate"], "timestamp": time.time() - 60}
+    with running_api(redis_url) as api:
+        api.feed([event | {"id": id} for id in "abcd"])
+    with running_api(redis_url, config=config_of(tmp_path, s=source(kafka, "labels", fields))) as api:
+        status(api, "s", accepted=3, rejected=2)
+        assert [api.read(f"events/{id}")["label"] for id in "abcd"] == [["hate"], [], None, ["hate"]]
+        assert api.read("events/a")["judge"] == {"hate": False, "spam": True}

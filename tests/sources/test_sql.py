@@ -5,12 +5,13 @@ import time
 from contextlib import closing
 
 import pytest
+import yaml
 
 from testbed.outside import Postgres
 from testbed.servers import eventually
 from tests.support.guides import examples
 from tests.support.in_process import running_api
-from tests.support.sources import config_of, sql_source, status
+from tests.support.sources import Poller, config_of, sql_source, status
 
 
 @pytest.fixture(scope="module")
@@ -122,3 +123,55 @@ def test_a_token_sees_only_the_sources_of_its_models(tmp_path):
         api.headers["Authorization"] = "Bearer t"
         assert [one["name"] for one in api.get("/v1/sources").json()["sources"]] == ["b"]
         assert 'source="a"' not in api.get("/metrics").text
+
+
+def polled(api, tmp_path, table, rows, **options):
+    """Add rows to a SQLite table, and return the source's status after a new worker's poll."""
+    with closing(sqlite3.connect(tmp_path / "db", isolation_level=None)) as database:
+        database.execute(f"create table if not exists t (at integer primary key, {table})")
+        database.executemany(f"insert into t values (null{', ?' * len(rows[0])})", rows)
+    found = Poller(api, tmp_path, source(f"sqlite:///{tmp_path}/db", "select * from t", **options)).poll()
+    eventually(lambda: not api.get("/v1/models/m").json().get("backlog"))
+    return found
+
+
+def stored(api, ids):
+    return [(one["label"], one.get("judge")) for one in (api.read(f"events/{id}") for id in ids)]
+
+
+@pytest.mark.parametrize(
+    ("fields", "rejected", "expected"),
+    [
+        (None, 0, [(1, 0), (None, None), (0, 1)]),
+        ({"id": "id", "judge": "judge"}, 1, [(1, 0), (1, None), (1, 1)]),
+    ],
+)
+def test_a_row_retracts_only_if_it_has_a_null_label_and_no_verdict(api, tmp_path, fields, rejected, expected):
+    api.feed([{"id": id, "score": 0.9, "label": 1} for id in "abc"])
+    rows = [("a", None, 0), ("b", None, None), ("c", 0, 1)]
+    assert polled(api, tmp_path, "id, label, judge", rows, kind="labels", fields=fields)["rejected"] == rejected
+    assert stored(api, "abc") == expected
+
+
+def test_a_column_for_each_class_answers_for_those_that_are_not_null(api, tmp_path):
+    api.feed([{"id": id, "scores": {"hate": 0.9, "spam": 0.8}} | ({"label": []} if id == "b" else {}) for id in "abc"])
+    fields = yaml.safe_load(examples("sql.md", "yaml")[1])["fields"]
+    rows = [("a", 1, None, None, 1), ("b", None, None, None, None), ("c", None, None, 0, None)]
+    table = "post_id, is_hate, is_spam, llm_hate, appealed"
+    assert polled(api, tmp_path, table, rows, kind="labels", fields=fields)["rejected"] == 1
+    assert stored(api, "abc") == [({"hate": True}, None), ([], None), (None, {"hate": False})]
+    assert api.read("events/a")["reported"]
+
+
+def test_columns_that_only_share_the_names_judge_and_reported_cost_no_event(api, tmp_path):
+    rows = [("a", 0.9, 1, "Smith", "2026-03-01"), ("b", 0.9, 1, "no", 1)]
+    assert polled(api, tmp_path, "id, score, label, judge, reported", rows)["accepted"] == 2
+    assert stored(api, "ab") == [(1, None), (1, 0)]
+
+
+def test_a_table_that_gains_a_judge_counts_no_event_again(api, tmp_path):
+    polled(api, tmp_path, "score", [(0.9,)])
+    with closing(sqlite3.connect(tmp_path / "db", isolation_level=None)) as database:
+        database.execute("alter table t add column judge default 1")
+    polled(api, tmp_path, "score, judge", [(0.1, 0)])
+    assert api.read()["rows"] == 2
