@@ -33,6 +33,10 @@ def import_file(
     ] = None,
     prediction: Annotated[str | None, _column("--prediction", "The decision that was served.")] = None,
     label: Annotated[str | None, _column("--label", "The true label.")] = None,
+    judge: Annotated[str | None, _column("--judge", "A judge's verdict, which never counts as a label.")] = None,
+    reported: Annotated[
+        str | None, _column("--reported", "Whether the label was volunteered, as by a complaint.")
+    ] = None,
     timestamp: Annotated[str | None, _column("--timestamp", "The time of the event, or of the late label.")] = None,
     id: Annotated[str | None, _column("--id", "The prediction's id.")] = None,
     weight: Annotated[str | None, _column("--weight", "The inverse of the row's chance of being sampled.")] = None,
@@ -114,6 +118,8 @@ def import_file(
         class_scores=class_scores or (),
         prediction=prediction,
         label=label,
+        judge=judge,
+        reported=reported,
         timestamp=timestamp,
         id=id,
         weight=weight,

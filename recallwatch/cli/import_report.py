@@ -54,6 +54,10 @@ class Report:
             if columns:
                 parts.append(f"{role} from {listed(names[at] for at in columns.values())}")
         self._err.print(terminal.line(f"Reading {'; '.join(parts)}."))
+        if layout.is_review_sheet and "timestamp" not in layout.fields:
+            self._err.print(
+                terminal.line("This is a review sheet: its times are the events', so the labels count as of now.")
+            )
         for note in plan.notes:
             self._warn(note)
 
@@ -77,7 +81,8 @@ class Report:
 
     def conclude(self, client: Client, outcome: Outcome, dry_run: bool) -> None:
         tally = outcome.tally
-        noun = "labels" if outcome.plan.layout.labels_only else "events"
+        layout = outcome.plan.layout
+        noun = "events" if not layout.labels_only else "labels" if "label" in layout.fields else "verdicts"
         summary = f"{'Would send' if dry_run else 'Imported'} {tally.new:,} {noun}"
         summary += f"; {tally.repeated:,} had been imported before" if tally.repeated else ""
         summary += f"; refused {tally.refused:,}" if tally.refused else ""
@@ -102,7 +107,7 @@ class Report:
         self._out.print(terminal.metrics_view(metrics))
         if noun == "events" and metrics.rows > tally.new + tally.repeated:
             self._warn("These figures include other events of the model in the same time range.")
-            if not tally.repeated and "id" not in outcome.plan.layout.fields and metrics.rows >= 1.5 * tally.new:
+            if not tally.repeated and "id" not in layout.fields and metrics.rows >= 1.5 * tally.new:
                 self._warn(
                     "If those came from this file, before it was sorted or its first row changed, they now count "
                     "twice. To undo that, delete those days and import the file once."

@@ -3,20 +3,22 @@
 import re
 from collections import Counter, defaultdict
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from recallwatch.core.arrays import Floats
 from recallwatch.core.errors import listed
 from recallwatch.importing import lists
-from recallwatch.importing.frame import Frame
+from recallwatch.importing.frame import Frame, bare
 from recallwatch.importing.numbers import read_numbers
-from recallwatch.importing.options import Question, answer
+from recallwatch.importing.options import Options, Question, answer
 from recallwatch.importing.table import counted
-from recallwatch.inputs.labels import SIDES, joined_classes
+from recallwatch.inputs.labels import NEGATIVE_LABEL, NOT_A_LABEL, SIDES, USUAL_LABELS, joined_classes
 from recallwatch.inputs.meaning import MISSING, add_up_to_one, canonical, indicator_width
 
 _MOST_LABELS = 0.5  # a family must name the classes of more than this share of the labels
+_MOST_TYPOS = 0.4  # of a column of yes and no; high, since a reviewer may have answered only a few rows
 _WORDS = r"(?:y_)?(?:(?:pred|predicted|class)_)?(?:p|pr|preds?|probs?|proba|probability|scores?|logits?)"
 _AFFIXED = [
     re.compile(pattern, re.IGNORECASE)
@@ -79,17 +81,21 @@ class ClassColumns:
             counts[canonical(name)] += rows
         return Counter({name: rows for name, rows in counts.items() if name not in MISSING})
 
-    def indicators(self, named: dict[str, int]) -> list[int]:
-        """Find 0/1 columns that are named after the classes, such as cat_outcome, and add each set as a list column."""
-        found, frame, names = [], self._frame, self._frame.names
+    def indicators(self, named: dict[str, int]) -> list[tuple[str, dict[str, int]]]:
+        """Find the sets of columns that are named after the classes, such as cat_outcome and dog_outcome.
+
+        Return each with the rest of its name, such as outcome.
+        """
+        found, names = [], self._frame.names
         for family in [named] if named else self._evident:
-            alike: dict[str, list[int]] = defaultdict(list)
+            alike: dict[str, list[tuple[str, int]]] = defaultdict(list)
             for name, at in product(family, (at for at in self._spare if not affix_and_class(names[at])[0])):
                 if (rest := re.sub(rf"(?i)(?<![^\W_]){re.escape(name)}(?![^\W_])", "", names[at])) != names[at]:
-                    alike[rest].append(at)
-            for columns in (columns for columns in alike.values() if len(columns) == len(family)):
-                found.append(frame.add_by_row("+".join(names[at] for at in columns), columns, lambda *row: [*row]))
-        return [at for at in found if indicator_width(lists.first_flags(self._frame, at))]
+                    alike[rest].append((name, at))
+            found += [
+                (bare(rest), dict(one)) for rest, one in alike.items() if len(one) == len(dict(one)) == len(family)
+            ]
+        return found
 
     def _complete(self, seen: dict[str, int], family: dict[str, int]) -> dict[str, int]:
         """Add the columns of classes that the first labels lack. Scores differ from features in that they sum to 1."""
@@ -115,6 +121,47 @@ class ClassColumns:
                 for one in names
             ),
         )
+
+
+def indicator_column(frame: Frame, classes: dict[str, int], options: Options, allows_gaps: bool) -> int | None:
+    """Add a column that joins the 0 or 1 of each class, or return None if the columns hold something else.
+
+    With `allows_gaps`, a blank cell is a class that was not reviewed, and its row becomes an object by class.
+    """
+    name, columns = "+".join(frame.names[at] for at in classes.values()), list(classes.values())
+    missing, blank_is_no = {*map(canonical, options.missing)}, "" in options.negatives
+
+    def read(*row: Any) -> object:
+        answers = {
+            class_name: cell
+            for class_name, cell in zip(classes, row, strict=True)
+            if not lists.is_blank(cell) and canonical(str(cell)) not in missing
+        }
+        if blank_is_no:
+            return [cell if not lists.is_blank(cell) else 0 for cell in row]
+        return [*row] if len(answers) == len(row) or (answers and not allows_gaps) else answers or None
+
+    rows = lists.first_flags(frame, at := frame.add_by_row(name, columns, read))
+    if indicator_width(rows):
+        return at
+    if not rows or not allows_gaps or not are_answers(frame, columns):
+        return None
+    sides = {SIDES.get(canonical(cell)) for at in columns for cell in counted(frame.sample[at])}
+    is_object = all("." in frame.names[at] for at in columns)  # as in label.hate, where a gap has only one meaning
+    if NEGATIVE_LABEL not in sides and not is_object and "" not in options.missing:
+        raise Question(
+            f"{frame.shown(columns)} have blank cells, and no 0",
+            answer("a blank cell means that the event lacks that class", ("--negative", "")),
+            answer("it means that the class was not reviewed", ("--missing", "")),
+        )
+    return lists.answers_column(frame, name, classes, None)
+
+
+def are_answers(frame: Frame, columns: list[int]) -> bool:
+    """Return whether nearly all the first cells of these columns are a yes, a no or blank."""
+    cells = sum((counted(frame.sample[at]) for at in columns), Counter[str]())
+    others = sum(rows for cell, rows in cells.items() if USUAL_LABELS.side(cell) == NOT_A_LABEL)
+    return others <= _MOST_TYPOS * cells.total()
 
 
 def is_share(numbers: Floats) -> bool:

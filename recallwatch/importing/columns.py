@@ -1,17 +1,18 @@
 """Assign a role to each column. A column is chosen without asking only if no other fits the role."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from recallwatch.core.errors import Invalid, quoted
-from recallwatch.importing import dates, labels, lists
-from recallwatch.importing.class_columns import ClassColumns, affix_and_class, is_share
+from recallwatch.importing import dates, labels, lists, review_sheet
+from recallwatch.importing.class_columns import ClassColumns, affix_and_class, are_answers, indicator_column, is_share
 from recallwatch.importing.frame import USUAL, Frame, bare
 from recallwatch.importing.numbers import read_numbers
 from recallwatch.importing.options import MOST_ANSWERS, Answer, Options, Question, answer
-from recallwatch.importing.table import counted
+from recallwatch.importing.table import as_text, counted, mask
 from recallwatch.inputs.arrow_types import PANDAS_INDEX
 from recallwatch.inputs.labels import NEGATIVE_LABEL, SIDES, is_fraction
 from recallwatch.inputs.meaning import canonical, folded
@@ -21,6 +22,7 @@ from recallwatch.schema.model import ModelSettings
 _OPTIONS = {"version": "--version-column"}
 _ADD_A_HEADER = "If that is a row of data, add a header above it, such as score,label"
 _ROW_NUMBERS = re.compile(rf"(unnamed: \d+|index|{PANDAS_INDEX})?")
+_VERDICTS = "judge|verdict|llm"  # in the name of a column that is never taken for the label unasked
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Layout:
     top_scores: bool = False  # a row may score only some classes, and its label may be another
     rivals: list[int] = field(default_factory=list)  # other columns that could be the score
     unused: list[int] = field(default_factory=list)  # the first few columns that have no role
+    is_review_sheet: bool = False  # the file was written by `recallwatch review`
 
     @property
     def labels_only(self) -> bool:
@@ -60,9 +63,10 @@ class ColumnFinder:
     def layout(self) -> Layout:
         self._take_named()
         frame, options, layout, fields = self._frame, self._options, self._layout, self._layout.fields
-        if not options.unlabelled and "label" not in fields:
-            usual = self._usual("label")
-            self._find("label", usual or ClassColumns(frame, self._spare()).indicators(layout.class_scores))
+        self._find_outcome("judge")
+        self._find("reported", [at for at in self._usual("reported") if are_answers(frame, [at])])
+        if not options.unlabelled:
+            self._find_outcome("label")
         self._find("id")
         self._find("timestamp", self._with_clock(self._usual("timestamp")))
         if options.confidence:
@@ -97,18 +101,12 @@ class ColumnFinder:
                 answer("it is a feature", ("--ignore", name)),
             )
         if "label" not in fields and self._spare() and not options.unlabelled:
-            raise self._missing("label", "", answer("the labels come later", "--unlabelled"))
+            raise self._missing("label", "", *self._as_verdicts(), answer("the labels come later", "--unlabelled"))
         layout.unused = self._spare()[:MOST_ANSWERS]
         return layout
 
     def _take_named(self) -> None:
         options, layout = self._options, self._layout
-        for role, name in options.roles().items():
-            layout.fields[role] = at = self._named(name, _OPTIONS.get(role, f"--{role}"))
-            if name != self._names[at] and is_fraction(self._names[at]):  # the file has no header
-                raise Invalid(f"the first row is {self._frame.shown()}. {_ADD_A_HEADER}")
-        if len(set(layout.fields.values())) < len(layout.fields):
-            raise Invalid("two options name the same column; give each a column of its own")
         for name in options.segments:
             layout.segments[name.strip().removeprefix("segments.")] = self._named(name, "--segment")
         columns = [self._named(column, "--class-score") for _, column in options.class_columns()]
@@ -118,6 +116,60 @@ class ColumnFinder:
             layout.class_scores[given or (name if shared else self._names[at])] = at
         if columns and len(layout.class_scores) < max(len(columns), 2):
             raise Invalid("give --class-score once for each class, and for two at least; one column is a --score")
+        for role, name in options.roles().items():
+            layout.fields[role] = at = self._named_role(role, name)
+            if name != self._names[at] and is_fraction(self._names[at]):  # the file has no header
+                raise Invalid(f"the first row is {self._frame.shown()}. {_ADD_A_HEADER}")
+        if len(set(layout.fields.values())) < len(layout.fields):
+            raise Invalid("two options name the same column; give each a column of its own")
+
+    def _named_role(self, role: str, name: str) -> int:
+        """Return the column that an option names. For labels and verdicts, llm also names llm_hate and llm_spam."""
+        try:
+            return self._named(name, _OPTIONS.get(role, f"--{role}"))
+        except Invalid as error:
+            may_be_several = role in ("label", "judge") and not isinstance(error, Question)
+            if not may_be_several or len(found := self._indicators(lambda rest: rest == bare(name))) != 1:
+                raise
+            return found[0]
+
+    def _find_outcome(self, role: str) -> None:
+        """Find the labels or the verdicts: in one column, in one for each scored class, or in such as label.hate."""
+        fields = self._layout.fields
+        if role not in fields:
+            is_role = USUAL[role].__contains__ if role == "judge" else lambda rest: not re.search(_VERDICTS, rest)
+            self._find(role, self._usual(role) or self._indicators(is_role))
+        whole = fields.get(role)
+        name = role if whole is None else self._names[whole]
+        classes = self._nested(f"{folded(name)}.")
+        if not classes or not self._could_be_multilabel() or not are_answers(self._frame, list(classes.values())):
+            return
+        # JSON may have a list in some records and an object in others. A row with both is something else.
+        given = (mask(as_text(self._frame.sample[at]).is_valid()) for at in classes.values())
+        if whole is None or not (mask(as_text(self._frame.sample[whole]).is_valid()) & np.any([*given], axis=0)).any():
+            shown = "+".join(self._names[at] for at in classes.values())
+            fields[role] = lists.answers_column(self._frame, shown, classes, whole)
+
+    def _indicators(self, is_wanted: Callable[[str], bool]) -> list[int]:
+        """Join each set of 0/1 columns for the scored classes, if the rest of their name is wanted."""
+        sets = ClassColumns(self._frame, self._spare()).indicators(self._layout.class_scores)
+        wanted = (classes for rest, classes in sets if is_wanted(rest))
+        found = (indicator_column(self._frame, one, self._options, self._could_be_multilabel()) for one in wanted)
+        return [at for at in found if at is not None]
+
+    def _could_be_multilabel(self) -> bool:
+        """Return whether the model is multilabel, or is new and has no single score or class in a row."""
+        if self._model.task:
+            return self._model.task == "multilabel"
+        named = [at for role, at in self._layout.fields.items() if role in ("score", "prediction")]
+        outputs = (
+            counted(self._frame.sample[at]) for at in (*named, *self._usual("score"), *self._usual("prediction"))
+        )
+        return all(cell.startswith(("[", "{")) for cells in outputs for cell in cells)
+
+    def _as_verdicts(self) -> list[Answer]:
+        names = [] if "judge" in self._layout.fields else map(self._frame.address, self._spare(_VERDICTS))
+        return [answer(f"{quoted(name)} has a judge's verdicts", ("--judge", name)) for name in names][:MOST_ANSWERS]
 
     def _named(self, name: str, option: str) -> int:
         if len(found := self._frame.matching(name, option)) > 1:
@@ -163,7 +215,7 @@ class ColumnFinder:
         """Find the model's output. Prefer class scores to a single score, and that to a hard prediction."""
         layout, predictions, likely = self._layout, self._usual("prediction"), self._spare("prob|score")
         fractions = [at for at in predictions if any(map(is_fraction, counted(self._frame.sample[at])))]
-        nested, label = self._nested("scores."), layout.fields.get("label")
+        nested, label = self._nested("scores."), layout.fields.get("label", layout.fields.get("judge"))
         classes = nested or (
             {}
             if label is None
@@ -247,12 +299,20 @@ class ColumnFinder:
 
     def _checked_labels_only(self) -> Layout:
         fields, options = self._layout.fields, self._options
-        if not options.labels_only and (self._spare() or not {"id", "label"} <= fields.keys()):
-            late = [answer("the file holds late labels", "--labels-only")] if {"id", "label"} <= fields.keys() else []
+        names = [name for name in self._names[: self._frame.width] if not _ROW_NUMBERS.fullmatch(folded(name))]
+        if review_sheet.is_header(names):
+            self._layout.is_review_sheet = True
+            self._ignored.update(self._spare("^(url|timestamp)$"))
+            if not options.timestamp and "timestamp" in fields:  # it is the event's time, and would misdate the label
+                self._ignored.add(fields.pop("timestamp"))
+        lacking = sorted(({"id"} if "judge" in fields else {"id", "label"}) - fields.keys())
+        if not options.labels_only and (self._spare() or lacking):
+            late = [answer("the file holds late labels", "--labels-only")] if not lacking else []
+            late += self._as_verdicts() if "id" in fields else []
             others = "For classes, name each one's score with --class-score, or the predicted ones with --prediction"
             raise self._missing("score", others, *late)
-        for role in sorted({"id", "label"} - fields.keys()):
-            raise self._missing(role, "Late labels need one")
+        for role in lacking:
+            raise self._missing(role, "Late labels need one", *self._as_verdicts() if role == "label" else ())
         if self._layout.segments or options.version or fields.keys() & {"weight", "amount", "version"}:
             raise Invalid("a late label takes its version, segments, weight and amount from its prediction; drop those")
         return self._layout

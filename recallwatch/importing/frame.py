@@ -40,6 +40,9 @@ _USUAL_NAMES = {
     "pred_class prediction_label predict",
     "label": "label labels y y_true y_test truth true ground_truth gt target actual actuals actual_label actual_class "
     "true_label true_class class outcome observed obs gold gold_label",
+    # Not `verdict` alone, which is as often a person's.
+    "judge": "judge judge_label judge_verdict llm_judge llm_label llm_verdict",
+    "reported": "reported is_reported user_reported",
     "timestamp": "timestamp time date datetime ts event_time event_timestamp event_date created_at predicted_at "
     "scored_at prediction_time prediction_timestamp labelled_at labeled_at",
     "id": "id event_id prediction_id request_id transaction_id uuid",

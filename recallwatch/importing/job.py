@@ -14,13 +14,14 @@ import pyarrow.compute as pc
 from recallwatch.client import Client, NotFound, Unauthorized
 from recallwatch.core.errors import Invalid
 from recallwatch.core.names import LONGEST_NAME
+from recallwatch.importing import review_sheet
 from recallwatch.importing.dates import read_times
 from recallwatch.importing.events import Conversion
 from recallwatch.importing.frame import Frame
 from recallwatch.importing.options import Options, Question, answer
 from recallwatch.importing.plan import Plan, make_plan
 from recallwatch.importing.source import open_table, plain_file
-from recallwatch.importing.table import Refused, as_ids, without_point
+from recallwatch.importing.table import Refused, as_ids, mapped, without_point
 from recallwatch.importing.upload import Tally, Upload
 from recallwatch.inputs.labels import UNCLEAR_WORDS
 from recallwatch.inputs.meaning import canonical
@@ -101,9 +102,11 @@ def run_import(
             observer.refused,
             _copy_of_earlier(client, plan, name) if has_data and not source else None,
         )
-        outcome = Outcome(plan, upload.tally)
+        outcome, unanswered = Outcome(plan, upload.tally), 0
         for chunk in table.chunks(plan.layout.used()):
-            events, refused = Conversion(chunk, plan).result()
+            conversion = Conversion(chunk, plan)
+            events, refused = conversion.result()
+            unanswered += conversion.unanswered
             outcome.cover(events)
             upload.refuse(refused)
             if dry_run:
@@ -112,7 +115,11 @@ def run_import(
                 upload.add(events)
             observer.progress("Sending", chunk.progress)
         upload.finish()
+    if unanswered:
+        outcome.notes.append(f"{unanswered:,} rows have no label yet, and were left out.")
     if not outcome.tally.new + outcome.tally.repeated:
+        if not outcome.tally.refused and unanswered:
+            raise Invalid("no row has a label yet; fill in the label column, and import the file again")
         raise Invalid(f"every row was refused. The first reason: {outcome.tally.first_reason}")
     observer.progress("Counting", 1)
     outcome.counted = any(sender.wait() for _ in range(WAITS))
@@ -176,6 +183,7 @@ def _fit_to_model(client: Client, info: ModelInfo, plan: Plan) -> None:
         return sum(bool(trace and trace.predictions) for trace in traces)
 
     ids = ids[:: len(ids) // _IDS_LOOKED_UP + 1]
+    ids = mapped(ids, review_sheet.id_in, pa.string()) if plan.layout.is_review_sheet else ids
     if at in plan.whole and without_point(ids) != ids and held(ids):
         plan.whole.remove(at)
     if plan.layout.labels_only:

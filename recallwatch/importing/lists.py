@@ -10,7 +10,7 @@ import pyarrow as pa
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.importing.frame import Frame
 from recallwatch.importing.numbers import read_numbers
-from recallwatch.importing.table import as_names
+from recallwatch.importing.table import array_of, as_names, cell_text
 from recallwatch.inputs.labels import SIDES, braced_classes, no_label_words, split_classes
 from recallwatch.inputs.meaning import canonical, indicated, indicator_width, is_multiclass
 from recallwatch.inputs.score_lists import CLASS_PARTS, PairScale, binary_scores, class_scores, literal, score_pairs
@@ -38,11 +38,44 @@ def class_list(cell: str, separator: str | None = None) -> list[str] | None:
     return names if all(names) and len(set(names)) == len(names) else None
 
 
+def class_answers(cell: str) -> dict[str, str] | None:
+    """Return the answer for each class that a cell's object gives one for, or None if the cell holds no object.
+
+    >>> class_answers('{"hate": true, "spam": 0, "scam": null}'), class_answers('["hate"]')
+    ({'hate': 'true', 'spam': '0'}, None)
+    """
+    if not isinstance(given := literal(cell), dict) or not given:  # {} is PostgreSQL's empty list
+        return None
+    names = as_names(array_of(list(map(str, given)))).to_pylist()
+    answers = ((cell_text(one) or "").strip() for one in given.values())
+    return {name: one for name, one in zip(names, answers, strict=True) if name and not is_blank(one)}
+
+
+def is_blank(cell: Any) -> bool:
+    text = (cell_text(cell) or "").strip()
+    return not text or bool(no_label_words([text], ()))
+
+
+def named_classes(cell: str, separator: str | None = None) -> list[str] | None:
+    """Return the classes that a cell lists or answers for, or None if it does neither."""
+    return class_list(cell, separator) if (answers := class_answers(cell)) is None else list(answers)
+
+
+def answers_column(frame: Frame, name: str, classes: dict[str, int], whole: int | None) -> int:
+    """Add a column of objects, from a column for each class. Where all are blank, it has the cell of `whole`."""
+
+    def read(*row: Any) -> object:
+        answers = {name: cell for name, cell in zip(classes, row, strict=False) if not is_blank(cell)}
+        return answers or (None if whole is None else row[-1])
+
+    return frame.add_by_row(name, [*classes.values(), *([] if whole is None else [whole])], read)
+
+
 def members(cells: Counter[str], separator: str | None = None) -> Counter[str]:
     """Count the classes in each list, instead of the lists themselves."""
     counts: Counter[str] = Counter()
     for cell, count in cells.items():
-        counts.update(dict.fromkeys([cell] if (classes := class_list(cell, separator)) is None else classes, count))
+        counts.update(dict.fromkeys([cell] if (classes := named_classes(cell, separator)) is None else classes, count))
     return counts
 
 
@@ -110,8 +143,14 @@ def _flags(cell: Any) -> Any:
 
 
 def name_indicators(frame: Frame, fields: dict[str, int], classes: dict[str, int], task: str | None) -> None:
-    """Replace one-hot or multi-hot labels and predictions by class names, in the order of the score columns."""
-    roles = fields.keys() & {"label", "prediction"}
+    """Replace one-hot or multi-hot labels, predictions and verdicts by class names, in the score columns' order."""
+    for roles in ({"label", "prediction"}, {"judge"}):
+        _name_indicators(frame, fields, roles & fields.keys(), classes, task)
+
+
+def _name_indicators(
+    frame: Frame, fields: dict[str, int], roles: set[str], classes: dict[str, int], task: str | None
+) -> None:
     rows = [row for role in roles for row in first_flags(frame, fields[role])]
     if not (width := indicator_width(rows)) or (width != len(classes) and (classes or width == 2)):
         return
@@ -119,6 +158,8 @@ def name_indicators(frame: Frame, fields: dict[str, int], classes: dict[str, int
     names, one_each = list(classes or map(str, range(width))), max(map(sum, rows)) == 1 and is_multiclass(task, scores)
 
     def named(cell: Any) -> object:  # pandas' get_dummies writes a missing label as all zeros
+        if one_each and isinstance(cell, dict):  # a one-hot row with blank cells
+            cell = [cell.get(name, 0) for name in classes or names]
         found = indicated(_flags(cell), names, one_each) if indicator_width([_flags(cell)]) == width else cell
         return (found or None) if one_each else found
 

@@ -20,6 +20,8 @@ class Options:
     class_scores: Sequence[str] = ()
     prediction: str | None = None
     label: str | None = None
+    judge: str | None = None
+    reported: str | None = None
     timestamp: str | None = None
     id: str | None = None
     weight: str | None = None
@@ -77,7 +79,7 @@ class Options:
 
     def roles(self) -> dict[str, str]:
         """Return the column that the options name for each event field."""
-        roles = ("score", "prediction", "label", "timestamp", "id", "weight", "amount")
+        roles = ("score", "prediction", "label", "judge", "reported", "timestamp", "id", "weight", "amount")
         named = {role: getattr(self, role) for role in roles}
         return {role: name for role, name in (named | {"version": self.version_column}).items() if name is not None}
 

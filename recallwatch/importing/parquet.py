@@ -15,7 +15,7 @@ from recallwatch.inputs.arrow_types import plain_array
 
 
 class ParquetTable:
-    """A Parquet file. Structs, and maps named scores or segments, become columns with dotted names."""
+    """A Parquet file. Structs, and maps in the fields that go by name, become columns with dotted names."""
 
     unit = "row"
 
@@ -23,7 +23,7 @@ class ParquetTable:
         self._path, self._keys = path, {}
         with self._open() as file:
             for field in file.schema_arrow:
-                if pa.types.is_map(field.type) and field.name in ("scores", "segments"):
+                if pa.types.is_map(field.type) and field.name in ("scores", "segments", "label", "judge"):
                     keys = {key for batch in _batches(file, [field.name]) for key in batch[0].keys.unique().to_pylist()}
                     self._keys[field.name] = sorted(keys)
             empty = {field.name: pa.nulls(0, field.type) for field in file.schema_arrow}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from recallwatch.core.errors import Invalid, listed, quoted
+from recallwatch.counts.annotations import MOST_CLASSES
 from recallwatch.importing import doubts, table
 from recallwatch.importing.columns import ColumnFinder, Layout
 from recallwatch.importing.frame import Frame
@@ -13,7 +14,7 @@ from recallwatch.importing.labels import choose_binary_labels, choose_classes, c
 from recallwatch.importing.options import Options, Question, answer
 from recallwatch.importing.survey import Survey
 from recallwatch.importing.table import as_ids, counted, fits
-from recallwatch.inputs.labels import NEGATIVE_LABEL, POSITIVE_LABEL, USUAL_LABELS, BinaryLabels
+from recallwatch.inputs.labels import NEGATIVE_LABEL, NOT_A_LABEL, POSITIVE_LABEL, USUAL_LABELS, BinaryLabels
 from recallwatch.inputs.meaning import canonical
 from recallwatch.inputs.plausibility import WORTH_A_WARNING, of_classes, of_spellings
 from recallwatch.inputs.tasks import Task
@@ -29,8 +30,11 @@ class Plan:
     decimal: str
     date_format: str
     labels: BinaryLabels = USUAL_LABELS  # how the file spells them, for a binary model
+    verdicts: BinaryLabels = USUAL_LABELS  # and how it spells a judge's
     spelled: tuple[str, str] | None = None  # positive and negative, for a model that does not take true and false
     classes: dict[str, str] = field(default_factory=dict)  # the class that each label or prediction stands for
+    by_class: set[str] = field(default_factory=set)  # the fields that are sent as objects by class, and not as lists
+    every_class: list[str] = field(default_factory=list)  # those that a list answers for, if it is sent as an object
     whole: set[int] = field(default_factory=set)  # the columns of names in which 101.0 is 101
     chosen_whole: dict[int, bool] = field(default_factory=dict)  # set by --whole and --text, which override `whole`
     notes: list[str] = field(default_factory=list)
@@ -69,13 +73,14 @@ def make_plan(
         advance(chunk.progress)
     decimal, date_format = survey.decimals.mark(options.decimal), survey.dates.date_format(options.date_format)
     plan = Plan(layout, frame, options, choose_task(survey.evidence(decimal), options, model), decimal, date_format)
-    plan.has_labels = survey.saw_lists or bool(survey.counts["label"])
-    if survey.saw_lists and plan.task != "multilabel":
+    plan.has_labels = bool(survey.listed or survey.counts["label"])
+    if survey.listed and plan.task != "multilabel":
         raise Invalid(f"the file has lists of classes, but the model is {plan.task}; import it into another model")
     if plan.task == "binary":
         _plan_binary(plan, survey, model, has_data)
     else:
         _plan_classes(plan, survey, model)
+    _plan_annotations(plan, survey)
     for key, at in layout.segments.items():
         plan.notes += [one.detail for one in of_spellings(f"values of {quoted(key)}", counted(frame.sample[at]))]
     _find_whole_numbers(plan)
@@ -101,10 +106,31 @@ def _plan_binary(plan: Plan, survey: Survey, model: ModelSettings, has_data: boo
     if layout.class_scores:
         names = listed(layout.class_scores)
         raise Invalid(f"the model is binary, but the file scores the classes {names}; name one column with --score")
-    plan.labels = choose_binary_labels(survey.counts["label"], survey.counts["prediction"], plan.options, model)
+    plan.labels = choose_binary_labels(survey.labels, survey.counts["prediction"], plan.options, model)
     plan.spelled = _own_spelling(model)
     if "score" in layout.fields and not layout.is_confidence and "prediction" not in layout.fields:
         plan.notes += survey.scores.check(plan.labels, model.threshold, plan.options, has_data)
+
+
+def _plan_annotations(plan: Plan, survey: Survey) -> None:
+    """Decide how verdicts are spelled. Leave out a `judge` or `reported` that no option named, if it cannot count."""
+    fields, options, verdicts = plan.layout.fields, plan.options, survey.counts["judge"]
+    unusable: set[str] = set()
+    if plan.task == "binary":
+        fitting = (one for one in (plan.labels, USUAL_LABELS) if max(map(one.side, verdicts), default=-1) >= 0)
+        plan.verdicts = next(fitting, plan.labels)
+        strays = [value for value, _ in verdicts.most_common() if plan.verdicts.side(value) == NOT_A_LABEL]
+        if strays and not options.judge and not plan.layout.labels_only:
+            name = quoted(plan.frame.names[fields["judge"]])
+            plan.notes.append(f"In {name}, {listed(strays, 5)} cannot be read as a verdict, and is left out.")
+            unusable |= {"judge"} if len(strays) == len(verdicts) else set()
+    elif plan.task == "multiclass" or len(plan.every_class) > MOST_CLASSES:
+        unusable = {"judge", "reported"}
+    if plan.layout.labels_only and "label" not in fields:
+        unusable.discard("judge")  # the server then says why it cannot count
+    for role in sorted(unusable & fields.keys() - options.roles().keys()):
+        name = quoted(plan.frame.names[fields.pop(role)])
+        plan.notes += [] if plan.task == "binary" else [f"{name} is left out, since this model cannot count it."]
 
 
 def _own_spelling(model: ModelSettings) -> tuple[str, str] | None:
@@ -120,6 +146,8 @@ def _own_spelling(model: ModelSettings) -> tuple[str, str] | None:
 def _plan_classes(plan: Plan, survey: Survey, model: ModelSettings) -> None:
     layout, options = plan.layout, plan.options
     labels, predicted = survey.counts["label"], survey.counts["prediction"]
+    if "judge" in survey.listed or options.judge or (layout.labels_only and "label" not in layout.fields):
+        labels = labels + survey.counts["judge"]
     if "score" in layout.fields:
         raise Invalid(f"the model is {plan.task}, so one score a row will not do; use --class-score or --prediction")
     if options.positive or (options.negatives and plan.task != "multilabel"):
@@ -139,6 +167,8 @@ def _plan_classes(plan: Plan, survey: Survey, model: ModelSettings) -> None:
     if options.spellings != "keep":
         known = [*(model.classes or ()), *layout.class_scores]
         plan.classes = merge_spellings(plan.classes, labels + predicted, known, options.spellings == "merge")
+    plan.by_class = survey.by_class
+    plan.every_class = sorted({*(model.classes or ()), *layout.class_scores, *plan.classes.values()})
     scored = layout.class_scores or {plan.classes[value] for value in predicted}
     _check_classes(plan, labels, scored, bool(layout.class_scores) and not (layout.top_scores or options.class_scores))
     if layout.class_scores and layout.decision is not None:

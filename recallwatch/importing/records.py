@@ -41,15 +41,19 @@ class JsonTable:
         self.unit = "line" if self._whole is None else "record"
         # A key may first appear anywhere, as when only the later events have labels.
         keys: dict[str, Any] = {}
+        listed: set[str] = (
+            set()
+        )  # the fields that are a list of classes in some records, and may be an object in others
         with file.open() as stream:
             for line, record in self._records(stream):
                 keys.update(record if isinstance(record, dict) else ())
+                listed.update(field for field in ("label", "judge") if keys.get(field) is not None)
                 if len(keys) > MOST_KEYS:
                     raise Invalid(f"{self.unit} {line}: more than {MOST_KEYS:,} different keys; keep only those needed")
         if not keys:
             raise Invalid('the file holds no JSON objects; write one an event, such as {"score": 0.9, "label": 1}')
         # "scores": null beside "scores": {...} means that those columns are absent. It is not a further column.
-        parents = {key.partition(".")[0] for key in keys if "." in key}
+        parents = {key.partition(".")[0] for key in keys if "." in key} - listed
         self._keys = [key for key in keys if key not in parents or keys[key] is not None]
         self.names = [key.strip() for key in self._keys]
 

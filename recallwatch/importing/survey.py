@@ -26,11 +26,12 @@ class Survey:
         self._check_ids = "id" in layout.fields and options.id is None and not layout.labels_only
         self._first_ids: pa.Array | None = None
         self._missing = {*map(canonical, options.missing)}
-        self.saw_lists = False
+        self.listed: set[str] = set()  # the fields in which some row lists its classes, or answers for them
         self.empty_label: str | None = None  # where the first empty label is, such as "line 7"
         self.decimals, self.dates = numbers.DecimalSurvey(), dates.DateSurvey()
         self.scores = doubts.ScoreSurvey(layout, frame)
-        self.counts: dict[str, Counter[str]] = {"label": Counter(), "prediction": Counter()}
+        self.counts: dict[str, Counter[str]] = {"label": Counter(), "prediction": Counter(), "judge": Counter()}
+        self.by_class: set[str] = set()  # the fields in which some row is an object that answers for single classes
         for name in layout.segments | layout.class_scores:
             self._ask_encoding(f"the column {quoted(name)}" if table.UNDECODED in name else None)
 
@@ -51,7 +52,8 @@ class Survey:
             self.dates.see(chunk, fields["timestamp"])
         for role in self.counts.keys() & fields:
             self._count(role, counted(chunk.columns[fields[role]]))
-        if self._options.class_separator and "label" in fields and not self.empty_label:
+        may_be_empty_list = self._options.class_separator and not self._layout.is_review_sheet
+        if may_be_empty_list and "label" in fields and not self.empty_label and "label" not in self.by_class:
             rows = chunk.lines[mask(as_text(chunk.columns[fields["label"]]).is_null())]
             self.empty_label = f"{chunk.unit} {rows[0]}" if rows.size else None
         if "score" in fields:
@@ -59,11 +61,19 @@ class Survey:
         if self._check_ids:
             self._ask_if_ids_repeat(chunk)
 
+    @property
+    def labels(self) -> Counter[str]:
+        """Return the labels' counts, or else the verdicts' if nothing else shows how labels are spelled."""
+        is_meant = self._layout.labels_only or self._options.judge or self._options.positive
+        return self.counts["label"] or (
+            self.counts["judge"] if is_meant and not self.counts["prediction"] else Counter()
+        )
+
     def evidence(self, decimal: str) -> TaskClues:
         """Return the evidence from which the file's task is inferred."""
         scores = lists.first_scores(self._frame, self._layout.class_scores, decimal)
         has_score = "score" in self._layout.fields
-        return TaskClues(self.counts["label"], self.counts["prediction"], has_score, self.saw_lists, scores, True)
+        return TaskClues(self.labels, self.counts["prediction"], has_score, bool(self.listed), scores, True)
 
     def _stop_at_spreadsheet_error(self, chunk: Chunk, at: int) -> None:
         """Stop at a cell such as #REF!, which would count as a name. Among numbers and times its row is refused."""
@@ -88,12 +98,19 @@ class Survey:
         self._check_encoding &= not place
 
     def _count(self, role: str, values: Counter[str]) -> None:
-        if role == "label" and self._missing:
+        if role != "prediction" and self._missing:
             values = Counter({value: rows for value, rows in values.items() if canonical(value) not in self._missing})
         separator = self._options.class_separator
-        if "score" not in self._layout.fields and any(lists.class_list(one, separator) is not None for one in values):
-            self.saw_lists, values = True, lists.members(values, separator)
+        if "score" not in self._layout.fields and any(
+            lists.named_classes(one, separator) is not None for one in values
+        ):
+            if role != "prediction" and any(lists.class_answers(one) is not None for one in values):
+                self.by_class.add(role)
+            self.listed.add(role)
+            values = lists.members(values, separator)
         self.counts[role].update(values)
+        if role == "judge" and not self._options.judge:  # it may hold prose, which must not stop the import
+            self.counts[role] = Counter(dict(self.counts[role].most_common(lists.MOST_LABELS)))
         if len(self.counts[role]) > lists.MOST_LABELS:
             name = quoted(self._frame.names[self._layout.fields[role]])
             raise Invalid(f"{name} has over {lists.MOST_LABELS:,} values; name the right column with --{role}")

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from recallwatch.core.errors import Invalid
@@ -225,3 +227,83 @@ def test_lists_of_classes_are_read_as_python_and_numpy_write_them(load):
     assert list(refused) == [5, 6]
     with pytest.raises(Invalid, match="only 0 and 1"):
         load("pred;label", "[0, 1];[1, 0]")
+
+
+MULTILABEL = ModelSettings(task="multilabel", classes=["a", "b"])
+A_ONLY, A_NOT_B = [("a", True)], [("a", True), ("b", False)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "expected"),
+    [
+        ("score,LLM_Judge,label .9,yes,1 .1,,0", {}, {"judge": [True, None], "label": [True, False]}),
+        ("score,judge .9,1", {}, {"judge": [True], "label": None}),
+        ("id,judge a,1 b,0", {}, {"judge": [True, False], "label": None}),
+        ("id,gpt a,bad b,ok", {"judge": "gpt", "positive": "bad"}, {"judge": [True, False]}),
+        ("score,label,judge .9,bad,1 .1,ok,0", {"positive": "bad"}, {"judge": [True, False]}),
+        ("id,label,appeal a,1,true b,0,", {"reported": "appeal"}, {"reported": [True, None]}),
+        # A column that only shares the name costs no row.
+        ("score,label,judge .9,1,1 .1,0,unsure", {}, {"judge": [True, None]}),
+        ("score,label,judge,reported .9,1,Smith,2024-01-01", {}, {"judge": None, "reported": None}),
+        ("prediction,label,judge,reported k,k,k,1 l,l,k,0 m,m,l,0", {}, {"judge": None, "reported": None}),
+        ("p_a,p_b,a_true,b_true .9,.8,1,0 .1,.1,1, .2,.3,,", {}, {"label": [A_NOT_B, A_ONLY, None]}),
+        ("p_a,p_b,a_true,b_true .9,.8,1,0 .1,.1,1,1 .2,.3,,", {}, {"label": [["a"], ["a", "b"], None]}),
+        ("p_a,p_b,a_true,b_true .9,.8,1,0 .1,.1,1,-1", {"missing": ["-1"]}, {"label": [A_NOT_B, A_ONLY]}),
+        ("p_a,p_b,judge_a,judge_b .9,.8,1,0 .1,.1,1,", {}, {"judge": [A_NOT_B, A_ONLY], "label": None}),
+        ("p_a,p_b,gpt_a,gpt_b,y_a,y_b .9,.8,1,0,1,1", {"judge": "gpt"}, {"judge": [["a"]], "label": [["a", "b"]]}),
+        ("id,label.a,label.b x,1,0 y,yes,NA", {"model": MULTILABEL}, {"label": [A_NOT_B, A_ONLY]}),
+        ("scores.a,scores.b,label.a,label.b .9,.8,1,", {}, {"label": [A_ONLY]}),
+        ("p_a,p_b,a_true,b_true,a_note,b_note .9,.8,1,1,,", {}, {"label": [["a", "b"]]}),
+        ("id,gpt.a,gpt.b x,1,", {"model": MULTILABEL, "judge": "gpt"}, {"judge": [A_ONLY]}),
+    ],
+)
+def test_verdicts_reports_and_labels_by_class(load, lines, options, expected):
+    columns, refused = load(*lines.split(), **options)
+    assert ({name: columns.get(name) for name in expected}, refused) == (expected, {})
+
+
+@pytest.mark.parametrize(
+    ("lines", "question", "answer", "expected"),
+    [
+        ("score,verdict .9,1", "--label verdict.*--judge verdict", {"judge": "verdict"}, {"label": None}),
+        ("id,verdict a,1", "--judge verdict", {"judge": "verdict"}, {"judge": [True]}),
+        ("scores.a,scores.b,a_verdict,b_verdict .9,.8,1,1", "no label", {"label": "verdict"}, {"label": [["a", "b"]]}),
+        ("score,label.value .9,1", "no label", {"label": "label.value"}, {"label": [True]}),
+        ("p_a,p_b,y_a,y_b .9,.8,1, .1,.1,,", "--negative.*--missing", {"negatives": [""]}, {"label": [["a"], []]}),
+        (
+            "scores.a,scores.b,y_a,y_b .9,.8,1, .1,.1,,",
+            "--negative.*--missing",
+            {"missing": [""]},
+            {"label": [A_ONLY, None]},
+        ),
+    ],
+)
+def test_what_could_be_a_verdict_or_a_class_that_was_not_reviewed_is_asked(load, lines, question, answer, expected):
+    with pytest.raises(Invalid, match=question):
+        load(*lines.split())
+    columns, _ = load(*lines.split(), **answer)
+    assert {name: columns.get(name) for name in expected} == expected
+
+
+def test_a_late_row_with_no_answer_or_a_bad_one_is_refused(load):
+    columns, refused = load("id,label,judge", "a,,1", "b,,", "c,1,maybe", "d,0,", model=ModelSettings(task="binary"))
+    assert (columns["id"], list(refused)) == (["a", "d"], [3, 4])
+    columns, refused = load("id,label.a,label.b", "w,1,0", "x,,", "y,maybe,1", "z,0,0", model=MULTILABEL)
+    assert (columns["id"], list(refused)) == (["w", "z"], [3, 4])
+
+
+def test_json_may_have_lists_in_some_records_and_objects_in_others(load):
+    labels = ['["a"]', '{"a": true, "b": null}', "null"]
+    columns, _ = load(*(f'{{"scores": {{"a": 0.9, "b": 0.8}}, "label": {label}}}' for label in labels))
+    assert columns["label"] == [A_NOT_B, A_ONLY, None]
+
+
+def test_a_late_gap_in_one_hot_columns_leaves_the_model_multiclass(load):
+    columns, _ = load("p_a,p_b,p_c,y_a,y_b,y_c", *[".8,.1,.1,1,0,0"] * 300, ".1,.8,.1,,1,0")
+    assert columns["label"][-2:] == ["a", "b"]
+
+
+def test_a_parquet_map_holds_labels_by_class(tmp_path):
+    labels = pa.array([A_NOT_B, A_ONLY], pa.map_(pa.string(), pa.bool_()))
+    pyarrow.parquet.write_table(pa.table({"id": ["x", "y"], "label": labels}), path := tmp_path / "labels")
+    assert read(path, MULTILABEL)[0]["label"] == [A_NOT_B, A_ONLY]

@@ -11,7 +11,10 @@ import pytest
 
 from recallwatch import Client
 from recallwatch.client.arrays import to_stream
+from recallwatch.client.encoding import to_json
+from recallwatch.client.transport import JSON
 from recallwatch.sources.records import RecordReader
+from testbed.servers import eventually
 
 ROWS = 60
 
@@ -136,3 +139,66 @@ def test_a_served_decision_and_an_amount_come_by_every_way_in(way, shared_server
         assert (result.status, client.metrics().estimate.recall) == (1, pytest.approx(1 / 3))
         assert json.loads(cli("metrics", name, "--weigh", "amount", "--json").out)["recall"] == pytest.approx(0.6)
         assert client.operating_point(cost_fp=1, cost_fn_amount=1).threshold == -2
+
+
+def send_by(way, client, rows, kind, cli, tmp_path):
+    """Send rows of the API's fields, in which a missing field is absent, as a user of that way would hold them."""
+    frame = pd.DataFrame(rows)
+    if way == "log":
+        for row in rows:
+            (client.log if kind == "events" else client.log_label)(**row)
+        assert client.flush() and client.stats.rejected + client.stats.dropped == 0
+    elif way == "send":
+        plurals = {"score": "scores", "label": "labels", "id": "ids"}
+        send = client.send if kind == "events" else client.send_labels
+        assert send(**{plurals.get(name, name): frame[name] for name in frame}).rejected == 0
+    elif way == "source":
+        columns = RecordReader(kind, None, lambda: None).columns(rows, [None] * len(rows))
+        assert columns.rejections.count == 0
+        assert client._transport.ingest(client._model, kind, to_json(columns.plain), JSON, kind).rejected == 0
+    else:
+        path = tmp_path / f"{kind}.{way}"
+        writers = {"csv": pd.json_normalize(rows).to_csv, "parquet": frame.to_parquet}
+        writers.get(way, lambda path: path.write_text("\n".join(map(json.dumps, rows))))(path)
+        result = cli("import", path)
+        assert result.status == 0, result.err
+
+
+def traced(client, ids):
+    eventually(lambda: not client.info().backlog)
+    return [(one.label, one.judge, one.reported) for one in map(client.trace, ids)]
+
+
+WAYS = ["log", "send", "source", "csv", "parquet", "jsonl"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_verdicts_and_reports_come_by_every_way_in(way, sdk, cli, tmp_path):
+    events = [
+        {"id": "a", "score": 0.9, "label": 1},
+        {"id": "b", "score": 0.2, "judge": 1},
+        {"id": "c", "score": 0.1, "label": 1, "judge": 0, "reported": True},
+        {"id": "d", "score": 0.3},
+    ]
+    late = [{"id": "a", "judge": 0}, {"id": "b", "label": 0}, {"id": "d", "label": 1, "judge": 1, "reported": True}]
+    send_by(way, sdk, events, "events", cli, tmp_path)
+    send_by(way, sdk, late, "labels", cli, tmp_path)
+    assert traced(sdk, "abcd") == [(1, 0, False), (0, 1, False), (1, 0, True), (1, 1, True)]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_labels_by_class_come_by_every_way_in(way, sdk, cli, tmp_path):
+    scores = {"hate": 0.9, "spam": 0.7, "scam": 0.1}
+    events = [
+        {"id": "a", "scores": scores, "label": {"hate": True}},
+        {"id": "b", "scores": scores, "judge": {"hate": False, "spam": True}},
+        {"id": "c", "scores": scores, "label": {"spam": False}},
+    ]
+    late = [{"id": "a", "label": {"scam": False}}, {"id": "c", "judge": {"scam": True}}]
+    send_by(way, sdk, events, "events", cli, tmp_path)
+    send_by(way, sdk, late, "labels", cli, tmp_path)
+    assert traced(sdk, "abc") == [
+        ({"hate": True, "scam": False}, None, False),
+        (None, {"hate": False, "spam": True}, False),
+        ({"spam": False}, {"scam": True}, False),
+    ]
