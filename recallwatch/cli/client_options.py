@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from recallwatch.core.errors import Refusal, quoted
-from recallwatch.schema.queries import MetricsOptions, Scope, options_of
+from recallwatch.schema.queries import Events, MetricsOptions, Scope, options_of
 
 if TYPE_CHECKING:
     from recallwatch.client import Client
@@ -28,6 +28,7 @@ Json = Annotated[bool, option("--json", "Print the API's reply as JSON.")]
 _SHARED = options_of(MetricsOptions)
 # Not RECALLWATCH_VERSION, which deployments tend to use for the release of recallwatch itself.
 _VARIABLES = {"version": "MODEL_VERSION"}
+EVENTS = tuple(options_of(Events))
 SCOPE = tuple(options_of(Scope))
 QUERY = (*SCOPE, "threshold", "average")
 

@@ -1,6 +1,7 @@
-"""The commands that read from a server: figures, alerts, gates and reports."""
+"""The commands that read from a server: figures, alerts, gates, reports and reviews."""
 
 import csv
+import io
 import sys
 import time
 from collections.abc import Callable
@@ -217,3 +218,27 @@ def report(
     except OSError as error:
         raise Invalid(f"cannot write {quoted(str(output), 200)}: {error.strerror}") from None
     typer.echo(f"Wrote {output}")
+
+
+@with_query(*options.EVENTS, class_name="Review only this class of a multilabel model.")
+def review(
+    model: options.Model,
+    query: dict[str, Any],
+    count: Annotated[int, option("--count", "How many events to draw.", "N", min=1)],
+    url: options.Url = None,
+    json: options.Json = False,
+) -> None:
+    """Draw the events whose review most narrows the estimate, as CSV. Fill in the labels, and import the file."""
+    from recallwatch.cli import terminal
+    from recallwatch.importing import review_sheet
+
+    with connected(url, model) as client:
+        drawn = client.draw_reviews(count, **query)
+    if json:
+        terminal.print_json(drawn)
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since that is what `import` reads
+        review_sheet.write(drawn.reviews, query["class_name"], sys.stdout)
+    for warning in drawn.warnings:
+        terminal.console(stderr=True).print(terminal.line(f"warning: {warning}", "yellow"))

@@ -17,6 +17,7 @@ from recallwatch.schema.alerts import Alert
 from recallwatch.schema.replies import ClassMetrics, Estimate, Metrics, ModelInfo, Quality
 
 _SHOWN = ("precision", "recall", "f1", "accuracy", "average_precision", "roc_auc")
+_TOTALS = {"fn": "misses", "fp": "false alarms", "prevalence": "prevalence"}
 _REORDERING = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 _STYLES = {"ok": "green", "firing": "bold red", "pending": "yellow"}
 
@@ -93,13 +94,16 @@ def metrics_view(metrics: Metrics) -> RenderableType:
             [label, *(figure(getattr(_estimated(one) or one, name)) for name in names), amount(one.support)]
             for label, one in metrics.classes.items()
         )
-        heading = "class, as estimated" if _estimated(metrics) else "class"
+        heading, labelled = ("class, as estimated", "labelled ") if _estimated(metrics) else ("class", "")
+        parts.append(table([heading, *names, labelled + ("amount" if metrics.weigh else "support")], rows))
+        if _estimated(metrics):
+            parts += ["", _totals_by_class(metrics.classes, heading)]
         parts += [
-            table([heading, *names, "amount" if metrics.weigh else "support"], rows),
             line(f"{sums}unlabelled {amount(counts.unlabelled)}"),
         ]
     else:
-        parts.append(line(sums + "  ".join(f"{name} {amount(count)}" for name, count in counts)))
+        whose = "labelled events only: " if _estimated(metrics) else ""
+        parts.append(line(whose + sums + "  ".join(f"{name} {amount(count)}" for name, count in counts)))
     return Group(*parts, *(line(note, "yellow") for note in _notes(metrics)))
 
 
@@ -109,13 +113,38 @@ def _estimated(part: Metrics | ClassMetrics) -> Estimate | None:
 
 
 def _figures(metrics: Metrics) -> Table:
+    totals = {name: title for name, title in _TOTALS.items() if name != "prevalence" or metrics.task != "multiclass"}
     if (source := _estimated(metrics)) is None:
-        return table(["metric", "value", "95% interval", ""], (_metric_row(metrics, name) for name in _SHOWN))
-    rows = (
+        rows = [_metric_row(metrics, name) for name in _SHOWN]
+        rows += [
+            [title, *_total(metrics.estimate, name), ""] for name, title in totals.items() if metrics.estimate.counts
+        ]
+        return table(["metric", "value", "95% interval", ""], rows)
+    rows = [
         [name, _rough(getattr(source, name)), _spread(source.intervals.get(name)), figure(getattr(metrics, name))]
         for name in _SHOWN
-    )
+    ]
+    counts = metrics.counts
+    labelled = counts.tp + counts.fp + counts.fn + counts.tn
+    prevalence = figure((counts.tp + counts.fn) / labelled if labelled else None)
+    seen = {"fn": amount(counts.fn), "fp": amount(counts.fp), "prevalence": prevalence}
+    rows += [[title, *_total(source, name), seen[name]] for name, title in totals.items()]
     return table(["metric", "estimate", "95% interval", "labelled events only"], rows)
+
+
+def _total(estimate: Estimate, name: str) -> tuple[str, str]:
+    """Return the estimate of one of the _TOTALS, and its interval."""
+    value = estimate.prevalence if name == "prevalence" else getattr(estimate.counts, name, None)
+    form = "#.3g" if name == "prevalence" else ",.0f"  # a prevalence may be far below 0.001
+    interval = " to ".join(format(end, form) for end in estimate.intervals.get(name) or ())
+    return "unknown" if value is None else format(value, form), interval
+
+
+def _totals_by_class(classes: dict[str, ClassMetrics], heading: str) -> Table:
+    rows = (
+        [label, *(cell for name in _TOTALS for cell in _total(one.estimate, name))] for label, one in classes.items()
+    )
+    return table([heading, *(cell for title in _TOTALS.values() for cell in (title, "95% interval"))], rows)
 
 
 def _rough(value: float | None) -> str:
@@ -158,7 +187,8 @@ def _notes(metrics: Metrics) -> list[str]:
         reasons = dict.fromkeys(estimate.undefined[name] for name in _SHOWN if name in estimate.undefined)
         notes += [f"Unknown: {reason}." for reason in reasons if not any(reason in note for note in notes)]
         if any(getattr(estimate, name) is not None for name in _SHOWN):
-            notes += [f"The estimate is by {' and '.join(estimate.basis)}. It assumes:"]
+            bases = ("a judge's verdicts" if basis == "judge" else basis for basis in estimate.basis)
+            notes += [f"The estimate is by {' and '.join(bases)}. It assumes:"]
             notes += [f"  {text}" for text in estimate.assumes]
     return notes
 
