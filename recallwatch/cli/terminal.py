@@ -13,6 +13,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from recallwatch.core.wording import basis_text
 from recallwatch.schema.alerts import Alert
 from recallwatch.schema.replies import ClassMetrics, Estimate, Metrics, ModelInfo, Quality
 
@@ -187,8 +188,7 @@ def _notes(metrics: Metrics) -> list[str]:
         reasons = dict.fromkeys(estimate.undefined[name] for name in _SHOWN if name in estimate.undefined)
         notes += [f"Unknown: {reason}." for reason in reasons if not any(reason in note for note in notes)]
         if any(getattr(estimate, name) is not None for name in _SHOWN):
-            bases = ("a judge's verdicts" if basis == "judge" else basis for basis in estimate.basis)
-            notes += [f"The estimate is by {' and '.join(bases)}. It assumes:"]
+            notes += [f"The estimate is by {basis_text(estimate.basis)}. It assumes:"]
             notes += [f"  {text}" for text in estimate.assumes]
     return notes
 

@@ -1,5 +1,6 @@
 """How figures and times are written for people."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 
@@ -38,3 +39,12 @@ def duration_text(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def basis_text(basis: Iterable[str]) -> str:
+    """Say what an estimate rests on.
+
+    >>> basis_text(["sampling", "judge"])
+    "sampling and a judge's verdicts"
+    """
+    return " and ".join("a judge's verdicts" if name == "judge" else name for name in basis)

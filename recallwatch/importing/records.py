@@ -41,9 +41,7 @@ class JsonTable:
         self.unit = "line" if self._whole is None else "record"
         # A key may first appear anywhere, as when only the later events have labels.
         keys: dict[str, Any] = {}
-        listed: set[str] = (
-            set()
-        )  # the fields that are a list of classes in some records, and may be an object in others
+        listed: set[str] = set()  # the fields that are a list in some records, and may be an object in others
         with file.open() as stream:
             for line, record in self._records(stream):
                 keys.update(record if isinstance(record, dict) else ())

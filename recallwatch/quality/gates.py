@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from recallwatch.core.wording import basis_text
 from recallwatch.quality.comparison import ComparedQuality, GroupQuality, LikeTraffic
 from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality, as_observed
@@ -46,7 +47,7 @@ def judge(quality: WindowQuality, limit: Limit, standard: Standard) -> Verdict:
         return Verdict("unknown", f"{lack}, and --min-rows is {standard.min_rows:,}")
     if (value := figure.value) is None:
         return undefined
-    detail = f"it is {value:.6g}" if basis == ("labels",) else f"it is about {value:.3f}, by {' and '.join(basis)}"
+    detail = f"it is {value:.6g}" if basis == ("labels",) else f"it is about {value:.3f}, by {basis_text(basis)}"
     could_pass = figure.interval is None or any(map(limit.admits, figure.interval))
     if "scores" in basis and not standard.trust_scores and could_pass:
         return Verdict("unknown", f"{detail}, which cannot show a new kind of positive; wait, or give --trust-scores")

@@ -24,6 +24,7 @@ ALL_REPORTED = "Every positive that can be observed is reported in the end."
 RANDOM_LABELS = "The labelled events are a random sample of those that can be observed."
 RANDOM_REVIEWS = "Reviews are random among events of like score."
 RANDOM_HOLDOUT = "The events that can be observed are a random sample of those of like score."
+BY_VERDICT = "They may also depend on the judge's verdict, and on nothing else."
 DRAWN_REVIEWS = "Drawn reviews that have no answer, and events that no draw covered, are like the others."
 REPORTS_AUDITED = "A reported event was as likely to be audited as any other, and then had the audit's label sent too."
 AUDIT_WEIGHTS = "The weights of the labelled events already make them stand for the unlabelled ones."
@@ -72,7 +73,8 @@ def from_labels(labels: Labels, observed: Figures) -> Estimated:
     shares = [_eventual_share(side, pair) for side, pair in zip(sides, arrivals, strict=True)]
     partial = mode == "ignore" and lacking[UNLABELLED] > 0 and (not late or min(shares) < 0.9)
     audited = sampled and (sample.has_own or not sample.drawn)
-    assumes += [SAME_DELAYS] * late + [RANDOM_REVIEWS] * audited + [RANDOM_LABELS] * partial
+    assumes += [SAME_DELAYS] * late + [RANDOM_LABELS] * partial + [RANDOM_REVIEWS] * audited
+    assumes += [BY_VERDICT] * (audited and sample.has_verdicts and sample.has_own)
     assumes += [DRAWN_REVIEWS] * bool(sample.drawn) + [REPORTS_AUDITED] * (audited and sample.has_reports)
     assumes += [RANDOM_HOLDOUT] * blocked + [AUDIT_WEIGHTS] * weighted
     reweighted = weighted or HOLDOUT_WEIGHTS in assumes

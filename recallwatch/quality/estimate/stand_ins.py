@@ -31,7 +31,7 @@ _LEAST_COVERED = 0.5  # of a window's events, which draws must have covered for 
 _UNCOVERED_DOUBT = 0.5  # the relative error of the mistakes among events that no draw covered
 _MANY_UNANSWERED = 0.2  # of the drawn reviews
 
-_DRAW = "draw some with `POST reviews`"
+_DRAW = "draw reviews on the Review screen, with `recallwatch review` or with `POST reviews`"
 
 
 class Sample(NamedTuple):
@@ -189,7 +189,7 @@ def _name(verdict: int, is_queued: Bools, chosen: Bools) -> str | None:
 def _without_stand_ins(side: Side, flagged: int, sample: Sample) -> Unknown:
     if sample.answered and sample.covered < _LEAST_COVERED:
         reason = f"reviews were drawn from at most {sample.covered:.0%} of these events"
-        return Unknown(f"{reason}; {_DRAW}, for this window and these filters", awaits_labels=True)
+        return Unknown(f"{reason}; for this window and these filters, {_DRAW}", awaits_labels=True)
     if sample.drawn:
         return Unknown(f"no drawn review {SIDES[flagged]} has an answer yet; answer them, or {_DRAW}", True)
     if sample.has_verdicts or sample.has_reports:
