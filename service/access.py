@@ -53,6 +53,8 @@ def need_of(method: str, path: str) -> Requirement | None:
             return Requirement("ingest", model, or_right="review")
         case ["", "v1", "models", model, "reviews"] if model and (reads or method == "POST"):
             return Requirement("review", model)
+        case ["", "v1", "models", model, "access"] if model and reads:
+            return Requirement("read", model, or_right="review")
         case ["", "v1", "models", model, "alerts", _, "backtest"] if method == "POST":
             return Requirement("read", model)
         case ["", "v1", "models", model, *_] if model:
@@ -70,9 +72,9 @@ def may_see(request: Request, model: str) -> bool:
     return token is None or token.covers(model)
 
 
-def is_admin(request: Request) -> bool:
+def has_right(request: Request, right: Right) -> bool:
     token: Token | None = request.scope.get(_TOKEN)
-    return token is None or token.may("admin")
+    return token is None or token.may(right)
 
 
 def sees_every_model(request: Request) -> bool:

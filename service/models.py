@@ -18,8 +18,8 @@ from recallwatch.schema.alert_records import Record
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.history import ALWAYS, named_in
 from recallwatch.schema.model import ModelSettings
-from recallwatch.schema.replies import Access, ModelInfo, ModelList
-from recallwatch.service.access import is_admin, may_see, sees_every_model
+from recallwatch.schema.replies import Access, LabelNames, ModelInfo, ModelList
+from recallwatch.service.access import has_right, may_see, sees_every_model
 from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, reply
 from recallwatch.service.problems import problems
 from recallwatch.service.replies import problem_fields
@@ -140,13 +140,28 @@ def delete_model(model: ModelName, store: TheStore) -> None:
 
 @router.get("/{model}/access", response_model=Access, responses=problems(404))
 def get_access(model: ModelName, request: Request, store: TheStore) -> Response:
-    """Whether the caller may change this model, and what the config file would set back at the next start."""
+    """What the caller may do with this model, and what the config file would set back at the next start."""
     declared = request.app.state.declared_models.get(model)
+    stored, may_read = store.models.get(model), has_right(request, "read")
     return reply(
         Access(
-            admin=is_admin(request),
+            read=may_read,
+            review=has_right(request, "review"),
+            admin=has_right(request, "admin"),
             every_model=sees_every_model(request),
             declared_settings=declared is not None and declared.settings is not None,
-            declared_rules=sorted(store.declared_rules.names(store.models.get(model).uid)),
+            declared_rules=sorted(store.declared_rules.names(stored.uid)) if may_read else [],
+            label_names=_label_names(stored),
         )
+    )
+
+
+def _label_names(model: Model) -> LabelNames:
+    positive, negative = model.settings.positive_label, model.settings.negative_label
+    # Once a model has had a 0, it rejects the -1 that its other labels may use.
+    usual_negative = -1 if -1 in model.negatives_seen else 0
+    return LabelNames(
+        positive=1 if positive is None else positive,
+        negative=usual_negative if negative is None else negative,
+        classes=model.classes_with_data,
     )

@@ -454,11 +454,22 @@ class Health(Reply):
     workers: int | None = Field(None, description="How many workers have been heard from lately.")
 
 
+class LabelNames(BaseModel):
+    """How to spell a label for a model. A token that may only review cannot read this from the settings."""
+
+    positive: bool | int | str
+    negative: bool | int | str
+    classes: list[str] = Field(description="Those that have data. Empty for a binary model.")
+
+
 class Access(Reply):
+    read: bool = Field(description="Whether the caller may read this model's figures and settings.")
+    review: bool = Field(description="Whether the caller may draw and answer its reviews.")
     admin: bool = Field(description="Whether the caller may change this model.")
     every_model: bool = Field(description="False for a token that is limited to some models.")
     declared_settings: bool = Field(description="Whether this process's config file gives the model's settings.")
-    declared_rules: list[str] = Field(description="The rules that come from a config file.")
+    declared_rules: list[str] = Field(description="The rules that come from a config file. Empty without `read`.")
+    label_names: LabelNames
 
 
 class LastingChange(BaseModel):

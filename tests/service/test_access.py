@@ -35,6 +35,8 @@ def allowed(method, template):
         return {"admin", "admin-mine", "ingest", "ingest-mine"} | ({"review-mine"} if "labels" in template else set())
     if template == f"{MODEL}/reviews":
         return {"admin", "admin-mine", "review-mine"}
+    if template == f"{MODEL}/access":
+        return {"admin", "admin-mine", "read", "read-mine", "review-mine"}
     if template.startswith(MODEL):
         reads = method == "GET" or template.endswith("/backtest")
         return {"admin", "admin-mine"} | ({"read", "read-mine"} if reads else set())
