@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from decimal import Decimal
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
@@ -12,11 +13,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from recallwatch.core.errors import Invalid
 from recallwatch.core.times import DAY, HOUR, MINUTE, to_datetime
 from recallwatch.core.wording import moment_text, period_text, ratio_text
+from recallwatch.quality.estimate.judge import has_changed
+from recallwatch.quality.estimate.totals import Totals, totals_of
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import Figure
 from recallwatch.quality.problems import SILENCES, needs_attention
 from recallwatch.query import results
 from recallwatch.query.changes import lasting_changes, period_before, segment_changes
+from recallwatch.query.judge import judged_periods
 from recallwatch.query.selection import Query
 from recallwatch.query.view import View
 from recallwatch.report import charts, verdict
@@ -88,6 +92,7 @@ def report(
         *verdict.falls(view, query, quality, before, changes.changes, points),
         *resolved,
     ]
+    judge, judge_before = judged_periods(view, replace(query, selection=replace(query.selection, weigh=None)))
     return _template().render(
         now=to_datetime(view.now),
         model=model.name,
@@ -102,6 +107,8 @@ def report(
             _Line(text, quality.figure(name), before.figure(name) if before else Figure(None))
             for name, text in _METRICS.items()
         ],
+        judge=judge,
+        judge_changed=judge and judge_before and has_changed(judge.sides, judge_before.sides),
         changes=changes,
         charts={name: charts.chart(points, name, changes.changes, times, view.now) for name in ("recall", "precision")},
         frame=charts,
@@ -120,9 +127,18 @@ def _template() -> Template:
     loader = PackageLoader("recallwatch.report", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters |= {"ratio": ratio_text, "moment": moment_text, "count": lambda number: f"{number:,.0f}"}
-    environment.filters["told"] = _entry_text
+    environment.filters |= {"told": _entry_text, "rate": _rate_text, "totals": _totals}
     environment.globals |= {"period": lambda start, end: period_text(to_datetime(start), to_datetime(end))}
     return environment.get_template("report.html")
+
+
+def _totals(quality: WindowQuality) -> Totals:
+    return totals_of(quality.observed, quality.estimated)
+
+
+def _rate_text(share: float) -> str:
+    """Write a percentage to three significant digits, since positives can be as rare as one in a million."""
+    return f"{Decimal(f'{100 * share:.3g}'):f}%"
 
 
 def _entry_text(entry: TimelineEntry) -> str:

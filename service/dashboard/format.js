@@ -59,6 +59,12 @@ export function count(value) {
 /** A sum of amounts, with no currency, since none is known. */
 export const amount = (value) => count(Math.abs(value) < WHOLE_AMOUNTS_FROM ? value : Math.round(value));
 
+/** An estimated sum, whose fraction would claim more than is known. */
+export const whole = (value) => count(Math.round(value));
+
+/** Three significant digits, since positives can be as rare as one in a million. */
+export const rate = (share) => share.toLocaleString("en-US", { style: "percent", maximumSignificantDigits: 3 });
+
 /** Writes one of a reply's sums, which are of amounts under `weigh` and of events otherwise. */
 export const total = (value, weigh) => (weigh ? amount : count)(value);
 

@@ -107,10 +107,20 @@ export const scroller = (label, content) =>
 export function gauge(quality, name) {
   const value = quality[name];
   if (value == null) return metric(quality, name);
-  const [low, high] = quality.intervals[name] ?? [value, value];
-  const style = `--low:${low};--high:${high};--value:${value}`;
-  const bar = h("span", { class: "gauge", style, role: "img", "aria-label": `95%: ${range([low, high])}` });
-  return h("span", { class: "gauged", title: `95%: ${range([low, high])}` }, bar, ratio(value));
+  return gauged(quality.intervals[name] ?? [value, value], value);
+}
+
+/** With no `value`, it shows the interval alone. */
+export function gauged([low, high], value) {
+  const [words, isBare] = [range([low, high]), value == null];
+  const style = `--low:${low};--high:${high};--value:${value ?? 0}`;
+  const bar = h("span", { class: isBare ? "gauge bare" : "gauge", style, role: "img", "aria-label": `95%: ${words}` });
+  return h("span", { class: "gauged", title: `95%: ${words}` }, bar, isBare ? words : ratio(value));
+}
+
+/** A figure in a table, with its interval under it. */
+export function withInterval(value, interval, reason, write = ratio) {
+  return [figure(value, reason, write), value != null && interval && h("small", null, range(interval, write))];
 }
 
 /** Options are [value, text]. A value that is not among them, as from an old link, is added. */

@@ -8,6 +8,7 @@ const STEP_MINUTES = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 1
 // Each point carries every class's figures.
 const CLASS_POINTS = 2000;
 const FEWEST_POINTS = 6;
+const REVIEWED_POSITIVES_A_POINT = 25;
 const ESTIMATED = [
   "recall",
   "precision",
@@ -37,7 +38,12 @@ function grain({ retention }, time) {
 }
 
 /** Fewer points where events are few, so that each still says something. */
-export const pointsFor = (metrics) => Math.min(Math.max((metrics.counts.tp + metrics.counts.fn) / 200, 26), 76);
+export function pointsFor({ counts, estimate }) {
+  const positives = counts.tp + counts.fn;
+  // A few reviews a day would leave most hours with no positive at all.
+  const fewest = estimate?.basis.includes("judge") ? Math.min(positives / REVIEWED_POSITIVES_A_POINT, 26) : 26;
+  return Math.min(Math.max(positives / 200, fewest), 76);
+}
 
 /** A recent period whose events all have their labels is not marked, although a label could still be corrected. */
 export const isProvisional = (metrics) => !metrics.maturity.final && metrics.label_status.waiting > 0;

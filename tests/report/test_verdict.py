@@ -81,4 +81,4 @@ def test_the_positives_of_a_sampled_model_are_named_as_labelled(service):
     service.api.configure(labels={"unlabelled": "sampled"})
     service.feed({"score": [0.9] * 300 + [0.1] * 50, "label": [1] * 350, "segments": {"c": ["x"] * 350}})
     service.feed({"score": [0.1] * 450, "segments": {"c": ["x"] * 450}})
-    assert "Labelled positives Recall Precision x 350" in read(service)[1]
+    assert "Labelled positives Recall Precision Estimated misses Prevalence x 350" in read(service)[1]

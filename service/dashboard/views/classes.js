@@ -5,9 +5,12 @@ import { count, metricName, named, percent, ratio, total, totalWords } from "../
 import { answer, card, link, metric, scroller, table } from "../parts.js";
 import { estimated } from "../series.js";
 import { onTab } from "../view.js";
+import { totalsColumns } from "./totals.js";
 
 const MOST_PAIRS = 8;
 const MOST_IN_HEATMAP = 14;
+const NOTE =
+  "Lowest recall first. The redder, the further from 1. Support counts labelled events. Ranges are 95% intervals.";
 // Steep at first, so that small confusions stand out from none.
 const heat = (share) => 0.6 * Math.min(3 * share, 0.5 + share / 2);
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
@@ -23,6 +26,7 @@ export async function classesSection({ view: asked, scored, metrics: { classes, 
   const columns = [
     ["Class", ([name]) => link(onTab({ ...view, class: name }), name)],
     [weigh ? "Amount" : "Support", ([, quality]) => total(quality.support, weigh)],
+    ...totalsColumns(weigh).map(([heading, cell]) => [heading, ([, quality]) => cell(quality)]),
     ...["recall", "precision", "f1", "average_precision", "roc_auc"].map((name) => [
       metricName(name, weigh),
       ([, quality]) => shaded(quality, name),
@@ -31,7 +35,7 @@ export async function classesSection({ view: asked, scored, metrics: { classes, 
   return [
     pairs.length ? worstPairs(confusion.labels, pairs, view) : weakest(rows[0], weigh),
     confusion && heatmap(confusion, pairs, weigh),
-    card("Classes", "Lowest recall first. The redder, the further from 1.", table("Classes", columns, rows)),
+    card("Classes", NOTE, table("Classes", columns, rows)),
   ];
 }
 

@@ -7,6 +7,7 @@ import { ago, amount, count, duration, sentence } from "../format.js";
 import { TEXT, answer, blank, card, figure, muted, pair, table, tile, tiles } from "../parts.js";
 import { concernsArrivals, otherWarnings, problemTitle, worstProblems } from "../problems.js";
 import { getSeries } from "../series.js";
+import { judgeCard } from "./judge.js";
 import { labelSettings } from "./label-settings.js";
 import { getSources, sourcesCard } from "./sources.js";
 
@@ -26,7 +27,7 @@ const IDS = [
 export async function labelsSection(context) {
   const { model, scope, metrics } = context;
   const [health, series, allSources] = await Promise.all([
-    get(modelPath(model.name, "labels")),
+    get(modelPath(model.name, "labels"), { ...scope, weigh: undefined }),
     getSeries(model, scope, metrics),
     getSources(),
   ]);
@@ -48,6 +49,7 @@ export async function labelsSection(context) {
       statusTile("Unobservable", unobservable, "The outcome cannot be seen"),
       tile("Last label", health.last_label_at ? sentence(ago(health.last_label_at)).slice(0, -1) : "None yet"),
     ),
+    health.judge && judgeCard(health.judge, model),
     metrics.rows > 0 &&
       card("Labels by the time of their event", scope.weigh && "Sums of amounts", labelStatusChart(model, series)),
     sources.length > 0 && sourcesCard(sources),

@@ -14,6 +14,7 @@ import { amountTiles } from "./amounts.js";
 import { examplesCard } from "./examples.js";
 import { labelStatusChart } from "./labels.js";
 import { noteButton } from "./timeline.js";
+import { missesTile, prevalenceTile } from "./totals.js";
 
 const MOST_CHANGES = 4;
 // Changes are found in whole days.
@@ -32,6 +33,7 @@ const BASES = {
   delays: "Labels that are still to come are projected from their usual delays.",
   sampling: "Labelled events stand in for the others of like score.",
   scores: "Labels are too few, so this is read from the scores, which cannot show a new kind of positive.",
+  judge: "A judge's verdicts say which events are alike, and never count as labels.",
 };
 
 export async function summarySection(context) {
@@ -59,10 +61,8 @@ export async function summarySection(context) {
   return [
     verdict(context, metrics, lasting, firings),
     amounts,
-    tiles(
-      figures.map((name) => metricTile(metrics, name)),
-      tile("Events", count(metrics.rows), waiting),
-    ),
+    tiles(figures.map((name) => metricTile(metrics, name))),
+    tiles(missesTile(metrics), prevalenceTile(metrics), tile("Events", count(metrics.rows), waiting)),
     card(metricName("recall", weigh), `${decision(metrics)} · ${period(metrics.start, metrics.end)}`, plot("recall")),
     pair(
       card(metricName("precision", weigh), null, plot("precision", "short")),

@@ -3,13 +3,14 @@
 import { change, get, modelPath, resetRule } from "../api.js";
 import { prChart, rocChart } from "../charts/curves.js";
 import { h } from "../dom.js";
-import { capital, metricName, ratio, sentence, total, totalWords } from "../format.js";
+import { metricName, ratio, sentence, total, totalWords } from "../format.js";
 import { action, ask, lockNote, tick, whyLocked } from "../forms.js";
 import { blank, card, metricTile, muted, notice, pair, row, tiles } from "../parts.js";
 import { learns, viewOf } from "../rules.js";
 import { estimated } from "../series.js";
 import { adjust, currentView } from "../view.js";
 import { goalForm } from "./goal.js";
+import { missesTile, prevalenceTile } from "./totals.js";
 
 const STOPS = 200;
 // The slider's stops are the curve's points, and should not shift under a hand that is moving it.
@@ -221,11 +222,15 @@ function outcomes(metrics) {
   const notes = [
     weigh && "Sums of amounts",
     metrics.average && `Summed over the classes; metrics are ${metrics.average} averages`,
-    counts.unlabelled > 0 && capital(`${totalWords(counts.unlabelled, weigh)} without a label`),
+    counts.unlabelled > 0 && `Labelled events only: ${totalWords(counts.unlabelled, weigh)} without a label`,
   ];
+  const figures = names.map((name) => metricTile(estimated(metrics), name, { note: note(name) }));
+  // With every label in, the matrix has the same numbers.
+  const isPartial = counts.unlabelled > 0 || metrics.estimate?.basis.some((basis) => basis !== "labels");
+  const totals = isPartial && [missesTile(metrics), prevalenceTile(metrics)];
   return pair(
     card("Confusion matrix", notes.filter(Boolean).join(" · "), matrix(counts, weigh)),
-    h("div", { class: "beside" }, tiles(names.map((name) => metricTile(estimated(metrics), name, { note: note(name) })))),
+    h("div", { class: "beside" }, tiles(figures, totals)),
   );
 }
 
