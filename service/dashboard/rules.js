@@ -90,27 +90,36 @@ export function placeWords({ segment, version, class: className }) {
 
 export const getHistory = (alert) => get(modelPath(alert.model, "alerts", alert.name, "history"));
 
+const isEpisodeOf = (group, start) => (one) => one.group === group && Date.parse(one.start) === Date.parse(start);
+
+/**
+ * Pairs the changes of a history into {group, start, end, fired, resolved}, newest first. An episode ends with its
+ * resolution or with a further fall, and `end` is null until then. One resolution serves all the falls since the last.
+ */
+export function episodesOf(history) {
+  const episodes = [];
+  for (const change of history) {
+    const { group, started_at: start, state, at } = change;
+    const later = episodes.findLast((one) => one.group === group);
+    if (state === "resolved") episodes.push({ group, start, end: at, resolved: change });
+    else if (later && isEpisodeOf(group, start)(later)) later.fired = change;
+    else episodes.push({ group, start, end: later?.start ?? null, fired: change, resolved: later?.resolved });
+  }
+  return episodes;
+}
+
 /** Each time that a rule fired, as {name, rule, group, start, end, began, events}. `end` is null while it lasts. */
 export function firingsOf(alert, history) {
-  const key = (group, start) => JSON.stringify([group, new Date(start)]);
-  const firings = new Map();
-  const note = (group, start, end) => {
-    const fired = history.find((one) => one.state === "firing" && key(one.group, one.started_at) === key(group, start));
-    const began = fired?.evidence.likely_start;
+  const episodes = episodesOf(history);
+  const firedAt = (group, start) => episodes.find(isEpisodeOf(group, start))?.fired;
+  // The rule's state says what lasts, since a history is cut short.
+  const live = (alert.groups.length ? alert.groups : [alert])
+    .filter(({ state }) => state === "firing")
+    .map(({ group = null, since }) => ({ group, start: since, end: null, fired: firedAt(group, since) }));
+  return [...episodes.filter(({ end }) => end), ...live].map(({ group, start, end, fired }) => {
     const events = viewOf(alert, group, fired?.evidence);
-    firings.set(key(group, start), { name: alert.name, rule: alert.rule, group, start, end, began, events });
-  };
-  const next = new Map(); // by group: the change after this one, since the history is newest first
-  for (const change of history) {
-    const later = next.get(change.group);
-    if (change.state === "resolved") note(change.group, change.started_at, change.at);
-    else if (later?.state === "firing") note(change.group, change.started_at, later.at); // until a second fall
-    next.set(change.group, change);
-  }
-  for (const { state, group, since } of alert.groups.length ? alert.groups : [alert]) {
-    if (state === "firing") note(group ?? null, since, null);
-  }
-  return [...firings.values()];
+    return { name: alert.name, rule: alert.rule, group, start, end, began: fired?.evidence.likely_start, events };
+  });
 }
 
 /** Returns the firings of the model's first few rules on its figures. */

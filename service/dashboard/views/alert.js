@@ -10,6 +10,7 @@ import {
   chartedMetric,
   compares,
   describeRule,
+  episodesOf,
   figuresOf,
   firingsOf,
   getHistory,
@@ -106,13 +107,9 @@ export async function alertPage(context) {
 function episode(alert, history, view) {
   const linked = history.find(({ id }) => id === view.alert);
   const group = linked ? linked.group : (view.group ?? alert.groups[0]?.group) || null;
-  const own = history.filter((one) => one.group === group);
-  const latest = linked ?? (own[0]?.state === "firing" ? own[0] : null);
-  if (!latest) return { group };
-  const fired = own.findLast((one) => one.state === "firing" && one.started_at === latest.started_at);
-  // One resolution ends all the firings since the last. The history is newest first.
-  const resolved = own.slice(0, own.indexOf(latest) + 1).findLast(({ state }) => state === "resolved");
-  return { group, fired, resolved, isPast: Boolean(resolved) || own[0].started_at !== latest.started_at };
+  const isShown = ({ fired, resolved, end }) => (linked ? [fired, resolved].includes(linked) : !end);
+  const { fired, resolved, end } = episodesOf(history).find((one) => one.group === group && isShown(one)) ?? {};
+  return { group, fired, resolved, isPast: Boolean(end) };
 }
 
 /** Links from the page of a past firing to the one that lasts, of the same group if that is firing. */
