@@ -88,7 +88,10 @@ export function meanwhile(path, parameters, leastLife) {
   return known;
 }
 
-export const post = (path, body) => request(path, { method: "POST", body: JSON.stringify(body) });
+export const post = (path, body, options) => request(path, { method: "POST", body: JSON.stringify(body), ...options });
+
+/** Returns a new Idempotency-Key. `crypto.randomUUID` is missing on a page that is served by plain HTTP. */
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /** Changes something on the server, after which no earlier answer holds. */
 export async function change(method, path, body, headers) {

@@ -16,6 +16,7 @@ const PROBLEMS = {
   labels_unmatched: ["Labels do not find their predictions", "See the ids and the label settings", "labels"],
   labels_selective: ["Only some events get a label", "Say how your labels come", "labels"],
   labels_overdue: ["Labels are overdue", ...LABELS],
+  reviews_unanswered: ["Many reviews have no answer", "Review", "review"],
   ids_reused: ["Ids are reused", "See the ids", "labels"],
   versions_overlap: ["No version is primary", "Compare the versions", "versions"],
   rows_rejected: ["Rows were rejected", "See what has arrived", "labels"],

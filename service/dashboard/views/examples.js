@@ -12,7 +12,8 @@ const EXAMPLES_LIFE_MS = 15_000;
 const HURT_BY_FALSE_ALARMS = ["precision", "fpr", "specificity"];
 
 /** Of the kind of mistake that hurts `metric`. */
-export async function examplesCard({ model, access }, scope, metric) {
+export async function examplesCard(context, scope, metric) {
+  const { model } = context;
   const [kind, title] = HURT_BY_FALSE_ALARMS.includes(metric) ? ["fp", "false alarms"] : ["fn", "misses"];
   const found = await get(modelPath(model.name, "examples"), { ...scope, kind, limit: LIMIT }, EXAMPLES_LIFE_MS);
   const about = ({ class_name: name, prediction, label, segments }) =>
@@ -34,9 +35,12 @@ export async function examplesCard({ model, access }, scope, metric) {
     null,
     model.examples > 0 && warnings(otherWarnings(found)),
     found.examples.length ? table("Examples", columns, found.examples) : blank(none),
-    row(action("Example settings", whyLocked(access, access.declared_settings), () => askSettings(model))),
+    row(exampleSettings(context)),
   );
 }
+
+export const exampleSettings = ({ model, access }) =>
+  action("Example settings", whyLocked(access, access.declared_settings), () => askSettings(model));
 
 function askSettings({ name, examples, example_url: template }) {
   const address = { placeholder: "https://example.com/payments/{id}" };
@@ -49,7 +53,7 @@ function askSettings({ name, examples, example_url: template }) {
         "examples",
         examples ?? 0,
         { type: "number", min: 0, required: true },
-        "Their ids are stored as text. 0 keeps none, and erases those that are kept.",
+        "Their ids are stored as text, as are those to review. 0 keeps none, and erases those that are kept.",
       ),
     ],
     confirm: "Save",

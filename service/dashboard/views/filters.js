@@ -37,7 +37,7 @@ export function filters(model, view, metrics, ignored) {
     "div",
     { class: "row filters" },
     windows(view, metrics),
-    model.has_amounts && weighSwitch(view),
+    model.has_amounts && !ignored.includes("weigh") && weighSwitch(view),
     h("button", { class: "period", onclick: () => askPeriod(metrics) }, "Pin a period…"),
     tried &&
       link({ ...view, threshold: undefined }, `Threshold ${view.threshold} ✕`, {

@@ -7,6 +7,7 @@ import { badge, link, message, muted, row } from "../parts.js";
 import { pinnedNotice } from "../pinned.js";
 import { problemNotices, worstProblems } from "../problems.js";
 import { worstFirst } from "../rules.js";
+import { sendAnswers } from "../reviews/outbox.js";
 import { onTab, overWindow, scopeOf } from "../view.js";
 import { alertPage } from "./alert.js";
 import { alertsSection } from "./alerts.js";
@@ -17,6 +18,7 @@ import { classesSection } from "./classes.js";
 import { filters } from "./filters.js";
 import { labelsSection } from "./labels.js";
 import { facts, usualWindow } from "./overview.js";
+import { reviewerPage, reviewSection } from "./review.js";
 import { ruleForm } from "./rule-form.js";
 import { segmentsSection } from "./segments.js";
 import { summarySection } from "./summary.js";
@@ -28,6 +30,7 @@ const ACCESS_LIFE_MS = 30_000;
 
 // `alone` sections have something to show when the window holds no events. A filter that a section `ignores` is hidden.
 // `settings` gives those of today that a section's figures depend on, where others use what was served at the time.
+// A section that `covers` a problem says so in its own way, and the problem's notice is left out.
 const TABS = [
   { title: "Summary", section: summarySection },
   {
@@ -59,15 +62,23 @@ const TABS = [
   },
   { name: "calibration", title: "Calibration", section: calibrationSection, ignores: ["threshold"] },
   { name: "labels", title: "Labels", section: labelsSection, alone: true, ignores: ["class", "threshold"] },
+  {
+    name: "review",
+    title: "Review",
+    section: reviewSection,
+    applies: (model) => model.task !== "multiclass",
+    alone: true,
+    ignores: ["threshold", "weigh"],
+    covers: "reviews_unanswered",
+  },
   { name: "alerts", title: "Alerts" },
 ];
 
 export async function modelPage(linked) {
-  const [model, listed, access] = await Promise.all([
-    get(modelPath(linked.model)),
-    get(modelPath(linked.model, "alerts")),
-    get(modelPath(linked.model, "access"), {}, ACCESS_LIFE_MS),
-  ]);
+  const access = await get(modelPath(linked.model, "access"), {}, ACCESS_LIFE_MS);
+  if (access.review) sendAnswers(linked.model);
+  if (!access.read) return reviewerPage(linked, access);
+  const [model, listed] = await Promise.all([get(modelPath(linked.model)), get(modelPath(linked.model, "alerts"))]);
   const asked = { ...linked, weigh: weighOf(model, listed.alerts, linked) };
   const view = asked.window || asked.start || asked.end ? asked : { ...asked, window: usualWindow(model) };
   const alerts = worstFirst(listed.alerts);
@@ -80,6 +91,7 @@ export async function modelPage(linked) {
     const reset = link({ model: model.name, tab: tab.name }, "Clear the filters", { class: "button" });
     return { content: message("This view cannot be shown", h("p", null, sentence(error.message)), reset) };
   });
+  const problems = worstProblems(metrics?.problems ?? [], model.problems).filter(({ code }) => code !== tab.covers);
   const tabLink = ({ name, title }) => link(onTab(asked, name), title, { "aria-current": name === tab.name && "page" });
 
   return h(
@@ -94,7 +106,7 @@ export async function modelPage(linked) {
     ),
     h("nav", { class: "tabs", "aria-label": "Sections" }, tabs.map(tabLink)),
     firing,
-    problemNotices(worstProblems(metrics?.problems ?? [], model.problems), view),
+    problemNotices(problems, view),
     metrics && pinnedNotice(linked, metrics, tab.settings?.(model, view)),
     metrics && model.last_event_at && filters(model, view, metrics, ignoredBy(tab, view)),
     h("div", { class: "stack", "data-key": [tab.title, view.rule, view.edit].join(" ") }, content),

@@ -23,7 +23,8 @@ export function tokenPage(refusal, signIn) {
     h(
       "p",
       null,
-      "The read right lets you look, and the admin right lets you change things. It is kept in this browser tab only.",
+      "The read right lets you look, and the admin right lets you change things. ",
+      "With the review right alone, use the link to a model's Review screen. A token is kept in this browser tab only.",
     ),
     hasToken() && h("div", { role: "alert", "data-key": tries }, notice(reason + again, "bad")),
     h(

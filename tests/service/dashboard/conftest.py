@@ -4,7 +4,7 @@ import pytest
 
 from testbed.servers import Recallwatch
 from tests.support.browser import chromium, watched_page
-from tests.support.clocked import Service
+from tests.support.moderation import Team
 
 
 @pytest.fixture(scope="package")
@@ -25,7 +25,7 @@ def page(browser):
         yield opened
 
 
-class Screens(Service):
+class Screens(Team):
     """A service whose clock stands still, and which answers the requests of a page."""
 
     def __init__(self, monkeypatch, page):
@@ -36,7 +36,7 @@ class Screens(Service):
 
     def _answer(self, route):
         request, headers = route.request, {"content-type": "application/json", "accept-encoding": "identity"}
-        headers |= {name: value for name, value in request.headers.items() if name.startswith("if-")}
+        headers |= {name: value for name, value in request.headers.items() if name.startswith(("if-", "idempotency-"))}
         reply = self.api.request(request.method, request.url, content=request.post_data, headers=headers)
         route.fulfill(status=reply.status_code, headers=dict(reply.headers), body=reply.content)
 
