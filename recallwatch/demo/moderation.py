@@ -1,12 +1,8 @@
 """A spam filter with a judge on every post, reports and appeals from users, and a team that reviews a few posts."""
 
-from typing import Any
-
 import numpy as np
-from pydantic_core import to_json
 
 from recallwatch.client import Client
-from recallwatch.client.transport import model_path, retried
 from recallwatch.core.arrays import Bools
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.demo.traffic import RETENTION, arrivals
@@ -47,7 +43,6 @@ _COMPLAINTS = 0.2  # the share of the model's mistakes that a user reports or ap
 _REVIEWS_A_DAY = 300
 _HISTORY_STEP = 7 * DAY  # of past posts that one draw covers, since a draw for each day would slow the start
 _REVIEW_EVERY = HOUR
-_RETRY_SECONDS = 30  # visitors can keep the server busy for a while
 
 
 def is_spam(post_id: str) -> bool:
@@ -82,15 +77,14 @@ class Moderation:
         spam = self._random.random(times.size) < _SPAM_SHARE
         scores = np.round(1 / (1 + np.exp(-self._random.normal(np.take(_CENTRES, spam)))), 3)
         is_reported = ((scores >= 0.5) != spam) & (self._random.random(times.size) < _COMPLAINTS)
-        columns = {
-            "id": self._ids(spam),
-            "timestamp": times.tolist(),
-            "score": scores.tolist(),
-            "judge": (self._random.random(times.size) < np.take(_JUDGE_FLAGS, spam)).tolist(),
-            "label": [bool(one) if reported else None for one, reported in zip(spam, is_reported, strict=True)],
-            "reported": is_reported.tolist(),
-        }
-        self._post("events", columns, wait=True)
+        self._client.send(
+            scores,
+            [bool(one) if reported else None for one, reported in zip(spam, is_reported, strict=True)],
+            ids=self._ids(spam),
+            timestamps=times,
+            judge=self._random.random(times.size) < np.take(_JUDGE_FLAGS, spam),
+            reported=is_reported,
+        )
 
     def _ids(self, spam: Bools) -> list[str]:
         texts = np.where(spam, self._random.choice(SPAM, spam.size), self._random.choice(ORDINARY, spam.size))
@@ -99,14 +93,8 @@ class Moderation:
 
     def _review(self, start: float, end: float) -> None:
         count = round(_REVIEWS_A_DAY * (end - start) / DAY)
-        reviews = self._post("reviews", {"count": count, "start": start, "end": end})["reviews"]
-        ids, self._reviewed_until = [review["id"] for review in reviews], end
-        if ids:
+        reviews, self._reviewed_until = self._client.draw_reviews(count, start=start, end=end).reviews, end
+        if ids := [review.id for review in reviews]:
             # Each is dated at its post, as the past reviews would otherwise all seem to have come weeks late.
-            times = [review["timestamp"] for review in reviews]
+            times = [review.timestamp for review in reviews]
             self._client.send_labels(ids, [is_spam(one) for one in ids], timestamps=times)
-
-    def _post(self, route: str, body: dict[str, Any], **params: Any) -> Any:
-        headers, transport = {"Idempotency-Key": self._random.bytes(16).hex()}, self._client._transport
-        path, content = model_path(MODEL, route), to_json(body)
-        return retried(lambda: transport.request("POST", path, params, content, headers, True), _RETRY_SECONDS).json()
