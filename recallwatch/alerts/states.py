@@ -66,6 +66,7 @@ class Judgement:
     finding: DropFinding | None = None
     behind: int | None = None  # where the data ends, if that is well before now
     confirm: float = 0  # how long a recovery must hold, since it rests on labels that are still coming
+    was_ordinary: bool = False  # whether a drop that is now clear turned out to be none, rather than having ended
     outlook: Outlook | None = None
     remarks: tuple[Remark, ...] = ()
 

@@ -13,6 +13,7 @@ from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.schema.alert_state import AlertState
 from testbed.simulations import START
 from testbed.streams import DEFAULT_RULE, TRAITS, Stream, hourly_counts, recorded, segmented, simulated
+from tests.support.clocked import Service
 from tests.support.public_data import public_file
 
 AT = 60 * 24 + 9
@@ -262,3 +263,21 @@ def test_a_collapse_that_begins_in_mid_hour_pages_once(rng, where):
         segmented(rng, 11).dropped(rng, at := 10 * 24 + 4, 0.45, at + 1, where).dropped(rng, at + 1, 1, where=where)
     )
     assert [hours(page.start) for page in stream.pages()] == [at + 1]
+
+
+def test_an_hour_that_paged_and_then_looks_like_a_burst_does_not_end_the_alert(monkeypatch):
+    with Service(monkeypatch) as service:
+        service.now = service.now // HOUR * HOUR - 3 * DAY + 5 * MINUTE
+        for _ in range(3 * 24 * 2 + 1):
+            service.now += 30 * MINUTE
+            service.positives(50, 0.8)
+        service.now += 30 * MINUTE
+        service.positives(12, 0)
+        service.now += 15 * MINUTE
+        service.positives(25, 0)
+        assert service.rule("recall-drop")["state"] == "firing"
+        service.now += 30 * MINUTE
+        service.positives(240, 0.3)  # In a rush of traffic, the broken model gets as many hits as usual.
+        service.now += 11 * MINUTE
+        service.positives(2, 1)
+        assert [service.rule("recall-drop", after=20)["state"] for _ in range(3)] == ["firing"] * 3

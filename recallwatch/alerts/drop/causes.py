@@ -65,6 +65,10 @@ class Causes:
         first, after = int(np.searchsorted(self.whole.trials.start, start)), int(scans.after[scans.rows[now]])
         return self.collapses.culprit(scans, first, after) if self.collapses else None
 
+    def slice_detector(self, incident: Incident) -> Detector | None:
+        """Return the detector of the slice that an incident names, if it names one."""
+        return self.collapses.detector(tuple(incident.slice.items())) if incident.slice and self.collapses else None
+
     def mix(self, scans: Scans) -> MixShifts:
         if self._mix is None or self._mix[0] is not scans:
             self._mix = scans, mix_shifts(self.whole, scans)
@@ -91,8 +95,7 @@ class Causes:
         if verdict == "clear":
             return Judgement(verdict, value, start=incident.start, rows=rows)
         baseline, in_slice = scans.normal.level if baseline is None else baseline, None
-        if incident.slice and self.collapses:
-            detector = self.collapses.detector(tuple(incident.slice.items()))
+        if detector := self.slice_detector(incident):
             own, usual, _ = figures(detector, detector.scans(now, scans.skipped), now, incident.start)
             in_slice = None if own is None else Fall(own, baseline if usual is None else usual)
         finding = DropFinding(incident, baseline, start_range or (incident.start, incident.start), in_slice, burst)

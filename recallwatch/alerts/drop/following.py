@@ -28,7 +28,8 @@ def follow(causes: Causes, scans: Scans, now: float, since: float, ongoing: tupl
         elif not _was_ordinary(causes, scans, now, incident, since):
             return causes.judgement("breached", scans, now, incident)
     if not ends:
-        return replace(causes.judgement("clear", scans, now, ongoing[-1]), reason=ORDINARY, start=now)
+        clear = causes.judgement("clear", scans, now, ongoing[-1])
+        return replace(clear, reason=ORDINARY, start=now, was_ordinary=True)
     # Misses that have stopped being reported look like a recovery, until the outage shows.
     lacking = 1 - causes.whole.trials[: causes.whole.seen(now)].since(over := max(ends)).arrived
     confirm = _CONFIRM * (now - over) * float(lacking.mean()) if lacking.size else 0
@@ -38,9 +39,7 @@ def follow(causes: Causes, scans: Scans, now: float, since: float, ongoing: tupl
 def _was_ordinary(causes: Causes, scans: Scans, now: float, incident: Incident, paged: float) -> bool:
     if incident.cause == "mix":
         return False
-    detector = causes.whole
-    if incident.slice and causes.collapses:
-        detector = causes.collapses.detector(tuple(incident.slice.items()))
+    detector = causes.slice_detector(incident) or causes.whole
     own = detector.scans(now, scans.skipped)
     return own is not None and incidents.was_ordinary(detector, own, now, incident.start, paged)
 
@@ -51,7 +50,7 @@ def _over_since(causes: Causes, scans: Scans, now: float, incident: Incident) ->
     if incident.cause == "mix":
         mix = causes.mix(scans)
         return float(whole.trials.start[mix.first[row, 1]]) if mix.ended[row] else None
-    detector = causes.collapses.detector(tuple(incident.slice.items())) if incident.slice and causes.collapses else None
+    detector = causes.slice_detector(incident)
     if detector is None or not detector.seen(now):
         return incidents.recovery(whole, scans, now, incident.start)
     own = detector.scans(now, scans.skipped)

@@ -129,6 +129,10 @@ def was_ordinary(detector: Detector, scans: Scans, now: float, began: float, pag
     row, begun = scans.rows[now], detector.cohort_at(began)
     if begun >= (after := int(scans.after[row])):
         return False
+    # An hour that is taken for a burst is left out, and the few minutes after it must not speak for the whole drop.
+    excused = detector.trials.end[begun:after][detector.in_burst[begun:after]]
+    if excused.size and now - excused[-1] < LONGEST:
+        return False
     found = scans.normal.since(np.append(begun, np.maximum(scans.first[row], begun)), after, now)
     # Doubt about the labels still to come is no such evidence, and nor is the lack of a baseline.
     score, is_collapse = found.score_with(found.variation), found.fall >= COLLAPSE * scans.normal.level_before(found)

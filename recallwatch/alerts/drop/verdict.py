@@ -9,7 +9,7 @@ import numpy as np
 from recallwatch.alerts.drop.causes import Causes
 from recallwatch.alerts.drop.collapses import Collapses
 from recallwatch.alerts.drop.detector import PROVISIONAL, Detector, Memo, Scans
-from recallwatch.alerts.drop.following import ORDINARY, follow
+from recallwatch.alerts.drop.following import follow
 from recallwatch.alerts.drop.rule import FEWEST_GIVEN, DropRule
 from recallwatch.alerts.drop.segments import Cells, Segments
 from recallwatch.alerts.drop.trials import Trials
@@ -67,7 +67,7 @@ class DropTest:
         """Return the next state. The period of an alert that ends is left out of the baseline from then on."""
         new = advance(state, judgement, timing, now)
         starts = [incident.start for incident in incidents_of(state) if incident.cause != "mix"]
-        if starts and new.state != "firing" and judgement.reason != ORDINARY and starts[0] < self.whole.period[1]:
+        if starts and new.state != "firing" and not judgement.was_ordinary and starts[0] < self.whole.period[1]:
             # Falls that recur in a model's first days are its habit. Without them the baseline would be its good days.
             recurs = new.skipped and starts[0] - self.whole.period[0] < PROVISIONAL
             skipped = () if recurs else (*new.skipped, (starts[0], judgement.start or now))
