@@ -1,8 +1,9 @@
 """The dependencies that routes take, and the function that writes their replies."""
 
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
+import msgspec
 from fastapi import Depends, Path, Request, Response
 from pydantic import BaseModel
 
@@ -12,6 +13,7 @@ from recallwatch.settings import Settings
 from recallwatch.store.store import Store
 
 _CATCH_UP_PAUSE = 0.05  # seconds
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda number: number.item())  # for numpy's own numbers
 
 
 # These are async so that FastAPI does not hand each to a thread.
@@ -52,6 +54,7 @@ def caught_up(reader: Reader, model: str) -> View:
     return view
 
 
-def reply(content: BaseModel, status: int = 200) -> Response:
+def reply(content: BaseModel | dict[str, Any], status: int = 200) -> Response:
     """Serialise a reply on the route's thread. FastAPI would validate it again and write it on the event loop."""
-    return Response(content.model_dump_json(), status, media_type="application/json")
+    body = content.model_dump_json() if isinstance(content, BaseModel) else _ENCODER.encode(content)
+    return Response(body, status, media_type="application/json")

@@ -1,6 +1,7 @@
 """The query parameters of the read routes. An unknown one is refused, since a typo would give a wrong number."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_origin
 
@@ -15,6 +16,7 @@ from recallwatch.query.selection import Period, Query, Selection, parse_segments
 from recallwatch.schema import queries
 from recallwatch.schema.gates import Limit, parse_limits
 from recallwatch.schema.reviews import MOST_REVIEWS
+from recallwatch.service.metrics_replies import chosen_fields, needs_estimate
 
 Share = Annotated[float | None, Field(ge=0, le=1)]
 Cost = Annotated[float | None, Field(ge=0, le=1e15)]
@@ -95,11 +97,24 @@ class LabelsQuery(Events):
         return super(LabelsQuery, self.model_copy(update={"window": "7d"}) if is_open else self).query()
 
 
-class SeriesQuery(MetricsQuery):
+class FieldsQuery(MetricsQuery):
+    fields: str | None = Field(
+        None,
+        description="Only these fields are computed and sent, such as `recall,estimate,rows`. Default: all of them.",
+    )
+
+    def chosen_fields(self) -> Collection[str]:
+        return chosen_fields(self.fields)
+
+    def query(self) -> Query:
+        return replace(super().query(), with_estimate=needs_estimate(self.chosen_fields()))
+
+
+class SeriesQuery(FieldsQuery):
     step: str = Field("1h", description="The length of a point: a whole number of minutes.")
 
 
-class BreakdownQuery(MetricsQuery):
+class BreakdownQuery(FieldsQuery):
     by: str = Field(description="A segment key, or `version`.")
 
 

@@ -17,6 +17,7 @@ from recallwatch.schema.gates import Check, LimitVerdict
 from recallwatch.schema.replies import Examples, LastingChanges, SegmentChanges
 from recallwatch.service import parameters, replies
 from recallwatch.service.context import ModelName, TheReader, TheSettings, caught_up, reply, view_of
+from recallwatch.service.metrics_replies import MetricsWriter
 from recallwatch.service.problems import problems
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["Metrics"], responses=problems(404, 422, 503))
@@ -28,10 +29,10 @@ _REPORT_HEADERS = {"content-security-policy": "sandbox", "x-content-type-options
 
 
 @router.get("/metrics", response_model=schema.Metrics)
-def get_metrics(model: ModelName, asked: _MetricsQuery, reader: TheReader) -> Response:
+def get_metrics(model: ModelName, asked: Annotated[parameters.FieldsQuery, Query()], reader: TheReader) -> Response:
     """The numbers for one window."""
     view, query = view_of(reader, model), asked.query()
-    return reply(replies.metrics(view, query, results.metrics(view, query)))
+    return reply(MetricsWriter(view, query, asked.chosen_fields()).of(results.metrics(view, query)))
 
 
 @router.get("/series", response_model=schema.Series)
@@ -40,7 +41,8 @@ def get_series(
 ) -> Response:
     """The same numbers for each step of a window."""
     view, query, step = view_of(reader, model), asked.query(), parse_duration(asked.step, "step")
-    return reply(replies.series(view, query, step, results.series(view, query, step, settings.max_series_points)))
+    points = results.series(view, query, step, settings.max_series_points)
+    return reply(MetricsWriter(view, query, asked.chosen_fields()).series(step, points))
 
 
 @router.get("/curve", response_model=schema.Curve)
@@ -78,7 +80,8 @@ def get_breakdown(
 ) -> Response:
     """Metrics for each value of a segment, or each version, with the most excess misses first."""
     view, query = view_of(reader, model), asked.query()
-    return reply(replies.breakdown(view, query, asked.by, results.breakdown(view, query, asked.by)))
+    groups = results.breakdown(view, query, asked.by)
+    return reply(MetricsWriter(view, query, asked.chosen_fields()).breakdown(asked.by, groups))
 
 
 @router.get("/compare", response_model=schema.Comparison)

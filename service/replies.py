@@ -7,16 +7,13 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from recallwatch.core.times import format_duration, to_datetime
+from recallwatch.core.times import to_datetime
 from recallwatch.counts.confusion import NO_LABELS, REASONS, ratio
 from recallwatch.quality import calibration, gates
-from recallwatch.quality.comparison import COMPARED, ComparedQuality, GroupQuality
+from recallwatch.quality.comparison import COMPARED, ComparedQuality
 from recallwatch.quality.estimate.judge import has_changed
-from recallwatch.quality.estimate.summary import Estimated
-from recallwatch.quality.estimate.totals import totals_of
-from recallwatch.quality.estimate.window import WindowQuality
-from recallwatch.quality.figures import NO_SCORES, RANKING, Figure, Figures
-from recallwatch.quality.observed import Assessment, WindowCounts
+from recallwatch.quality.figures import NO_SCORES, Figure
+from recallwatch.quality.observed import WindowCounts
 from recallwatch.quality.problems import DataProblem
 from recallwatch.quality.thresholds import Choice
 from recallwatch.query import results
@@ -26,8 +23,7 @@ from recallwatch.query.selection import Query
 from recallwatch.query.view import View
 from recallwatch.schema import replies
 from recallwatch.schema.problems import Problem
-
-_WITH_INTERVAL = ("precision", "recall", "f1", "accuracy", "specificity", "fpr", "flag_rate", "prevalence", *RANKING)
+from recallwatch.service.metrics_replies import MetricsWriter, count_of, figure_fields, problem_of
 
 
 class _Windowed(TypedDict):
@@ -50,16 +46,7 @@ def _windowed(view: View, start: int, end: int) -> _Windowed:
 
 
 def problem_fields(problems: Iterable[DataProblem]) -> _Problems:
-    listed = [
-        Problem(
-            code=one.defect.code,
-            text=one.defect.text,
-            fix=one.defect.fix,
-            since=None if one.defect.since is None else to_datetime(one.defect.since),
-            affects=list(one.affects),
-        )
-        for one in problems
-    ]
+    listed = [Problem(**problem_of(one)) for one in problems]
     return {"problems": listed, "warnings": [one.text for one in listed]}
 
 
@@ -72,109 +59,8 @@ def selected(view: View, query: Query, window: WindowCounts) -> _Selected:
     return {**_windowed(view, *query.period.resolve(view)), "version": version, **problem_fields(problems)}
 
 
-def _number(value: float) -> int | float:
-    """Write a whole count without a point."""
-    return int(value) if value == int(value) else float(value)
-
-
-def metrics(view: View, query: Query, quality: WindowQuality) -> replies.Metrics:
-    return replies.Metrics(**_metrics_fields(view, query, quality))
-
-
-def _metrics_fields(view: View, query: Query, quality: WindowQuality) -> dict[str, Any]:
-    model, observed, estimated = view.model, quality.observed, quality.estimated
-    context = {
-        **_windowed(view, quality.start, quality.end),
-        "version": quality.version,
-        **problem_fields(quality.problems),
-    }
-    last = view.activity.last_event_at(
-        None if quality.version is None else model.version_numbers.get(quality.version, -1)
-    )
-    classes = {
-        name: replies.ClassMetrics(
-            **_observed_fields(one),
-            support=_number(one.confusion.support),
-            estimate=_estimate(one, estimated.classes[name]),
-        )
-        for name, one in observed.classes.items()
-    }
-    recall, matrix = quality.projected_recall, observed.matrix
-    return _observed_fields(observed) | {
-        **context,
-        "task": model.task,
-        "last_event_at": None if last is None else to_datetime(last),
-        "rows": observed.rows,
-        "weigh": query.selection.weigh,
-        "beta": query.options.beta,
-        "average": observed.average,
-        "label_status": {name: _number(value) for name, value in observed.window.label_status()._asdict().items()},
-        "maturity": replies.Maturity(
-            final=quality.is_final,
-            projected_recall=recall.value,
-            projected_interval=recall.interval,
-            reason=None if recall.interval else recall.reason,
-            warnings=list(estimated.label_warnings),
-        ),
-        "estimate": _estimate(observed, estimated),
-        "classes": classes if observed.average else None,
-        "confusion": None
-        if matrix is None
-        else {"labels": model.classes, "matrix": [list(map(_number, row)) for row in matrix.tolist()]},
-    }
-
-
-def _figure_fields(figures: Figures) -> dict[str, Any]:
-    return {name: figure.value for name, figure in figures.items()} | {
-        "intervals": {name: figures[name].interval for name in _WITH_INTERVAL if name in figures},
-        "undefined": {name: figure.reason for name, figure in figures.items() if figure.reason},
-    }
-
-
-def _estimate(observed: Assessment, estimated: Estimated) -> replies.Estimate:
-    totals = totals_of(observed, estimated)
-    fields = _figure_fields({**estimated.figures, "prevalence": totals.prevalence})
-    fields["intervals"] |= {"fn": totals.misses.interval, "fp": totals.false_alarms.interval}
-    if totals.counts:
-        fields["counts"] = dict(zip(("tp", "fp", "fn", "tn"), map(_number, totals.counts), strict=True))
-    else:
-        fields["undefined"]["counts"] = totals.prevalence.reason
-    return replies.Estimate.model_validate(fields | {"basis": estimated.basis, "assumes": estimated.assumes})
-
-
-def _observed_fields(observed: Assessment) -> dict[str, Any]:
-    tp, fp, fn, tn = map(_number, observed.confusion.counts)
-    binned = RANKING if observed.threshold_exact else ("precision", "recall", *RANKING)
-    return _figure_fields(observed.figures) | {
-        "threshold": observed.threshold,
-        "threshold_used": observed.threshold_used,
-        "threshold_exact": observed.threshold_exact,
-        "counts": replies.Counts(tp=tp, fp=fp, fn=fn, tn=tn, unlabelled=_number(observed.unlabelled)),
-        "bounds": {name: observed.figures[name].bounds for name in binned},
-    }
-
-
-def series(view: View, query: Query, step: int, qualities: Iterable[WindowQuality]) -> replies.Series:
-    points = [metrics(view, query, quality) for quality in qualities]
-    start, end = (points[0].start, points[-1].end) if points else map(to_datetime, query.period.resolve(view))
-    return replies.Series(model=view.model.name, start=start, end=end, step=format_duration(step), points=points)
-
-
-def breakdown(view: View, query: Query, by: str, groups: list[GroupQuality]) -> replies.Breakdown:
-    rows = [
-        replies.Group(
-            **_metrics_fields(view, query, quality),
-            value=value,
-            excess_misses=excess.value,
-            excess_misses_interval=excess.interval,
-        )
-        for value, quality, excess in groups
-    ]
-    return replies.Breakdown(**_windowed(view, *query.period.resolve(view)), by=by, groups=rows)
-
-
 def operating_point(view: View, query: Query, choice: Choice) -> replies.OperatingPoint:
-    fields = _metrics_fields(view, query, choice.quality)
+    fields = MetricsWriter(view, query).of(choice.quality)
     if reason := choice.reason:
         fields |= dict.fromkeys(("threshold", "threshold_used", "classes", *REASONS)) | {
             "counts": replies.Counts(tp=0, fp=0, fn=0, tn=0, unlabelled=0),
@@ -190,11 +76,11 @@ def _differences(figures: Mapping[str, Figure]) -> dict[str, replies.Difference]
 
 
 def comparison(view: View, query: Query, found: ComparedQuality) -> replies.Comparison:
-    matched = found.matched
+    matched, writer = found.matched, MetricsWriter(view, query)
     return replies.Comparison(
         model=view.model.name,
-        candidate=metrics(view, query, found.candidate),
-        baseline=metrics(view, query, found.baseline),
+        candidate=replies.Metrics(**writer.of(found.candidate)),
+        baseline=replies.Metrics(**writer.of(found.baseline)),
         differences=_differences(found.differences),
         note=found.note,
         matched=replies.Matched(**vars(matched) | {"differences": _differences(matched.differences)})
@@ -240,10 +126,10 @@ def curve(context: _Selected, window: WindowCounts, class_name: str | None, max_
     points = [
         replies.CurvePoint(
             threshold=threshold,
-            tp=_number(tp),
-            fp=_number(fp),
-            fn=_number(fn),
-            tn=_number(tn),
+            tp=count_of(tp),
+            fp=count_of(fp),
+            fn=count_of(fn),
+            tn=count_of(tn),
             precision=ratio(tp, tp + fp),
             recall=ratio(tp, tp + fn),
             fpr=ratio(fp, fp + tn),
@@ -263,7 +149,7 @@ def reliability(context: _Selected, window: WindowCounts, class_name: str | None
         top = calibration.top_label_error_of(window, bins) if class_name is None else Figure(None)
         return replies.Calibration(
             **context,
-            bins=[replies.CalibrationBin(**asdict(entry) | {"count": _number(entry.count)}) for entry in found.bins],
+            bins=[replies.CalibrationBin(**asdict(entry) | {"count": count_of(entry.count)}) for entry in found.bins],
             expected_calibration_error=found.expected_calibration_error,
             brier_score=found.brier_score,
             top_label_calibration_error=top.value,
@@ -278,7 +164,7 @@ def reliability(context: _Selected, window: WindowCounts, class_name: str | None
 
 def judge_quality(now: JudgedPeriod | None, before: JudgedPeriod | None) -> replies.JudgeQuality | None:
     def period(one: JudgedPeriod) -> dict[str, Any]:
-        unflagged, flagged = (_figure_fields(side.figures) | {"labels": side.labels} for side in one.sides)
+        unflagged, flagged = (figure_fields(side.figures) | {"labels": side.labels} for side in one.sides)
         return {
             "start": to_datetime(one.start),
             "end": to_datetime(one.end),

@@ -207,7 +207,8 @@ class DropEvaluator(RuleEvaluator):
         inputs = Inputs((self.model.revision, start, end // HOUR), cohorts.rows[:, :, :UNLABELLED].sum(), view.now)
         if (found := view.reader.learned.get(key, inputs)) is None:
             whole = results.metrics(view, query.between(start, end), use_scores=False, with_problems=False).estimated
-            found = Estimated(whole.basis, whole.figures, unknown=whole.unknown, awaits_labels=whole.awaits_labels)
+            figures = {name: whole.figures[name] for name in ("recall", "precision")}
+            found = Estimated(whole.basis, figures, unknown=whole.unknown, awaits_labels=whole.awaits_labels)
             view.reader.learned.put(key, found, Validity(inputs, tolerance=_SLOW_TOLERANCE), _LEARNED_BYTES)
         return found, start, end
 

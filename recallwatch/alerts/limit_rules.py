@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -87,7 +86,7 @@ class LimitEvaluator(RuleEvaluator):
             if needs_labels:
                 figure = self._judged(observed, quality.estimated)
             else:
-                figure = replace(observed.figures[rule.metric], interval=None, size=observed.rows)
+                figure = observed.figures[rule.metric]._replace(interval=None, size=observed.rows)
             measured[group] = self._despite(estimator.with_problems(quality, group).problems, figure)
         return measured
 
@@ -98,7 +97,7 @@ class LimitEvaluator(RuleEvaluator):
         if figure.value is not None:
             shift = total_shift(problems, self.rule.metric, figure)
             low, high = figure.interval or (figure.value, figure.value)
-            widened = replace(figure, interval=(low - shift, high + shift))
+            widened = figure._replace(interval=(low - shift, high + shift))
             if judge_limits(self._limits, widened).verdict == "breached":
                 return widened
         return Figure(None, reason=reason)
@@ -130,7 +129,7 @@ class LimitEvaluator(RuleEvaluator):
         if self.rule.trust_scores or (scored.interval and judge_limits(self._limits, scored).verdict == "breached"):
             return scored
         lack = labelled.reason or "labels are too few"
-        return replace(scored, interval=(-math.inf, math.inf), reason=f"{lack}. {_SCORES_ALONE}")
+        return scored._replace(interval=(-math.inf, math.inf), reason=f"{lack}. {_SCORES_ALONE}")
 
     def _shifts(self, start: int, end: int) -> dict[Group, Figure]:
         """Return how far each group's scores are from those of the reference period."""

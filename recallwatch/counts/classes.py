@@ -1,6 +1,7 @@
 """Reading a model with several classes: each class against the rest, and the argmax confusion matrix."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class Argmax:
     """The decisions of a multiclass model."""
 
     sums: Ints  # [class, flagged, outcome, measure]: each class against the rest
-    matrix: Floats  # [actual, predicted]
+    labelled: Table  # CLASS is the top class, and CELL the true one
 
     @classmethod
     def of(cls, table: Table, classes: int) -> "Argmax":
@@ -68,24 +69,39 @@ class Argmax:
         totals = sums_by(outcome, pairs.values, 4)
         sums[:, 0, NEGATIVE] = totals[POSITIVE] - sums[:, :, :UNLABELLED].sum(axis=(1, 2))
         sums[:, 0, UNLABELLED:] = totals[UNLABELLED:] - sums[:, 1, UNLABELLED:]
+        return cls(sums, pairs.where(labelled))
 
-        matrix = np.zeros((classes, classes))
-        matrix[actual[labelled], top[labelled]] = measures.weights(pairs.values[labelled])
-        return cls(sums, matrix)
+    @cached_property
+    def matrix(self) -> Floats:
+        """The weights by [actual, predicted]."""
+        matrix, (key, values) = np.zeros((len(self.sums),) * 2), (self.labelled.keys, self.labelled.values)
+        matrix[keys.CELL.of(key), keys.CLASS.of(key)] = measures.weights(values)
+        return matrix
+
+    @cached_property
+    def _margins(self) -> tuple[Floats, Floats, Floats]:
+        """The diagonal of the matrix, and its sums by actual class and by predicted class."""
+        hits, misses, alarms = (
+            measures.weights(self.sums[:, side, outcome])
+            for side, outcome in ((1, POSITIVE), (0, POSITIVE), (1, NEGATIVE))
+        )
+        return hits, hits + misses, hits + alarms
 
     @property
     def accuracy(self) -> float | None:
-        return ratio(float(self.matrix.trace()), float(self.matrix.sum()))
+        hits, actual, _ = self._margins
+        return ratio(float(hits.sum()), float(actual.sum()))
 
     @property
     def balanced_accuracy(self) -> float | None:
-        support = self.matrix.sum(axis=1)
-        return float((self.matrix.diagonal()[support > 0] / support[support > 0]).mean()) if support.any() else None
+        hits, actual, _ = self._margins
+        return float((hits[actual > 0] / actual[actual > 0]).mean()) if actual.any() else None
 
     @property
     def mcc(self) -> float | None:
-        actual, predicted, total = self.matrix.sum(axis=1), self.matrix.sum(axis=0), self.matrix.sum()
+        hits, actual, predicted = self._margins
+        total = actual.sum()
         if np.count_nonzero(actual) < 2 or np.count_nonzero(predicted) < 2:
             return None
         spread = (actual * (total - actual)).sum() * (predicted * (total - predicted)).sum()
-        return ratio(float(self.matrix.trace() * total - (actual * predicted).sum()), float(np.sqrt(spread)))
+        return ratio(float(hits.sum() * total - (actual * predicted).sum()), float(np.sqrt(spread)))

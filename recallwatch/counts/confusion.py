@@ -1,6 +1,7 @@
 """A two-by-two confusion matrix, and the metrics that follow from it alone."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,12 +42,22 @@ class Confusion:
 
     @classmethod
     def of(cls, sums: Ints, unlabelled_negative: bool = False) -> "Confusion":
-        rows = sums[..., measures.ROWS].astype(np.float64) if measures.is_weighted(sums) else None
+        rows = sums[..., measures.ROWS].astype(np.float64)
+        if not measures.is_weighted(sums):
+            return cls(rows, rows, unlabelled_negative)
         return cls(measures.weights(sums), measures.squares(sums), unlabelled_negative, rows)
 
+    @classmethod
+    def total(cls, parts: Sequence["Confusion"], unlabelled_negative: bool) -> "Confusion":
+        def summed(each: list[Floats]) -> Floats:
+            return np.array(each).reshape(-1, 2, 4).sum(axis=0)
+
+        rows = None if all(part.rows is None for part in parts) else summed([part._rows for part in parts])
+        weight, square = summed([part.weight for part in parts]), summed([part.square for part in parts])
+        return cls(weight, square, unlabelled_negative, rows)
+
     def __add__(self, other: "Confusion") -> "Confusion":
-        rows = None if self.rows is None and other.rows is None else self._rows + other._rows
-        return Confusion(self.weight + other.weight, self.square + other.square, self.unlabelled_negative, rows)
+        return Confusion.total([self, other], self.unlabelled_negative)
 
     @property
     def _rows(self) -> Floats:
@@ -63,47 +74,63 @@ class Confusion:
     @cached_property
     def events(self) -> list[tuple[float, float]]:
         """Return the weight, and the sum of squared weights, of the events that passed and of those flagged."""
-        sums = (one.sum(axis=1).tolist() for one in (self._rows, self.weight, self.square))
+        sums = (map(sum, one.tolist()) for one in (self._rows, self.weight, self.square))
         return [
             (weight, square) if each is None else (rows * each, rows * each**2)
             for each, rows, weight, square in zip(self.ordinary_weights, *sums, strict=True)
         ]
 
     def _cells(self, sums: Floats) -> tuple[float, float, float, float]:
-        tn, fp = sums[:, NEGATIVE] + sums[:, UNLABELLED] if self.unlabelled_negative else sums[:, NEGATIVE]
-        return float(sums[1, POSITIVE]), float(fp), float(sums[0, POSITIVE]), float(tn)
+        below, above = sums.tolist()
+        if self.unlabelled_negative:
+            below[NEGATIVE] += below[UNLABELLED]
+            above[NEGATIVE] += above[UNLABELLED]
+        return above[POSITIVE], above[NEGATIVE], below[POSITIVE], below[NEGATIVE]
 
     @cached_property
     def counts(self) -> tuple[float, float, float, float]:
         """tp, fp, fn and tn."""
         return self._cells(self.weight)
 
-    @property
+    @cached_property
     def squares(self) -> tuple[float, float, float, float]:
         """The sums of squared weights, in the order of `counts`."""
         return self._cells(self.square)
 
     @property
     def support(self) -> float:
-        return float(self.weight[:, POSITIVE].sum())
+        tp, _, fn, _ = self.counts
+        return tp + fn
 
     def metrics(self, beta: float = 1.0) -> dict[str, float | None]:
-        """Return every metric by name. A metric is None where it would be 0/0."""
+        return {name: self.metric(name, beta) for name in REASONS}
+
+    def metric(self, name: str, beta: float = 1.0) -> float | None:
+        """Return one metric, or None where it would be 0/0."""
         tp, fp, fn, tn = self.counts
-        (passed, _), (flagged, _) = self.events
-        recall, specificity = ratio(tp, tp + fn), ratio(tn, tn + fp)
-        return {
-            "precision": ratio(tp, tp + fp),
-            "recall": recall,
-            "f1": ratio(2 * tp, 2 * tp + fn + fp),
-            "f_beta": ratio((1 + beta**2) * tp, (1 + beta**2) * tp + beta**2 * fn + fp),
-            "accuracy": ratio(tp + tn, tp + fp + fn + tn),
-            "specificity": specificity,
-            "fpr": ratio(fp, tn + fp),
-            "balanced_accuracy": None if recall is None or specificity is None else (recall + specificity) / 2,
-            "mcc": ratio(tp * tn - fp * fn, math.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))),
-            "flag_rate": ratio(flagged, flagged + passed),
-        }
+        match name:
+            case "recall":
+                return ratio(tp, tp + fn)
+            case "precision":
+                return ratio(tp, tp + fp)
+            case "f1":
+                return ratio(2 * tp, 2 * tp + fn + fp)
+            case "f_beta":
+                return ratio((1 + beta**2) * tp, (1 + beta**2) * tp + beta**2 * fn + fp)
+            case "accuracy":
+                return ratio(tp + tn, tp + fp + fn + tn)
+            case "specificity":
+                return ratio(tn, tn + fp)
+            case "fpr":
+                return ratio(fp, tn + fp)
+            case "balanced_accuracy":
+                return (tp / (tp + fn) + tn / (tn + fp)) / 2 if tp + fn and tn + fp else None
+            case "mcc":
+                return ratio(tp * tn - fp * fn, math.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)))
+            case "flag_rate":
+                (passed, _), (flagged, _) = self.events
+                return ratio(flagged, flagged + passed)
+        raise KeyError(name)
 
 
 def ratio(part: float, whole: float) -> float | None:

@@ -7,7 +7,7 @@ of a declared threshold that falls in that cell. Cell numbers are part of the st
 
 import sys
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +54,11 @@ def _slots() -> NDArray[np.int32]:
 
 def _search(scores: Floats) -> Ints:
     return np.searchsorted(edges(), scores, side="right") - 1
+
+
+@lru_cache(1024)
+def cell_of(threshold: float) -> int:
+    return int(_search(np.array([threshold]))[0])
 
 
 def cells_of(scores: Floats) -> Ints:

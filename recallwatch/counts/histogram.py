@@ -6,15 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recallwatch.core.arrays import Bools, Floats, Ints
+from recallwatch.core.arrays import Bools, Floats, Ints, running_sums
 from recallwatch.counts import grid, keys, measures
-from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE
+from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED
 from recallwatch.counts.confusion import Confusion
 from recallwatch.counts.table import Table, run_starts
 
+PLACE = keys.CELL.mask | keys.PART.mask
+# The keys at which each outcome begins, is split, and ends. The place of the split is added to the middle row.
+_OUTCOME_LIMITS = (np.arange(4) + np.array([[0], [0], [1]])) << keys.KIND.shift
+_MIDDLE = np.array([[0], [1], [0]])
 
-@dataclass(frozen=True)
-class Split:
+
+class Split(NamedTuple):
     """The counts at a threshold. One that is not exact has `doubtful`: the counts if its whole cell were flagged."""
 
     confusion: Confusion
@@ -22,57 +26,82 @@ class Split:
     doubtful: Confusion | None
 
 
-class Ranks(NamedTuple):
-    """A histogram's bins that have positives, with all the negatives between two of them as one bin.
-
-    No ranking metric can tell the difference, and where positives are rare this is far shorter.
-    """
-
-    hit: Ints  # the histogram's bins that have positives
-    at: Ints  # where they are here
-    positive: Floats
-    negative: Floats
-    squares: tuple[Floats, Floats]
+class _Bins(NamedTuple):
+    place: Ints
+    floor: Floats
+    ceiling: Floats
+    tied: Bools
+    values: Ints
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """Bins that do not overlap, highest first. Only bins with events are present."""
+    """Bins that do not overlap, highest first. Only bins with events are present.
 
-    floor: Floats  # a bin's scores are at least this
-    ceiling: Floats  # and less than this, unless `tied`
-    tied: Bools  # every score is exactly the floor
-    values: Ints  # [bin, outcome, measure], without the signs unless it is weighted
+    The bins are laid out only when they are asked for. The counts at an edge of the grid are read from the table.
+    """
+
+    table: Table  # its keys hold only an outcome, a cell and a part
     cuts: grid.Cuts
     unlabelled_negative: bool
-    table: Table  # what it was made from
-    table_rows: Ints  # [outcome, bin]: a row of that table, or -1
-    place: Ints  # each bin's cell and part, as they lie in a key
 
     @classmethod
     def of(cls, table: Table, cuts: grid.Cuts, unlabelled_negative: bool = False) -> "Histogram":
-        """Build a histogram from a table whose keys hold only an outcome, a cell and a part."""
-        table = _without_partial_cuts(table, cuts)
-        place = table.keys & (keys.CELL.mask | keys.PART.mask)
+        return cls(_without_partial_cuts(table, cuts), cuts, unlabelled_negative)
+
+    @property
+    def _columns(self) -> Ints:
+        """Return the table's values as [measure, row], without the signs unless it is weighted."""
+        values = self.table.values
+        return values.T if measures.is_weighted(values) else values.T[:1]
+
+    @cached_property
+    def _bins(self) -> _Bins:
+        place = self.table.keys & PLACE
         order = np.argsort(place, kind="stable")[::-1]  # the quick sort here, as each outcome is in order already
         starts = run_starts(place := place[order])
         bins = np.zeros(place.size, np.int64)
         bins[starts[1:]] = 1
         table_rows = np.full((4, starts.size), -1)
-        table_rows.ravel()[(table.keys[order] >> keys.KIND.shift) * starts.size + bins.cumsum()] = order
+        table_rows.ravel()[(self.table.keys[order] >> keys.KIND.shift) * starts.size + bins.cumsum()] = order
         # The bins lie innermost in memory, where numpy sums many times faster.
-        columns = table.values.T if measures.is_weighted(table.values) else table.values.T[:1]
+        columns = self._columns
         values = np.append(columns, np.zeros((len(columns), 1), np.int64), axis=1).take(table_rows, axis=1).T
         cell, part = keys.CELL.of(place := place[starts]), keys.PART.of(place)
         floor, ceiling = grid.edges()[cell], grid.ceilings()[cell]
         for at in np.flatnonzero(part >= grid.FIRST_CUT):
             rank, above = divmod(part[at] - grid.FIRST_CUT, 2)
-            (floor if above else ceiling)[at] = cuts.by_cell[cell[at]][rank]
-        return cls(floor, ceiling, part == grid.ON_EDGE, values, cuts, unlabelled_negative, table, table_rows, place)
+            (floor if above else ceiling)[at] = self.cuts.by_cell[cell[at]][rank]
+        return _Bins(place, floor, ceiling, part == grid.ON_EDGE, values)
+
+    @property
+    def place(self) -> Ints:
+        """Each bin's cell and part, as they lie in a key."""
+        return self._bins.place
+
+    @property
+    def floor(self) -> Floats:
+        """A bin's scores are at least this."""
+        return self._bins.floor
+
+    @property
+    def ceiling(self) -> Floats:
+        """A bin's scores are less than this, unless they are `tied`."""
+        return self._bins.ceiling
+
+    @property
+    def tied(self) -> Bools:
+        """Whether every score of a bin is exactly its floor."""
+        return self._bins.tied
+
+    @property
+    def values(self) -> Ints:
+        """The sums by [bin, outcome, measure], without the signs unless they are weighted."""
+        return self._bins.values
 
     def bins_of(self, stored: Ints) -> Ints:
         """Return the bin of each key of a table that holds some of the same events."""
-        return np.searchsorted(-self.place, -(stored & (keys.CELL.mask | keys.PART.mask)))
+        return np.searchsorted(-self.place, -(stored & PLACE))
 
     @property
     def positives(self) -> Ints:
@@ -83,43 +112,41 @@ class Histogram:
         negatives = self.values[:, NEGATIVE]
         return negatives + self.values[:, UNLABELLED] if self.unlabelled_negative else negatives
 
-    @cached_property
-    def ranks(self) -> Ranks:
-        is_hit = measures.weights(self.positives) != 0
-        begins = np.append(True, is_hit)  # a bin begins at each hit and after it; the last closes them all
-        begins[:-1] |= is_hit
-        begins[-1] = True
-        limits = np.flatnonzero(begins)
-        starts, so_far = limits[:-1], np.zeros((self.values.shape[2], begins.size), np.int64)
-        np.cumsum(self.negatives.T, axis=1, out=so_far[:, 1:])
-        positives, negatives = self.positives.T.take(starts, axis=1).T, np.diff(so_far.take(limits, axis=1)).T
-        squares, at = (measures.squares(positives), measures.squares(negatives)), np.flatnonzero(is_hit[starts])
-        return Ranks(starts[at], at, measures.weights(positives), measures.weights(negatives), squares)
-
-    def signs(self, bins: Ints) -> Ints:
-        """Return the sign sums of these bins, over positives and negatives together."""
-        rows = self.table_rows[: UNOBSERVABLE if self.unlabelled_negative else UNLABELLED].take(bins, axis=1)
-        found = self.table.values.take(rows, axis=0)
-        found[rows < 0] = 0
-        return found.sum(axis=0)[:, measures.SIGNS]
-
     @property
     def has_hard_predictions(self) -> bool:
         return bool(self.floor.size and self.floor[0] == np.inf)
 
+    @property
+    def totals(self) -> Ints:
+        """The sums by [outcome, measure]."""
+        return self._sums_from(0)[1]
+
     def split(self, threshold: float) -> Split:
-        cell = grid.cells_of(np.array([threshold]))[0]
+        cell = grid.cell_of(threshold)
+        if grid.edges()[cell] == threshold:
+            return Split(
+                Confusion.of(self._sums_from(cell << keys.CELL.shift), self.unlabelled_negative), threshold, None
+            )
         above = int((self.floor >= threshold).sum())
         straddled = (self.floor < threshold) & (self.ceiling > threshold) & ~self.tied
-        if grid.edges()[cell] == threshold or (threshold in self.cuts and not straddled.any()):
+        if threshold in self.cuts and not straddled.any():
             return Split(self._confusion(above), threshold, None)
         used = float(grid.ceilings()[cell])
         moved = self._confusion(int((self.floor >= used).sum()))
         return Split(moved, min(used, np.finfo(np.float64).max), self._confusion(above + int(straddled.sum())))
 
     def _confusion(self, flagged_bins: int) -> Confusion:
-        sums = np.stack([self.values[flagged_bins:].sum(axis=0), self.values[:flagged_bins].sum(axis=0)])
-        return Confusion.of(sums, self.unlabelled_negative)
+        lowest = int(self.place[flagged_bins - 1]) if flagged_bins else PLACE + 1
+        return Confusion.of(self._sums_from(lowest), self.unlabelled_negative)
+
+    @cached_property
+    def _running(self) -> Ints:
+        return running_sums(self._columns)
+
+    def _sums_from(self, place: int) -> Ints:
+        """Return the sums by [flagged, outcome, measure], where all from this place up is flagged."""
+        at = self._running.T[self.table.keys.searchsorted(_OUTCOME_LIMITS + _MIDDLE * place)]
+        return at[1:] - at[:-1]
 
     def curve(self) -> "ThresholdCurve":
         """Return the counts at each threshold that flags more events than the one above it."""

@@ -1,24 +1,24 @@
 """The one type for a metric's value with what is known of its error, and the arithmetic on it."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from recallwatch.counts.confusion import NO_LABELS
+from recallwatch.counts.confusion import NO_LABELS, REASONS
 from recallwatch.quality.statistics import Interval, Sum, Z, combined, gamma_interval, share_size, wilson
 
 NO_SCORES = "there are hard predictions, which have no scores to rank"
 RANKING = ("average_precision", "roc_auc")
 DECIDED = ("recall", "precision", "f1", "accuracy", "specificity", "fpr", "balanced_accuracy", "mcc")
 ESTIMATED = (*DECIDED, *RANKING)
+OBSERVED = (*REASONS, *RANKING)
 # These have a sampling interval, in an average over classes too.
 _WITH_INTERVAL = ("precision", "recall", "f1", "specificity", "fpr", *RANKING)
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(NamedTuple):
     """A metric's value. Without one, `reason` says why; with one, it may name what the value leaves out."""
 
     value: float | None
@@ -57,8 +57,8 @@ class Figure:
         """Apply a monotonic function to the value and to the ends of the interval."""
         if self.value is None or self.interval is None:
             return self
-        low, high = sorted(map(function, self.interval))
-        return Figure(function(self.value), (low, high), size=self.size)
+        one, other = map(function, self.interval)
+        return Figure(function(self.value), (one, other) if one <= other else (other, one), size=self.size)
 
     def minus(self, other: "Figure") -> "Figure":
         """Return the difference from an independent figure."""
@@ -74,7 +74,7 @@ class Figure:
         if self.value is None or self.interval is None:
             return self
         low, high = (self.value + factor * (end - self.value) for end in self.interval)
-        return replace(self, interval=(low, high))
+        return self._replace(interval=(low, high))
 
     def widened(self, down: float, up: float | None = None) -> "Figure":
         """Add an independent error to a share, which reaches so far down and up at 95%."""
@@ -84,7 +84,7 @@ class Figure:
         low, high = math.hypot(self.value - self.interval[0], down), math.hypot(self.interval[1] - self.value, up)
         spread = _spread(self.value, self.size or 0)
         size = self.size and spread / (spread / self.size + (max(down, up) / Z) ** 2)
-        return replace(self, interval=(max(self.value - low, 0.0), min(self.value + high, 1.0)), size=size)
+        return self._replace(interval=(max(self.value - low, 0.0), min(self.value + high, 1.0)), size=size)
 
 
 def _spread(share: float, size: float) -> float:
@@ -94,6 +94,35 @@ def _spread(share: float, size: float) -> float:
 
 
 Figures = Mapping[str, Figure]  # by the metric's name in a reply
+
+
+class LazyFigures(Figures):
+    """Figures that are each computed when first read, since most callers read few of them.
+
+    They hold on to the counts that they come from, so copy them into a `dict` before caching them.
+    """
+
+    __slots__ = ("_compute", "_known", "_names")
+
+    def __init__(self, names: Sequence[str], compute: Callable[[str], Figure]) -> None:
+        self._names, self._compute = names, compute
+        self._known: dict[str, Figure] = {}
+
+    def __getitem__(self, name: str) -> Figure:
+        if (figure := self._known.get(name)) is None:
+            if name not in self._names:
+                raise KeyError(name)
+            figure = self._known[name] = self._compute(name)
+        return figure
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def averaged(metric: str, classes: Figures, weights: Mapping[str, float] | None, filler: float | None = None) -> Figure:

@@ -1,7 +1,7 @@
 """Two versions compared on the labelled ids that both scored, and what should make a reader doubt that."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -88,7 +88,7 @@ def matched(
 
 
 def _clipped(gain: Figure) -> Figure:
-    return replace(gain, interval=gain.interval and (max(gain.interval[0], -1.0), min(gain.interval[1], 1.0)))
+    return gain._replace(interval=gain.interval and (max(gain.interval[0], -1.0), min(gain.interval[1], 1.0)))
 
 
 def baseline_flag_rate(shared: SharedIds, baseline: WindowQuality) -> float | None:

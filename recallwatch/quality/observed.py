@@ -1,9 +1,8 @@
 """The metrics over the labelled events of one window, for any task."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
-from operator import add
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,19 +12,17 @@ from recallwatch.core.errors import Invalid, quoted
 from recallwatch.counts import grid, keys, measures
 from recallwatch.counts.classes import Argmax, event_totals, unreviewed, with_unscored
 from recallwatch.counts.cohorts import UNLABELLED, UNOBSERVABLE
-from recallwatch.counts.confusion import NO_LABELS, NO_POSITIVES, REASONS, Confusion, threshold_bounds
+from recallwatch.counts.confusion import NO_LABELS, REASONS, Confusion
 from recallwatch.counts.decisions import scores_flagged
-from recallwatch.counts.histogram import Histogram, Split
+from recallwatch.counts.histogram import Histogram
 from recallwatch.counts.strata import TAGS
 from recallwatch.counts.table import EMPTY, Table, merged
-from recallwatch.quality import ranking
-from recallwatch.quality.figures import NO_SCORES, RANKING, Figure, Figures, averaged
-from recallwatch.quality.statistics import Sum
+from recallwatch.quality.at_threshold import threshold_figure
+from recallwatch.quality.figures import NO_SCORES, OBSERVED, RANKING, Figure, Figures, LazyFigures, averaged
+from recallwatch.quality.ranking import Ranked, of_histograms
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.queries import Average as Average
 
-_THINNER = 2  # a side counts as sampled where its typical weight is this many times the other's
-_NO_FIGURE = Figure(None)
 NO_ONE_MEANING = "it has no one meaning for a multilabel model; see each class's"
 OF_THE_MATRIX = ("accuracy", "balanced_accuracy", "mcc")
 _AVERAGED = ("precision", "recall", "f1", "f_beta", "specificity", "fpr", "average_precision", "roc_auc")
@@ -139,16 +136,20 @@ class WindowCounts:
         """Return the sums by [outcome, measure], in which an event counts once however many classes it scores."""
         if self.model.has_classes:
             return event_totals(self.table)
-        return self.histogram(None).values.sum(axis=0)
+        return self.histogram(None).totals
 
     def without_label(self, class_name: str | None) -> Ints:
         """Return the sums over the events that lack a class's label, or that of the class which lacks the most."""
-        missing = self.totals[UNLABELLED:].sum(axis=0)
+        missing = self._without_any_label
         if self.model.task != "multilabel" or not self.model.has_annotations:
             return missing
         names = self.model.classes if class_name is None else [class_name]
         lacking = self._unreviewed[[class_number(self.model, name) for name in names]]
         return missing + lacking[lacking[:, measures.ROWS].argmax()] if names else missing
+
+    @cached_property
+    def _without_any_label(self) -> Ints:
+        return self.totals[UNLABELLED:].sum(axis=0)
 
     @cached_property
     def _unreviewed(self) -> Ints:
@@ -189,9 +190,20 @@ class Assessment:
     threshold_exact: bool = True
     average: Average | None = None
     classes: Mapping[str, "Assessment"] = field(default_factory=dict)
-    matrix: Floats | None = None  # of a multiclass model: [actual, predicted], in the order of its classes
     warnings: tuple[str, ...] = ()
     by_count: "Assessment | None" = None  # the same by count, where this weighs events by amount
+
+    @property
+    def has_matrix(self) -> bool:
+        """Return whether this is about all the classes of a multiclass model."""
+        return self.average is not None and self.window.model.task == "multiclass"
+
+    @property
+    def matrix(self) -> Floats:
+        """Return the weights by [actual, predicted], in the order of the model's classes."""
+        model = self.window.model
+        order = [model.class_numbers[name] for name in model.classes]
+        return self.window.argmax.matrix.take(order, axis=0).take(order, axis=1)
 
     @property
     def rows(self) -> int:
@@ -208,20 +220,50 @@ class Assessment:
         return bool(self.window.without_label(self.class_name)[measures.ROWS])
 
 
+class _Rankings:
+    """Ranks all its histograms when the first is asked for, which is far quicker than one by one."""
+
+    def __init__(self) -> None:
+        self._asked: list[tuple[WindowCounts, str | None]] = []
+        self._found: list[Ranked] = []
+
+    def promise(self, window: WindowCounts, class_name: str | None) -> int:
+        """Return the number by which to ask for the figures of a class, or of all classes pooled."""
+        self._asked.append((window, class_name))
+        return len(self._asked) - 1
+
+    def figure(self, number: int, metric: str) -> Figure:
+        if self._asked[number][0].has_hard_predictions:
+            return Figure(None, reason=NO_SCORES)
+        if number >= len(self._found):
+            self._found += of_histograms([window.histogram(name) for window, name in self._asked[len(self._found) :]])
+        return self._found[number][RANKING.index(metric)]
+
+
 def assess(window: WindowCounts, class_name: str | None, options: MetricOptions) -> Assessment:
-    if class_name is not None or not window.model.has_classes:
-        found = _one_class(window, class_name, options.beta, options.threshold)
-    else:
-        found = _all_classes(window, options)
-    if window.by_count:
-        found = _beside_counts(found, assess(window.by_count, class_name, options))
-    return _filled(found, options.zero_division)
+    return assess_all([window], class_name, options)[0]
+
+
+def assess_all(windows: Sequence[WindowCounts], class_name: str | None, options: MetricOptions) -> list[Assessment]:
+    rankings = _Rankings()
+
+    def assessed(window: WindowCounts, rankings: _Rankings) -> Assessment:
+        if class_name is not None or not window.model.has_classes:
+            return _one_class(window, class_name, options.beta, options.threshold, rankings)
+        return _all_classes(window, options, rankings)
+
+    found, rankings_by_count = [assessed(window, rankings) for window in windows], _Rankings()
+    for at, window in enumerate(windows):
+        if window.by_count:
+            by_count = _filled(assessed(window.by_count, rankings_by_count), options.zero_division)
+            found[at] = _beside_counts(found[at], by_count)
+    return [_filled(one, options.zero_division) for one in found]
 
 
 def _beside_counts(by_amount: Assessment, by_count: Assessment) -> Assessment:
     """Attach the figures by count to those by amount. The flag rate always counts events."""
     classes = {name: _beside_counts(one, by_count.classes[name]) for name, one in by_amount.classes.items()}
-    figures = {**by_amount.figures, "flag_rate": by_count.figures["flag_rate"]}
+    figures = LazyFigures(OBSERVED, lambda name: (by_count if name == "flag_rate" else by_amount).figures[name])
     return replace(by_amount, figures=figures, classes=classes, by_count=by_count)
 
 
@@ -229,32 +271,36 @@ def _filled(found: Assessment, filler: float | None) -> Assessment:
     """Put the value of `zero_division` in place of 0/0."""
     if filler is None:
         return found
-    figures = {
-        name: replace(figure, value=filler)
-        for name, figure in found.figures.items()
-        if figure.value is None and figure.reason != NO_SCORES and (filler == 0 or name in _FILLED)
-    }
+
+    def filled(name: str) -> Figure:
+        figure = found.figures[name]
+        is_filled = figure.value is None and figure.reason != NO_SCORES and (filler == 0 or name in _FILLED)
+        return figure._replace(value=filler) if is_filled else figure
+
     classes = {name: _filled(one, filler) for name, one in found.classes.items()}
-    return replace(found, figures={**found.figures, **figures}, classes=classes)
+    return replace(found, figures=LazyFigures(OBSERVED, filled), classes=classes)
 
 
-def _one_class(window: WindowCounts, name: str | None, beta: float, threshold: float | None) -> Assessment:
-    model, histogram = window.model, window.histogram(name)
-    ranked = _ranked(None if window.has_hard_predictions else histogram)
+def _one_class(
+    window: WindowCounts, name: str | None, beta: float, threshold: float | None, rankings: _Rankings
+) -> Assessment:
+    model, number, used, doubtful = window.model, rankings.promise(window, name), None, None
     if model.task == "multiclass" and name is not None and threshold is None:
-        confusion = Confusion.of(window.argmax.sums[model.class_numbers[name]])
-        return Assessment(window, name, threshold_figures(confusion, beta) | ranked, confusion)
-    is_overruled = threshold is None and window.overrules
-    threshold, *others = window.thresholds_of(name) if threshold is None else [threshold]
-    if others or is_overruled:
+        confusion = Confusion.of(window.argmax.sums[class_number(model, name)])
+    elif threshold is None and (window.overrules or len(window.thresholds_of(name)) > 1):
         confusion, doubtful = _as_served(window, name)
-        figures = threshold_figures(confusion, beta, doubtful) | ranked
-        return Assessment(window, name, figures, confusion, threshold_exact=doubtful is None)
-    split = histogram.split(threshold)
-    if window.has_hard_predictions and not np.isfinite(histogram.floor).any():
-        split = Split(split.confusion, threshold, None)
-    figures = threshold_figures(split.confusion, beta, split.doubtful) | ranked
-    return Assessment(window, name, figures, split.confusion, threshold, split.used, split.doubtful is None)
+    else:
+        threshold, histogram = window.thresholds_of(name)[0] if threshold is None else threshold, window.histogram(name)
+        confusion, used, doubtful = histogram.split(threshold)
+        if doubtful and window.has_hard_predictions and not np.isfinite(histogram.floor).any():
+            used, doubtful = threshold, None
+
+    def figure(metric: str) -> Figure:
+        if metric in RANKING:
+            return rankings.figure(number, metric)
+        return threshold_figure(metric, confusion, beta, doubtful)
+
+    return Assessment(window, name, LazyFigures(OBSERVED, figure), confusion, threshold, used, doubtful is None)
 
 
 def _as_served(window: WindowCounts, name: str | None) -> tuple[Confusion, Confusion | None]:
@@ -277,103 +323,50 @@ def _as_served(window: WindowCounts, name: str | None) -> tuple[Confusion, Confu
     return confusion, certain + side(below.values[in_doubt], 1) if in_doubt.any() else None
 
 
-def threshold_figures(confusion: Confusion, beta: float = 1.0, doubtful: Confusion | None = None) -> dict[str, Figure]:
-    """Return the metrics of a confusion matrix. `doubtful` is the same with all events flagged that might be."""
-    tp, fp, fn, tn = cells = [
-        Sum(value, square, 0) for value, square in zip(confusion.counts, confusion.squares, strict=True)
-    ]
-    passed, flagged = (Sum(weight, square, 0) for weight, square in confusion.events)
-    shares = {name: Figure.counted(*pair) for name, pair in _shares(*cells).items()}
-    # Where one side was sampled more thinly, an outcome that it did not show may yet weigh much.
-    below, above = (side.variance / (side.value or 1) for side in (fn + tn, tp + fp))
-    if 0 < _THINNER * min(below, above) < max(below, above):
-        with_units = [replace(cell, unit=unit) for cell, unit in zip(cells, (above, above, below, below), strict=True)]
-        shares = {name: _covering(shares[name], Figure.estimated(*pair)) for name, pair in _shares(*with_units).items()}
-    shares |= {
-        "precision": Figure.counted(tp, fp),
-        "f1": shares["overlap"].mapped(lambda overlap: 2 * overlap / (1 + overlap)),
-        "specificity": shares["fpr"].mapped(lambda fpr: 1 - fpr),
-        "flag_rate": Figure.counted(flagged, passed),
-    }
-    bounds, figures = threshold_bounds(confusion, doubtful) if doubtful else {}, {}
-    for name, value in confusion.metrics(beta).items():
-        share = shares.get(name, _NO_FIGURE)
-        figures[name] = Figure(
-            value, share.interval, bounds.get(name), REASONS[name] if value is None else None, share.size
-        )
-    return figures
-
-
-def _shares(tp: Sum, fp: Sum, fn: Sum, tn: Sum) -> dict[str, tuple[Sum, Sum]]:
-    """Return the part and the rest of each share that spans both sides. F1 rises with the one called overlap."""
-    return {"recall": (tp, fn), "overlap": (tp, fp + fn), "accuracy": (tp + tn, fp + fn), "fpr": (fp, tn)}
-
-
-def _covering(one: Figure, other: Figure) -> Figure:
-    """Return the first figure, with an interval that covers both and with the smaller size."""
-    if not (one.interval and other.interval):
-        return one
-    interval = min(one.interval[0], other.interval[0]), max(one.interval[1], other.interval[1])
-    return replace(one, interval=interval, size=min(one.size or 0, other.size or 0))
-
-
-def _ranked(histogram: Histogram | None) -> dict[str, Figure]:
-    if histogram is None:
-        return dict.fromkeys(RANKING, Figure(None, reason=NO_SCORES))
-    return {
-        "average_precision": ranking.average_precision(histogram) or Figure(None, reason=NO_POSITIVES),
-        "roc_auc": ranking.roc_auc(histogram) or Figure(None, reason=REASONS["balanced_accuracy"]),
-    }
-
-
-def _all_classes(window: WindowCounts, options: MetricOptions) -> Assessment:
-    model = window.model
-    threshold = options.threshold if model.task == "multilabel" else None
-    classes = {name: _one_class(window, name, options.beta, threshold) for name in model.classes}
-    nothing = Confusion(np.zeros((2, 4)), np.zeros((2, 4)), model.unlabelled_negative)
-    pooled = reduce(add, (one.confusion for one in classes.values()), nothing)
+def _all_classes(window: WindowCounts, options: MetricOptions, rankings: _Rankings) -> Assessment:
+    model, is_micro, is_argmax = window.model, options.average == "micro", window.model.task == "multiclass"
+    threshold = None if is_argmax else options.threshold
+    classes = {name: _one_class(window, name, options.beta, threshold, rankings) for name in model.classes}
+    pooled = Confusion.total([one.confusion for one in classes.values()], model.unlabelled_negative)
     exact, doubtful = all(one.threshold_exact for one in classes.values()), None
-    if options.average == "micro" and not exact:
-        doubtful = reduce(add, (_at_most(one) for one in classes.values()))
+    if is_micro and not exact:
+        doubtful = Confusion.total([_at_most(one) for one in classes.values()], model.unlabelled_negative)
+    pooled_ranks = rankings.promise(window, None) if is_micro else None
 
-    figures = threshold_figures(pooled, options.beta, doubtful)
-    hit_rate = figures["recall"]
-    # One event is in several classes' counts, so these shares are not of independent trials.
-    figures |= {name: replace(figures[name], interval=None) for name in ("f1", "flag_rate")}
-    if options.average == "micro":
-        figures |= _ranked(None if window.has_hard_predictions else window.histogram(None))
-    else:
-        supports = {name: one.confusion.support for name, one in classes.items()}
-        for metric in _AVERAGED:
+    def figure(metric: str) -> Figure:
+        if metric in OF_THE_MATRIX:
+            return _of_the_matrix(metric, window.argmax, pooled) if is_argmax else Figure(None, reason=NO_ONE_MEANING)
+        if metric == "flag_rate" and is_argmax:
+            return Figure(None, reason="each event flags one class; see each class's")
+        if metric in _AVERAGED and not is_micro:
             each = {name: one.figures[metric] for name, one in classes.items()}
-            filler = options.zero_division if metric in _FILLED else None
-            figures[metric] = averaged(metric, each, supports if options.average == "weighted" else None, filler)
+            weights = (
+                {name: one.confusion.support for name, one in classes.items()}
+                if options.average == "weighted"
+                else None
+            )
+            return averaged(metric, each, weights, options.zero_division if metric in _FILLED else None)
+        if pooled_ranks is not None and metric in RANKING:
+            return rankings.figure(pooled_ranks, metric)
+        found = threshold_figure(metric, pooled, options.beta, doubtful)
+        if metric == "f1" and is_argmax:  # micro F1 is accuracy
+            return found._replace(interval=threshold_figure("recall", pooled).interval)
+        # One event is in several classes' counts, so these shares are not of independent trials.
+        return found._replace(interval=None) if metric in ("f1", "flag_rate") else found
 
-    matrix, warnings = None, []
-    if model.task == "multiclass":
-        order = [model.class_numbers[name] for name in model.classes]
-        matrix = window.argmax.matrix[np.ix_(order, order)]
-        figures |= argmax_figures(window.argmax, hit_rate)
-        if options.average == "micro":
-            figures["f1"] = replace(figures["f1"], interval=hit_rate.interval)  # micro F1 is accuracy
-        figures["flag_rate"] = Figure(None, reason="each event flags one class; see each class's")
-        if options.threshold is not None:
-            warnings.append("the decision is argmax; `threshold` applies only together with `class`")
-    else:
-        figures |= dict.fromkeys(OF_THE_MATRIX, Figure(None, reason=NO_ONE_MEANING))
+    is_ignored = is_argmax and options.threshold is not None
     asked, used = {one.threshold for one in classes.values()}, {one.threshold_used for one in classes.values()}
     return Assessment(
         window,
         None,
-        figures,
+        LazyFigures(OBSERVED, figure),
         pooled,
         threshold=asked.pop() if len(asked) == 1 else None,
         threshold_used=used.pop() if len(used) == 1 else None,
         threshold_exact=exact,
         average=options.average,
         classes=classes,
-        matrix=matrix,
-        warnings=tuple(warnings),
+        warnings=("the decision is argmax; `threshold` applies only together with `class`",) * is_ignored,
     )
 
 
@@ -384,9 +377,8 @@ def _at_most(one: Assessment) -> Confusion:
     return one.window.histogram(one.class_name).split(one.threshold).doubtful or one.confusion
 
 
-def argmax_figures(argmax: Argmax, hit_rate: Figure) -> dict[str, Figure]:
-    """Return the metrics of the multiclass confusion matrix. Accuracy has the error of the pooled recall."""
-    reason = NO_LABELS if argmax.accuracy is None else REASONS["mcc"]
-    values = dict(zip(OF_THE_MATRIX, (argmax.accuracy, argmax.balanced_accuracy, argmax.mcc), strict=True))
-    figures = {name: Figure(value, reason=reason if value is None else None) for name, value in values.items()}
-    return figures | {"accuracy": replace(figures["accuracy"], interval=hit_rate.interval, size=hit_rate.size)}
+def _of_the_matrix(metric: str, argmax: Argmax, pooled: Confusion) -> Figure:
+    """Return a metric of the multiclass confusion matrix. Accuracy has the error of the pooled recall."""
+    value, reason = getattr(argmax, metric), NO_LABELS if argmax.accuracy is None else REASONS["mcc"]
+    error = threshold_figure("recall", pooled) if metric == "accuracy" else Figure(None)
+    return Figure(value, error.interval, reason=reason if value is None else None, size=error.size)

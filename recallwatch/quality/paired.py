@@ -126,12 +126,10 @@ def _metrics(side: VersionScores) -> dict[str, _Metric]:
             found[name] = _Metric(value, influence[is_flagged], np.abs(influence[1] - influence[0]))
 
     sums = measures.weights(histogram.positives), measures.weights(histogram.negatives)
-    ranked = (
-        ("average_precision", ranking.average_precision, on_average_precision),
-        ("roc_auc", ranking.roc_auc, on_roc_auc),
-    )
-    for name, figure_of, influence_of in ranked if side.has_scores else ():
-        if (figure := figure_of(histogram)) and figure.value is not None:
+    (ranked,) = ranking.of_histograms([histogram])
+    influences = on_average_precision, on_roc_auc
+    for name, figure, influence_of in zip(ranked._fields, ranked, influences, strict=True):
+        if side.has_scores and figure.value is not None:
             of_positive, of_negative = influence_of(*sums, figure.value)
             influence = np.outer(of_positive, positive) + np.outer(of_negative, negative)
             found[name] = _Metric(figure.value, influence, _RANK_STEP / sums[0].sum() * positive)

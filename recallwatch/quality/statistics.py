@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+from msgspec import Struct
 from scipy.special import betaincinv, rel_entr
 
 from recallwatch.core.arrays import Floats
@@ -28,8 +28,7 @@ def effective_size(weights: Floats, squares: Floats) -> float:
     return float(weights.sum() ** 2 / max(squares.sum(), TINY))
 
 
-@dataclass(frozen=True)
-class Sum:
+class Sum(Struct, frozen=True):
     """A sum of random weights."""
 
     value: float

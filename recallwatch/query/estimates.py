@@ -9,7 +9,7 @@ from recallwatch.counts.cohorts import NO_COHORTS, Cohorts, between
 from recallwatch.quality.delays.arrival import DelayModel
 from recallwatch.quality.estimate.averages import averaged_over
 from recallwatch.quality.estimate.one_class import with_scores
-from recallwatch.quality.estimate.summary import Estimated, at_threshold
+from recallwatch.quality.estimate.summary import Estimated, at_threshold, unknown
 from recallwatch.quality.estimate.window import (
     MOST_CLASSES_BY_GROUP,
     LabelHistory,
@@ -27,6 +27,8 @@ from recallwatch.query.references import References
 from recallwatch.query.selection import Period, Selection
 from recallwatch.query.sums import Need
 from recallwatch.query.view import View
+
+_NOT_ASKED = Estimated((), unknown("it was not asked for"), unknown="it was not asked for")
 
 
 class _Needs(NamedTuple):
@@ -85,6 +87,11 @@ class Estimator:
             pool = observed.average != "macro"
             classes = {name: self._of_class(one, start, end, group, pool) for name, one in observed.classes.items()}
             estimated = averaged_over(classes, observed.average, self._model.task == "multiclass", observed.figures)
+        return self._quality(observed, estimated, start, end, group)
+
+    def _quality(
+        self, observed: Assessment, estimated: Estimated, start: int, end: int, group: str | None
+    ) -> WindowQuality:
         version = group if self._by == "version" else self._selection.version_within(self._model, start, end)
         return WindowQuality(version, start, end, end <= self._view.now - self._view.horizon, observed, estimated)
 
@@ -146,3 +153,13 @@ class Estimator:
         found = estimate_window(served, history, end, self._view.now)
         moved = replace(at_threshold(found, observed.threshold_used), projected=None)
         return moved if found.adjusted else as_observed(observed, moved)
+
+
+class NoEstimator(Estimator):
+    """Stands in where the caller wants only the observed figures. It reads nothing, and every estimate is unknown."""
+
+    def needs(self) -> list[Need[Any]]:
+        return []
+
+    def of(self, observed: Assessment, start: int, end: int, group: str | None = None) -> WindowQuality:
+        return self._quality(observed, _NOT_ASKED, start, end, group)

@@ -7,15 +7,16 @@ from itertools import pairwise
 from recallwatch.core.errors import Invalid, quoted
 from recallwatch.core.times import DAY, HOUR, MINUTE
 from recallwatch.counts import windows
+from recallwatch.counts.stack import in_groups
 from recallwatch.counts.table import EMPTY
 from recallwatch.quality.comparison import GroupQuality, ranked_groups
 from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality
-from recallwatch.quality.observed import MetricOptions, WindowCounts, assess
+from recallwatch.quality.observed import MetricOptions, WindowCounts, assess, assess_all
 from recallwatch.quality.problems import DataProblem
 from recallwatch.quality.thresholds import Choice, Goal, check_tunable, choose_threshold
 from recallwatch.query import needs
-from recallwatch.query.estimates import Estimator
+from recallwatch.query.estimates import Estimator, NoEstimator
 from recallwatch.query.problems import Problems, missing_amounts
 from recallwatch.query.selection import Period, Query, Selection
 from recallwatch.query.view import View
@@ -33,12 +34,23 @@ def metrics(view: View, query: Query, use_scores: bool = True, with_problems: bo
     Without `use_scores`, it is never estimated from scores alone. Without `with_problems`, the data is trusted.
     """
     start, end = query.period.resolve(view)
-    estimator = Estimator(
-        view, query.selection, query.options.threshold, [(start, end)], None, use_scores, query.period, with_problems
-    )
+    estimator = _estimator(view, query, [(start, end)], None, use_scores, query.period, with_problems)
     need = needs.window(view.model, query.selection, start, end)
     window = view.read(need, anticipate=estimator.needs)[need]
     return estimator.of(assess(window, query.selection.class_name, query.options), start, end)
+
+
+def _estimator(
+    view: View,
+    query: Query,
+    ranges: list[tuple[int, int]],
+    by: str | None = None,
+    use_scores: bool = True,
+    period: Period | None = None,
+    with_problems: bool = True,
+) -> Estimator:
+    kind = Estimator if query.with_estimate else NoEstimator
+    return kind(view, query.selection, query.options.threshold, ranges, by, use_scores, period, with_problems)
 
 
 def problems(view: View, query: Query, window: WindowCounts) -> tuple[DataProblem, ...]:
@@ -58,15 +70,17 @@ def series(view: View, query: Query, step: int, max_points: int) -> Iterator[Win
         max_points = max(max_points * _CLASSES_PER_POINT // len(model.classes), 1)
     boundaries = _step_boundaries(view, query.period, step, max_points)
     ranges = list(pairwise(boundaries))
-    estimator = Estimator(view, query.selection, query.options.threshold, ranges)
+    estimator = _estimator(view, query, ranges)
     need = needs.steps(model, query.selection, boundaries)
     steps = view.read(need, anticipate=estimator.needs)[need]
     empty = assess(WindowCounts(model, EMPTY), name, query.options)
     done = 0
-    for at, window in steps:
-        yield from (estimator.of(empty, *span) for span in ranges[done:at])
-        yield estimator.of(assess(window, name, query.options), *ranges[at])
-        done = at + 1
+    for group in in_groups(steps, lambda step: len(step[1].table)):
+        places, counted = zip(*group, strict=True)
+        for at, observed in zip(places, assess_all(counted, name, query.options), strict=True):
+            yield from (estimator.of(empty, *span) for span in ranges[done:at])
+            yield estimator.of(observed, *ranges[at])
+            done = at + 1
     yield from (estimator.of(empty, *span) for span in ranges[done:])
 
 
@@ -95,11 +109,11 @@ def breakdown(view: View, query: Query, by: str) -> list[GroupQuality]:
     if by != "version" and by not in model.segments:
         raise Invalid(f"no event has a segment {quoted(by)}; use one of {['version', *model.segments]}", "by")
     start, end = query.period.resolve(view)
-    estimator = Estimator(view, selection, query.options.threshold, [(start, end)], by, period=query.period)
+    estimator = _estimator(view, query, [(start, end)], by, period=query.period)
     need = needs.groups(model, selection, start, end, by)
     groups = view.read(need, anticipate=estimator.needs)[need]
-    observed = {value: assess(window, selection.class_name, query.options) for value, window in groups.items()}
-    return ranked_groups({value: estimator.of(one, start, end, value) for value, one in observed.items()})
+    observed = zip(groups, assess_all(list(groups.values()), selection.class_name, query.options), strict=True)
+    return ranked_groups({value: estimator.of(one, start, end, value) for value, one in observed})
 
 
 def operating_point(view: View, query: Query, goal: Goal) -> Choice:

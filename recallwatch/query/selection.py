@@ -120,6 +120,7 @@ class Query:
     selection: Selection = Selection()
     period: Period = Period()
     options: MetricOptions = field(default_factory=MetricOptions)
+    with_estimate: bool = True  # without it, neither the estimate nor the problems are worked out
 
     def of_version(self, version: str | None) -> "Query":
         return replace(self, selection=replace(self.selection, version=version))

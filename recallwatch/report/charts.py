@@ -32,7 +32,8 @@ class Step(NamedTuple):
 
     @classmethod
     def of(cls, quality: WindowQuality) -> "Step":
-        return cls(quality.start, quality.end, quality.observed.rows, quality.estimated.figures)
+        figures = {name: quality.estimated.figures[name] for name in ("recall", "precision")}
+        return cls(quality.start, quality.end, quality.observed.rows, figures)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cache
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from recallwatch.core.errors import Invalid
@@ -163,13 +164,13 @@ def _weakest_classes(quality: WindowQuality) -> list[tuple[str, WindowQuality]]:
 
 def _confused_pairs(quality: WindowQuality) -> list[tuple[str, str, float, float]]:
     """Return (actual, predicted, events or amount, share of the actual class) for each confusion, largest first."""
-    if (matrix := quality.observed.matrix) is None:
+    if not quality.observed.has_matrix:
         return []
-    labels = quality.observed.window.model.classes
+    labels, matrix = quality.observed.window.model.classes, quality.observed.matrix
+    totals = matrix.sum(axis=1)
     pairs = [
-        (actual, predicted, events, events / sum(row))
-        for actual, row in zip(labels, matrix.tolist(), strict=True)
-        for predicted, events in zip(labels, row, strict=True)
-        if events and actual != predicted
+        (labels[actual], labels[predicted], (events := float(matrix[actual, predicted])), events / totals[actual])
+        for actual, predicted in np.argwhere(matrix).tolist()
+        if actual != predicted
     ]
     return sorted(pairs, key=lambda pair: -pair[2])

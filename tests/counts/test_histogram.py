@@ -11,7 +11,7 @@ from recallwatch.counts.confusion import threshold_bounds
 from recallwatch.counts.histogram import Histogram
 from recallwatch.counts.table import merged
 from recallwatch.quality import ranking
-from recallwatch.quality.observed import threshold_figures
+from recallwatch.quality.at_threshold import threshold_figure
 from recallwatch.store import codec
 from testbed.score_shapes import SHAPES, draw, logistic
 from tests.support import oracle
@@ -24,6 +24,10 @@ scores = st.one_of(
 )
 weights = st.one_of(st.sampled_from([0.0, 1.0, 0.1, 1e6]), st.floats(1e-3, 1e9).map(lambda weight: round(weight, 6)))
 events = st.lists(st.tuples(scores, st.integers(0, 1), weights), min_size=1, max_size=40)
+
+
+def ranked(histogram):
+    return ranking.of_histograms([histogram])[0]
 
 
 def columns(rows, weighted):
@@ -41,10 +45,10 @@ def test_the_exact_ap_and_roc_auc_lie_inside_the_bounds(rows, weighted):
     score, label, weight = columns(rows, weighted)
     histogram = oracle.histogram_of(score, label, weight=weight)
     mass = np.bincount(label, weight, minlength=2)
-    ap, auc = ranking.average_precision(histogram), ranking.roc_auc(histogram)
-    assert (ap is None, auc is None) == (not mass[1], not mass.all())
+    ap, auc = ranked(histogram)
+    assert (ap.value is None, auc.value is None) == (not mass[1], not mass.all())
     for estimate, exact in ((ap, average_precision_score), (auc, roc_auc_score)):
-        if estimate:
+        if estimate.value is not None:
             low, high = estimate.bounds
             assert low <= min(oracle.quietly(exact, label, score, sample_weight=weight), 1) <= high
             assert low <= estimate.value <= high
@@ -96,8 +100,8 @@ def test_each_point_of_a_thinned_curve_holds_at_its_own_threshold(rows, declared
 def test_ap_and_roc_auc_are_within_1e_4_on_every_shape_of_scores(shape):
     score, label = draw(shape, 300_000)
     histogram = oracle.histogram_of(score, label)
-    assert ranking.average_precision(histogram).value == pytest.approx(average_precision_score(label, score), abs=1e-4)
-    assert ranking.roc_auc(histogram).value == pytest.approx(roc_auc_score(label, score), abs=1e-4)
+    assert ranked(histogram).average_precision.value == pytest.approx(average_precision_score(label, score), abs=1e-4)
+    assert ranked(histogram).roc_auc.value == pytest.approx(roc_auc_score(label, score), abs=1e-4)
 
 
 def test_a_cell_of_distinct_scores_gives_the_mean_over_their_orders():
@@ -107,7 +111,7 @@ def test_a_cell_of_distinct_scores_gives_the_mean_over_their_orders():
     ]
     table = oracle.table_of([0.9, 0.8, *crowd], [1, 0, 1, 1, 0, 0, 0])
     table.values[:, measures.SIGNS] = 0  # no evidence of ties at all
-    estimate = ranking.average_precision(Histogram.of(table, oracle.scheme().cuts))
+    estimate = ranked(Histogram.of(table, oracle.scheme().cuts)).average_precision
     assert estimate.value == pytest.approx(np.mean(every), abs=1e-12)
     assert estimate.bounds[0] == pytest.approx(min(every), abs=1e-11)
 
@@ -118,7 +122,7 @@ def test_counts_stay_exact_past_two_to_the_32():
         table = codec.decode(codec.encode(merged([table, table])))
     histogram = Histogram.of(merged([table, oracle.table_of([0.9123], [1])]), oracle.scheme().cuts)
     assert histogram.split(0.5).confusion.counts == (2**33 + 1, 0, 0, 2**33)
-    assert ranking.roc_auc(histogram).value == 1
+    assert ranked(histogram).roc_auc.value == 1
 
 
 def test_weights_add_as_decimals_and_do_not_overflow():
@@ -140,8 +144,8 @@ def test_the_intervals_cover_about_95_percent(size, share, sampled):
 
     score, label = sample(2_000_000)
     truth = oracle.histogram_of(score, label)
-    true = truth.split(0.5).confusion.metrics() | {"average_precision": ranking.average_precision(truth).value}
-    true["roc_auc"] = ranking.roc_auc(truth).value
+    true = truth.split(0.5).confusion.metrics() | {"average_precision": ranked(truth).average_precision.value}
+    true["roc_auc"] = ranked(truth).roc_auc.value
     covered = {name: [] for name in ("precision", "recall", "f1", "average_precision", "roc_auc")}
     for _ in range(500):
         score, label = sample(size)
@@ -149,9 +153,10 @@ def test_the_intervals_cover_about_95_percent(size, share, sampled):
         weight = np.where((score < 0.5) & sampled, 10.0, 1.0)
         kept = random.random(size) < 1 / weight
         histogram = oracle.histogram_of(score[kept], label[kept], weight=weight[kept])
-        intervals = {name: one.interval for name, one in threshold_figures(histogram.split(0.5).confusion).items()}
-        intervals["average_precision"] = ranking.average_precision(histogram).interval
-        intervals["roc_auc"] = ranking.roc_auc(histogram).interval
+        confusion = histogram.split(0.5).confusion
+        intervals = {name: threshold_figure(name, confusion).interval for name in confusion.metrics()}
+        intervals["average_precision"] = ranked(histogram).average_precision.interval
+        intervals["roc_auc"] = ranked(histogram).roc_auc.interval
         for name, hits in covered.items():
             hits.append(intervals[name][0] <= true[name] <= intervals[name][1])
     coverage = {name: np.mean(hits) for name, hits in covered.items()}

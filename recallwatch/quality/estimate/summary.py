@@ -133,8 +133,8 @@ def allowing_for(estimated: Estimated, problems: Sequence[DataProblem]) -> Estim
         if name in unknown:
             figures[name] = Figure(None, reason=unknown[name])
         elif figure.interval and shift > SMALLEST_SHIFT:
-            figures[name] = replace(
-                figure, interval=(max(figure.interval[0] - shift, 0), min(figure.interval[1] + shift, 1))
+            figures[name] = figure._replace(
+                interval=(max(figure.interval[0] - shift, 0), min(figure.interval[1] + shift, 1))
             )
     classes = {name: allowing_for(one, problems) for name, one in estimated.classes.items()}
     plausible = {name: ends for name, ends in estimated.plausible.items() if name not in unknown}

@@ -1,6 +1,5 @@
 """An estimate as numbers of events: the misses, the false alarms, and the share of positives."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE
@@ -46,11 +45,11 @@ def totals_of(observed: Assessment, estimated: Estimated) -> Totals:
         found = share(part, rest).mapped(lambda one: one * total)
         if found.interval is None or not estimated.adjusted or has_own_weights:
             return found
-        return replace(found, interval=(max(found.interval[0], min(seen, found.known[0])), found.interval[1]))
+        return found._replace(interval=(max(found.interval[0], min(seen, found.known[0])), found.interval[1]))
 
     scale = total / known
     return Totals(
-        Figure(None, reason=_ONE_CLASS_EACH) if observed.matrix is not None else share(tp + fn, fp + tn),
+        Figure(None, reason=_ONE_CLASS_EACH) if observed.has_matrix else share(tp + fn, fp + tn),
         (tp.value * scale, fp.value * scale, fn.value * scale, tn.value * scale),
         count(fn, tp + fp + tn, confusion.weight[0, POSITIVE]),
         count(fp, tp + fn + tn, confusion.weight[1, NEGATIVE]),

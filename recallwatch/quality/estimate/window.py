@@ -15,7 +15,7 @@ from recallwatch.quality.estimate.from_labels import DRAWN_REVIEWS
 from recallwatch.quality.estimate.one_class import estimate_class
 from recallwatch.quality.estimate.sides import Side, Sides, split_at, split_by_argmax
 from recallwatch.quality.estimate.summary import Estimated
-from recallwatch.quality.figures import ESTIMATED, Figure
+from recallwatch.quality.figures import ESTIMATED, Figure, LazyFigures
 from recallwatch.quality.observed import Assessment, class_number
 from recallwatch.quality.problems import DataProblem, reasons
 
@@ -73,7 +73,7 @@ class LabelHistory:
 
 def as_observed(observed: Assessment, like: Estimated | None = None) -> Estimated:
     """Return the observed figures as an estimate: because all labels are in, or on the grounds that `like` gives."""
-    figures = {name: observed.figures[name] for name in ESTIMATED}
+    figures = LazyFigures(ESTIMATED, observed.figures.__getitem__)
     classes = {name: as_observed(one, like and like.classes[name]) for name, one in observed.classes.items()}
     if like is None:
         return Estimated(("labels",), figures, adjusted=False, classes=classes)
