@@ -102,8 +102,8 @@ async def delete_events(
                 store.models.change, model, lambda current: with_vacancies(reader.view(current, time.time()))
             )
             await counted(store, changed, settings.wait_seconds)
-    if done and changed.has_annotations:
-        await asyncio.to_thread(lambda: forget_removed(view_of(reader, model)))
+    if changed.has_annotations:
+        await asyncio.to_thread(lambda: forget_removed(view_of(reader, model), removal))
     return replies.Removed(
         model=model,
         start=to_datetime(EARLIEST if removal.start is None else removal.start),

@@ -55,6 +55,14 @@ def values_at(batch: Batch, kind: int, event: Ints, class_: Ints) -> Floats:
     return np.where(held[at] == wanted, items["value"][at], np.nan).astype(np.float64)
 
 
+def are_apart(batch: Batch, event: Ints, class_: Ints) -> Bools:
+    """Mark the classes of events whose label, if they have one, is not part of the team's own sample.
+
+    It was reported, or its event was drawn. A review of one class is no fair sample of others that it may label too.
+    """
+    return ~np.isnan(values_at(batch, REPORT, event, class_)) | rows_with(batch, CHANCE)[event]
+
+
 def pair_numbers(event: Ints, class_: NDArray[np.integer]) -> Ints:
     """Return one number for each class of an event. `divmod` by the size of CLASS gives the two back."""
     return event * keys.CLASS.size + class_.astype(np.int64)

@@ -68,6 +68,7 @@ class Cohorts:
     late: LateLabels
     queued: Sums | None = None  # those of the events that were flagged for some class of a multilabel model
     drawn: Sums | None = None  # the events drawn for review, each over its chance; the tables above lack their labels
+    reported: Sums | None = None  # those of `drawn` that a report has answered
 
     @cached_property
     def fully_labelled(self) -> Bools:
@@ -113,7 +114,7 @@ def between(cohorts: Cohorts, start: int, end: int) -> Cohorts:
         cohorts.end[span],
         *Sums(cohorts.rows, cohorts.weight, cohorts.square).of(span),
         replace(late, cohort=late.cohort - first),
-        *(one and one.of(span) for one in (cohorts.queued, cohorts.drawn)),
+        *(one and one.of(span) for one in (cohorts.queued, cohorts.drawn, cohorts.reported)),
     )
 
 

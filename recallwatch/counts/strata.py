@@ -19,11 +19,12 @@ NO_VERDICT, JUDGED_NEGATIVE, JUDGED_POSITIVE = range(3)
 QUEUED = keys.Field(VERDICT.shift + VERDICT.bits, 1)
 STRATUM = keys.Field(VERDICT.shift, VERDICT.bits + QUEUED.bits)  # the two together
 
-ORIGIN = keys.Field(STRATUM.shift + STRATUM.bits, 2)
+ORIGIN = keys.Field(STRATUM.shift + STRATUM.bits, 3)
 OWN = 0  # any label is the team's own, as of an audit
 REPORTED = 1  # its label stands in for no other
 DRAWN = 2  # it was drawn for review
 EXPANDED = 3  # a drawn event once more, with its weight divided by its chance
+EXPANDED_REPORT = 4  # the same, where a report took the place of a reviewer's answer
 
 TAGS = STRATUM.mask | ORIGIN.mask
 
@@ -41,14 +42,16 @@ def untagged(table: Table) -> Table:
     return table.without(STRATUM, ORIGIN)
 
 
-def samples_in(table: Table) -> tuple[Table, Table, Table]:
-    """Return three untagged tables that a reader of cohorts needs.
+def samples_in(table: Table) -> tuple[Table, Table, Table, Table]:
+    """Return four untagged tables that a reader of cohorts needs.
 
     They are the change that leaves the counts with only the team's own labels; the queued events, with only those
-    labels too; and the drawn events, expanded.
+    labels too; the drawn events, expanded; and those of them that a report has answered.
     """
-    is_expanded = ORIGIN.of(table.keys) == EXPANDED
+    origin = ORIGIN.of(table.keys)
+    is_expanded = origin >= EXPANDED
     apart = table.where(set_apart(table.keys))
     change = merged([-apart, as_unlabelled(apart)])
     plain = merged([table.where(~is_expanded), change])
-    return untagged(change), untagged(plain.where(QUEUED.of(plain.keys) > 0)), untagged(table.where(is_expanded))
+    queued, reported = plain.where(QUEUED.of(plain.keys) > 0), table.where(origin == EXPANDED_REPORT)
+    return untagged(change), untagged(queued), untagged(table.where(is_expanded)), untagged(reported)

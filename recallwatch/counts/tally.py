@@ -159,19 +159,19 @@ def _stratified(batch: Batch, scores: Increments, queued: Bools) -> tuple[list[I
         for kind in (annotations.VERDICT, annotations.REPORT, annotations.CHANCE)
     )
     is_drawn, is_labelled = ~np.isnan(chance), keys.KIND.of(scores.keys) < UNLABELLED
-    # An event that was drawn for one class is no fair sample of the others that its reviewer may have labelled too.
-    is_volunteered = is_labelled & (~np.isnan(report) | annotations.rows_with(batch, annotations.CHANCE)[event])
+    is_volunteered = is_labelled & annotations.are_apart(batch, event, class_)
     origin = np.select([is_drawn, is_volunteered], [strata.DRAWN, strata.REPORTED], strata.OWN)
     judged = np.select([verdict == 0, verdict == 1], [strata.JUDGED_NEGATIVE, strata.JUDGED_POSITIVE])
     stratum = judged << strata.VERDICT.shift | queued.astype(np.int64) << strata.QUEUED.shift
 
-    def increments(chosen: Bools, origin: Ints | int, factor: Floats | None = None) -> Increments:
+    def increments(chosen: Bools, origin: Ints, factor: Floats | None = None) -> Increments:
         tagged = scores.keys | stratum | origin << strata.ORIGIN.shift
         return Increments(event[chosen], tagged[chosen], np.asarray(scores.fingerprint)[chosen], factor)
 
     found = [increments((stratum | origin != 0) & (class_ < annotations.MOST_CLASSES), origin)]
     if is_drawn.any():
-        found.append(increments(is_drawn, strata.EXPANDED, 1 / chance[is_drawn]))
+        expanded = np.where(is_labelled & ~np.isnan(report), strata.EXPANDED_REPORT, strata.EXPANDED)
+        found.append(increments(is_drawn, expanded, 1 / chance[is_drawn]))
     return found, origin != strata.OWN
 
 

@@ -219,10 +219,14 @@ class Decider:
         delays = [slicer.source(keys.DELAYS, keys.SLICED_DELAYS, signs=False)] if with_delays else []
         return [slicer.source(signs=False), *([slicer.strata_source()] if self.has_strata else []), *delays]
 
+    def results(self, sources: list[CountSource]) -> int:
+        """Return how many tables `reduced` gives in all. The strata are one source, but give three samples."""
+        return len(sources) + 2 * self.has_strata
+
     def reduced(self, tables: Tables) -> tuple[list[Table], list[Table]]:
         """Reduce counts to decisions, in which KIND is the outcome and PART is 1 for flagged.
 
-        Return those of all events, followed for a model with strata by those of the queued and of the drawn ones.
+        Return those of all events, followed for a model with strata by those of the samples that `samples_in` gives.
         Also return the delays, if they were read.
         """
         counts, *rest = tables
@@ -291,7 +295,7 @@ def cohorts(
         }
 
     sources = decider.sources(slicer, bool(late))
-    fold = Reduced(("cohorts", decider.name, by_class, late), reduce, len(sources) + decider.has_strata)
+    fold = Reduced(("cohorts", decider.name, by_class, late), reduce, decider.results(sources))
     return Need(spans, sources, fold, finish)
 
 
@@ -336,7 +340,9 @@ class CombinationDecisions:
     weight: Floats
     square: Floats  # the sum of squared weights
     late: LateLabels | None = None  # if they were asked for; their `cohort` is a row of this table
-    samples: tuple["CombinationDecisions", ...] = ()  # of a model with strata: the queued events, and the drawn
+    samples: tuple[
+        "CombinationDecisions", ...
+    ] = ()  # of a model with strata: queued, drawn, and reported among the drawn
 
     def as_of(self, now: float, ends: Ints) -> "CombinationDecisions":
         """Return the decisions with the labels that had come by an earlier time. `ends` are those of the buckets."""
@@ -403,5 +409,5 @@ def combination_decisions(
         return replace(in_columns(counts, tables[-1] if with_delays else None), samples=tuple(map(in_columns, samples)))
 
     sources = decider.sources(Slicer(model, selection, EVERY_COMBINATION), with_delays)
-    fold = Reduced(("decisions", decider.name, outcomes), reduce, len(sources) + decider.has_strata)
+    fold = Reduced(("decisions", decider.name, outcomes), reduce, decider.results(sources))
     return Need(spans, sources, fold, finish)

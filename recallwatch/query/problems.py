@@ -12,11 +12,13 @@ from recallwatch.core.names import ALL_VERSIONS, OTHER
 from recallwatch.core.times import MINUTE, to_datetime
 from recallwatch.core.wording import moment_text, period_text
 from recallwatch.counts import measures
-from recallwatch.counts.cohorts import POSITIVE, Cohorts
+from recallwatch.counts.cohorts import POSITIVE, Cohorts, between
 from recallwatch.counts.serving import NO_SUCH_VERSION
 from recallwatch.counts.windows import round_down, round_up
 from recallwatch.quality import plausibility
 from recallwatch.quality.defects import OVERFLOW, overlap
+from recallwatch.quality.estimate.from_labels import DRAWN_REVIEWS
+from recallwatch.quality.estimate.review_coverage import neglected
 from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import ESTIMATED, Figures
@@ -65,6 +67,8 @@ class Problems:
             own += _before_place(self._view.model, self._by, group)
         if len(self._ranges) == 1 and not self._by and not self._selection.segments:
             own += plausibility.defects(observed.window)  # one segment may well have only high scores
+        if DRAWN_REVIEWS in quality.estimated.assumes:
+            own += self._neglected(quality.start, quality.end)
         if not (own or self._defects):
             return quality
         figures = {name: quality.figure(name) for name in METRICS}
@@ -115,6 +119,32 @@ class Problems:
             *(overlap(view.feeds) if is_served else ()),
             *view.defects,
         ]
+
+    def _neglected(self, start: int, end: int) -> list[Defect]:
+        """Find the segment key, or the versions, by which a window's answered reviews are least like its events."""
+        found = [
+            (one.share, key, one.groups)
+            for key, groups in self._reviews_by_key.items()
+            if (one := neglected({name: between(cohorts, start, end) for name, cohorts in groups.items()}))
+        ]
+        if not found:
+            return []
+        share, key, (name, *others) = max(found, key=lambda one: one[0])
+        which = f"no {key}" if name is None else f"{key} {quoted(name)}"
+        more = f", and for {len(others):,} more values" if others else ""
+        text = f"Too few answered reviews stand for the events with {which}{more}, so others are taken in their place."
+        fix = "Answer the open reviews, and draw some for those events or with no filter."
+        return [Defect("labels_selective", text, fix, share=share, metrics=ESTIMATED)]
+
+    @cached_property
+    def _reviews_by_key(self) -> dict[str, dict[str | None, Cohorts]]:
+        view, selection = self._view, replace(self._selection, weigh=None)
+        is_one_version = selection.version_within(view.model, self._ranges[0][0], self._ranges[-1][1]) is not None
+        keys = [*view.model.segments, *([] if is_one_version or len(view.model.versions) < 2 else ["version"])]
+        spans = needs.covering(self._ranges)
+        wanted = {key: needs.cohorts(view.model, selection, None, spans, key, None) for key in keys if key != self._by}
+        results = view.read(*wanted.values())
+        return {key: results[need] for key, need in wanted.items()}
 
     def _blurred(self) -> Iterator[Defect]:
         """Find a change of threshold or version inside a bucket that has no finer ones left, if that may matter."""

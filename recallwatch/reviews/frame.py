@@ -7,7 +7,7 @@ import numpy as np
 
 from recallwatch.core.arrays import Bools, Floats, Ints
 from recallwatch.counts import annotations
-from recallwatch.counts.annotations import CHANCE, REPORT, VERDICT, with_class_labels
+from recallwatch.counts.annotations import VERDICT, with_class_labels
 from recallwatch.counts.batch import Batch, concatenated
 from recallwatch.counts.tally import are_labelled, decisions
 from recallwatch.ingest.values import id_hashes
@@ -66,7 +66,7 @@ class Frame:
     @property
     def is_own(self) -> Bools:
         """Mark the labels that the team chose to give, whose events are in no draw's frame."""
-        return self.is_labelled & np.isnan(self.annotated(REPORT)) & np.isnan(self.annotated(CHANCE))
+        return self.is_labelled & ~self._by_id(self._table(annotations.are_apart(self.rows, *self._pairs)))
 
     def annotated(self, kind: int) -> Floats:
         return self._by_id(self._table(annotations.values_at(self.rows, kind, *self._pairs)))

@@ -4,6 +4,7 @@ A draw first records its chances, through the partitions' streams, and then its 
 in between, its events count as drawn and unanswered, and the next draw of that window hands them out first.
 """
 
+import math
 import random
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -28,7 +29,7 @@ from recallwatch.query import examples, results
 from recallwatch.query.selection import Query, Selection
 from recallwatch.query.view import View
 from recallwatch.reviews.frame import Frame, classes_of
-from recallwatch.schema.catalog import Model
+from recallwatch.schema.catalog import Model, Removal
 from recallwatch.schema.reviews import MOST_REVIEWS
 from recallwatch.store import entries
 from recallwatch.store.codec import Damaged
@@ -45,7 +46,7 @@ _ATTEMPTS = 20  # to record a handout while other reviewers are drawing too
 _DAMAGED = "some stored candidates or reviews are damaged; set `examples` to 0, and then back, to start again"
 
 
-class OpenReview(NamedTuple):
+class HeldReview(NamedTuple):
     id: str
     time: int
     class_name: str | None
@@ -75,7 +76,7 @@ class Queue:
         except Damaged:
             raise Conflict(_DAMAGED) from None
 
-    def open_reviews(self) -> list[OpenReview]:
+    def open_reviews(self) -> list[HeldReview]:
         """List the selected reviews that are with a reviewer and have no answer, oldest handout first."""
         try:
             return self._open(self._ledger(), self.query.selection)
@@ -85,7 +86,8 @@ class Queue:
     def _hand_out(self, count: int, key: Key | None, max_backlog_bytes: int) -> Handout:
         view, selection = self.view, self.query.selection
         start, end = self.query.period.resolve(view)
-        limits, designs = self._candidates(start, end), self._designs(start, end)
+        limits, designs = self._limits(start, end), self._designs(start, end)
+        filters = repr((selection.version, selection.segments))
         for _ in range(_ATTEMPTS):
             ledger = self._ledger()
             if key and (known := next((one for one in ledger.handouts.values() if one.key == key.digest), None)):
@@ -99,15 +101,15 @@ class Queue:
             earlier = [one for one in ledger.handouts.values() if one.class_name == selection.class_name]
             handouts = Counter(name for one in earlier for name in one.ids)
             frame = Frame.of(view, selection, [*limits, *handouts])
-            times = np.array([handouts[name] for name in frame.names], np.int64)
-            is_free = np.array([name not in held for name in frame.names], np.bool_)
+            alike = {name for one in earlier if one.filters == filters for name in one.ids}
+            is_free = np.array([name not in held and handouts[name] < _MOST_HANDOUTS for name in frame.names], np.bool_)
             limit = np.array([limits.get(name, 0) for name in frame.names], np.float64)
             reviews, chance = review_design.draw(
                 candidates.positions(view.model, frame.hashes),
                 frame.rates(designs, start, end) * (limit > 0),
                 limit,
-                ~frame.is_labelled.all(axis=1) & is_free & (times < _MOST_HANDOUTS),
-                times > 0,
+                ~frame.is_labelled.all(axis=1) & is_free,
+                np.array([name in alike for name in frame.names], np.bool_),
                 count,
             )
             self._record_chances(frame, chance, max_backlog_bytes)
@@ -120,6 +122,7 @@ class Queue:
                 event_times[chosen].tolist(),
                 *((key.digest, key.body_hash) if key else (b"", 0)),
                 [] if reviews.size == count else [_why_fewer(view, reviews.size, count)],
+                filters,
             )
             if not (chosen or key) or not view.model.has_data or ledger.add(handout):
                 return handout
@@ -128,7 +131,7 @@ class Queue:
     def _ledger(self) -> Ledger:
         return Ledger.read(self.view.reader.store.partitions(self.view.model)[0], self.view.now)
 
-    def _open(self, ledger: Ledger, selection: Selection) -> list[OpenReview]:
+    def _open(self, ledger: Ledger, selection: Selection) -> list[HeldReview]:
         recent = [one for one in ledger.handouts.values() if self.view.now < one.at + HELD_FOR]
         waiting: dict[str | None, set[str]] = {}
         for name in {one.class_name for one in recent if selection.class_name in (None, one.class_name)}:
@@ -137,18 +140,18 @@ class Queue:
                 frame = Frame.of(self.view, replace(selection, class_name=name), ids)
                 waiting[name] = {frame.names[at] for at in np.flatnonzero(~frame.is_labelled.all(axis=1)).tolist()}
         return [
-            OpenReview(id_, time, one.class_name, one.at + HELD_FOR)
+            HeldReview(id_, time, one.class_name, one.at + HELD_FOR)
             for one in recent
             for id_, time in zip(one.ids, one.times, strict=True)
             if id_ in waiting.get(one.class_name, ())
         ]
 
-    def _candidates(self, start: int, end: int) -> dict[str, float]:
+    def _limits(self, start: int, end: int) -> dict[str, float]:
         """Return the ids of a window's candidates, each with the chance that it had of being one."""
         limits: dict[str, float] = {}
         for rows in examples.by_day(self.view, start, end, CANDIDATES):
-            order = np.argsort(rows["score"])  # An id may be in several groups, and the highest limit holds.
-            limits.update(zip(rows["name"][order].tolist(), rows["score"][order].tolist(), strict=True))
+            order = np.argsort(limit := candidates.limits_of(rows))  # In several groups, the highest holds.
+            limits.update(zip(rows["name"][order].tolist(), limit[order].tolist(), strict=True))
         return limits
 
     def _designs(self, start: int, end: int) -> dict[int, Design]:
@@ -195,14 +198,20 @@ def _why_fewer(view: View, found: int, count: int) -> str:
     )
 
 
-def forget_removed(view: View) -> None:
-    """Erase from the ledger the ids that the model no longer remembers, as after a removal."""
+def forget_removed(view: View, removal: Removal) -> None:
+    """Erase from the ledger the ids that a removal takes, whether or not the workers have come to it yet."""
+    start, end = -math.inf if removal.start is None else removal.start, math.inf if removal.end is None else removal.end
     for _ in range(_ATTEMPTS):
-        ledger = Ledger.read(view.reader.store.partitions(view.model)[0], view.now)
-        ids = (name for one in ledger.handouts.values() for name in one.ids)
-        known, changed = set(Frame.of(view, Selection(ALL_VERSIONS), ids).names), {}
+        ledger, spared, changed = Ledger.read(view.reader.store.partitions(view.model)[0], view.now), set(), {}
+        if removal.version is not None:  # An id stays if another version has scored it too.
+            frame = Frame.of(
+                view, Selection(ALL_VERSIONS), (name for one in ledger.handouts.values() for name in one.ids)
+            )
+            is_other = frame.rows["version"] != view.model.version_numbers.get(removal.version, -1)
+            spared = {frame.names[at] for at in frame.owner[is_other].tolist()}
         for field, one in ledger.handouts.items():
-            if len(kept := [at for at, name in enumerate(one.ids) if name in known]) < len(one.ids):
+            kept = [at for at, name in enumerate(one.ids) if name in spared or not start <= one.times[at] < end]
+            if len(kept) < len(one.ids):
                 ids_and_times = {"ids": [one.ids[at] for at in kept], "times": [one.times[at] for at in kept]}
                 changed[field] = msgspec.structs.replace(one, **ids_and_times)
         if not changed or ledger.replace(changed):

@@ -186,6 +186,13 @@ class FeedLog(msgspec.Struct, omit_defaults=True):
                 rows, positives = rows - taken, positives - taken_positives
         self.losses = [loss for loss in self.losses if loss.rows]
 
+    def forget_ids(self) -> None:
+        """Erase the ids that are held as text, to show what unmatched ones look like."""
+        self.sample_id = ""
+        for loss in self.losses:
+            if loss.kind.startswith("unmatched"):
+                loss.detail = ""
+
     def forget(self, start: float, end: float, versions: list[int] | None) -> None:
         """Drop what concerns only deleted events, so that sending them again fixes the figures."""
         has_one_left = len(self.scales.keys() - set(versions or ())) == 1

@@ -28,6 +28,7 @@ class Handout(msgspec.Struct, array_like=True):
     key: bytes = b""  # the digest of its Idempotency-Key
     body_hash: int = 0
     warnings: list[str] = []
+    filters: str = ""  # its version and segments
 
 
 _decode = msgspec.msgpack.Decoder(Handout).decode
@@ -47,9 +48,10 @@ class Ledger(NamedTuple):
         fields = dict(zip(pairs[::2], pairs[1::2], strict=True))
         token = fields.pop(_TOKEN, b"")
         try:
-            every = sorted(((field, _decode(value)) for field, value in fields.items()), key=lambda one: one[1].at)
+            every = [(field, _decode(value)) for field, value in sorted(fields.items())]
         except msgspec.DecodeError as error:
             raise Damaged(f"the ledger of reviews cannot be read: {error}") from None
+        every.sort(key=lambda one: one[1].at)
         current = {field: handout for field, handout in every if now - handout.at < REMEMBERED}
         return cls(partition, token, current, [field for field in fields if field not in current])
 

@@ -88,9 +88,9 @@ class Moderators:
         origin = np.select([chance > 0, np.isin(every, [*self.reported])], [strata.DRAWN, strata.REPORTED], strata.OWN)
 
         table = results.counts(view, Selection(), *Period(None).resolve(view)).strata
-        is_expanded = strata.ORIGIN.of(table.keys) == strata.EXPANDED
+        is_expanded = strata.ORIGIN.of(table.keys) >= strata.EXPANDED
         cells = (strata.ORIGIN.of(table.keys) * 3 + strata.VERDICT.of(table.keys)) * 4 + keys.KIND.of(table.keys)
-        stored = np.bincount(cells, table.values[:, measures.ROWS] * ~is_expanded, 48).astype(int)
+        stored = np.bincount(cells, table.values[:, measures.ROWS] * ~is_expanded, 48)[:48].astype(int)
         expanded = round(measures.weights(table.values[is_expanded]).sum(), 3)
 
         still_open = sorted(int(one["id"]) for one in get("reviews")["reviews"])

@@ -93,3 +93,34 @@ def test_drawn_reviews_are_unbiased_and_worth_several_uniform_ones():
         errors.append(team.estimate()["recall"].value - true)
     assert abs(np.mean(errors)) < 0.02
     assert 4 * np.mean(np.square(errors)) < true * (1 - true) / (4 * 200 * 0.02)
+
+
+@pytest.mark.parametrize("settings", [{}, {"labels": {"unlabelled": "sampled"}}])
+def test_a_team_that_has_labelled_its_flags_is_not_paged_when_it_begins_to_draw(team, settings):
+    team.api.configure(**settings)
+
+    def day(reviews):
+        day_of(team, 0.7, label=lambda found: found.flagged)
+        return reviews and team.review(reviews)
+
+    assert "firing" not in states(team, 4, lambda: day(0)) + states(team, 6, lambda: day(200))
+
+
+def test_open_reviews_beside_reports_do_not_page(team):
+    found = []
+    for _ in range(7):
+        ids = day_of(team, 0.7)
+        team.label(ids[(team.truth != team.flagged)[ids]][::2], reported=True)
+        drawn = team.draw(200)
+        found += [team.rule("recall-drop", after=seconds)["state"] for seconds in (60, 3600)]
+        team.label(drawn)
+    assert "firing" not in found and "ok" in found
+
+
+def test_draws_from_one_weak_segment_alone_do_not_page(team):
+    def day(**filters):
+        day_of(team, 0.7, segments={"lang": ["en"] * POSTS})
+        team.send(with_recall(team.rng, 400, 0.2, harmless=True, positives=0.1), segments={"lang": ["sw"] * 400})
+        team.review(200, **filters)
+
+    assert "firing" not in states(team, 6, day) + states(team, 4, lambda: day(segment="lang:sw"))

@@ -179,6 +179,7 @@ def test_candidates_are_bounded_and_go_with_the_examples(team):
     team.api.patch("/v1/models/m", json={"examples": 0})
     team.work()
     assert stored_text(team)[0] == []
+    assert not team.api.store.activity(team.api.store.models.all())[0].partitions[0].state.feed.sample_id
     assert team.api.post(REVIEWS, json={"count": 1}).json()["field"] == "examples"
 
 
@@ -234,17 +235,20 @@ def test_verdicts_chances_and_open_reviews_come_back_from_a_backup(team, monkeyp
         assert {one["id"] for one in ours} == {one["id"] for one in theirs}
 
 
-def test_deleted_events_leave_the_queue_and_its_ledger(team, monkeypatch):
+@pytest.mark.parametrize("keeps_up", [True, False])
+def test_deleted_events_leave_the_queue_and_its_ledger(team, monkeypatch, keeps_up):
     team.feed({"id": ["secret-1", "secret-2"], "score": [0.1, 0.9], "timestamp": team.now - 3 * HOUR})
     team.feed({"id": ["stays"], "score": [0.1]})
     assert len(team.api.post(REVIEWS, json={"count": 3}).json()["reviews"]) == 3
 
     async def counted(*_, **__):
-        team.work()
-        return True
+        if keeps_up:
+            team.work()
+        return keeps_up
 
     monkeypatch.setattr("recallwatch.service.stored_events.counted", counted)
     team.api.delete("/v1/models/m/events", params={"end": int(team.now - HOUR) // 60 * 60}).raise_for_status()
+    team.work()
     assert [review["id"] for review in team.api.read("reviews")["reviews"]] == ["stays"]
     connection = team.api.store.connection
     assert not any(b"secret" in value for key in stored_text(team)[0] for value in connection.call("HVALS", key))

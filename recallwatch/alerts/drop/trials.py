@@ -125,6 +125,8 @@ def trials_of(cohorts: Cohorts, delay_model: DelayModel, ratio: Ratio, now: floa
     """
     if (factors := reweighting_for(cohorts, ratio)) is None:
         return _of_even_sample(cohorts, delay_model, ratio, now, sampled)
+    # Beside drawn reviews, the team's own labels are brought to the same scale, or the first draw would be a fall.
+    sampled |= cohorts.drawn is not None
     cohorts, is_drawn = factors.applied(cohorts), factors.is_drawn
     own = _of_even_sample(_only(cohorts, ~is_drawn), delay_model, ratio, now, sampled)
     # Labels that stand for all their day's events have allowed for those that are late.

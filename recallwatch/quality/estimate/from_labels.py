@@ -67,12 +67,14 @@ def from_labels(labels: Labels, observed: Figures) -> Estimated:
     ratio = None
     if mode == "ignore" and lacking[UNLABELLED] > 0:
         ratio = _imbalance(sides, arrivals, None if weighted else labels.cohorts)
+        if ratio is not None and sample.has_draws:
+            ratio, sample = None, sample._replace(is_own_fair=False)
         # Labels that are random whatever the score are random within strata too.
         mode = "sampled" if sample.is_stratified and ratio is None else mode
     sampled, blocked = mode == "sampled" and lacking[UNLABELLED] > 0, lacking[UNOBSERVABLE] > 0
     shares = [_eventual_share(side, pair) for side, pair in zip(sides, arrivals, strict=True)]
     partial = mode == "ignore" and lacking[UNLABELLED] > 0 and (not late or min(shares) < 0.9)
-    audited = sampled and (sample.has_own or not sample.drawn)
+    audited = sampled and sample.is_own_fair and (sample.has_own or not sample.drawn)
     assumes += [SAME_DELAYS] * late + [RANDOM_LABELS] * partial + [RANDOM_REVIEWS] * audited
     assumes += [BY_VERDICT] * (audited and sample.has_verdicts and sample.has_own)
     assumes += [DRAWN_REVIEWS] * bool(sample.drawn) + [REPORTS_AUDITED] * (audited and sample.has_reports)

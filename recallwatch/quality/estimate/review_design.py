@@ -105,7 +105,8 @@ def draw(position: Floats, rate: Floats, limit: Floats, available: Bools, return
 
     Each event has a lasting random `position` from 0 to 1, and is drawn if that is under its chance. So draws may
     overlap freely: an event's chance is simply the largest that it has had. `limit` is the chance that it had of
-    being a candidate. Those that are `returning` were drawn before, and are handed out first.
+    being a candidate. Those that are `returning` were drawn before, and are handed out first. If they have no
+    `rate`, being of another window, they take half of the draw at most, so that a backlog cannot hide today's events.
 
     >>> ones = np.ones(4)
     >>> found = draw(np.array([0.1, 0.3, 0.2, 0.8]), np.array([1.0, 1, 1, 10]), ones, ones > 0, ones < 0, 2)
@@ -113,7 +114,8 @@ def draw(position: Floats, rate: Floats, limit: Floats, available: Bools, return
     ([3, 0], [0.2, 0.0, 0.0, 1.0])
     """
     priority = np.divide(position, rate, out=np.full(rate.size, np.inf), where=rate > 0)
-    again = np.flatnonzero(available & returning)[:count]
+    inside, outside = (np.flatnonzero(available & returning & chosen) for chosen in (rate > 0, rate <= 0))
+    again = np.append(inside, outside[: -(-count // 2)])[:count]
     fresh = np.flatnonzero(available & ~returning & (rate > 0))
     fresh, wanted = fresh[np.argsort(priority[fresh])], count - again.size
     bar = priority[fresh[wanted]] if wanted < fresh.size else np.inf

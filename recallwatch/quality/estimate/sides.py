@@ -11,7 +11,7 @@ from recallwatch.counts import keys, measures
 from recallwatch.counts.classes import Argmax
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED
 from recallwatch.counts.histogram import Histogram
-from recallwatch.counts.strata import EXPANDED, ORIGIN, OWN, QUEUED, STRATUM, VERDICT
+from recallwatch.counts.strata import EXPANDED, EXPANDED_REPORT, ORIGIN, OWN, QUEUED, STRATUM, VERDICT
 from recallwatch.counts.table import Table
 from recallwatch.counts.weighting import OutcomeSums
 from recallwatch.quality.statistics import Sum
@@ -43,6 +43,29 @@ class Strata(NamedTuple):
     def is_stand_in(self) -> Bools:
         """Mark the labels that can stand for other events: the team's own, and the drawn ones as expanded."""
         return np.isin(self.origin, (OWN, EXPANDED)) & (self.outcome < UNLABELLED)
+
+    def where(self, chosen: Bools) -> "Strata":
+        return Strata._make(column[..., chosen] for column in self)
+
+
+def _with_reports_as_answers(cells: Strata) -> Strata:
+    """Count the drawn events that were reported as answered only as far as the other drawn events are.
+
+    A report answers its review at once, and is nearly always of a mistake. While reviews are open, reports would
+    otherwise be too large a part of the answers.
+    """
+    is_report, is_review = cells.origin == EXPANDED_REPORT, cells.origin == EXPANDED
+    if not is_report.any():
+        return cells
+    drawn, answered = (cells.sums[0] @ chosen for chosen in (is_review, is_review & (cells.outcome < UNLABELLED)))
+    share, reports = answered / drawn if drawn else 1.0, cells.where(is_report)
+    reports = reports._replace(origin=np.full(reports.bin.size, EXPANDED))
+    as_answered = reports._replace(sums=reports.sums * np.array([[share], [share], [share**2]]))
+    as_open = reports._replace(outcome=np.full(reports.bin.size, UNLABELLED), sums=reports.sums * (1 - share))
+    found = Strata._make(
+        np.concatenate(one, axis=-1) for one in zip(cells.where(~is_report), as_answered, as_open, strict=True)
+    )
+    return found.where(found.sums[0] != 0)
 
 
 @dataclass(frozen=True)
@@ -80,11 +103,11 @@ class Side:
         stored, values = table.keys[inside], table.values[inside]
         stratum, origin, outcome = (one.of(stored) for one in (STRATUM, ORIGIN, keys.KIND))
         sums = np.array([values[:, measures.ROWS], measures.weights(values), measures.squares(values)], np.float64)
-        listed = Strata(bins[inside], stratum, origin, outcome, sums)
-        rest = np.array([self.rows, self.weight, self.square]) - self._summed(listed, listed.is_counted, outcome)
+        listed = _with_reports_as_answers(Strata(bins[inside], stratum, origin, outcome, sums))
+        rest = np.array([self.rows, self.weight, self.square]) - self._summed(listed, listed.is_counted, listed.outcome)
         bin_, kind = np.nonzero(rest[0] > 0)
         columns = map(np.append, listed[:-1], (bin_, 0 * bin_, 0 * bin_, kind))
-        return replace(self, strata=Strata._make([*columns, np.hstack([sums, rest[:, bin_, kind].clip(0)])]))
+        return replace(self, strata=Strata._make([*columns, np.hstack([listed.sums, rest[:, bin_, kind].clip(0)])]))
 
     def own(self, chosen: Bools | None = None) -> "Side":
         """Return the events of the chosen cells of `strata`, or all, with no labels but the team's own."""
@@ -100,6 +123,13 @@ class Side:
         cells = ~self.strata.is_counted & (True if chosen is None else chosen)
         rows, weight, square = self._summed(self.strata, cells, self.strata.outcome)
         return Side(self.floor, self.tied, rows, weight, square)
+
+    def of_cells(self, chosen: Bools) -> "Side":
+        """Return the side that the chosen cells of `strata` make up by themselves."""
+        assert self.strata
+        cells = self.strata.where(chosen)
+        rows, weight, square = self._summed(cells, cells.is_counted, cells.outcome)
+        return Side(self.floor, self.tied, rows, weight, square, strata=cells)
 
     def _summed(self, cells: Strata, chosen: Bools, outcome: Ints) -> Floats:
         place, size = (4 * cells.bin + outcome)[chosen], self.floor.size

@@ -14,12 +14,12 @@ import numpy as np
 
 from recallwatch.core.arrays import Bools, Floats, Ints, sums_at
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED
-from recallwatch.counts.strata import EXPANDED, JUDGED_NEGATIVE, JUDGED_POSITIVE, OWN, REPORTED, STRATUM
+from recallwatch.counts.strata import EXPANDED, JUDGED_NEGATIVE, JUDGED_POSITIVE, OWN, REPORTED, STRATUM, VERDICT
 from recallwatch.quality.delays.arrival import ARRIVED, SIDES, Arrival
 from recallwatch.quality.estimate import selection_bias
 from recallwatch.quality.estimate.gaps import AUDIT, gap_in
 from recallwatch.quality.estimate.sides import Amount, Filled, Side, Sides, Strata, Unknown
-from recallwatch.quality.statistics import TINY, Z
+from recallwatch.quality.statistics import TINY, Sum, Z
 
 # Drawn reviews to a band. Their chances are known, so bands need not be narrow, and each adds 1/size to the variance.
 _DRAWN_BAND = 30
@@ -27,11 +27,14 @@ _DRAWN_BAND = 30
 _FEWEST_EXPECTED = 5
 _OVERSAMPLED = 3  # unless it has that many, beyond this many times what it could expect
 _BARE_BY_DESIGN = 10  # a stratum that could expect so many labels, and has none, was left out on purpose
-_LEAST_COVERED = 0.5  # of a window's events, which draws must have covered for their reviews to stand for it
+LEAST_COVERED = 0.5  # of a window's events, which draws must have covered for their reviews to stand for it
 _UNCOVERED_DOUBT = 0.5  # the relative error of the mistakes among events that no draw covered
 _MANY_UNANSWERED = 0.2  # of the drawn reviews
+# In standard errors. Passing either by chance costs only some precision, since the draws are right by themselves.
+_DISAGREEMENT_Z = 2.5  # by which own labels may move the estimate that the draws give
+_SURPLUS_Z = 3.0  # by which a stratum's drawn events may stand for more than it has
 
-_DRAW = "draw reviews on the Review screen, with `recallwatch review` or with `POST reviews`"
+DRAW = "draw reviews on the Review screen, with `recallwatch review` or with `POST reviews`"
 
 
 class Sample(NamedTuple):
@@ -44,6 +47,12 @@ class Sample(NamedTuple):
     drawn: int = 0
     answered: int = 0
     covered: float = 0  # at most this share of the events had a chance of being drawn, at 95%
+    is_own_fair: bool = True  # False where the team's own labels are known not to be a random sample
+
+    @property
+    def has_draws(self) -> bool:
+        """Return whether drawn reviews can stand for the window by themselves."""
+        return self.answered > 0 and self.covered >= LEAST_COVERED
 
     @property
     def unanswered(self) -> str | None:
@@ -76,8 +85,8 @@ def described(sides: list[Side]) -> Sample:
         has_verdicts=bool(cells.verdict.any()),
         has_reports=bool((cells.origin == REPORTED).any()),
         has_own=bool(is_own.any()),
-        drawn=int(rows[is_drawn].sum()),
-        answered=int(rows[is_drawn & is_labelled].sum()),
+        drawn=round(rows[is_drawn].sum()),
+        answered=round(rows[is_drawn & is_labelled].sum()),
         covered=min(float(reach / max(frame, TINY)), 1.0),
     )
 
@@ -86,9 +95,8 @@ def filled(side: Side, flagged: int, negatives: Arrival, positives: Arrival, sam
     assert side.strata
     if not side.rows[:, UNLABELLED:].any():
         return _amounts(side, side.strata, side.strata.is_counted.astype(float), side.strata.stratum, ARRIVED, ARRIVED)
-    is_covered = sample.covered >= _LEAST_COVERED
-    if not is_covered:
-        side = replace(side, strata=Strata._make(column[..., side.strata.is_counted] for column in side.strata))
+    if sample.covered < LEAST_COVERED:
+        side = replace(side, strata=side.strata.where(side.strata.is_counted))
     cells = side.strata
     assert cells
     if not cells.is_stand_in.any():
@@ -99,7 +107,11 @@ def filled(side: Side, flagged: int, negatives: Arrival, positives: Arrival, sam
     if reason := positives.unknown or negatives.unknown:
         return Unknown(reason, awaits_labels=True)
 
-    found = _amounts(side, cells, expansion(side, negatives, positives), groups, negatives, positives)
+    factors = expansion(side, negatives, positives)
+    if has_drawn and (cells.is_stand_in & cells.is_counted).any():
+        by_draws = _by_draws_alone(side)
+        factors = factors if sample.is_own_fair and _agree(cells, factors, by_draws) else by_draws
+    found = _amounts(side, cells, factors, groups, negatives, positives)
     doubt = math.hypot(negatives.doubt, positives.doubt)
     uncovered = _UNCOVERED_DOUBT * (1 - sample.covered) * has_drawn
     # The mistakes are the misses on one side, and the false alarms on the other.
@@ -146,11 +158,45 @@ def expansion(side: Side, negatives: Arrival = ARRIVED, positives: Arrival = ARR
     return factors
 
 
+def _by_draws_alone(side: Side) -> Floats:
+    """Return the factors under which the team's own labels count only for themselves, and draws for all the rest."""
+    assert side.strata
+    factors, is_rest = np.ones(side.strata.bin.size), ~(side.strata.is_stand_in & side.strata.is_counted)
+    factors[is_rest] = expansion(side.of_cells(is_rest))
+    return factors
+
+
+def _agree(cells: Strata, together: Floats, by_draws: Floats) -> bool:
+    """Return whether own labels leave the positives where the draws put them, whose chances are known to be fair."""
+    is_drawn, (_, weight, square) = ~cells.is_counted, cells.sums * by_draws ** np.arange(3)[:, None]
+    unit = float(square @ is_drawn / max(weight @ is_drawn, TINY))
+    negatives, positives = (
+        Sum(float(weight @ chosen), float(square @ (chosen & is_drawn)), unit).with_unseen_half()
+        for chosen in (cells.outcome == NEGATIVE, cells.outcome == POSITIVE)
+    )
+    moved = float((cells.sums[1] * together - weight) @ (cells.outcome == POSITIVE))
+    return moved**2 <= _DISAGREEMENT_Z**2 * min(negatives.variance, positives.variance)
+
+
+def _verdicts_follow_draws(cells: Strata) -> bool:
+    """Return whether the drawn events of some stratum stand for far more events than it has.
+
+    That happens when a judge is asked about events because they were reviewed. Such verdicts go with the outcome.
+    """
+    events, expanded, square = (
+        sums_at(cells.stratum, sums * chosen, STRATUM.size)
+        for sums, chosen in ((cells.sums[1], cells.is_counted), *((one, ~cells.is_counted) for one in cells.sums[1:]))
+    )
+    variance = events * square / np.maximum(expanded, TINY)
+    return bool((expanded > events + _SURPLUS_Z * np.sqrt(variance)).any())
+
+
 def _groups(cells: Strata) -> Ints:
     """Return each cell's stratum, after the small ones have joined the one with the most labels."""
-    labels, expected = _labels_by_stratum(cells, cells.stratum)
+    strata = cells.stratum & ~(VERDICT.size - 1) if _verdicts_follow_draws(cells) else cells.stratum
+    labels, expected = _labels_by_stratum(cells, strata)
     is_alone = (expected >= _FEWEST_EXPECTED) | (labels >= _FEWEST_EXPECTED + _OVERSAMPLED * expected)
-    return np.where(is_alone, np.arange(STRATUM.size), labels.argmax())[cells.stratum]
+    return np.where(is_alone, np.arange(STRATUM.size), labels.argmax())[strata]
 
 
 def _labels_by_stratum(cells: Strata, strata: Ints) -> tuple[Floats, Floats]:
@@ -175,7 +221,7 @@ def _gap(side: Side, groups: Ints, flagged: int) -> Unknown | None:
                 return gap
         is_bare = not labels[group] and expected[group] >= _BARE_BY_DESIGN
         if is_bare and (which := _name(int(cells.verdict[first]), cells.is_queued, chosen)):
-            return Unknown(f"no event {SIDES[flagged]} that {which} has a label; {AUDIT}, or {_DRAW}")
+            return Unknown(f"no event {SIDES[flagged]} that {which} has a label; {AUDIT}, or {DRAW}")
     return None
 
 
@@ -187,15 +233,15 @@ def _name(verdict: int, is_queued: Bools, chosen: Bools) -> str | None:
 
 
 def _without_stand_ins(side: Side, flagged: int, sample: Sample) -> Unknown:
-    if sample.answered and sample.covered < _LEAST_COVERED:
+    if sample.answered and sample.covered < LEAST_COVERED:
         reason = f"reviews were drawn from at most {sample.covered:.0%} of these events"
-        return Unknown(f"{reason}; for this window and these filters, {_DRAW}", awaits_labels=True)
+        return Unknown(f"{reason}; for this window and these filters, {DRAW}", awaits_labels=True)
     if sample.drawn:
-        return Unknown(f"no drawn review {SIDES[flagged]} has an answer yet; answer them, or {_DRAW}", True)
+        return Unknown(f"no drawn review {SIDES[flagged]} has an answer yet; answer them, or {DRAW}", True)
     if sample.has_verdicts or sample.has_reports:
         lack = "a label to check the judge by" if sample.has_verdicts else "a label"
         others = ", other than reports, which stand in for no others" * sample.has_reports
-        return Unknown(f"no event {SIDES[flagged]} has {lack}{others}; {AUDIT}, or {_DRAW}", awaits_labels=True)
+        return Unknown(f"no event {SIDES[flagged]} has {lack}{others}; {AUDIT}, or {DRAW}", awaits_labels=True)
     gap = gap_in(side, flagged, "sampled", np.zeros(side.floor.size))
     assert gap
     return gap

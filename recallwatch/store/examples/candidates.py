@@ -41,6 +41,11 @@ def positions(model: Model, ids: Hashes) -> Floats:
     return ((mixed >> np.uint64(32)) + 0.5) / _POSITIONS
 
 
+def limits_of(rows: Batch) -> Floats:
+    """Return the chance that each candidate had of being kept."""
+    return rows["score"]
+
+
 def quotas(model: Model, days: dict[int, ExampleDay]) -> dict[int, int]:
     """Return this partition's limit on candidates for each day that retains any."""
     classes = min(max(len(model.classes), 1), _MOST_QUOTAS) * can_be_reviewed(model)
@@ -76,7 +81,7 @@ def thinned(model: Model, rows: Batch, most: int) -> Batch:
     order = np.argsort(group << 32 | (position * _POSITIONS).astype(np.int64))
     position, group = position[order], group[order]
     starts = run_starts(group)
-    limits = np.minimum.reduceat(rows["score"][order], starts)
+    limits = np.minimum.reduceat(limits_of(rows)[order], starts)
     index = np.repeat(np.arange(starts.size), np.diff(starts, append=order.size))
     stays = (position < limits[index]) & ((np.diff(position, prepend=-1) != 0) | (np.diff(index, prepend=-1) != 0))
     order, position, index = order[stays], position[stays], index[stays]

@@ -118,6 +118,8 @@ def keep(partition: Partition, claim: Claim, model: Model, changes: Changes, old
     """Write the changes, delete the days before `oldest`, and thin the days that exceed their quota."""
     if claim.state.candidates and not model.examples:
         claim.writes.append(("DEL", partition.key(LEDGER), []))  # Open reviews hold ids as text too.
+    if not model.examples:
+        claim.state.feed.forget_ids()
     for collection in (EXAMPLES, CANDIDATES):
         _keep(collection, partition, claim, model, changes.get(collection, {}), oldest)
 
