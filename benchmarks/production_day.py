@@ -47,6 +47,20 @@ class Stack(rig.Service):
         before = time.clock_gettime(clock)
         return rig.timed(lambda: self.call("GET", f"m/{path}")), time.clock_gettime(clock) - before
 
+    def cpu_of(self, path: str, method: str = "GET", body: bytes | None = None) -> float:
+        """The seconds of CPU that all three parts spend during one request."""
+        clocks = [~part.pid << 3 | 2 for part in self.parts.values()]
+        before = sum(map(time.clock_gettime, clocks))
+        self.call(method, path, body)
+        return sum(map(time.clock_gettime, clocks)) - before
+
+    def restart_api(self) -> None:
+        """Start with empty caches. A small model is read, so that code and tables are loaded as in a server in use."""
+        self.process.restart()
+        self._local.fresh_until = 0
+        self.call("POST", "warm/events?wait=true", b'[{"score": 0.9, "label": 1}, {"score": 0.1}]')
+        self.call("GET", "warm/series")
+
     def peak_megabytes(self, name: str) -> float:
         status = Path(f"/proc/{self.parts[name].pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from contextlib import AsyncExitStack
+import threading
+from contextlib import AsyncExitStack, suppress
 from weakref import WeakValueDictionary
 
 from starlette.requests import Request
@@ -10,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from recallwatch.core.errors import Busy, Malformed
 from recallwatch.ingest.body_limits import PATIENCE_SECONDS, TOO_MANY, too_large
+from recallwatch.query.abandonment import ABANDONED, Abandoned, stop_if_abandoned
 from recallwatch.service.problems import problem
 from recallwatch.settings import MIB
 
@@ -21,7 +23,10 @@ _ALWAYS_TAKEN_BYTES = 64 << 10
 
 
 class ReadQueue:
-    """Lets a few reads of models' counts run at a time. The others wait their turn, for a few seconds."""
+    """Lets a few reads of models' counts run at a time. The others wait their turn, for a few seconds.
+
+    A read stops once its client has gone.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -32,11 +37,31 @@ class ReadQueue:
         route = scope["type"] == "http" and _MODEL_ROUTE.match(scope["path"])
         if not route or not (scope["method"] == "GET" or scope["path"].endswith(("/backtest", "/reviews"))):
             return await self._app(scope, receive, send)
+        request, is_gone = await receive(), threading.Event()  # A body is in one piece by now.
+
+        async def watch() -> None:
+            message = request
+            while message["type"] != "http.disconnect":
+                message = await receive()
+            is_gone.set()
+
+        async def replay() -> Message:
+            return request
+
+        watcher, token = asyncio.create_task(watch()), ABANDONED.set(is_gone)
+        try:
+            with suppress(Abandoned):
+                await self._in_turn(route[1], scope, replay, send)
+        finally:
+            ABANDONED.reset(token)
+            watcher.cancel()
+
+    async def _in_turn(self, model: str, scope: Scope, receive: Receive, send: Send) -> None:
         async with AsyncExitStack() as places:
             try:
                 async with asyncio.timeout(PATIENCE_SECONDS):
                     await places.enter_async_context(
-                        self._places_of.setdefault(route[1], asyncio.Semaphore(_READS_OF_A_MODEL))
+                        self._places_of.setdefault(model, asyncio.Semaphore(_READS_OF_A_MODEL))
                     )
                     await places.enter_async_context(self._places)
             except TimeoutError:
@@ -48,6 +73,7 @@ class ReadQueue:
                 await places.aclose()  # the work is done, and a slow client must not keep the place
                 await send(message)
 
+            stop_if_abandoned()
             return await self._app(scope, receive, leave_and_send)
 
 

@@ -33,12 +33,17 @@ _FROM_THE_ESTIMATE = {"estimate", "maturity", "problems", "warnings", "excess_mi
 
 
 def chosen_fields(text: str | None) -> Collection[str]:
-    """Return the fields that a `fields` parameter asks for. If it names no metric, it has them all."""
+    """Return the fields that a `fields` parameter names, or all but those if it begins with a minus.
+
+    A field that holds metrics, such as `estimate`, has them all if none is named.
+    """
     if text is None:
         return frozenset(_FIELDS)
-    names = {name.strip() for name in text.split(",")}
+    names = {name.strip() for name in text.removeprefix("-").split(",")}
     if unknown := sorted(names.difference(_FIELDS)):
         raise Invalid(f"there is no field {quoted(unknown[0])}; use some of {', '.join(_FIELDS)}", "fields")
+    if text.startswith("-"):
+        return set(_FIELDS) - names | {"start", "end"}
     if "prevalence" in names:
         names.add("estimate")
     if names.isdisjoint((*OBSERVED, "prevalence")) and names & {"estimate", "intervals", "bounds", "undefined"}:

@@ -100,7 +100,8 @@ class LabelsQuery(Events):
 class FieldsQuery(MetricsQuery):
     fields: str | None = Field(
         None,
-        description="Only these fields are computed and sent, such as `recall,estimate,rows`. Default: all of them.",
+        description="Only these fields are computed and sent, as in `recall,estimate,rows`; or all but these, as in "
+        "`-classes,confusion`. The reply then lacks the others, although the schema has them.",
     )
 
     def chosen_fields(self) -> Collection[str]:

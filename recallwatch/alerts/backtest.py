@@ -1,16 +1,19 @@
 """Backtests: when a rule would have fired."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from recallwatch.alerts.evaluation import evaluator_for
-from recallwatch.alerts.states import replay
+from recallwatch.alerts.states import Group, Judgement, replay
 from recallwatch.alerts.status import moment
 from recallwatch.core.errors import Invalid
 from recallwatch.core.times import DAY, HOUR, MINUTE, format_duration, format_timestamp, parse_duration, to_datetime
 from recallwatch.counts import windows
 from recallwatch.counts.windows import Span
+from recallwatch.query.abandonment import stop_if_abandoned
 from recallwatch.query.view import View
 from recallwatch.schema.alert_records import Record
+from recallwatch.schema.alert_state import AlertState
 from recallwatch.schema.alerts import Backtest, BacktestRequest, Firing
 
 # Evaluations times groups. A drop rule reads its counts once; the others read a window each time.
@@ -42,7 +45,12 @@ def backtest(view: View, record: Record, request: BacktestRequest) -> Backtest:
     evaluator = evaluator_for(view, replace(record, groups=[], learn_from=None), spans)
     evaluator.times = times
     evaluator.replays_labels = reach > _PROMPT * step and len(times) * groups <= MOST_REPLAYED
-    result = replay(evaluator.step, times)
+
+    def step_while_wanted(states: Mapping[Group, AlertState], now: float) -> dict[Group, tuple[AlertState, Judgement]]:
+        stop_if_abandoned()
+        return evaluator.step(states, now)
+
+    result = replay(step_while_wanted, times)
     firings = [
         Firing(
             start=to_datetime(episode.start),

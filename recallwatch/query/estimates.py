@@ -21,6 +21,7 @@ from recallwatch.quality.estimate.window import (
 )
 from recallwatch.quality.observed import Assessment, MetricOptions, assess
 from recallwatch.query import needs
+from recallwatch.query.abandonment import stop_if_abandoned
 from recallwatch.query.delays import ByGroup, delay_models
 from recallwatch.query.problems import Problems
 from recallwatch.query.references import References
@@ -92,6 +93,7 @@ class Estimator:
     def _quality(
         self, observed: Assessment, estimated: Estimated, start: int, end: int, group: str | None
     ) -> WindowQuality:
+        stop_if_abandoned()
         version = group if self._by == "version" else self._selection.version_within(self._model, start, end)
         return WindowQuality(version, start, end, end <= self._view.now - self._view.horizon, observed, estimated)
 

@@ -21,6 +21,7 @@ from recallwatch.counts.deltas import CountDeltas
 from recallwatch.counts.sources import CountSource
 from recallwatch.counts.table import EMPTY, Table, merged, plainest, run_starts
 from recallwatch.counts.windows import Bucket, Span
+from recallwatch.query.abandonment import stop_if_abandoned
 from recallwatch.query.buckets import BucketReader, unmerged
 from recallwatch.store.activity import Activity, read_partitions
 from recallwatch.store.buckets import BucketRef
@@ -316,6 +317,7 @@ def read_buckets(reader: BucketReader, sums: Sequence[RunningSum]) -> None:
     last_merged: dict[BucketRef, int] = {}
     for group, refs in shared.items():
         for decoded in reader.decoded(refs, [source for one in group for source in one.need.sources]):
+            stop_if_abandoned()
             last_merged.update(zip(decoded.refs, decoded.merged, strict=True))
             starts = np.array([ref.bucket.start for ref in decoded.refs])
             for one in group:

@@ -17,6 +17,7 @@ from recallwatch.counts.windows import Floors, Span
 from recallwatch.quality.defects import defects_of
 from recallwatch.quality.feeds import Feeds
 from recallwatch.quality.problems import Defect
+from recallwatch.query.abandonment import stop_if_abandoned
 from recallwatch.query.buckets import BucketReader, damage_notice
 from recallwatch.query.cache import Cache, LearnedCache
 from recallwatch.query.sums import TOTAL, Need, Reduced, Result, RunningSum, cache_key, may_be_cached, read_buckets
@@ -79,6 +80,7 @@ class Reader:
 
     def read(self, view: "View", needs: Sequence[Need[Any]], anticipate: Callable[[], Sequence[Need[Any]]]) -> Results:
         """See `View.read`."""
+        stop_if_abandoned()
         needs = _with_others(needs)
         wanted = _keyed(view, needs)
         if any(self._sums.get(key) is None for key, _ in wanted.values()):

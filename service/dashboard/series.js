@@ -5,7 +5,7 @@ import { secondsIn } from "./format.js";
 import { shortReason } from "./problems.js";
 
 const STEP_MINUTES = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 10080];
-// Each point carries every class's figures.
+// Each point is an average over every class's figures.
 const CLASS_POINTS = 2000;
 const FEWEST_POINTS = 6;
 const REVIEWED_POSITIVES_A_POINT = 25;
@@ -22,13 +22,21 @@ const ESTIMATED = [
   "roc_auc",
 ];
 
+// What every chart needs of a point, beside the metrics that it shows.
+const POINT_FIELDS =
+  "estimate,intervals,bounds,undefined,problems,rows,counts,average,weigh,last_event_at,label_status,maturity";
+
+/** As `fields`: with many classes, their figures are nearly all of a reply. */
+export const WITHOUT_CLASSES = "-classes,confusion";
+
 /** `whole` is any reply for the same scope: it tells what range the server takes that to mean. */
-export function getSeries(model, scope, whole, most = 76, leastLife = undefined) {
+export function getSeries(model, scope, whole, metrics, most = 76, leastLife = undefined) {
   const classes = scope.class ? 1 : model.seen_classes.length || 1;
   const points = Math.max(Math.min(most, CLASS_POINTS / classes), FEWEST_POINTS);
   const least = Math.max((new Date(whole.end) - new Date(whole.start)) / 60_000 / points, grain(model, whole.start));
   const step = STEP_MINUTES.find((minutes) => minutes >= least) ?? Math.ceil(least / 1440) * 1440;
-  return get(modelPath(model.name, "series"), { ...scope, step: `${step}m` }, leastLife);
+  const fields = [...metrics, POINT_FIELDS].join();
+  return get(modelPath(model.name, "series"), { ...scope, step: `${step}m`, fields }, leastLife);
 }
 
 /** The minutes in the finest bucket still kept at a time. A shorter step would give points of mixed lengths. */

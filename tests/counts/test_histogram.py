@@ -175,3 +175,16 @@ def test_damaged_bucket_bytes_are_refused_or_read_but_never_crash(data):
         return
     assert table.values.shape == (len(table), measures.WEIGHTED_WIDTH)
     assert (np.diff(table.keys) > 0).all()
+
+
+def test_histograms_that_are_ranked_together_get_the_figures_that_each_gets_alone():
+    rng, histograms = np.random.default_rng(0), []
+    for size in rng.integers(1, 300, 60):
+        label, weight = (rng.random(size) < rng.random() ** 2).astype(int), rng.choice([1e-6, 1, 1e9]) * np.ones(size)
+        histograms.append(oracle.histogram_of(rng.random(size).round(rng.integers(1, 6)), label, weight=weight))
+    for together, histogram in zip(ranking.of_histograms(histograms), histograms, strict=True):
+        for one, alone in zip(together, ranked(histogram), strict=True):
+            assert one.reason == alone.reason
+            assert one.reason or [one.value, *one.interval, *one.bounds] == pytest.approx(
+                [alone.value, *alone.interval, *alone.bounds]
+            )

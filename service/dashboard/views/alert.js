@@ -55,10 +55,11 @@ export async function alertPage(context) {
   const during = { ...scopeOf(overPeriod(events, began, fixed)), threshold: events.threshold };
   // A rule may name a class that the model lacks. Its page is where that gets fixed.
   const isData = watchesData(alert.rule);
-  const whole = isData ? null : await get(modelPath(model.name, "metrics"), scope).catch(unlessRefused);
+  const size = { ...scope, fields: "rows" };
+  const whole = isData ? null : await get(modelPath(model.name, "metrics"), size).catch(unlessRefused);
   const from = whole?.start ?? model.created_at;
   const [series, { timeline }, examples] = await Promise.all([
-    whole?.rows > 0 && getSeries(model, scope, whole, POINTS),
+    whole?.rows > 0 && getSeries(model, scope, whole, [name], POINTS),
     getTimeline(context, { start: from }),
     whole && fired && name !== "flag_rate" && examplesCard(context, during, name),
   ]);

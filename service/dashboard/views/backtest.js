@@ -15,7 +15,7 @@ export async function backtest(model, name, rule, days) {
   const start = days ? iso(Date.now() - days * DAY_MS) : undefined;
   const result = await post(modelPath(model.name, "alerts", name, "backtest"), { rule, start });
   const scope = { ...scopeOf(overPeriod(viewOf({ rule }), result.start, result.end)), threshold: rule.threshold };
-  return { name, rule, result, series: await getSeries(model, scope, result) };
+  return { name, rule, result, series: await getSeries(model, scope, result, [chartedMetric(rule)]) };
 }
 
 /** `outdated` if the form has changed since. */

@@ -5,7 +5,7 @@ import { groupsChart } from "../charts/timeline.js";
 import { h } from "../dom.js";
 import { byName, count, metricName, period, range, signed } from "../format.js";
 import { card, figure, gauge, link, metric, muted, table } from "../parts.js";
-import { estimated, getSeries } from "../series.js";
+import { WITHOUT_CLASSES, estimated, getSeries } from "../series.js";
 import { narrowed, onTab } from "../view.js";
 
 const MOST_LINES = 6;
@@ -19,14 +19,15 @@ const order = (weigh) =>
 /** Groups of lower `rank` come first. `column` is one more for the table, and `scope` its events. */
 export async function breakdown(context, by, { rank = () => 0, column, scope = context.scored } = {}) {
   const { model, view, scored, metrics } = context;
-  const whole = await get(modelPath(model.name, "breakdown"), { ...scope, by });
+  const whole = await get(modelPath(model.name, "breakdown"), { ...scope, by, fields: WITHOUT_CLASSES });
   const groups = whole.groups.map(estimated).sort((one, other) => rank(one) - rank(other));
   const drawn = groups.filter(({ value, recall }) => value != null && recall != null).slice(0, MOST_LINES);
+  const lineOf = (value) => getSeries(model, narrowed(scored, by, value), metrics, ["recall"], POINTS, LINE_LIFE_MS);
   const lines = await Promise.all(
     drawn
       .map(({ value }) => value)
       .sort(byName)
-      .map(async (value) => [value, await getSeries(model, narrowed(scored, by, value), metrics, POINTS, LINE_LIFE_MS)]),
+      .map(async (value) => [value, await lineOf(value)]),
   );
   const { weigh } = scope;
   const columns = [

@@ -28,7 +28,7 @@ export async function labelsSection(context) {
   const { model, scope, metrics } = context;
   const [health, series, allSources] = await Promise.all([
     get(modelPath(model.name, "labels"), { ...scope, weigh: undefined }),
-    getSeries(model, scope, metrics),
+    getSeries(model, scope, metrics, ["recall"]),
     getSources(),
   ]);
   const sources = allSources.filter((source) => source.model === model.name);
@@ -74,8 +74,8 @@ function verdict(health, metrics) {
 
 export function labelStatusChart(model, series) {
   // From the counts, which are weights as the other layers are. They hold each event once for every class.
-  const labelled = ({ counts: { tp, fp, fn, tn }, classes, label_status: { waiting, expired } }) => {
-    const counted = (tp + fp + fn + tn) / (Object.keys(classes ?? {}).length || 1);
+  const labelled = ({ counts: { tp, fp, fn, tn }, average, label_status: { waiting, expired } }) => {
+    const counted = (tp + fp + fn + tn) / ((average && model.seen_classes.length) || 1);
     return model.labels.unlabelled === "negative" ? Math.max(counted - waiting - expired, 0) : counted;
   };
   const layers = [

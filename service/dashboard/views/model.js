@@ -8,6 +8,7 @@ import { pinnedNotice } from "../pinned.js";
 import { problemNotices, worstProblems } from "../problems.js";
 import { worstFirst } from "../rules.js";
 import { sendAnswers } from "../reviews/outbox.js";
+import { WITHOUT_CLASSES } from "../series.js";
 import { onTab, overWindow, scopeOf } from "../view.js";
 import { alertPage } from "./alert.js";
 import { alertsSection } from "./alerts.js";
@@ -135,7 +136,8 @@ async function measured(tab, context) {
   const scope = scopeOf(heeded);
   // A multiclass model decides by the top score, so only one class at a time has a threshold.
   const scored = { ...scope, threshold: model.task === "multiclass" && !scope.class ? undefined : heeded.threshold };
-  const metrics = await get(modelPath(model.name, "metrics"), scored);
+  const fields = tab.name === "classes" ? undefined : WITHOUT_CLASSES;
+  const metrics = await get(modelPath(model.name, "metrics"), { ...scored, fields });
   if (metrics.rows || tab.alone) return { metrics, content: await tab.section({ ...context, scope, scored, metrics }) };
   if (lacksAmounts(metrics)) return { metrics, content: noAmounts(view) };
   return { metrics, content: model.last_event_at ? nothingHere(model, view) : welcome(model) };

@@ -7,7 +7,7 @@ import { METRICS, ago, byName, count, folded, plural, range, sentence } from "..
 import { badge, blank, link, metric, muted, stack } from "../parts.js";
 import { needsAttention, problemLinks, problemTitle, worstProblems } from "../problems.js";
 import { watchesData } from "../rules.js";
-import { estimated, getSeries, isProvisional } from "../series.js";
+import { WITHOUT_CLASSES, estimated, getSeries, isProvisional } from "../series.js";
 import { adjust, currentView } from "../view.js";
 import { banners, firingWords } from "./banners.js";
 import { getSources, sourcesCard } from "./sources.js";
@@ -130,8 +130,8 @@ export function facts({ task, seen_classes: classes, versions, last_event_at: la
 }
 
 async function figures(model, window, life) {
-  const metrics = estimated(await get(modelPath(model.name, "metrics"), { window }, life));
-  const series = await getSeries(model, { window }, metrics, 26, life);
+  const metrics = estimated(await get(modelPath(model.name, "metrics"), { window, fields: WITHOUT_CLASSES }, life));
+  const series = await getSeries(model, { window }, metrics, ["recall"], 26, life);
   const entry = (name) => h("div", null, h("dt", null, METRICS[name]), h("dd", null, metric(metrics, name)));
   const notes = [plural(metrics.rows, "event"), metrics.average, isProvisional(metrics) && "provisional"];
   return [

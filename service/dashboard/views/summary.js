@@ -40,7 +40,7 @@ export async function summarySection(context) {
   const { model, alerts, view, scored } = context;
   const metrics = estimated(context.metrics);
   const [series, { timeline: entries }, firings, examples, amounts] = await Promise.all([
-    getSeries(model, scored, metrics, pointsFor(metrics)),
+    getSeries(model, scored, metrics, ["recall", "precision", "f1"], pointsFor(metrics)),
     get(modelPath(model.name, "timeline"), { start: metrics.start, end: metrics.end }),
     getFirings(alerts),
     examplesCard(context, scored, "recall"),

@@ -7,11 +7,12 @@ import { metricName, ratio, sentence, total, totalWords } from "../format.js";
 import { action, ask, lockNote, tick, whyLocked } from "../forms.js";
 import { blank, card, metricTile, muted, notice, pair, row, tiles } from "../parts.js";
 import { learns, viewOf } from "../rules.js";
-import { estimated } from "../series.js";
+import { WITHOUT_CLASSES, estimated } from "../series.js";
 import { adjust, currentView } from "../view.js";
 import { goalForm } from "./goal.js";
 import { missesTile, prevalenceTile } from "./totals.js";
 
+const POOLED = { average: "micro", fields: WITHOUT_CLASSES };
 const STOPS = 200;
 // The slider's stops are the curve's points, and should not shift under a hand that is moving it.
 const CURVE_LIFE_MS = 20_000;
@@ -31,7 +32,7 @@ export async function thresholdSection(context) {
   const own = thresholdOf(model, version, className);
   const thresholdIn = ({ threshold }) => (threshold && Number.isFinite(Number(threshold)) ? Number(threshold) : own);
   const [metrics, best] = await Promise.all([
-    get(modelPath(model.name, "metrics"), { ...scope, threshold: thresholdIn(view), average: "micro" }),
+    get(modelPath(model.name, "metrics"), { ...scope, threshold: thresholdIn(view), ...POOLED }),
     get(modelPath(model.name, "operating-point"), { ...scope, maximize: "f1" }, CURVE_LIFE_MS),
   ]);
   const pooled = model.task === "multilabel" ? "All classes pooled, at one threshold. " : "";
