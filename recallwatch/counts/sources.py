@@ -93,7 +93,10 @@ class LayerFilter:
         return np.repeat(self._groups(stored[starts], None) >= 0, np.diff(starts, append=stored.size))
 
     def of_stack(self, stack: Stack, numbers: Ints, times: Ints) -> Table:
-        """Sum the wanted rows of each table, with its number in VERSION. Tables of one number are added."""
+        """Sum the wanted rows of each table, with its number in VERSION. Tables of one number are added.
+
+        The sums are narrow integers, which still have room for all the groups together.
+        """
         if not stack.keys.size:
             return EMPTY
         starts = run_starts(stack.keys >> keys.SLICE.shift)
@@ -110,8 +113,7 @@ class LayerFilter:
         narrow = wanted.values.astype(
             holding(largest(wanted.values) * (starts.size + numbers.size) * (keys.PART.size if self.decides else 1))
         )
-        summed = Table(wanted.keys, narrow).rekeyed(wanted.keys)
-        return Table(summed.keys, summed.values.astype(np.int64, copy=False))
+        return Table(wanted.keys, narrow).rekeyed(wanted.keys)
 
     def of_deltas(self, marks: CountDeltas, times: Ints) -> CountDeltas:
         """Filter and regroup marks. They may include marks without segments, which no sliced filter selects."""
@@ -136,7 +138,7 @@ def _checksum(table: Table) -> int:
     mixed ^= mixed >> np.uint64(32)
     mixed *= _MIXERS[1]
     mixed ^= mixed >> np.uint64(29)
-    return int(((mixed | np.uint64(1)) @ table.values.view(np.uint64)) @ _MIXERS[2 : 2 + table.values.shape[1]])
+    return int(((mixed | np.uint64(1)) @ table.values.astype(np.uint64)) @ _MIXERS[2 : 2 + table.values.shape[1]])
 
 
 def _in_group(stored: Ints, group: Ints | int) -> Ints:
@@ -157,8 +159,10 @@ class CountSource:
         return not any(layer_filter.met_unknown for layer_filter in self.filters)
 
     def of_stacks(self, layers: Mapping[int, Stack], numbers: Ints, times: Ints) -> Table:
-        """Sum the filters over decoded layers, with each table's number in VERSION."""
+        """Sum the filters over decoded layers, with each table's number in VERSION. The sums may be narrow."""
         parts = [layer_filter.of_stack(layers[layer_filter.layer], numbers, times) for layer_filter in self.filters]
+        if len(parts) == 1 and self.filters[0].taken_from is None:
+            return parts[0]
         is_breakdown = [one.taken_from for one in self.filters] == [None, 0]
         if is_breakdown and _checksum(parts[0]) == _checksum(parts[1]):
             return parts[1]  # Every event is in some other group, so nothing would be left of the totals.

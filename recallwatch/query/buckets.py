@@ -40,8 +40,9 @@ class Decoded(NamedTuple):
     tables: dict[Hashable, Table]  # by the source's name
 
     def table(self, source: CountSource) -> Table:
+        """Return a source's table. With signs it is nine times as large, and so is left in narrow integers."""
         table = self.tables[source.name]
-        return table if source.signs else Table(table.keys, measures.without_signs(table.values))
+        return table if source.signs else Table(table.keys, measures.without_signs(table.values).astype(np.int64))
 
 
 class BucketReader:

@@ -184,9 +184,10 @@ def period_before(view: View, start: int, end: int) -> Range | None:
 def segment_changes(view: View, query: Query) -> SegmentMoves:
     earlier, later = _two_periods(view, query)
     overall = results.metrics(view, query.between(*earlier)).from_labels("recall")
-    pairs = []
-    for key in view.model.segments:
-        old, new = (results.breakdown(view, query.between(*span), key) for span in (earlier, later))
+    pairs, keys = [], list(view.model.segments)
+    then, now = (results.breakdowns(view, query.between(*span), keys) for span in (earlier, later))
+    for key in keys:
+        old, new = then[key], now[key]
         usual = {group.value: group.quality.from_labels("recall") for group in old}
         if not any(usual):
             continue  # The key was not sent yet, so its values only divide events that were there before.

@@ -1,6 +1,6 @@
 """Answers the queries about a model's quality. Each states its needs, reads once, and hands the counts to `quality`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -105,15 +105,28 @@ def _step_boundaries(view: View, period: Period, step: int, max_points: int) -> 
 
 def breakdown(view: View, query: Query, by: str) -> list[GroupQuality]:
     """Return the quality for each value of a segment key, or each version, with the most excess misses first."""
+    return breakdowns(view, query, [by])[by]
+
+
+def breakdowns(view: View, query: Query, keys: Sequence[str]) -> dict[str, list[GroupQuality]]:
+    """Return the breakdown by each key. The counts that they all come from are decoded only once."""
     model, selection = view.model, query.selection
-    if by != "version" and by not in model.segments:
-        raise Invalid(f"no event has a segment {quoted(by)}; use one of {['version', *model.segments]}", "by")
+    for by in keys:
+        if by != "version" and by not in model.segments:
+            raise Invalid(f"no event has a segment {quoted(by)}; use one of {['version', *model.segments]}", "by")
     start, end = query.period.resolve(view)
-    estimator = _estimator(view, query, [(start, end)], by, period=query.period)
-    need = needs.groups(model, selection, start, end, by)
-    groups = view.read(need, anticipate=estimator.needs)[need]
-    observed = zip(groups, assess_all(list(groups.values()), selection.class_name, query.options), strict=True)
-    return ranked_groups({value: estimator.of(one, start, end, value) for value, one in observed})
+    estimators = {by: _estimator(view, query, [(start, end)], by, period=query.period) for by in keys}
+    wanted = {by: needs.groups(model, selection, start, end, by) for by in keys}
+    counted = view.read(
+        *wanted.values(), anticipate=lambda: [one for each in estimators.values() for one in each.needs()]
+    )
+
+    def ranked(by: str) -> list[GroupQuality]:
+        groups = counted[wanted[by]]
+        observed = zip(groups, assess_all(list(groups.values()), selection.class_name, query.options), strict=True)
+        return ranked_groups({value: estimators[by].of(one, start, end, value) for value, one in observed})
+
+    return {by: ranked(by) for by in keys}
 
 
 def operating_point(view: View, query: Query, goal: Goal) -> Choice:

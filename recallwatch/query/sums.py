@@ -77,7 +77,8 @@ class Total(Fold[Table]):
     name = "total"
 
     def of_buckets(self, tables: Tables, starts: Ints) -> Table:
-        total = merged([plainest(part.keys, part.values) for _, part in tables[0].split(keys.VERSION)])
+        parts = [plainest(part.keys, part.values) for _, part in tables[0].split(keys.VERSION)]
+        total = parts[0] if len(parts) == 1 else merged(parts)
         return Table(total.keys, narrowed(total.values))  # until `add` sums the parts, which may be many
 
     def of_changes(

@@ -85,6 +85,7 @@ def report(
     points = [charts.Step.of(point) for point in results.series(view, query.between(start, end), step, 1_000_000)]
     times = [entry.time.timestamp() for entry in timeline.timeline]
     keys = [*model.segments, *(["version"] if len(model.versions) > 1 else [])]
+    breakdowns = results.breakdowns(view, query, keys)
     firing, resolved = verdict.firings(alerts, histories, (start, math.inf if query.period.is_all else end), codes)
     findings = [
         *firing,
@@ -114,7 +115,7 @@ def report(
         charts={name: charts.chart(points, name, changes.changes, times, view.now) for name in ("recall", "precision")},
         frame=charts,
         segment_changes=segment_changes(view, query) if model.segments else None,
-        breakdowns={key: [group[:2] for group in results.breakdown(view, query, key)] for key in keys},
+        breakdowns={key: [group[:2] for group in groups] for key, groups in breakdowns.items()},
         classes=_weakest_classes(quality),
         pairs=_confused_pairs(quality),
         alerts=alerts,

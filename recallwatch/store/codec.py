@@ -216,10 +216,14 @@ class _Unpacked:
             halves = of_chosen(self._halves)
             values = np.empty((keys.size, PLAIN_WIDTH), holding(max(largest(counts), 2 * largest(halves) + 1)))
             has_signs = (PART.of(keys) != ON_EDGE) & (KIND.of(keys) < EVENT)
-            signs = halves.astype(values.dtype, copy=False)
-            signs <<= 1
-            signs |= (counts & has_signs).astype(np.int8)[:, None]
-            values[:, ROWS], values[:, SIGNS] = counts, signs
+            signs, size = halves.astype(values.dtype, copy=False), values.itemsize
+            signs += signs
+            # numpy is slow on rows of eight numbers, so each row is handled as whole words.
+            odd = (counts & has_signs).astype(np.uint64) * np.ones(8 // size, values.dtype).view(np.uint64)
+            for word in signs.view(np.uint64).T:
+                word |= odd
+            fields = values.view([("rows", values.dtype), ("signs", f"V{8 * size}")])[:, 0]
+            fields["rows"], fields["signs"] = counts, signs.view(f"V{8 * size}")[:, 0]
         if self._weights is not None:
             values = np.hstack([widened(values, PLAIN_WIDTH), of_chosen(self._weights)])
         return keys, values
