@@ -13,9 +13,11 @@ from recallwatch.counts.table import Table, merged
 
 
 def sums_by(index: Ints, values: Ints, size: int) -> Ints:
-    sums = np.zeros((size, values.shape[1]), dtype=np.int64)
-    np.add.at(sums, index, values)
-    return sums
+    """Add each row of `values` to the row of the result that `index` gives."""
+    sums = np.zeros((values.shape[1], size), dtype=np.int64)
+    for total, column in zip(sums, values.T, strict=True):  # `add.at` is ten times quicker on one axis than on two
+        np.add.at(total, index, column)
+    return sums.T.copy()
 
 
 def event_totals(table: Table) -> Ints:
@@ -61,12 +63,16 @@ class Argmax:
         top, actual, outcome = (field.of(pairs.keys) for field in (keys.CLASS, keys.CELL, keys.PART))
         labelled = outcome == POSITIVE
         wrong = labelled & (top != actual)
-        width = pairs.values.shape[1]
+        values = measures.without_signs(pairs.values)
 
-        sums = np.zeros((classes, 2, 4, width), dtype=np.int64)
-        np.add.at(sums[:, 1], (top, np.where(wrong, NEGATIVE, outcome)), pairs.values)
-        np.add.at(sums[:, 0, POSITIVE], actual[wrong], pairs.values[wrong])
-        totals = sums_by(outcome, pairs.values, 4)
+        sums = np.zeros((classes, 2, 4, values.shape[1]), dtype=np.int64)
+        flagged = sums_by(4 * top + np.where(wrong, NEGATIVE, outcome), values, 4 * classes)
+        sums[:, 1], sums[:, 0, POSITIVE] = (
+            flagged.reshape(sums[:, 1].shape),
+            sums_by(actual[wrong], values[wrong], classes),
+        )
+        totals = sums[:, 1].sum(axis=0)
+        totals[POSITIVE] += totals[NEGATIVE]  # all the labelled events
         sums[:, 0, NEGATIVE] = totals[POSITIVE] - sums[:, :, :UNLABELLED].sum(axis=(1, 2))
         sums[:, 0, UNLABELLED:] = totals[UNLABELLED:] - sums[:, 1, UNLABELLED:]
         return cls(sums, pairs.where(labelled))

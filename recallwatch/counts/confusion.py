@@ -60,6 +60,11 @@ class Confusion:
         return Confusion.total([self, other], self.unlabelled_negative)
 
     @property
+    def is_weighted(self) -> bool:
+        """Return False only where every weight is known to be 1."""
+        return self.square is not self.weight
+
+    @property
     def _rows(self) -> Floats:
         return self.weight if self.rows is None else self.rows
 
@@ -92,10 +97,10 @@ class Confusion:
         """tp, fp, fn and tn."""
         return self._cells(self.weight)
 
-    @cached_property
+    @property
     def squares(self) -> tuple[float, float, float, float]:
         """The sums of squared weights, in the order of `counts`."""
-        return self._cells(self.square)
+        return self._cells(self.square) if self.is_weighted else self.counts
 
     @property
     def support(self) -> float:

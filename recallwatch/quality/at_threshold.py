@@ -33,7 +33,7 @@ def _share(name: str, confusion: Confusion) -> Figure:
         return _NO_FIGURE
     part, rest = _SHARES[name]
     share = Figure.counted(_sum(confusion, part), _sum(confusion, rest))
-    if name != "precision" and (units := _uneven_units(confusion)):
+    if name != "precision" and confusion.is_weighted and (units := _uneven_units(confusion)):
         share = _covering(share, Figure.estimated(_sum(confusion, part, units), _sum(confusion, rest, units)))
     if name == "f1":
         return share.mapped(lambda overlap: 2 * overlap / (1 + overlap))

@@ -1,7 +1,7 @@
 """The one type for a metric's value with what is known of its error, and the arithmetic on it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -94,35 +94,6 @@ def _spread(share: float, size: float) -> float:
 
 
 Figures = Mapping[str, Figure]  # by the metric's name in a reply
-
-
-class LazyFigures(Figures):
-    """Figures that are each computed when first read, since most callers read few of them.
-
-    They hold on to the counts that they come from, so copy them into a `dict` before caching them.
-    """
-
-    __slots__ = ("_compute", "_known", "_names")
-
-    def __init__(self, names: Sequence[str], compute: Callable[[str], Figure]) -> None:
-        self._names, self._compute = names, compute
-        self._known: dict[str, Figure] = {}
-
-    def __getitem__(self, name: str) -> Figure:
-        if (figure := self._known.get(name)) is None:
-            if name not in self._names:
-                raise KeyError(name)
-            figure = self._known[name] = self._compute(name)
-        return figure
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
 
 def averaged(metric: str, classes: Figures, weights: Mapping[str, float] | None, filler: float | None = None) -> Figure:

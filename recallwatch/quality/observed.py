@@ -9,6 +9,7 @@ import numpy as np
 
 from recallwatch.core.arrays import Floats, Ints
 from recallwatch.core.errors import Invalid, quoted
+from recallwatch.core.lazy import Lazy
 from recallwatch.counts import grid, keys, measures
 from recallwatch.counts.classes import Argmax, event_totals, unreviewed, with_unscored
 from recallwatch.counts.cohorts import UNLABELLED, UNOBSERVABLE
@@ -18,7 +19,7 @@ from recallwatch.counts.histogram import Histogram
 from recallwatch.counts.strata import TAGS
 from recallwatch.counts.table import EMPTY, Table, merged
 from recallwatch.quality.at_threshold import threshold_figure
-from recallwatch.quality.figures import NO_SCORES, OBSERVED, RANKING, Figure, Figures, LazyFigures, averaged
+from recallwatch.quality.figures import NO_SCORES, OBSERVED, RANKING, Figure, Figures, averaged
 from recallwatch.quality.ranking import Ranked, of_histograms
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.queries import Average as Average
@@ -263,7 +264,7 @@ def assess_all(windows: Sequence[WindowCounts], class_name: str | None, options:
 def _beside_counts(by_amount: Assessment, by_count: Assessment) -> Assessment:
     """Attach the figures by count to those by amount. The flag rate always counts events."""
     classes = {name: _beside_counts(one, by_count.classes[name]) for name, one in by_amount.classes.items()}
-    figures = LazyFigures(OBSERVED, lambda name: (by_count if name == "flag_rate" else by_amount).figures[name])
+    figures = Lazy(OBSERVED, lambda name: (by_count if name == "flag_rate" else by_amount).figures[name])
     return replace(by_amount, figures=figures, classes=classes, by_count=by_count)
 
 
@@ -278,7 +279,7 @@ def _filled(found: Assessment, filler: float | None) -> Assessment:
         return figure._replace(value=filler) if is_filled else figure
 
     classes = {name: _filled(one, filler) for name, one in found.classes.items()}
-    return replace(found, figures=LazyFigures(OBSERVED, filled), classes=classes)
+    return replace(found, figures=Lazy(OBSERVED, filled), classes=classes)
 
 
 def _one_class(
@@ -300,7 +301,7 @@ def _one_class(
             return rankings.figure(number, metric)
         return threshold_figure(metric, confusion, beta, doubtful)
 
-    return Assessment(window, name, LazyFigures(OBSERVED, figure), confusion, threshold, used, doubtful is None)
+    return Assessment(window, name, Lazy(OBSERVED, figure), confusion, threshold, used, doubtful is None)
 
 
 def _as_served(window: WindowCounts, name: str | None) -> tuple[Confusion, Confusion | None]:
@@ -359,7 +360,7 @@ def _all_classes(window: WindowCounts, options: MetricOptions, rankings: _Rankin
     return Assessment(
         window,
         None,
-        LazyFigures(OBSERVED, figure),
+        Lazy(OBSERVED, figure),
         pooled,
         threshold=asked.pop() if len(asked) == 1 else None,
         threshold_used=used.pop() if len(used) == 1 else None,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from recallwatch.core.lazy import Lazy
 from recallwatch.counts import keys, measures
 from recallwatch.counts.cohorts import POSITIVE, UNLABELLED, UNOBSERVABLE, Cohorts
 from recallwatch.counts.histogram import Histogram
@@ -15,7 +16,7 @@ from recallwatch.quality.estimate.from_labels import DRAWN_REVIEWS
 from recallwatch.quality.estimate.one_class import estimate_class
 from recallwatch.quality.estimate.sides import Side, Sides, split_at, split_by_argmax
 from recallwatch.quality.estimate.summary import Estimated
-from recallwatch.quality.figures import ESTIMATED, Figure, LazyFigures
+from recallwatch.quality.figures import ESTIMATED, Figure
 from recallwatch.quality.observed import Assessment, class_number
 from recallwatch.quality.problems import DataProblem, reasons
 
@@ -73,8 +74,8 @@ class LabelHistory:
 
 def as_observed(observed: Assessment, like: Estimated | None = None) -> Estimated:
     """Return the observed figures as an estimate: because all labels are in, or on the grounds that `like` gives."""
-    figures = LazyFigures(ESTIMATED, observed.figures.__getitem__)
-    classes = {name: as_observed(one, like and like.classes[name]) for name, one in observed.classes.items()}
+    figures = Lazy(ESTIMATED, observed.figures.__getitem__)
+    classes = Lazy(observed.classes, lambda name: as_observed(observed.classes[name], like and like.classes[name]))
     if like is None:
         return Estimated(("labels",), figures, adjusted=False, classes=classes)
     return replace(like, figures=figures, classes=classes)
