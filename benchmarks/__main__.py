@@ -9,6 +9,8 @@ from testbed.servers import program
 
 NAMES = (
     "production_day",
+    "first_queries",
+    "interfaces",
     "ingest",
     "polls",
     "widths",

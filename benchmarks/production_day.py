@@ -35,6 +35,7 @@ class Stack(rig.Service):
     def __init__(self, api: Recallwatch, worker: Recallwatch, redis: Redis) -> None:
         super().__init__(api.url, redis, api)
         self.parts: dict[str, Process] = {"API": api, "worker": worker, "Redis": redis}
+        self._meta_key = b""
 
     def cpu(self) -> Figures:
         """Seconds so far, with those of the children that rewrite Redis's log."""
@@ -85,7 +86,8 @@ class Stack(rig.Service):
         eventually(lambda: self.redis.info()["aof_rewrite_in_progress"] == "0", 600)
 
     def _meta(self, *fields: str) -> list[bytes]:
-        return self.redis.ask("HMGET", *self.redis.ask("KEYS", "rw:{*.0}:meta"), *fields)
+        self._meta_key = self._meta_key or self.redis.ask("KEYS", "rw:{*.0}:meta")[0]  # that of the first model
+        return self.redis.ask("HMGET", self._meta_key, *fields)
 
 
 @contextmanager

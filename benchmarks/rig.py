@@ -58,7 +58,7 @@ class Service:
             self._local.fresh_until = time.monotonic() + 2  # the server closes idle connections
             if response.status not in self.RETRIED:
                 assert response.status < 300, content
-                return json.loads(content or "null")
+                return json.loads(content) if content and "json" in response.getheader("content-type", "") else None
             time.sleep(0.1)
 
     def settle(self, model: str) -> None:

@@ -13,9 +13,9 @@ from recallwatch.quality import calibration, gates
 from recallwatch.quality.comparison import COMPARED, ComparedQuality
 from recallwatch.quality.estimate.judge import has_changed
 from recallwatch.quality.figures import NO_SCORES, Figure
-from recallwatch.quality.observed import WindowCounts
 from recallwatch.quality.problems import DataProblem
 from recallwatch.quality.thresholds import Choice
+from recallwatch.quality.window_counts import WindowCounts
 from recallwatch.query import results
 from recallwatch.query.changes import LevelChanges, SegmentMoves
 from recallwatch.query.judge import JudgedPeriod

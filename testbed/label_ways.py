@@ -21,7 +21,8 @@ from recallwatch.quality.delays.learning import learn_delays
 from recallwatch.quality.estimate.one_class import estimate_class
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.estimate.window import sides_of
-from recallwatch.quality.observed import Assessment, MetricOptions, WindowCounts, assess
+from recallwatch.quality.observed import Assessment, MetricOptions, assess
+from recallwatch.quality.window_counts import WindowCounts
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import LabelSettings, ModelSettings
 from testbed.score_shapes import SHAPES

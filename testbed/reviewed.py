@@ -20,7 +20,8 @@ from recallwatch.quality.estimate import review_design
 from recallwatch.quality.estimate.totals import totals_of
 from recallwatch.quality.estimate.window import LabelHistory, estimate_window, sides_of
 from recallwatch.quality.figures import Figure
-from recallwatch.quality.observed import Assessment, MetricOptions, WindowCounts, assess
+from recallwatch.quality.observed import Assessment, MetricOptions, assess
+from recallwatch.quality.window_counts import WindowCounts
 from recallwatch.schema.catalog import Model
 from recallwatch.schema.model import LabelSettings, ModelSettings
 from recallwatch.settings import Settings

@@ -16,9 +16,10 @@ from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED
 from recallwatch.counts.confusion import Confusion
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.figures import Figure
-from recallwatch.quality.observed import Assessment, MetricOptions, WindowCounts, assess
+from recallwatch.quality.observed import Assessment, MetricOptions, assess
 from recallwatch.quality.problems import DataProblem, reasons, total_shift
 from recallwatch.quality.statistics import effective_size
+from recallwatch.quality.window_counts import WindowCounts
 from recallwatch.query import needs
 from recallwatch.query.estimates import Estimator
 from recallwatch.query.sums import Need

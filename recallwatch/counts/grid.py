@@ -44,10 +44,9 @@ def ceilings() -> Floats:
 @cache
 def _slots() -> NDArray[np.int32]:
     """Return a look-up table from a float's top bits to its lowest cell, or -1 if they span more than two cells."""
-    top = np.arange(1 << (63 - _SLOT_SHIFT), dtype=np.int64)
-    covered = top[(top >> 10 > 900) & (top >> 10 < 1150)] << _SLOT_SHIFT
+    covered = np.arange(901 << 10, 1150 << 10) << _SLOT_SHIFT  # the exponents of about 1e-37 to 1e38
     low, high = (_search(bits.view(np.float64)) for bits in (covered, covered + (1 << _SLOT_SHIFT) - 1))
-    slots = np.full(top.size + 1, -1, dtype=np.int32)
+    slots = np.full((1 << (63 - _SLOT_SHIFT)) + 1, -1, dtype=np.int32)
     slots[covered >> _SLOT_SHIFT] = np.where(high - low <= 1, low, -1)
     return slots
 

@@ -10,8 +10,8 @@ from recallwatch.counts import measures
 from recallwatch.counts.confusion import NO_LABELS
 from recallwatch.counts.histogram import Histogram
 from recallwatch.quality.figures import Figure
-from recallwatch.quality.observed import WindowCounts
 from recallwatch.quality.statistics import Interval, Sum
+from recallwatch.quality.window_counts import WindowCounts
 
 SLACK = 1e-3  # probabilities that were summed in float32 can land a little outside 0 to 1
 

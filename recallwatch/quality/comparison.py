@@ -19,10 +19,10 @@ from recallwatch.counts.table import merged
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import NO_SCORES, Figure
 from recallwatch.quality.matched import MatchedQuality
-from recallwatch.quality.observed import WindowCounts
 from recallwatch.quality.statistics import Sum, Z, combined
 from recallwatch.quality.thresholds import check_tunable
 from recallwatch.quality.traffic_mix import MUCH_UNPLACED
+from recallwatch.quality.window_counts import WindowCounts
 from recallwatch.schema.gates import FLAGGED, NEGATIVES, POSITIVES, RESTS_ON
 
 COMPARED = ("precision", "recall", "f1", "accuracy", "specificity", "fpr", "flag_rate", "average_precision", "roc_auc")

@@ -10,9 +10,10 @@ from recallwatch.counts.strata import set_apart
 from recallwatch.quality import paired, shared_ids
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.figures import RANKING, Figure
-from recallwatch.quality.observed import MetricOptions, WindowCounts, assess
+from recallwatch.quality.observed import MetricOptions, assess
 from recallwatch.quality.paired import VersionScores
 from recallwatch.quality.shared_ids import SharedIds
+from recallwatch.quality.window_counts import WindowCounts
 
 _SELECTIVE = (
     "whether an id has a label depends on which version flagged it, and that favours the version whose flags are "

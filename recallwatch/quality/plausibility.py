@@ -9,8 +9,8 @@ from recallwatch.counts import grid, keys, measures
 from recallwatch.counts.cohorts import NEGATIVE, POSITIVE, UNLABELLED, UNOBSERVABLE
 from recallwatch.inputs.plausibility import UNLIKELY, Suspicion, of_classes, of_scores, of_spellings
 from recallwatch.quality.figures import DECIDED
-from recallwatch.quality.observed import WindowCounts
 from recallwatch.quality.problems import Defect
+from recallwatch.quality.window_counts import WindowCounts
 
 
 def defects(window: WindowCounts) -> list[Defect]:

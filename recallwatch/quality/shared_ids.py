@@ -14,8 +14,8 @@ from recallwatch.counts.confusion import Confusion
 from recallwatch.counts.histogram import Histogram
 from recallwatch.counts.pair_keys import JOINT
 from recallwatch.counts.table import Table, summed
-from recallwatch.quality.observed import WindowCounts, class_number
 from recallwatch.quality.paired import Joint, VersionScores
+from recallwatch.quality.window_counts import WindowCounts, class_number
 from recallwatch.schema.catalog import Model
 
 _CLEAR = 3.3  # standard errors, which chance passes once in a thousand times

@@ -16,7 +16,8 @@ from recallwatch.quality.estimate.sides import Filled, resplit
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.estimate.window import WindowQuality, as_observed
 from recallwatch.quality.figures import DECIDED, NO_SCORES, Figure
-from recallwatch.quality.observed import MetricOptions, WindowCounts, assess
+from recallwatch.quality.observed import MetricOptions, assess
+from recallwatch.quality.window_counts import WindowCounts
 from recallwatch.schema.queries import Weigh
 
 _NONE_MEETS = "no threshold meets the limits on this data"

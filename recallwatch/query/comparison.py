@@ -24,9 +24,10 @@ from recallwatch.quality.comparison import (
 )
 from recallwatch.quality.estimate.window import WindowQuality
 from recallwatch.quality.matched import baseline_flag_rate, matched
-from recallwatch.quality.observed import WindowCounts, assess
+from recallwatch.quality.observed import assess
 from recallwatch.quality.shared_ids import SharedIds
 from recallwatch.quality.traffic_mix import MUCH_UNPLACED, TrafficMix
+from recallwatch.quality.window_counts import WindowCounts
 from recallwatch.query import needs
 from recallwatch.query.estimates import Estimator
 from recallwatch.query.results import counts, metrics

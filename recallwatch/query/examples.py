@@ -9,7 +9,7 @@ from recallwatch.core.arrays import Bools
 from recallwatch.core.errors import Conflict
 from recallwatch.core.times import DAY, format_timestamp, to_datetime
 from recallwatch.counts.batch import NO_LABEL, Batch, concatenated
-from recallwatch.quality.observed import class_number
+from recallwatch.quality.window_counts import class_number
 from recallwatch.query.selection import Query, Selection
 from recallwatch.query.slicing import version_grouping
 from recallwatch.query.view import View

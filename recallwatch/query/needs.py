@@ -17,7 +17,7 @@ from recallwatch.counts.sources import CountSource
 from recallwatch.counts.strata import samples_in
 from recallwatch.counts.table import EMPTY, Table, merged, run_starts, runs
 from recallwatch.counts.windows import Span
-from recallwatch.quality.observed import WindowCounts
+from recallwatch.quality.window_counts import WindowCounts
 from recallwatch.query.selection import Selection
 from recallwatch.query.slicing import DISCARDED, EVERY_COMBINATION, Slicer
 from recallwatch.query.sums import BY_BUCKET, TOTAL, Need, Reduced, Result, Tables, starts_of

@@ -19,7 +19,8 @@ from recallwatch.quality.estimate.from_scores import (
     reference_in,
 )
 from recallwatch.quality.estimate.sides import split_at
-from recallwatch.quality.observed import Assessment, WindowCounts
+from recallwatch.quality.observed import Assessment
+from recallwatch.quality.window_counts import WindowCounts
 from recallwatch.query import needs
 from recallwatch.query.cache import Inputs, Validity
 from recallwatch.query.delays import delay_models

@@ -12,9 +12,10 @@ from recallwatch.counts.table import EMPTY
 from recallwatch.quality.comparison import GroupQuality, ranked_groups
 from recallwatch.quality.estimate.summary import allowing_for
 from recallwatch.quality.estimate.window import WindowQuality
-from recallwatch.quality.observed import MetricOptions, WindowCounts, assess, assess_all
+from recallwatch.quality.observed import MetricOptions, assess, assess_all
 from recallwatch.quality.problems import DataProblem
 from recallwatch.quality.thresholds import Choice, Goal, check_tunable, choose_threshold
+from recallwatch.quality.window_counts import WindowCounts
 from recallwatch.query import needs
 from recallwatch.query.estimates import Estimator, NoEstimator
 from recallwatch.query.problems import Problems, missing_amounts

@@ -12,7 +12,7 @@ from recallwatch.counts.batch import Batch, concatenated
 from recallwatch.counts.tally import are_labelled, decisions
 from recallwatch.ingest.values import id_hashes
 from recallwatch.quality.estimate.review_design import Design
-from recallwatch.quality.observed import class_number
+from recallwatch.quality.window_counts import class_number
 from recallwatch.query.examples import are_selected
 from recallwatch.query.selection import Selection
 from recallwatch.query.view import View

@@ -17,8 +17,9 @@ from recallwatch.quality.estimate.one_class import estimate_class
 from recallwatch.quality.estimate.sides import Side, Sides, split_at, split_by_argmax
 from recallwatch.quality.estimate.summary import Estimated
 from recallwatch.quality.figures import ESTIMATED, Figure
-from recallwatch.quality.observed import Assessment, class_number
+from recallwatch.quality.observed import Assessment
 from recallwatch.quality.problems import DataProblem, reasons
+from recallwatch.quality.window_counts import class_number
 
 MOST_CLASSES_BY_GROUP = 10  # each class of each group takes a read of its own
 FEW_LABELS = 0.1  # where a smaller share has a label, and no more are known to be coming, the scores may say more
