@@ -3,17 +3,16 @@
 import time
 from typing import Annotated, Any
 
-import msgspec
 from fastapi import Depends, Path, Request, Response
 from pydantic import BaseModel
 
 from recallwatch.quality.defects import USUAL_LAG
 from recallwatch.query.view import Reader, View
+from recallwatch.service.metrics_replies import encoded
 from recallwatch.settings import Settings
 from recallwatch.store.store import Store
 
 _CATCH_UP_PAUSE = 0.05  # seconds
-_ENCODER = msgspec.json.Encoder(enc_hook=lambda number: number.item())  # for numpy's own numbers
 
 
 # These are async so that FastAPI does not hand each to a thread.
@@ -56,5 +55,5 @@ def caught_up(reader: Reader, model: str) -> View:
 
 def reply(content: BaseModel | dict[str, Any], status: int = 200) -> Response:
     """Serialise a reply on the route's thread. FastAPI would validate it again and write it on the event loop."""
-    body = content.model_dump_json() if isinstance(content, BaseModel) else _ENCODER.encode(content)
+    body = content.model_dump_json() if isinstance(content, BaseModel) else encoded(content)
     return Response(body, status, media_type="application/json")

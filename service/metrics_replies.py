@@ -7,6 +7,7 @@ for are computed.
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from recallwatch.core.arrays import Floats
@@ -53,6 +54,10 @@ def chosen_fields(text: str | None) -> Collection[str]:
 
 def needs_estimate(fields: Collection[str]) -> bool:
     return not _FROM_THE_ESTIMATE.isdisjoint(fields)
+
+
+def encoded(content: Json) -> bytes:
+    return msgspec.json.encode(content, enc_hook=lambda numpy_number: numpy_number.item())
 
 
 def count_of(value: float) -> int | float:
@@ -113,9 +118,12 @@ class MetricsWriter:
         return self._quality(quality.observed) | {name: part(quality) for name, part in self._parts}
 
     def series(self, step: int, qualities: Iterable[WindowQuality]) -> Json:
-        points = list(map(self.of, qualities))
-        ends = {"start": points[0]["start"], "end": points[-1]["end"]} if points else {}
-        return self._window() | ends | {"step": format_duration(step), "points": points}
+        points, found = [], self._window()
+        for quality in qualities:
+            point = self.of(quality)
+            found |= {"end": point["end"]} if points else {"start": point["start"], "end": point["end"]}
+            points.append(msgspec.Raw(encoded(point)))  # As text, a point takes a fifth of the memory.
+        return found | {"step": format_duration(step), "points": points}
 
     def breakdown(self, by: str, groups: Iterable[GroupQuality]) -> Json:
         rows = []
