@@ -118,7 +118,7 @@ class MetricsWriter:
         return self._quality(quality.observed) | {name: part(quality) for name, part in self._parts}
 
     def series(self, step: int, qualities: Iterable[WindowQuality]) -> Json:
-        points, found = [], self._window()
+        points, found = list[msgspec.Raw](), self._window()
         for quality in qualities:
             point = self.of(quality)
             found |= {"end": point["end"]} if points else {"start": point["start"], "end": point["end"]}
