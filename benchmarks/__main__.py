@@ -31,6 +31,7 @@ NAMES = (
     "alert_delay",
     "alert_cost",
     "idle",
+    "many_models",
     "monitoring",
     "client",
     "import_memory",

@@ -13,6 +13,7 @@ from recallwatch.core.times import DAY
 from recallwatch.store.redis.connection import connect
 from recallwatch.store.store import Store
 from recallwatch.workers.aggregator import Aggregator
+from recallwatch.workers.listener import Listener
 from recallwatch.workers.rule_loop import RuleLoop
 from testbed.servers import Recallwatch, Redis, eventually
 
@@ -63,8 +64,10 @@ def main() -> None:
         httpx.Client(base_url=api.url, timeout=60) as http,
     ):
         store = Store(connect(redis.url))
-        aggregator = Aggregator(store, "benchmark", 3)
-        jobs = {"fold": aggregator.run, "listen": aggregator.listen, "evaluate": RuleLoop(store).run}
+        listener = Listener(store.connection)
+        aggregator = Aggregator(store, "benchmark", 3, inbox=listener.inbox("appended", "awaited"))
+        rules = RuleLoop(store, inbox=listener.inbox("committed"))
+        jobs = {"fold": aggregator.run, "listen": listener.run, "evaluate": rules.run}
         threads = [threading.Thread(target=job, args=(stop,), name=name) for name, job in jobs.items()]
         for thread in threads:
             thread.start()

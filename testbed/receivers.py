@@ -9,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from recallwatch.schema.notifications import Notification
 from recallwatch.store.alerts.outbox import OUTBOX
+from recallwatch.store.notices import NOTIFICATION
+from recallwatch.store.partition import WAKE_CHANNEL
 
 
 @dataclass
@@ -71,6 +73,7 @@ def notification(id, **fields):
 def publish(connection, *notifications):
     for one in notifications:
         connection.call("XADD", OUTBOX, "*", "notification", one.model_dump_json())
+        connection.call("PUBLISH", WAKE_CHANNEL, NOTIFICATION)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import queue
 import threading
 import time
 from contextlib import suppress
@@ -15,7 +14,7 @@ from recallwatch.counts import pairs
 from recallwatch.schema.catalog import Model
 from recallwatch.store import entries, set_aside
 from recallwatch.store import state as partition_state
-from recallwatch.store.activity import read_partitions
+from recallwatch.store.activity import PartitionActivity
 from recallwatch.store.counting.merging import Merges, is_full
 from recallwatch.store.counting.removal import begin_removal
 from recallwatch.store.counting.turn import aggregate, next_due
@@ -27,6 +26,7 @@ from recallwatch.store.join.step import IdRoom
 from recallwatch.store.partition import Claim, ClaimedEntry, Partition, StaleClaim
 from recallwatch.store.redis.capacity import read_capacity
 from recallwatch.store.store import Store
+from recallwatch.workers.listener import SAFETY_POLL_SECONDS, Inbox
 
 log = logging.getLogger(__name__)
 
@@ -43,35 +43,39 @@ _ROOM_SECONDS = 10  # between reads of the store's free memory
 
 
 class Aggregator:
-    def __init__(self, store: Store, name: str, takeover_seconds: float, max_ids: float = math.inf) -> None:
+    def __init__(
+        self, store: Store, name: str, takeover_seconds: float, max_ids: float = math.inf, inbox: Inbox | None = None
+    ) -> None:
         self._store, self._name, self._takeover = store, name, takeover_seconds
         self._models: dict[str, Model] = {}  # by uid
         self._next_turn: dict[Partition, float] = {}
-        self._woken: queue.SimpleQueue[tuple[Partition, bool]] = queue.SimpleQueue()
+        self._inbox = inbox or Inbox()
+        self._idle_until: dict[str, float] = {}  # by uid; until then a scan skips the model, unless a notice names it
         self._merges: Merges = TTLCache(4, 60)
         self._revisions: dict[Partition, int] = {}  # the revision at which each one's examples were within quota
         self._claimed: dict[Partition, int] = {}  # the revision that each one was last worked on at
         self._in_trouble = False
         self._room, self._room_read_at = IdRoom(max_ids), -math.inf
 
-    def listen(self, stop: threading.Event) -> None:
-        for wakeup in self._store.wakeups(stop):
-            self._woken.put(wakeup)
-
     def run(self, stop: threading.Event) -> None:
         next_scan = 0.0
         while not stop.is_set():
             if time.monotonic() >= next_scan:
                 next_scan = time.monotonic() + (BEAT_SECONDS if self._scan() else _RETRY_SECONDS)
+            self._take_notices(min([next_scan, *self._next_turn.values()]) - time.monotonic())
             partition = min(self._next_turn, key=self._next_turn.__getitem__, default=None)
-            pause = _RETRY_SECONDS if partition is None else self._next_turn[partition] - time.monotonic()
-            try:
-                woken, awaited = self._woken.get(timeout=min(max(pause, 0), _RETRY_SECONDS))
-                if awaited or woken not in self._next_turn:
-                    self._next_turn[woken] = min(self._next_turn.get(woken, math.inf), time.monotonic())
-            except queue.Empty:
-                if partition is not None and pause <= 0:
-                    self._serve(partition)
+            if partition is not None and self._next_turn[partition] <= time.monotonic():
+                self._serve(partition)
+
+    def _take_notices(self, seconds: float) -> None:
+        """Wait up to `seconds` for notices, and schedule the partitions that they name."""
+        for kind, partition in self._inbox.take(seconds):
+            if partition is None:
+                self._idle_until.clear()
+                continue
+            self._idle_until.pop(partition.uid, None)
+            if kind == "awaited" or partition not in self._next_turn:
+                self._next_turn[partition] = min(self._next_turn.get(partition, math.inf), time.monotonic())
 
     def _scan(self) -> bool:
         """Schedule work that no wake-up announced, such as a dead worker's entries. Return False on an outage."""
@@ -80,17 +84,7 @@ class Aggregator:
             self._store.finish_deletions()
             self._refresh_models()
             self._refresh_room()
-            partitions = [partition for model in self._models.values() for partition in self._store.partitions(model)]
-            for partition, activity in zip(partitions, read_partitions(partitions), strict=True):
-                model, now = self._models[partition.uid], time.time()
-                is_short = self._room.short_of_bytes and self._room.cutoff(activity.state, model, now)
-                if activity.appended > activity.done or activity.due <= now or is_short:
-                    self._next_turn.setdefault(partition, time.monotonic())
-                elif self._revisions.get(partition) != model.revision:
-                    if example_upkeep.is_due(activity.state, model):  # its setting was lowered
-                        self._next_turn.setdefault(partition, time.monotonic())
-                    else:
-                        self._revisions[partition] = model.revision
+            self._find_work(time.time())
         except Unavailable as error:
             self._report(error)
             return False
@@ -98,6 +92,30 @@ class Aggregator:
             log.info("The store is back.")
             self._in_trouble = False
         return True
+
+    def _find_work(self, now: float) -> None:
+        """Read the partitions that may need a turn, and schedule those that do."""
+        may_skip = self._inbox.is_reliable and not self._room.short_of_bytes
+        self._idle_until = {uid: until for uid, until in self._idle_until.items() if may_skip and now < until}
+        models = [model for uid, model in self._models.items() if uid not in self._idle_until]
+        for model, activity in zip(models, self._store.activity(models), strict=True):
+            idle_until = now + SAFETY_POLL_SECONDS
+            for partition, found in zip(self._store.partitions(model), activity.partitions, strict=True):
+                if self._needs_turn(partition, found, model, now):
+                    self._next_turn.setdefault(partition, time.monotonic())
+                idle_until = now if partition in self._next_turn else min(idle_until, found.due)
+            if may_skip:
+                self._idle_until[model.uid] = idle_until
+
+    def _needs_turn(self, partition: Partition, activity: PartitionActivity, model: Model, now: float) -> bool:
+        is_short = self._room.short_of_bytes and self._room.cutoff(activity.state, model, now)
+        if activity.appended > activity.done or activity.due <= now or is_short:
+            return True
+        if self._revisions.get(partition) != model.revision:
+            if example_upkeep.is_due(activity.state, model):  # its setting was lowered
+                return True
+            self._revisions[partition] = model.revision
+        return False
 
     def _report(self, error: Unavailable) -> None:
         if not self._in_trouble:
@@ -113,7 +131,12 @@ class Aggregator:
             self._room = replace(self._room, short_of_bytes=min(short, default=None))
 
     def _refresh_models(self) -> None:
+        before = self._models
         self._models = {model.uid: model for model in self._store.models.all() if model.has_data}
+        # New settings can make housekeeping due.
+        self._idle_until = {
+            uid: until for uid, until in self._idle_until.items() if self._models.get(uid) is before[uid]
+        }
 
     def _serve(self, partition: Partition) -> None:
         try:

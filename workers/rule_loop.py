@@ -25,16 +25,18 @@ from recallwatch.schema.model import ModelSettings
 from recallwatch.settings import Settings
 from recallwatch.store.alerts.rules import StoredRule
 from recallwatch.store.heartbeats import BEAT_SECONDS, Evaluators
+from recallwatch.store.notices import Notice
 from recallwatch.store.redis.node import Full
 from recallwatch.store.registry import new_model
 from recallwatch.store.store import Store
+from recallwatch.workers.listener import SAFETY_POLL_SECONDS, Inbox
 
 log = logging.getLogger(__name__)
 
 Lane = Literal["quick", "slow"]
 
-TICK_SECONDS = 0.25
-# A model that has been unchanged for a while is polled less often.
+TICK_SECONDS = 0.25  # the shortest time between two polls
+# Where the store's notices of commits do not arrive, every model is polled, but less often once it is quiet.
 QUIET_AFTER_SECONDS = 10  # without a change, after which a model is quiet
 QUIET_POLL_SECONDS = 2.0  # between polls of a quiet model
 QUIET_LIST_SECONDS = 1.0  # between reads of the lists of models and rules, while those are quiet
@@ -102,6 +104,24 @@ class _Schedule:
             return now >= self.retry_at
         return now >= self.poll_at and not (self.rules and all(rule.rested_at > now for rule in self.rules.values()))
 
+    def plan_poll(self, now: float, hears_commits: bool) -> None:
+        """Set when to poll the model next, unless a notice or an edit comes first."""
+        if hears_commits:
+            pause = SAFETY_POLL_SECONDS
+        elif now - self.changed_at > QUIET_AFTER_SECONDS:
+            pause = QUIET_POLL_SECONDS
+        else:
+            return
+        # On a shared beat, so that all the quiet models are asked in one round trip.
+        self.poll_at = min([math.floor(now / pause + 1) * pause, *(rule.next_at for rule in self.rules.values())])
+
+    @property
+    def wake_at(self) -> float:
+        """The time before which the model needs no attention, unless a notice or an edit comes."""
+        if self.running:
+            return 0
+        return max(self.poll_at, min((rule.rested_at for rule in self.rules.values()), default=0))
+
     def take_due(self, lane: Lane, now: float, behind: bool) -> list[str]:
         if lane in self.running:
             return []
@@ -116,11 +136,15 @@ class _Schedule:
 
 
 class RuleLoop:
-    def __init__(self, store: Store, settings: Settings | None = None) -> None:
+    def __init__(self, store: Store, settings: Settings | None = None, inbox: Inbox | None = None) -> None:
         self._store, self._settings = store, settings or Settings()
         self._reader = Reader(store)
         self._evaluators = Evaluators(store.connection)
         self._schedules: dict[str, _Schedule] = {}
+        self._inbox = inbox or Inbox()
+        self._mine: dict[str, Model] = {}  # the models that this worker evaluates, by uid
+        self._assigned_from: object = None  # what those were chosen from
+        self._wake_at: dict[str, float] = {}  # by uid; a copy of each schedule's, which is quick to search
         self._up_since = -math.inf  # when the service last started, or got its store back
         self._beat_at = self._listed_at = self._edited_at = 0.0
         self._lists: tuple[Mapping[str, bytes], list[Model]] = {}, []
@@ -129,10 +153,11 @@ class RuleLoop:
         pools = {lane: ThreadPoolExecutor(count, thread_name_prefix="evaluate") for lane, count in THREADS.items()}
         self._up_since = time.time()
         try:
-            while not stop.wait(TICK_SECONDS):
+            while not stop.is_set():
                 try:
                     self._beat()
                     self._tick(pools, time.time())
+                    self._sleep(stop)
                 except Unavailable:
                     stop.wait(1)  # the counting job reports the outage
                     self._up_since = time.time()
@@ -141,7 +166,7 @@ class RuleLoop:
                 self._evaluators.leave()
             for pool in pools.values():
                 pool.shutdown(cancel_futures=True)
-            self._schedules.clear()
+            self._schedules, self._wake_at, self._assigned_from = {}, {}, None
 
     def evaluate_model(self, model: Model, now: float, names: Collection[str] | None = None) -> dict[str, _Done]:
         """Evaluate the named rules, or all. Return each one's cost and next due time, by name."""
@@ -183,31 +208,57 @@ class RuleLoop:
                 self._evaluators.assume_alone()
             self._beat_at = time.monotonic() + BEAT_SECONDS
 
+    def _sleep(self, stop: threading.Event) -> None:
+        """Wait until something is due or a notice comes, and for at least one tick."""
+        next_tick = time.monotonic() + TICK_SECONDS
+        due_at = min([self._list_at, *self._wake_at.values()])
+        self._note_notices(self._inbox.take(min(max(due_at - time.time(), TICK_SECONDS), QUIET_LIST_SECONDS)))
+        stop.wait(next_tick - time.monotonic())
+
+    def _note_notices(self, notices: list[Notice]) -> None:
+        for _, partition in notices:
+            for uid in [partition.uid] if partition else self._schedules:
+                if schedule := self._schedules.get(uid):
+                    schedule.poll_at = self._wake_at[uid] = 0
+
     def _tick(self, pools: Mapping[Lane, Executor], now: float) -> None:
+        hears_commits = self._inbox.is_reliable
+        self._note_notices(self._inbox.take())
         tokens, models = self._listed(now)
-        fed = self._with_sources({model.name for model in models}, now)
-        mine = [
-            model for model in models if (model.has_data or model.name in fed) and self._evaluators.is_mine(model.uid)
-        ]
-        self._schedules = {model.uid: self._schedules.get(model.uid) or _Schedule() for model in mine}
-        for schedule in self._schedules.values():
-            if schedule.running:
-                schedule.collect(now)
-        asked = [model for model in mine if self._schedules[model.uid].is_asked(model, tokens.get(model.uid), now)]
+        self._assign(tokens, models, now)
+        awake = {uid: self._schedules[uid] for uid, wake_at in self._wake_at.items() if wake_at <= now}
+        for schedule in awake.values():
+            schedule.collect(now)
+        asked = [self._mine[uid] for uid, one in awake.items() if one.is_asked(self._mine[uid], tokens.get(uid), now)]
         for model, activity in zip(asked, self._store.activity(asked), strict=True):
-            schedule = self._schedules[model.uid]
+            schedule = awake[model.uid]
             self._note_changes(schedule, model, activity.token, tokens.get(model.uid), now)
             for lane, pool in pools.items():
                 if names := schedule.take_due(lane, now, activity.backlog_bytes > _BEHIND_BYTES):
                     schedule.running[lane] = pool.submit(self._take_turn, model, names)
-            if now - schedule.changed_at > QUIET_AFTER_SECONDS:
-                # On a shared beat, so that all the quiet models are asked in one round trip.
-                beat = math.floor(now / QUIET_POLL_SECONDS + 1) * QUIET_POLL_SECONDS
-                schedule.poll_at = min([beat, *(rule.next_at for rule in schedule.rules.values())])
+            schedule.plan_poll(now, hears_commits)
+        for uid, schedule in awake.items():
+            is_read = schedule.rules_seen == (self._mine[uid].revision, tokens.get(uid))
+            self._wake_at[uid] = schedule.wake_at if is_read else 0
 
-    def _with_sources(self, known: set[str], now: float) -> set[str]:
+    def _assign(self, tokens: Mapping[str, bytes], models: list[Model], now: float) -> None:
+        """Choose this worker's models, and wake them all, if the models, rules, sources or workers have changed."""
+        fed = self._with_sources(models, now)
+        if (inputs := (tokens, models, fed, self._evaluators.alive)) == self._assigned_from:
+            return
+        self._assigned_from = inputs
+        self._mine = {
+            model.uid: model
+            for model in models
+            if (model.has_data or model.name in fed) and self._evaluators.is_mine(model.uid)
+        }
+        self._schedules = {uid: self._schedules.get(uid) or _Schedule() for uid in self._mine}
+        self._wake_at = dict.fromkeys(self._mine, 0)
+
+    def _with_sources(self, models: list[Model], now: float) -> set[str]:
         """Return the models that sources feed. Create one whose source has never worked, so that its rule can page."""
         sources = self._reader.sources(now)
+        known = {model.name for model in models} if sources else set()
         for source in sources:
             if source.model not in known and (trouble := source.trouble) and now - trouble[1] > MINUTE:
                 with suppress(Refusal):  # there may be too many models

@@ -17,6 +17,7 @@ from recallwatch.store.heartbeats import Heartbeats
 from recallwatch.store.store import Store
 from recallwatch.workers.aggregator import Aggregator
 from recallwatch.workers.delivery.job import deliver
+from recallwatch.workers.listener import Listener
 from recallwatch.workers.rule_loop import RuleLoop
 from recallwatch.workers.sources import SourceRunner
 
@@ -28,12 +29,12 @@ Job = Callable[[threading.Event], None]
 def run_worker(store: Store, settings: Settings, stop: threading.Event) -> None:
     store.migrate()
     name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
-    aggregator = Aggregator(store, name, settings.takeover_seconds, settings.max_ids)
+    listener = Listener(store.connection)
+    work = listener.inbox("appended", "awaited")
     jobs: dict[str, Job] = {
-        "count": aggregator.run,
-        "listen": aggregator.listen,
-        "evaluate": RuleLoop(store, settings).run,
-        "deliver": partial(deliver, store, settings),
+        "count": Aggregator(store, name, settings.takeover_seconds, settings.max_ids, work).run,
+        "evaluate": RuleLoop(store, settings, listener.inbox("committed")).run,
+        "deliver": partial(deliver, store, settings, inbox=listener.inbox("notification")),
     }
     if (sources := SourceRunner(store, settings, name)).readers:
         jobs["sources"] = sources.run
@@ -41,8 +42,12 @@ def run_worker(store: Store, settings: Settings, stop: threading.Event) -> None:
         _stamp(settings.heartbeat_file, 0)
         jobs["health"] = partial(_show_heartbeat, store.heartbeats, name, settings.heartbeat_file)
     threads = [threading.Thread(target=_keep_running, args=(job, stop), name=label) for label, job in jobs.items()]
+    # The listener is not joined: it holds no work, and sees `stop` only between its reads.
+    threading.Thread(target=_keep_running, args=(listener.run, stop), name="listen", daemon=True).start()
     for thread in threads:
         thread.start()
+    stop.wait()
+    listener.wake_all()
     for thread in threads:
         thread.join()
     with suppress(Unavailable):

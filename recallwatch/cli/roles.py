@@ -120,6 +120,8 @@ def _with_public_url(settings: Settings, listener: socket.socket) -> Settings:
 def _answer(app: "FastAPI", listener: socket.socket, background: Background | None) -> None:
     import uvicorn
 
+    from recallwatch.cli.http_server import HttpServer
+
     host, port = listener.getsockname()[:2]
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     config = uvicorn.Config(
@@ -133,7 +135,7 @@ def _answer(app: "FastAPI", listener: socket.socket, background: Background | No
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
-    server = uvicorn.Server(config)
+    server = HttpServer(config)
     tune_interpreter()
     stop = threading.Event()
     if background:

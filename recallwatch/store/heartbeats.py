@@ -41,7 +41,7 @@ class Evaluators:
     def __init__(self, connection: Connection) -> None:
         self._heartbeats = Heartbeats(connection, "evaluators", _EVALUATOR_SILENT_SECONDS)
         self._me = secrets.token_hex(8)
-        self._alive = [self._me]
+        self.alive = [self._me]
         self._mine: dict[str, bool] = {}
 
     def beat(self, up_since: float) -> float:
@@ -59,10 +59,10 @@ class Evaluators:
     def is_mine(self, uid: str) -> bool:
         """Assign a model by rendezvous hashing, so that a worker that comes or goes moves only its own share."""
         if uid not in self._mine:
-            owner = max(self._alive, key=lambda name: xxhash.xxh3_64_digest((name + uid).encode()))
+            owner = max(self.alive, key=lambda name: xxhash.xxh3_64_digest((name + uid).encode()))
             self._mine[uid] = self._me == owner
         return self._mine[uid]
 
     def _set_alive(self, alive: list[str]) -> None:
-        if alive != self._alive:
-            self._alive, self._mine = alive, {}
+        if alive != self.alive:
+            self.alive, self._mine = alive, {}

@@ -15,7 +15,7 @@ from recallwatch.store.state import PartitionState
 
 GROUP = "fold"
 WAKE_CHANNEL = "rw:wake"
-AWAITED = "!"  # after the tag in a message on that channel
+AWAITED, COMMITTED = "!", "="  # after the tag in a message on that channel; see notices.py
 _MOST_ENTRIES = 1000
 _CLAIM_BYTES = 8 << 20  # under a backlog, enough that rewriting a model's largest tables is a small part
 _MOST_ARGUMENTS = 2000  # even, so that pairs stay together; Lua cannot unpack many more than 8,000
@@ -153,7 +153,7 @@ class Partition:
         places = {self.key("meta"): 1, self.key("stream"): 2}
         # Kvrocks steps over every retired entry to delete a consumer, and keeping one there costs only disk.
         leaving = "" if self.connection.is_kvrocks(self.key("meta")) else claim.consumer
-        arguments: list[Any] = [claim.token, claim.next_token, GROUP, leaving]
+        arguments: list[Any] = [claim.token, claim.next_token, GROUP, leaving, WAKE_CHANNEL, self.tag + COMMITTED]
         arguments += [-sum(len(entry.payload) for entry in retired), -sum(entry.ids for entry in retired)]
         arguments += [len(retired), *(entry.id for entry in retired)]
         for command, key, values in [*claim.writes, ("HSET", self.key("meta"), meta)]:

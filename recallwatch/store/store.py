@@ -1,8 +1,7 @@
 """The entry point to all stored state."""
 
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 from recallwatch.schema.catalog import Model
@@ -12,7 +11,7 @@ from recallwatch.store.alerts.rules import AlertStore, DeclaredRules
 from recallwatch.store.alerts.timeline import TimelineStore
 from recallwatch.store.heartbeats import Heartbeats
 from recallwatch.store.migration.steps import migrate
-from recallwatch.store.partition import AWAITED, WAKE_CHANNEL, Partition
+from recallwatch.store.partition import Partition
 from recallwatch.store.redis.connection import Connection
 from recallwatch.store.registry import Registry
 
@@ -38,14 +37,6 @@ class Store:
         """Return each model's activity, in one round trip per server."""
         partitions = iter(read_partitions([partition for model in models for partition in self.partitions(model)]))
         return [Activity(list(islice(partitions, model.settings.partitions))) for model in models]
-
-    def wakeups(self, stop: threading.Event) -> Iterator[tuple[Partition, bool]]:
-        """Yield each partition that needs a worker, and whether a request is waiting for it. Some may be missed."""
-        for message in self.connection.listen(WAKE_CHANNEL, stop):
-            tag, awaited, _ = message.decode(errors="replace").partition(AWAITED)
-            uid, _, number = tag.partition(".")
-            if number.isdecimal():
-                yield Partition(self.connection, uid, int(number)), bool(awaited)
 
     def delete_model(self, name: str) -> None:
         self._erase(self.models.unregister(name))

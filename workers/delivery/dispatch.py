@@ -17,6 +17,7 @@ from recallwatch.schema.notifications import Announced, Notification
 from recallwatch.store.alerts.outbox import ANNOUNCE_SECONDS, UNATTENDED_SECONDS, DeliveryLease, Outbox
 from recallwatch.workers.delivery.http import Undelivered
 from recallwatch.workers.delivery.senders import AlertmanagerSender, sender_for
+from recallwatch.workers.listener import Inbox
 
 POLL_SECONDS = 0.4
 FORGET_SECONDS = 7 * DAY
@@ -54,20 +55,28 @@ class Dispatcher:
         self._started = time.monotonic()
         self._next_announcement = self._started
 
-    def run(self, stop: threading.Event) -> None:
+    def run(self, stop: threading.Event, inbox: Inbox | None = None) -> None:
+        inbox = inbox or Inbox()
         while not stop.is_set():
+            pause, is_reliable = POLL_SECONDS, inbox.is_reliable
             try:
                 self._poll(stop)
+                if is_reliable and self._is_idle():
+                    pause = self._next_announcement - time.monotonic()
             except Unavailable:
                 self._next_announcement = time.monotonic()  # the store may come back without the last one
             except Exception:
                 log.exception("Delivery failed, and goes on.")
                 stop.wait(1)
-            stop.wait(POLL_SECONDS)
+            inbox.take(max(pause, POLL_SECONDS))
         # An attempt that is cut off is made again by the next worker, with the same id.
         deadline = time.monotonic() + PARTING_SECONDS
         for thread in self._threads.values():
             thread.join(max(deadline - time.monotonic(), 0))
+
+    def _is_idle(self) -> bool:
+        """Return whether only a new notification can bring work."""
+        return not (self._threads or self._outbox.unrouted_count() or self._outbox.has_scheduled(list(self._couriers)))
 
     def _poll(self, stop: threading.Event) -> None:
         if time.monotonic() >= self._next_announcement:

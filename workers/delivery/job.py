@@ -11,14 +11,15 @@ from recallwatch.settings import Settings
 from recallwatch.store.store import Store
 from recallwatch.workers.delivery.dispatch import Dispatcher
 from recallwatch.workers.delivery.store_alerts import start_store_alerts
+from recallwatch.workers.listener import Inbox
 
 
-def deliver(store: Store, settings: Settings, stop: threading.Event) -> None:
+def deliver(store: Store, settings: Settings, stop: threading.Event, inbox: Inbox | None = None) -> None:
     firing = partial(_still_firing, store)
     receivers = load_receivers(settings)
     dispatcher = Dispatcher(store.outbox, receivers, settings.takeover_seconds, firing)
     start_store_alerts(store.connection, receivers, stop)
-    dispatcher.run(stop)
+    dispatcher.run(stop, inbox)
 
 
 @contextmanager

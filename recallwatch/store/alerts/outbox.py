@@ -11,6 +11,8 @@ from typing import NamedTuple
 from recallwatch.core.errors import Unavailable
 from recallwatch.core.times import to_datetime
 from recallwatch.schema.notifications import Announced, Notification, ReceiverStatus
+from recallwatch.store.notices import NOTIFICATION
+from recallwatch.store.partition import WAKE_CHANNEL
 from recallwatch.store.redis.connection import Connection
 
 OUTBOX = "rw:{alerts}:outbox"
@@ -118,12 +120,16 @@ class Outbox:
 
     def _enqueue(self, entry: str, receivers: Iterable[str], lane: str, message: bytes, due: float) -> bool:
         keys = [OUTBOX, *(key for name in receivers for key in _keys(name)[:2])]
-        return bool(self._connection.run("outbox_route", keys, [entry, lane, message, due]))
+        return bool(self._connection.run("outbox_route", keys, [entry, lane, message, due, WAKE_CHANNEL, NOTIFICATION]))
 
     def due(self, receivers: Sequence[str], now: float) -> list[str]:
         """Return those of `receivers` that have a message due."""
         counts = self._connection.batch([("ZCOUNT", _keys(name).schedule, 0, now) for name in receivers])
         return [name for name, count in zip(receivers, counts, strict=True) if count]
+
+    def has_scheduled(self, receivers: Sequence[str]) -> bool:
+        """Return whether any of `receivers` has a message or a reminder to send, now or later."""
+        return any(self._connection.batch([("ZCARD", _keys(name).schedule) for name in receivers]))
 
     def claim(self, receiver: str, owner: str, lease_seconds: float, now: float) -> DeliveryLease | None:
         """Lease the receiver's next due message. Return None if none is due, or another worker has the lease."""

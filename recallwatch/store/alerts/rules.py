@@ -29,6 +29,8 @@ from recallwatch.schema.timeline import TimelineEntry, mute_entry
 from recallwatch.store.alerts.keys import INDEX, findings_key, history_key, mute_key, notes_key, records_key
 from recallwatch.store.alerts.outbox import OUTBOX
 from recallwatch.store.alerts.timeline import MOST_ENTRIES
+from recallwatch.store.notices import NOTIFICATION
+from recallwatch.store.partition import WAKE_CHANNEL
 from recallwatch.store.redis.connection import Connection
 
 MOST_RULES = 100  # per model
@@ -253,7 +255,8 @@ class AlertStore:
         entries = (*transitions.history, *notes, *findings, *transitions.notifications)
         keys = [records_key(uid), INDEX, history_key(uid, name), notes_key(uid), findings_key(uid), OUTBOX]
         counts = [MOST_HISTORY, MOST_ENTRIES, len(transitions.history), len(notes), len(findings)]
-        arguments = [name, read, body, uid, token, change, *counts, *(entry.model_dump_json() for entry in entries)]
+        arguments = [name, read, body, uid, token, change, *counts, WAKE_CHANNEL, NOTIFICATION]
+        arguments += [entry.model_dump_json() for entry in entries]
         return bool(self._connection.run("alert_save", keys, arguments, confirm=bool(change)))
 
 

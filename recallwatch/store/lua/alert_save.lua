@@ -6,7 +6,8 @@ local model_uid, index_token = unpack(ARGV, 4, 5)
 local change = ARGV[6] -- 'rule' if the rule itself changed, 'gone' if it was deleted, else ''
 local most_history, most_timeline = tonumber(ARGV[7]), tonumber(ARGV[8])
 local history_count, note_count, finding_count = tonumber(ARGV[9]), tonumber(ARGV[10]), tonumber(ARGV[11])
-local next_entry = 12 -- the entries of those three lists follow, and then the notifications
+local wake_channel, wake_message = unpack(ARGV, 12, 13)
+local next_entry = 14 -- the entries of those three lists follow, and then the notifications
 
 local stored = redis.call('HGET', records, name) or ''
 if string.match(stored, '^%x*') ~= revision_read then return 0 end
@@ -26,4 +27,5 @@ push(notes, note_count, most_timeline)
 push(findings, finding_count, most_timeline)
 if change == 'gone' then redis.call('DEL', history) end
 for at = next_entry, #ARGV do redis.call('XADD', outbox, '*', 'notification', ARGV[at]) end
+if next_entry <= #ARGV then redis.pcall('PUBLISH', wake_channel, wake_message) end -- only a hint; see notices.py
 return 1

@@ -1,9 +1,9 @@
 -- Writes what a worker computed and retires the entries that it came from, all or nothing.
 local meta, stream = unpack(KEYS, 1, 2) -- each key that is written follows
-local claimed_token, next_token, group, consumer, backlog_change, queued_ids_change = unpack(ARGV, 1, 6)
-local count = tonumber(ARGV[7])
-local retired = {unpack(ARGV, 8, 7 + count)} -- the entries' ids
-local first_write = 8 + count -- each write is a command, its key's place in KEYS, a number, and that many arguments
+local claimed_token, next_token, group, consumer, wake_channel, wake_message = unpack(ARGV, 1, 6)
+local backlog_change, queued_ids_change, count = ARGV[7], ARGV[8], tonumber(ARGV[9])
+local retired = {unpack(ARGV, 10, 9 + count)} -- the entries' ids
+local first_write = 10 + count -- each write is a command, its key's place in KEYS, a number, and that many arguments
 
 -- Guard 1. Someone else has committed since the claim, so what this worker read, and built on, is out of date.
 if redis.call('HGET', meta, 'token') ~= claimed_token then return 0 end
@@ -40,4 +40,5 @@ if count > 0 then
     redis.call('XGROUP', 'DELCONSUMER', stream, group, consumer)
   end
 end
+redis.pcall('PUBLISH', wake_channel, wake_message) -- only a hint; see notices.py
 return 1 + redis.call('XLEN', stream)

@@ -23,7 +23,8 @@ from recallwatch.store.redis.topology import Cluster, Sentinel, Single, Topology
 
 _MOVE_SECONDS = 2.0
 _REPLICA_MILLISECONDS = 2000
-_LISTEN_SECONDS = 0.2
+_LISTEN_SECONDS = 1.0  # between a listener's checks of whether to stop, or to move to another server
+_RESUBSCRIBE_SECONDS = 0.2
 _QUIET_SECONDS = 5.0
 _ELSEWHERE = frozenset({"MOVED", "ASK", "TRYAGAIN", "READONLY", "CLUSTERDOWN"})
 _NOT_RUN = _ELSEWHERE | {"NOSCRIPT"}
@@ -96,14 +97,15 @@ class Connection:
                 cursor, keys = node.ask("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000)
                 yield from keys
 
-    def listen(self, channel: str, stop: threading.Event) -> Iterator[bytes]:
-        """Yield the channel's messages until `stop` is set. Those sent during an outage are missed."""
+    def listen(self, channel: str, stop: threading.Event) -> Iterator[bytes | None]:
+        """Yield the channel's messages until `stop` is set. Yield None when a subscription ends, as some are missed."""
         while not stop.is_set():
             try:
                 yield from self._subscribe(channel, stop)
             except Unavailable:
                 self._topology.doubt()
-                stop.wait(_LISTEN_SECONDS)
+            yield None
+            stop.wait(_RESUBSCRIBE_SECONDS)
 
     @contextmanager
     def pinned(self, key: str) -> Iterator[Callable[..., Any]]:

@@ -11,13 +11,13 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-import hiredis
 import redis
 import redis.asyncio
 from redis.asyncio.connection import AbstractConnection
 
 from recallwatch.core.errors import Unavailable
 from recallwatch.store.redis.address import Place
+from recallwatch.store.redis.packing import packed
 
 Command = tuple[Any, ...]
 Socket = Any
@@ -267,8 +267,7 @@ def _outcome(replies: list[Any]) -> Any:
 
 def _pack(socket: Socket, command: Command) -> bytes:
     try:
-        # Directly, since redis-py would first pass each of a commit's thousands of arguments through Python.
-        return hiredis.pack_command(command)
+        return packed(command)
     except TypeError:
         try:
             return b"".join(socket.pack_command(*command))
