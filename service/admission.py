@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import Counter
 from contextlib import AsyncExitStack
 from weakref import WeakValueDictionary
 
@@ -56,23 +57,36 @@ class Uploads:
 
     def __init__(self, max_body_bytes: int) -> None:
         self.limit = max_body_bytes
-        self.free = 3 * max(max_body_bytes, 32 * MIB)
+        largest = max(max_body_bytes, 32 * MIB)
+        self.free = 3 * largest
+        self._most_of_a_model = 2 * largest  # so that one model always leaves room for another's largest body
+        self._held: Counter[str] = Counter()  # bytes, by model
+
+    def add(self, model: str, size: int) -> None:
+        """Count bytes that have arrived, or with a negative size give them back."""
+        self.free -= size
+        self._held[model] += size
+        if not self._held[model]:
+            del self._held[model]
+
+    def is_full(self, model: str) -> bool:
+        return self.free < 0 or self._held[model] > self._most_of_a_model
 
 
 class AdmittedUpload:
     """One body, which counts against `uploads` until the end of the `with` block."""
 
     def __init__(self, uploads: Uploads) -> None:
-        self._uploads, self._size = uploads, 0
+        self._uploads, self._model, self._size = uploads, "", 0
 
     def __enter__(self) -> "AdmittedUpload":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._uploads.free += self._size
+        self._uploads.add(self._model, -self._size)
 
     async def read(self, request: Request, declared_length: bytes) -> bytes:
-        uploads = self._uploads
+        uploads, self._model = self._uploads, request.path_params["model"]
         if declared_length.isdigit() and int(declared_length[:20]) > uploads.limit:
             raise too_large(uploads.limit)
         chunks, more = [], True
@@ -83,10 +97,10 @@ class AdmittedUpload:
             chunks.append(chunk := message.get("body", b""))
             more = message.get("more_body", False)
             self._size += len(chunk)
-            uploads.free -= len(chunk)
+            uploads.add(self._model, len(chunk))
             if self._size > uploads.limit:
                 raise too_large(uploads.limit)
-            if uploads.free < 0 and self._size > _ALWAYS_TAKEN_BYTES:
+            if self._size > _ALWAYS_TAKEN_BYTES and uploads.is_full(self._model):
                 raise Busy(TOO_MANY)
         return b"".join(chunks)
 

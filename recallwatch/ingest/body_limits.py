@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
 
 from recallwatch.core.errors import Busy, Malformed, TooLarge
 
@@ -15,23 +16,25 @@ TOO_MANY = "this server is busy with other large bodies; retry shortly, or send 
 
 
 class Allowance:
-    """Admits bodies in order of arrival, while their total size stays within the limit for one body."""
+    """Admits bodies while their total size stays within the limit for one body. Models take turns."""
 
     def __init__(self, max_body_bytes: int) -> None:
         self._most = self._free = max_body_bytes
         self._first_in_line = asyncio.Lock()
+        self._first_of_model: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._freed = asyncio.Event()
 
     @asynccontextmanager
-    async def admitted(self, body: bytes) -> AsyncIterator[bytes]:
+    async def admitted(self, model: str, body: bytes) -> AsyncIterator[bytes]:
         """Wait until there is room for the body, and yield it decompressed."""
         small = self._if_small(body)
         if small is not None:
             yield small
             return
+        first_of_model = self._first_of_model.setdefault(model, asyncio.Lock())
         try:
             # Only the first in line is inflated, since its size is unknown until then.
-            async with asyncio.timeout(PATIENCE_SECONDS), self._first_in_line:
+            async with asyncio.timeout(PATIENCE_SECONDS), first_of_model, self._first_in_line:
                 if body.startswith(GZIP_MAGIC):
                     body = await asyncio.to_thread(inflated, body, self._most)
                 size = min(len(body), self._most)

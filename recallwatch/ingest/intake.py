@@ -57,7 +57,7 @@ class Intake:
     async def _take_alone(self, submission: Submission) -> Receipt:
         if isinstance(submission.body, Columns):
             return await self._take(submission, submission.body)
-        async with self._allowance.admitted(submission.body) as body:
+        async with self._allowance.admitted(submission.model, submission.body) as body:
             return await self._take(submission, body)
 
     async def _take(self, submission: Submission, body: bytes | Columns) -> Receipt:

@@ -66,7 +66,7 @@ def test_large_bodies_take_turns_by_their_inflated_size(encode):
     room, held, peaks = Allowance(3 * MIB), [], []
 
     async def work(size):
-        async with room.admitted(encode(b" " * size)) as body:
+        async with room.admitted("m", encode(b" " * size)) as body:
             held.append(len(body))
             await asyncio.sleep(0.01)
             peaks.append(sum(held))
@@ -84,17 +84,39 @@ def test_a_large_body_that_waits_too_long_is_refused_while_small_ones_pass(monke
     room = Allowance(MIB)
 
     async def take(body):
-        async with room.admitted(body) as inflated:
+        async with room.admitted("m", body) as inflated:
             return len(inflated)
 
     async def scene():
-        async with room.admitted(bytes(MIB)):
+        async with room.admitted("m", bytes(MIB)):
             assert await take(gzip.compress(b"[]")) == 2
             with pytest.raises(Busy):
                 await take(bytes(MIB))
         assert await take(bytes(MIB)) == MIB
 
     asyncio.run(scene())
+
+
+def test_a_large_body_does_not_wait_for_all_of_another_models():
+    room, order = Allowance(MIB), []
+
+    async def work(model):
+        async with room.admitted(model, bytes(MIB)):
+            order.append(model)
+            await asyncio.sleep(0)
+
+    async def crowd():
+        await asyncio.gather(*map(work, ["busy"] * 10 + ["other"]))
+
+    asyncio.run(crowd())
+    assert order.index("other") == 2
+
+
+def test_one_models_bodies_leave_room_for_anothers(api):
+    uploads = api.app.state.uploads
+    uploads.add("busy", uploads.free * 2 // 3)
+    statuses = [api.post(f"/v1/models/{name}/events", json=[ROW] * 10_000).status_code for name in ("busy", "other")]
+    assert statuses == [429, 202]
 
 
 def test_bodies_past_what_a_process_may_hold_are_refused_and_give_their_room_back(api):
