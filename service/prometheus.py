@@ -36,6 +36,7 @@ router = APIRouter(tags=["Health"])
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 REFRESH_SECONDS = 3  # well within Prometheus's default scrape timeout of 10
+FIRST_REFRESH_SECONDS = 6  # for a process's first scrape, which has no earlier values to fall back on
 _WINDOWS_REMEMBERED = 8
 _REFUSALS = (400, 401, 403, 404, 409, 413, 422, 429, 500, 503)
 
@@ -47,6 +48,7 @@ class Monitor:
 
     def __init__(self) -> None:
         self.snapshots = lru_cache(_WINDOWS_REMEMBERED)(Snapshots)
+        self.refresh_seconds = FIRST_REFRESH_SECONDS  # the time that the next scrape may spend on reading models
         # From zero, since Prometheus cannot see the rise of a counter that first appears at one.
         self.refusals = Counter(dict.fromkeys(_REFUSALS, 0))
 
@@ -90,13 +92,15 @@ def scrape(request: Request, query: Annotated[ScrapeQuery, Query()], reader: The
     """Each model's metrics and alert states, and the health of counting and delivery, in Prometheus's text format."""
     if not (seconds := parse_duration(query.window, "window")):
         raise Invalid("a window must be longer than 0s", "window")
-    store, state, now, deadline = reader.store, request.app.state, time.time(), time.monotonic() + REFRESH_SECONDS
+    store, state, now = reader.store, request.app.state, time.time()
+    deadline = time.monotonic() + state.monitor.refresh_seconds
     everything = store.models.all()
     models = [model for model in everything if may_see(request, model.name)]
     views = [reader.view(model, now, activity) for model, activity in zip(models, store.activity(models), strict=True)]
     snapshots = state.monitor.snapshots(seconds)
     snapshots.keep_only({model.uid for model in everything})
     found, behind = snapshots.of(views, deadline)
+    state.monitor.refresh_seconds = REFRESH_SECONDS
     ages = [now - one.estimated_at for one in found if one and one.incomplete and one.estimate]
 
     families = [

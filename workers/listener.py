@@ -7,7 +7,7 @@ from contextlib import suppress
 from recallwatch.store.notices import Notice, NoticeKind, notices
 from recallwatch.store.redis.connection import Connection
 
-SAFETY_POLL_SECONDS = 30  # between polls while notices arrive, for changes that send none, such as a restore
+SAFETY_POLL_SECONDS = 30.0  # between polls while notices arrive, for changes that send none, such as a restore
 
 
 class Inbox:
