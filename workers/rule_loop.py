@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 Lane = Literal["quick", "slow"]
 
 TICK_SECONDS = 0.25  # the shortest time between two polls
-# Where the store's notices of commits do not arrive, every model is polled, but less often once it is quiet.
+# A model is polled after a notice of a commit, or constantly if none arrive. A quiet model is polled less often.
 QUIET_AFTER_SECONDS = 10  # without a change, after which a model is quiet
 QUIET_POLL_SECONDS = 2.0  # between polls of a quiet model
 QUIET_LIST_SECONDS = 1.0  # between reads of the lists of models and rules, while those are quiet
@@ -77,6 +77,11 @@ class _Rule:
         return max(self.due_at, self.rested_at)
 
 
+def _next_beat(now: float, seconds: float) -> float:
+    """Return the next multiple of `seconds`. Models that share it are polled and evaluated together."""
+    return math.floor(now / seconds + 1) * seconds
+
+
 @dataclass
 class _Schedule:
     """When a model is next polled, and when each of its rules is next evaluated."""
@@ -106,14 +111,12 @@ class _Schedule:
 
     def plan_poll(self, now: float, hears_commits: bool) -> None:
         """Set when to poll the model next, unless a notice or an edit comes first."""
-        if hears_commits:
-            pause = SAFETY_POLL_SECONDS
-        elif now - self.changed_at > QUIET_AFTER_SECONDS:
-            pause = QUIET_POLL_SECONDS
-        else:
-            return
-        # On a shared beat, so that all the quiet models are asked in one round trip.
-        self.poll_at = min([math.floor(now / pause + 1) * pause, *(rule.next_at for rule in self.rules.values())])
+        beat = _next_beat(now, SAFETY_POLL_SECONDS) if hears_commits else self.prompt_poll_at(now)
+        self.poll_at = min([beat, *(rule.next_at for rule in self.rules.values())])
+
+    def prompt_poll_at(self, now: float) -> float:
+        """Return when to poll the model if its counts may have changed."""
+        return _next_beat(now, QUIET_POLL_SECONDS) if now - self.changed_at > QUIET_AFTER_SECONDS else now
 
     @property
     def wake_at(self) -> float:
@@ -212,18 +215,20 @@ class RuleLoop:
         """Wait until something is due or a notice comes, and for at least one tick."""
         next_tick = time.monotonic() + TICK_SECONDS
         due_at = min([self._list_at, *self._wake_at.values()])
-        self._note_notices(self._inbox.take(min(max(due_at - time.time(), TICK_SECONDS), QUIET_LIST_SECONDS)))
+        notices = self._inbox.take(min(max(due_at - time.time(), TICK_SECONDS), QUIET_LIST_SECONDS))
+        self._note_notices(notices, time.time())
         stop.wait(next_tick - time.monotonic())
 
-    def _note_notices(self, notices: list[Notice]) -> None:
+    def _note_notices(self, notices: list[Notice], now: float) -> None:
         for _, partition in notices:
             for uid in [partition.uid] if partition else self._schedules:
                 if schedule := self._schedules.get(uid):
-                    schedule.poll_at = self._wake_at[uid] = 0
+                    schedule.poll_at = min(schedule.poll_at, schedule.prompt_poll_at(now))
+                    self._wake_at[uid] = min(self._wake_at[uid], schedule.poll_at)
 
     def _tick(self, pools: Mapping[Lane, Executor], now: float) -> None:
         hears_commits = self._inbox.is_reliable
-        self._note_notices(self._inbox.take())
+        self._note_notices(self._inbox.take(), now)
         tokens, models = self._listed(now)
         self._assign(tokens, models, now)
         awake = {uid: self._schedules[uid] for uid, wake_at in self._wake_at.items() if wake_at <= now}
