@@ -33,6 +33,7 @@ NAMES = (
     "alert_delay",
     "alert_cost",
     "idle",
+    "many_models",
     "monitoring",
     "client",
     "import_memory",
