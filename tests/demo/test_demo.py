@@ -17,7 +17,9 @@ def assert_moderation_is_healthy(forum):
     assert metrics.estimate.recall == pytest.approx(0.76, abs=0.06)
     assert metrics.estimate.prevalence == pytest.approx(0.08, abs=0.01)
     assert metrics.problems == []
-    assert [alert.name for alert in forum.alerts() if alert.state in ("firing", "pending")] == []
+    # Redis does not share the test's clock, so `data` is pending for as long as any entry waits.
+    eventually(lambda: not any(alert.state == "pending" for alert in forum.alerts()))
+    assert [alert for alert in forum.alerts() if alert.state == "firing"] == []
 
 
 def review_from_the_screens(url, token):

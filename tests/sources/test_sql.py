@@ -155,7 +155,7 @@ def test_a_row_retracts_only_if_it_has_a_null_label_and_no_verdict(api, tmp_path
 
 def test_a_column_for_each_class_answers_for_those_that_are_not_null(api, tmp_path):
     api.feed([{"id": id, "scores": {"hate": 0.9, "spam": 0.8}} | ({"label": []} if id == "b" else {}) for id in "abc"])
-    fields = yaml.safe_load(examples("sql.md", "yaml")[1])["fields"]
+    fields = yaml.safe_load(examples("sql.md", "yaml")[1])["sources"]["reviews"]["fields"]
     rows = [("a", 1, None, None, 1), ("b", None, None, None, None), ("c", None, None, 0, None)]
     table = "post_id, is_hate, is_spam, llm_hate, appealed"
     assert polled(api, tmp_path, table, rows, kind="labels", fields=fields)["rejected"] == 1
