@@ -246,7 +246,7 @@ def test_a_topic_may_mix_verdicts_labels_and_retractions(kafka, tmp_path, redis_
         {"post": "d", "review": {"hate": None}},
     ]
     kafka.produce("t", records, partition=0, timestamp=int(time.time() * 1000))
-    fields = yaml.safe_load(examples("kafka.md", "yaml")[1])["fields"]
+    fields = yaml.safe_load(examples("kafka.md", "yaml")[1])["sources"]["reviews"]["fields"]
     event = {"scores": {"hate": 0.9, "spam": 0.1}, "label": ["hate"], "timestamp": time.time() - 60}
     with running_api(redis_url) as api:
         api.feed([event | {"id": id} for id in "abcd"])
