@@ -55,8 +55,8 @@ export async function alertPage(context) {
   const during = { ...scopeOf(overPeriod(events, began, fixed)), threshold: events.threshold };
   // A rule may name a class that the model lacks. Its page is where that gets fixed.
   const isData = watchesData(alert.rule);
-  const size = { ...scope, fields: "rows" };
-  const whole = isData ? null : await get(modelPath(model.name, "metrics"), size).catch(unlessRefused);
+  const brief = { ...scope, fields: "rows,threshold" };
+  const whole = isData ? null : await get(modelPath(model.name, "metrics"), brief).catch(unlessRefused);
   const from = whole?.start ?? model.created_at;
   const [series, { timeline }, examples] = await Promise.all([
     whole?.rows > 0 && getSeries(model, scope, whole, [name], POINTS),

@@ -59,7 +59,9 @@ def test_on_a_phone_an_alert_is_understood_muted_and_annotated_from_its_link(url
     assert_usable(page)
     press(page, "Unmute")
     press(page.get_by_role("dialog"), "Unmute")
-    eventually(lambda: not client.alert("floor").muted)
+    expect(answer(page)).not_to_contain_text("Muted until")  # By then the dialog has given the focus back.
+    assert not client.alert("floor").muted
+    expect(page.get_by_text("· at threshold 0.7")).to_be_visible()
 
     # At the model's own threshold, recall is 0.625.
     page.get_by_role("link", name="Show the data").focus()
