@@ -30,7 +30,11 @@ def neglected(groups: Mapping[str | None, Cohorts]) -> Neglected | None:
         return None
     size, expected = answered.sum() ** 2 / square.sum(), events / max(events.sum(), TINY)
     found = answered / answered.sum()
-    is_lacking = shortfall(size * found, size * expected, np.full(found.size, size)) > _LACKING_Z
+    # A group that was reviewed more thinly than the others is known less well.
+    sizes = np.minimum(
+        size, np.divide(answered.sum() * answered, square, out=np.full(found.size, size), where=square > 0)
+    )
+    is_lacking = shortfall(sizes * found, sizes * expected, sizes) > _LACKING_Z
     lack = (expected - found) * is_lacking
     if not lack.any():
         return None
