@@ -92,8 +92,11 @@ class Stack:
         return reply.json() if reply.content else None
 
     def partitions(self):
+        """Those that are open. A model's record says that it has data a moment before its streams exist."""
         models = eventually(self.store.models.all)
-        return [partition for model in models if model.has_data for partition in self.store.partitions(model)]
+        every = [partition for model in models if model.has_data for partition in self.store.partitions(model)]
+        exist = eventually(lambda: self.store.connection.batch([("EXISTS", one.key("stream")) for one in every]))
+        return [partition for partition, exists in zip(every, exist, strict=True) if exists]
 
     def holders(self, partitions):
         """The worker that holds each partition's entries, or None."""
