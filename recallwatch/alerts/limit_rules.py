@@ -161,4 +161,4 @@ def _rows_behind(metric: str, confusion: Confusion) -> int:
     negatives = [NEGATIVE, UNLABELLED] if confusion.unlabelled_negative else [NEGATIVE]
     outcomes = {"recall": [POSITIVE], "specificity": negatives, "fpr": negatives}.get(metric, [POSITIVE, *negatives])
     cells = np.ix_([1] if metric == "precision" else [0, 1], outcomes)
-    return round(effective_size(confusion.weight[cells], confusion.square[cells]))
+    return round(float(effective_size(confusion.weight[cells].sum(), confusion.square[cells].sum())))

@@ -13,7 +13,7 @@ from recallwatch.counts.confusion import NO_POSITIVES, REASONS
 from recallwatch.counts.histogram import Histogram
 from recallwatch.counts.ranks import Ranks, in_batches
 from recallwatch.quality.figures import Figure
-from recallwatch.quality.statistics import TINY, wilson
+from recallwatch.quality.statistics import effective_size, wilson
 
 _ROUNDING = 1e-12  # bounds must also hold against another program's floating-point sums
 _SERIES_FROM = 20  # from here, what the series for a digamma leaves out is under 1e-15
@@ -166,7 +166,7 @@ def _precision_size(positive: Floats, negative: Floats, squares: tuple[Floats, F
 
 
 def _kish_size(weights: Floats, squares: Floats) -> Floats:
-    return _total(weights) ** 2 / np.maximum(_total(squares), TINY)
+    return effective_size(_total(weights), _total(squares))
 
 
 def _size(value: Floats, influences: tuple[Floats, Floats], squares: tuple[Floats, Floats], fallback: Floats) -> Floats:

@@ -23,9 +23,12 @@ def widening(risk: float) -> float:
     return -NormalDist().inv_cdf(risk / 2) / Z
 
 
-def effective_size(weights: Floats, squares: Floats) -> float:
-    """Return Kish's effective sample size: how many unweighted events would tell as much."""
-    return float(weights.sum() ** 2 / max(squares.sum(), TINY))
+def effective_size(weight: Floats, square: Floats) -> Floats:
+    """Return Kish's effective sample size, from sums of weights and of their squares.
+
+    It is how many unweighted events would tell as much.
+    """
+    return weight**2 / np.maximum(square, TINY)
 
 
 class Sum(Struct, frozen=True):

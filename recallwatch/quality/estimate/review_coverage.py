@@ -7,7 +7,7 @@ import numpy as np
 
 from recallwatch.counts.cohorts import UNLABELLED, Cohorts
 from recallwatch.quality.estimate.stand_ins import LEAST_COVERED
-from recallwatch.quality.statistics import TINY, shortfall
+from recallwatch.quality.statistics import TINY, effective_size, shortfall
 
 _LACKING_Z = 3.5  # standard errors; a model may have hundreds of values, and each is tested
 
@@ -28,7 +28,7 @@ def neglected(groups: Mapping[str | None, Cohorts]) -> Neglected | None:
     # Draws that are far from covering the window are not used at all.
     if not answered.any() or drawn.sum() < LEAST_COVERED * events.sum() / 2:
         return None
-    size, expected = answered.sum() ** 2 / square.sum(), events / max(events.sum(), TINY)
+    size, expected = float(effective_size(answered.sum(), square.sum())), events / max(events.sum(), TINY)
     found = answered / answered.sum()
     # A group that was reviewed more thinly than the others is known less well.
     sizes = np.minimum(

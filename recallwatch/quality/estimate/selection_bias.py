@@ -12,7 +12,7 @@ import numpy as np
 
 from recallwatch.core.arrays import Floats, Ints
 from recallwatch.counts.table import run_starts
-from recallwatch.quality.statistics import TINY, binomial_deviance, poisson_deviance
+from recallwatch.quality.statistics import TINY, binomial_deviance, effective_size, poisson_deviance
 
 # Stand-ins to a band. Narrow bands follow a share that varies with the score, and add 1/size to the variance.
 BAND_SIZE, FEWEST_BANDS = 20, 20
@@ -87,7 +87,7 @@ def blend(own: tuple[Floats, Floats], drawn: tuple[Floats, Floats], total: Float
     >>> [factor.item() for factor in blend(own, drawn, np.array([1030.0]))]
     [26.0, 0.25]
     """
-    own_size, drawn_size = (weight**2 / np.maximum(square, TINY) for weight, square in (own, drawn))
+    own_size, drawn_size = effective_size(*own), effective_size(*drawn)
     rest = total - own[0]
     part = np.where(rest < 0, 1, own_size / np.maximum(own_size + drawn_size, TINY))
     own_factor, drawn_factor = (

@@ -34,7 +34,7 @@ _MANY_UNANSWERED = 0.2  # of the drawn reviews
 _DISAGREEMENT_Z = 2.5  # by which own labels may move the estimate that the draws give
 _SURPLUS_Z = 3.0  # by which a stratum's drawn events may stand for more than it has
 
-DRAW = "draw reviews on the Review screen, with `recallwatch review` or with `POST reviews`"
+_DRAW = "draw reviews on the Review screen, with `recallwatch review` or with `POST reviews`"
 
 
 class Sample(NamedTuple):
@@ -221,7 +221,7 @@ def _gap(side: Side, groups: Ints, flagged: int) -> Unknown | None:
                 return gap
         is_bare = not labels[group] and expected[group] >= _BARE_BY_DESIGN
         if is_bare and (which := _name(int(cells.verdict[first]), cells.is_queued, chosen)):
-            return Unknown(f"no event {SIDES[flagged]} that {which} has a label; {AUDIT}, or {DRAW}")
+            return Unknown(f"no event {SIDES[flagged]} that {which} has a label; {AUDIT}, or {_DRAW}")
     return None
 
 
@@ -235,13 +235,13 @@ def _name(verdict: int, is_queued: Bools, chosen: Bools) -> str | None:
 def _without_stand_ins(side: Side, flagged: int, sample: Sample) -> Unknown:
     if sample.answered and sample.covered < LEAST_COVERED:
         reason = f"reviews were drawn from at most {sample.covered:.0%} of these events"
-        return Unknown(f"{reason}; for this window and these filters, {DRAW}", awaits_labels=True)
+        return Unknown(f"{reason}; for this window and these filters, {_DRAW}", awaits_labels=True)
     if sample.drawn:
-        return Unknown(f"no drawn review {SIDES[flagged]} has an answer yet; answer them, or {DRAW}", True)
+        return Unknown(f"no drawn review {SIDES[flagged]} has an answer yet; answer them, or {_DRAW}", True)
     if sample.has_verdicts or sample.has_reports:
         lack = "a label to check the judge by" if sample.has_verdicts else "a label"
         others = ", other than reports, which stand in for no others" * sample.has_reports
-        return Unknown(f"no event {SIDES[flagged]} has {lack}{others}; {AUDIT}, or {DRAW}", awaits_labels=True)
+        return Unknown(f"no event {SIDES[flagged]} has {lack}{others}; {AUDIT}, or {_DRAW}", awaits_labels=True)
     gap = gap_in(side, flagged, "sampled", np.zeros(side.floor.size))
     assert gap
     return gap
