@@ -34,7 +34,8 @@ class Configuration:
         self._document = document or Document(settings.config)
         self._models = load_models(self._document)
         self.receivers = load_receivers(settings, self._document)
-        self.is_replaced = threading.Event()  # set once a later version of the file has been applied
+        self._is_replaced = threading.Event()  # set once a later version of the file has been taken
+        self._deferred_apply = threading.Lock()
 
     def check_sources(self) -> None:
         """Validate the sources. Only a process with a worker does, as an API needs neither their secrets nor extras."""
@@ -56,10 +57,18 @@ class Configuration:
             log.warning("The configuration will be applied once Redis takes writes. %s", refusal.detail)
             threading.Thread(target=self._apply_later, args=(store,), name="configuration", daemon=True).start()
 
+    def replace_with(self, later: "Configuration", store: Store) -> None:
+        """Apply a later version of the file. Unless that is refused, this version is never applied afterwards."""
+        with self._deferred_apply:
+            later.apply_when_possible(store)
+            self._is_replaced.set()
+
     def _apply_later(self, store: Store) -> None:
-        while not self.is_replaced.wait(_RETRY_SECONDS):
+        while not self._is_replaced.wait(_RETRY_SECONDS):
             try:
-                self._apply_now(store)
+                with self._deferred_apply:
+                    if not self._is_replaced.is_set():
+                        self._apply_now(store)
             except Unavailable:
                 continue
             except Invalid as refusal:
@@ -89,21 +98,20 @@ class Configuration:
                 model = known.setdefault(name, new_model(name, now, limits.examples))
                 if declared.settings:
                     model = with_settings(model, _settings_for(store, model, declared), limits, now, None)
-            wanted = {rule_name: rule for rule_name, rule in declared.rules.items() if rule}
             stored = {one.record.name for one in store.alerts.of([model])[0]}
-            staying = (stored - store.declared_rules.names(model.uid) - declared.rules.keys()) | built_in_rules(
-                model
-            ).keys()
-            for rule_name, rule in wanted.items():
+            # A built-in rule takes up a place even when it is turned off.
+            names = (stored - _rules_to_delete(store, model, declared)) | built_in_rules(model).keys()
+            for rule_name, rule in declared.active_rules.items():
                 with self._at("models", name, "rules", rule_name):
                     check_fits(rule, model)
-                    check_count(len(staying := staying | {rule_name}))
+                    names.add(rule_name)
+                    check_count(len(names))
 
     def _check_receivers(self, store: Store) -> None:
         known = store.outbox.receivers().keys() | {receiver.name for receiver in self.receivers}
         for model, declared in self._models.items():
-            for name, rule in declared.rules.items():
-                if unknown := set((rule and rule.receivers) or ()) - known:
+            for name, rule in declared.active_rules.items():
+                if unknown := set(rule.receivers or ()) - known:
                     place = ("models", model, "rules", name, "receivers")
                     reason = f"there is no receiver {min(unknown)!r}; declare it under `receivers`"
                     if any(receiver.takes != "all" for receiver in self.receivers):
@@ -114,14 +122,11 @@ class Configuration:
     def _apply_rules(self, store: Store, model: Model, declared: DeclaredModel) -> None:
         (stored,) = store.alerts.of([model])
         current = {one.record.name: one.record.rule for one in stored}
-        wanted = {name: rule for name, rule in declared.rules.items() if rule}
-        # Without its declaration a built-in rule stays as it is: a model must not lose it by oversight.
-        dropped = store.declared_rules.names(model.uid) - built_in_rules(model).keys()
-        for name in (dropped | declared.rules.keys()) - wanted.keys():
+        for name in _rules_to_delete(store, model, declared):
             with suppress(NotFound):
                 store.alerts.delete(model, name, time.time())
-        store.declared_rules.record(model.uid, wanted)
-        for name, rule in wanted.items():
+        store.declared_rules.record(model.uid, declared.active_rules)
+        for name, rule in declared.active_rules.items():
             with self._at("models", model.name, "rules", name):
                 store.alerts.put(model, name, _still_muted(rule, current.get(name)), time.time())
 
@@ -153,6 +158,13 @@ def _settings_for(store: Store, model: Model | None, declared: DeclaredModel) ->
         group, _, member = name.partition(".")
         settings[group] = settings.get(group, {}) | {member: value} if member else value
     return ModelSettings.with_kept(settings)
+
+
+def _rules_to_delete(store: Store, model: Model, declared: DeclaredModel) -> set[str]:
+    """Return the names of the rules that the file turns off, or that it once declared and no longer does."""
+    # Without its declaration a built-in rule stays as it is: a model must not lose it by oversight.
+    once_declared = store.declared_rules.names(model.uid) - built_in_rules(model).keys()
+    return (once_declared | declared.rules.keys()) - declared.active_rules.keys()
 
 
 def _still_muted(rule: Rule, current: Rule | None) -> Rule:

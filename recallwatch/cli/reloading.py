@@ -57,7 +57,7 @@ class Reloader:
             configuration, tokens = self._checked(document)
             if self._tokens and not tokens:
                 document.refuse(("tokens",), "with no token left, anyone could get in; to run so, restart the server")
-            configuration.apply_when_possible(store)
+            self.configuration.replace_with(configuration, store)
         except Invalid as refusal:
             log.error("The configuration file was not taken, and nothing has changed. %s", refusal.detail)
             # The reason names keys and variables, and in a faulty file any of those may be a secret.
@@ -65,7 +65,6 @@ class Reloader:
             text = f"{where} did not take the file{line[0] if line else ''}. Its log says why."
             audit.record("config.refuse", text, time.time())
             return
-        self.configuration.is_replaced.set()
         self.config.replace(document)
         changed = [name for name in SECTIONS if document.differs_in(name, before)]
         text = f"{where} read the file again. Changed: {', '.join(changed) or 'nothing'}."
@@ -86,16 +85,16 @@ class Reloader:
 
     def _watch(self, store: Store) -> None:
         seen: bytes | None = self.config.current.text
-        taken, is_asked = seen, False
+        taken = seen
         while True:
             try:
                 if not (is_asked := self._requests.get(timeout=POLL_SECONDS)):
                     return
             except Empty:
-                pass
+                is_asked = False
             earlier, seen = seen, self._text()
             if is_asked or taken != seen == earlier:
-                taken, is_asked = seen, False
+                taken = seen
                 try:
                     self.reload(store)
                 except Exception:

@@ -26,6 +26,11 @@ class DeclaredModel(BaseModel):
     settings: ModelSettings | None = None
     rules: dict[RuleName, Annotated[Rule | None, BeforeValidator(_none_if_off)]] = {}
 
+    @property
+    def active_rules(self) -> dict[str, Rule]:
+        """The rules that are written out, without those that are turned off."""
+        return {name: rule for name, rule in self.rules.items() if rule}
+
 
 _SECTION = TypeAdapter(dict[Annotated[str, AfterValidator(check_model_name)], DeclaredModel])
 

@@ -3,11 +3,14 @@
 import math
 import os
 import signal
+import threading
+import time
 
 import httpx
 import pytest
 
 from recallwatch.cli.reloading import Reloader
+from recallwatch.core.errors import Unavailable
 from recallwatch.service.app import create_app
 from recallwatch.settings import Settings
 from recallwatch.store.redis.connection import connect, in_memory
@@ -97,6 +100,28 @@ def test_a_token_is_revoked_while_the_store_is_full(tmp_path, redis_server):
         assert [api.get("/v1/models", headers=bearer(f"{x}-secret")).status_code for x in ("old", "new")] == [401, 200]
         redis_server.ask("CONFIG", "SET", "maxmemory", 0)
         eventually(lambda: store.models.get("a").settings.threshold == 0.7)
+
+
+def test_a_file_that_waited_for_the_store_never_undoes_a_later_one(tmp_path, monkeypatch):
+    (path := tmp_path / "rw.yaml").write_text(MODELS)
+    store, reloader = Store(in_memory()), Reloader(Settings(config=path), "api")
+    configure, takes_writes = Store.configure, threading.Event()
+
+    def full_until_the_later_file(self, name, settings, *more):
+        if settings.threshold != 0.8 and not takes_writes.is_set():
+            raise Unavailable("the store is full")
+        model = configure(self, name, settings, *more)
+        if settings.threshold == 0.8:
+            takes_writes.set()
+            time.sleep(0.3)  # many retries of the earlier file
+        return model
+
+    monkeypatch.setattr(Store, "configure", full_until_the_later_file)
+    monkeypatch.setattr("recallwatch.cli.configuration._RETRY_SECONDS", 0.01)
+    reloader.configuration.apply(store)
+    path.write_text(MODELS.replace("0.6", "0.8"))
+    reloader.reload(store)
+    assert store.models.get("a").settings.threshold == 0.8
 
 
 def test_a_worker_without_the_tokens_variables_takes_a_file_unless_its_tokens_are_faulty(tmp_path):
