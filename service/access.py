@@ -10,6 +10,7 @@ import ipaddress
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -20,9 +21,8 @@ from recallwatch.settings import Settings
 from recallwatch.store.alerts.audit import ANONYMOUS, Author
 
 _OPEN = frozenset({"/", "/docs", "/healthz", "/openapi.json", "/readyz"})
-_LISTS = frozenset(
-    {"/metrics", "/v1/alerts", "/v1/audit", "/v1/models", "/v1/sources"}
-)  # their handlers call `may_see`
+# The handlers of these lists call `may_see`.
+_LISTS = frozenset({"/metrics", "/v1/alerts", "/v1/audit", "/v1/models", "/v1/sources"})
 _READS = ("GET", "HEAD")
 _TOKEN = "recallwatch.token"
 _LONGEST_PERSON = 200  # characters of a name that are recorded
@@ -45,6 +45,18 @@ class _Denial(NamedTuple):
     status: int
     detail: str
     challenge: str | None = None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"WWW-Authenticate": self.challenge} if self.challenge else {}
+
+
+def _lacking(what: str) -> _Denial:
+    return _Denial(403, f"This token lacks {what}; use one that has it.", 'Bearer error="insufficient_scope"')
+
+
+def _lacking_model(model: str) -> _Denial:
+    return _lacking(f"access to the model {quoted(model)}")
 
 
 def need_of(method: str, path: str) -> Requirement | None:
@@ -76,6 +88,13 @@ def may_see(request: Request, model: str) -> bool:
     return token is None or token.covers(model)
 
 
+def require_model(request: Request, model: str) -> None:
+    """Deny a request whose query names a model that its token is not for. A model in the path is checked already."""
+    if not may_see(request, model):
+        denial = _lacking_model(model)
+        raise HTTPException(denial.status, denial.detail, denial.headers)
+
+
 def has_right(request: Request, right: Right) -> bool:
     token: Token | None = request.scope.get(_TOKEN)
     return token is None or token.may(right)
@@ -105,7 +124,10 @@ class Keyring:
 
     def replace(self, tokens: Sequence[Token]) -> None:
         self._digests = [(hashlib.sha256(token.token.encode()).digest(), token) for token in tokens]
-        self.has_tokens = bool(tokens)
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self._digests)
 
     def find(self, given: bytes) -> Token | None:
         # Digests have one length, and all are compared, so the time taken tells nothing about any token.
@@ -126,8 +148,7 @@ class AccessControl:
         if scope["type"] == "websocket":
             await send({"type": "websocket.close"})
         elif scope["type"] == "http" and (denial := self._denial(scope)):
-            headers = {"WWW-Authenticate": denial.challenge} if denial.challenge else {}
-            await problem(denial.status, denial.detail, headers=headers)(scope, receive, send)
+            await problem(denial.status, denial.detail, headers=denial.headers)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
@@ -151,15 +172,13 @@ class AccessControl:
             detail = "This token is not known here; use the server's RECALLWATCH_TOKEN, or one from its --config file."
             return _Denial(401, detail, 'Bearer error="invalid_token"')
         if not any(map(token.may, need.rights)):
-            lack = f"the {' or '.join(need.rights)} right"
-        elif need.model is not None and not token.covers(need.model):
-            lack = f"access to the model {quoted(need.model)}"
-        elif need.every_model and token.models:
-            lack = "access to all models"
-        else:
-            scope[_TOKEN] = token
-            return None
-        return _Denial(403, f"This token lacks {lack}; use one that has it.", 'Bearer error="insufficient_scope"')
+            return _lacking(f"the {' or '.join(need.rights)} right")
+        if need.model is not None and not token.covers(need.model):
+            return _lacking_model(need.model)
+        if need.every_model and token.models:
+            return _lacking("access to all models")
+        scope[_TOKEN] = token
+        return None
 
     def _by_site(self, scope: Scope, headers: Headers) -> _Denial | None:
         host = headers.get(b"host", b"").decode("latin-1").lower()

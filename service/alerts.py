@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, HTTPException, Path, Query, Request, Response
+from fastapi import APIRouter, Header, Path, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from recallwatch.alerts.backtest import backtest
@@ -19,7 +19,7 @@ from recallwatch.schema.catalog import Model
 from recallwatch.schema.mutes import MuteRequest
 from recallwatch.schema.rules import Rule, check_rule_name
 from recallwatch.schema.timeline import NoteRequest, Timeline, TimelineEntry
-from recallwatch.service.access import may_see, sees_every_model
+from recallwatch.service.access import may_see, require_model, sees_every_model
 from recallwatch.service.context import ModelName, TheReader, TheSettings, TheStore, view_of
 from recallwatch.service.json_replies import reply
 from recallwatch.service.parameters import Parameters
@@ -214,8 +214,8 @@ class AuditQuery(TimelineQuery):
 @router.get("/audit", response_model=Audit, responses=problems(422))
 def get_audit(request: Request, query: Annotated[AuditQuery, Query()], store: TheStore) -> Response:
     """Who changed what, in every model that the token may see. Entries outlast their model."""
-    if query.model and not may_see(request, query.model):
-        raise HTTPException(403, "this token is not for that model")
+    if query.model:
+        require_model(request, query.model)
     window = query.window or (None if query.start else "all")
 
     def is_wanted(model: str | None) -> bool:
