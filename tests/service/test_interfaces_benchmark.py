@@ -1,10 +1,11 @@
-from benchmarks import interfaces
+from benchmarks.interfaces.rows import coverage_errors
+from recallwatch import Client
 
 
 def test_the_benchmark_names_every_route_command_and_client_method():
-    assert interfaces.coverage_errors() == []
+    assert coverage_errors() == []
 
 
 def test_a_new_client_method_fails_the_benchmark(monkeypatch):
-    monkeypatch.setattr(interfaces.Client, "forecast", None, raising=False)
-    assert interfaces.coverage_errors() == ["The call `forecast` has no row, and no reason in NOT_TIMED."]
+    monkeypatch.setattr(Client, "forecast", None, raising=False)
+    assert coverage_errors() == ["The call `forecast` has no row, and no reason in NOT_TIMED."]

@@ -1,35 +1,27 @@
-"""What every screen, route, client call, command and source costs, on small and large inputs.
+"""How each screen, route, client call, command and source is timed, and the check that none is left out."""
 
-The columns are a small model, a large one, and two with many classes. A row marked "whole server" names no model: its
-first figure is taken while the small model is alone, and its second with all four. A row marked "rows" sends 10 rows
-to the small model, and 10,000 to each other. It needs Linux, Chromium and PostgreSQL.
-
-It refuses to run if a route, a command or a client method is neither timed here nor listed in `NOT_TIMED`.
-"""
-
-import argparse
 import gc
 import json
-import sys
 import tempfile
 import time
-import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import httpx
-import numpy as np
 import pandas as pd
 import typer
 from fastapi.routing import iter_route_contexts
-from playwright.sync_api import Page
 
 from benchmarks import rig, sources
-from benchmarks.production_day import Stack, as_arrow, started
+from benchmarks.interfaces.bench import (
+    ALL,
+    BINARY,
+    CLASSES,
+    PATIENCE_SECONDS,
+    Bench,
+)
 from recallwatch import AsyncClient, Client
 from recallwatch.cli.app import app as command_line
 from recallwatch.core.times import DAY
@@ -39,49 +31,20 @@ from recallwatch.store.redis.connection import in_memory
 from recallwatch.store.store import Store
 from testbed.kafka_kills import kafka_config
 from testbed.outside import MockKafka, Postgres
-from testbed.production_day import SETTINGS, ProductionDay, as_rows
-from testbed.receivers import Hook
+from testbed.production_day import as_rows
 from testbed.servers import Recallwatch, Redis, run_command
-from tests.support.browser import chromium
 
-BINARY = ("small", "large")
-CLASSES = {"k100": 100, "k1000": 1000}
-ALL = (*BINARY, *CLASSES)
-SMALL_IDS = 2000
-IDS_PER_CLASS_EVENT = 30  # so that the production day's 3,000,000 ids go with 100,000 events of each class model
-IDS_PER_BULK_ROW = 10  # a large file or source has this fraction of the ids, which takes seconds to load
-CLASS_DAYS = 14  # of history, which fills the window
-SCORED_CLASSES = 5  # an event has the scores of its likeliest classes, as a model server sends them
-CLASS_BATCH = 5000  # events made at once; their scores take 40 MB with 1,000 classes
-SMALL_WRITE, LARGE_WRITE = 10, 10_000  # rows: a live batch, and a batch of history
 LARGE_CONFIG = 200  # models in the file that `validate` checks
-REST_SECONDS = 2  # the servers are at rest once they use under REST_SHARE of a core for this long
-REST_SHARE = 0.1
-LONGEST_REST_SECONDS = 30  # a worker that evaluates 1,000 classes may never be at rest
-PATIENCE_SECONDS = 120  # for one request or screen
 WINDOW = "14d"
 RULE = {"metric": "recall", "drop": 0.1}
 MODEL_PATH = "/v1/models/{model}"
 
-TITLES = {
-    "screen": "a screen from cold: ms until shown, ms until complete with its charts, and data fetched",
-    "route": "a first request, ms of the servers' CPU",
-    "call": "a client call, ms of the client's CPU",
-    "command": "a command, ms with the server's cache warm",
-    "source": "a source, ms of a new worker's CPU with its start",
-}
 NOT_TIMED = {
     ("route", f"DELETE {MODEL_PATH}/set-aside/{{partition}}/{{id}}"): "It needs an entry that a worker failed on.",
     ("route", "DELETE /v1/receivers/{name}"): "It needs a receiver that has been out of the configuration a while.",
     ("command", "demo"): "It takes no input, and runs until it is stopped. It starts as `serve` does.",
 }
 
-# Counts the requests under way, so that a screen is not taken for complete while it waits for one.
-COUNT_REQUESTS = """{
-  const plain = fetch;
-  window.pending = 0;
-  window.fetch = (...given) => (pending++, plain(...given).finally(() => pending--));
-}"""
 # The page times itself, since Playwright's own waits look only twice a second.
 TIME_SCREEN = """async (patience) => {
   const until = async (holds) => {
@@ -98,58 +61,6 @@ TIME_SCREEN = """async (patience) => {
   const data = performance.getEntriesByType("resource").filter(({ name }) => name.includes("/v1/"));
   return [shown, complete, data.reduce((sum, { decodedBodySize }) => sum + decodedBodySize, 0)];
 }"""
-
-
-@dataclass
-class Bench:
-    """The servers under test, and what drives them."""
-
-    stack: Stack
-    page: Page
-    http: httpx.Client
-    directory: Path
-    ids: int
-    random: np.random.Generator
-    sent_ids: dict[str, list[str]] = field(default_factory=dict)  # by model: those of its latest new events
-
-    def client(self, model: str) -> Client:
-        return Client(self.stack.url, model=model, timeout=PATIENCE_SECONDS)
-
-    def cpu_seconds(self, *parts: str) -> float:
-        """Return what these parts of the stack have used so far, by default all of them."""
-        pids = (self.stack.parts[name].pid for name in parts or self.stack.parts)
-        return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)  # Linux's number for a process's CPU clock
-
-    def bulk_rows(self, model: str) -> int:
-        return SMALL_IDS if model == "small" else self.ids // IDS_PER_BULK_ROW
-
-    def scores_and_labels(self, model: str, size: int) -> tuple[list[Any], list[Any]]:
-        if model in BINARY:
-            scores = self.random.random(size)
-            return scores.tolist(), (self.random.random(size) < scores).tolist()
-        count = CLASSES[model]
-        truth = self.random.integers(count, size=size)
-        scores = np.exp(2 * self.random.standard_normal((size, count)) + 7 * (np.arange(count) == truth[:, None]))
-        scores /= scores.sum(axis=1, keepdims=True)
-        top = np.argpartition(-scores, SCORED_CLASSES)[:, :SCORED_CLASSES].tolist()
-        rows = [{f"c{at}": float(row[at]) for at in places} for row, places in zip(scores, top, strict=True)]
-        return rows, [f"c{at}" for at in truth]
-
-    def events(self, model: str) -> dict[str, list[Any]]:
-        """Return the columns of new predictions, whose ids `labels` uses next."""
-        size = SMALL_WRITE if model == "small" else LARGE_WRITE
-        self.sent_ids[model] = [str(uuid.UUID(bytes=self.random.bytes(16))) for _ in range(size)]
-        scores, _ = self.scores_and_labels(model, size)
-        return {"id": self.sent_ids[model], "score" if model in BINARY else "scores": scores}
-
-    def labels(self, model: str) -> dict[str, list[Any]]:
-        return {"id": self.sent_ids[model], "label": self.scores_and_labels(model, len(self.sent_ids[model]))[1]}
-
-    def inferences(self, model: str) -> dict[str, Any]:
-        return {"predictions": self.events(model)["score"]}
-
-    def new_note(self, model: str) -> str:
-        return self.stack.call("POST", f"{model}/notes", b'{"text": "A note."}')["id"]
 
 
 @dataclass
@@ -498,91 +409,3 @@ def coverage_errors() -> list[str]:
         *(f"The {kind} `{name}` has no row, and no reason in NOT_TIMED." for kind, name in sorted(existing - listed)),
         *(f"There is no {kind} `{name}`." for kind, name in sorted(listed - existing)),
     ]
-
-
-def load(bench: Bench, model: str, seed: int) -> None:
-    stack, now = bench.stack, time.time()
-    if model in BINARY:
-        stack.call("PUT", model, json.dumps(SETTINGS).encode())
-        for path, columns in ProductionDay(SMALL_IDS if model == "small" else bench.ids, now, seed).history():
-            stack.call("POST", f"{model}/{path}", as_arrow(columns))
-    else:
-        times = np.linspace(now - CLASS_DAYS * DAY, now, bench.ids // IDS_PER_CLASS_EVENT, endpoint=False)
-        with bench.client(model) as client:
-            for first in range(0, times.size, CLASS_BATCH):
-                batch = times[first : first + CLASS_BATCH]
-                client.send(*bench.scores_and_labels(model, batch.size), timestamps=batch, wait=False)
-    stack.settle(model)
-
-
-def come_to_rest(bench: Bench) -> None:
-    """Wait for the worker to merge what it has counted, and to evaluate the rules."""
-    for _ in range(LONGEST_REST_SECONDS // REST_SECONDS):
-        before = bench.cpu_seconds()
-        time.sleep(REST_SECONDS)
-        if bench.cpu_seconds() - before < REST_SHARE * REST_SECONDS:
-            return
-
-
-def open_bench(held: ExitStack, ids: int, seed: int) -> Bench:
-    """Start the servers with one receiver, and a browser that has the page's own files already."""
-    stack, hook = held.enter_context(started()), held.enter_context(Hook())
-    worker = stack.parts["worker"]
-    worker.environment["RECALLWATCH_NOTIFY"] = hook.url
-    worker.stop()
-    worker.start()
-    page = held.enter_context(chromium()).new_page()
-    page.add_init_script(COUNT_REQUESTS)
-    page.goto(stack.url)
-    page.add_script_tag(url="static/plotly.min.js")
-    page.goto("about:blank")
-    # Each request has a new connection, since the API restarts between them.
-    headers = {"content-type": "application/json", "connection": "close"}
-    http = held.enter_context(httpx.Client(base_url=stack.url, headers=headers, timeout=PATIENCE_SECONDS))
-    directory = Path(held.enter_context(tempfile.TemporaryDirectory()))
-    return Bench(stack, page, http, directory, ids, np.random.default_rng(seed))
-
-
-def show(rows: list[Row], ids: int) -> None:
-    columns = (f"{SMALL_IDS:,} ids", f"{ids:,} ids", *(f"{count:,} classes" for count in CLASSES.values()))
-    print(f"\nThe window is {WINDOW}. Each model with classes has {ids // IDS_PER_CLASS_EVENT:,} events.")
-    print(f'"Rows" are {SMALL_WRITE} in the first column and {LARGE_WRITE:,} in the others.')
-    print(f'"In bulk" is {SMALL_IDS:,} and {ids // IDS_PER_BULK_ROW:,} rows.')
-    print('"Whole server" is with the first model alone, and with all four.')
-    for kind in dict.fromkeys(row.kind for row in rows):
-        rig.heading(TITLES[kind], *columns)
-        for row in (row for row in rows if row.kind == kind):
-            rig.show(row.title + row.remark(), *(row.cells.get(model, "") for model in ALL))
-    rig.heading("not timed", "why")
-    for (_, name), reason in NOT_TIMED.items():
-        rig.show(f"`{name}`", reason)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ids", type=int, default=1_000_000, help="of the large model; a production day has 3000000")
-    parser.add_argument("--seed", type=int, default=28)
-    parser.add_argument("--only", choices=TITLES, action="append", help="one table; may be repeated")
-    options = parser.parse_args()
-    if errors := coverage_errors():
-        sys.exit("\n".join(errors))
-    rows = [row for row in all_rows() if row.kind in (options.only or TITLES)]
-    with ExitStack() as held:
-        held.callback(show, rows, options.ids)  # also after a failure, which then costs only the later figures
-        bench = open_bench(held, options.ids, options.seed)
-        load(bench, "small", options.seed)
-        for row in (row for row in rows if row.is_whole_server):
-            row.measure(bench, ALL[:1])
-        for model in ALL[1:]:
-            load(bench, model, options.seed)
-        come_to_rest(bench)
-        gc.freeze()  # so that collecting before each client call is quick
-        first_command = next((row for row in rows if row.kind == "command"), None)
-        for row in sorted(rows, key=lambda row: row.stage):
-            if row is first_command:  # commands are timed by the clock, and changes of settings keep the worker busy
-                come_to_rest(bench)
-            row.measure(bench, ALL[1:] if row.is_whole_server else ALL)
-
-
-if __name__ == "__main__":
-    main()
