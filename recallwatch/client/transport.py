@@ -3,6 +3,7 @@
 import gc
 import os
 import random
+import ssl
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -94,9 +95,11 @@ class Transport:
 
     def _pool(self) -> httpx.Client:
         pid = os.getpid()
-        return self._pools.get(pid) or self._pools.setdefault(
-            pid, httpx.Client(base_url=self._url, headers=self._headers, verify=tls_context())
-        )
+        if pool := self._pools.get(pid):
+            return pool
+        # Loading the certificates takes far longer than a request, and plain HTTP needs none.
+        trust = tls_context() if self._url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return self._pools.setdefault(pid, httpx.Client(base_url=self._url, headers=self._headers, verify=trust))
 
     def _refusal(self, response: httpx.Response) -> RecallwatchError:
         status = response.status_code
