@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 
 from recallwatch.config.document import Document, LiveDocument
 from recallwatch.config.models import load_models
@@ -30,6 +30,23 @@ from recallwatch.service.parameters import refuse_repeats
 from recallwatch.settings import Settings
 from recallwatch.store.store import Store
 
+# Every app of a process shares these, since FastAPI takes a tenth of a second to prepare them.
+_ROUTES = APIRouter(dependencies=[Depends(refuse_repeats)])
+for _module in (
+    ingest,
+    inferences,
+    queries,
+    stored_events,
+    reviews,
+    models,
+    alerts,
+    receivers,
+    prometheus,
+    health,
+    pages,
+):
+    _ROUTES.include_router(_module.router)
+
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
@@ -45,7 +62,6 @@ def create_app(store: Store, settings: Settings, config: LiveDocument | None = N
         title="recallwatch",
         version=version("recallwatch"),
         summary="Live precision, recall and average precision for production classifiers.",
-        dependencies=[Depends(refuse_repeats)],
         servers=[{"url": "."}],  # relative, as every address here is, for a proxy that adds a prefix
         docs_url=None,
         redoc_url=None,
@@ -62,17 +78,7 @@ def create_app(store: Store, settings: Settings, config: LiveDocument | None = N
 
     (config or LiveDocument(Document(settings.config))).follow(adopt)
 
-    app.include_router(ingest.router)
-    app.include_router(inferences.router)
-    app.include_router(queries.router)
-    app.include_router(stored_events.router)
-    app.include_router(reviews.router)
-    app.include_router(models.router)
-    app.include_router(alerts.router)
-    app.include_router(receivers.router)
-    app.include_router(prometheus.router)
-    app.include_router(health.router)
-    app.include_router(pages.router)
+    app.router.routes.extend(_ROUTES.routes)
 
     problems.install(app)
     # The last added is the outermost.
