@@ -10,6 +10,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give one process all the tests that share servers: those of a file, or those of the whole dashboard."""
+    for item in items:
+        group = item.path.parent if item.path.parent.name == "dashboard" else item.path
+        item.add_marker(pytest.mark.xdist_group(str(group.relative_to(item.config.rootpath))))
+
+
 def pytest_collection_finish():
     """Spare the garbage collector the imported modules and the in-memory store's many small lists."""
     gc.freeze()

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from urllib.parse import parse_qs, urlsplit
 
-from axe_playwright_python.sync_playwright import Axe
+from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect, sync_playwright
 
 from testbed.servers import program
@@ -11,6 +11,9 @@ from testbed.servers import program
 PATIENCE_MS = 45_000
 PHONE = {"width": 390, "height": 800}
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# The pages of one context then share a renderer, which compiles plotly once. That halves the cost of opening a page.
+_ONE_RENDERER = "--process-per-site"
+_VIOLATIONS = "axe.run({resultTypes: ['violations']}).then(({violations}) => violations)"
 
 
 @contextmanager
@@ -19,14 +22,14 @@ def chromium():
     path = program("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
+        browser = playwright.chromium.launch(executable_path=path, args=[*_QUIET, _ONE_RENDERER])
         yield browser
         browser.close()
 
 
 @contextmanager
 def watched_page(browser):
-    """A page whose `errors` must be empty in the end. A test removes those that it expects."""
+    """A page in a browser or a context. Its `errors` must end up empty, so a test removes those that it expects."""
     page = browser.new_page()
     page.set_default_timeout(PATIENCE_MS)
     page.errors, page.requested = [], []
@@ -70,6 +73,8 @@ def assert_usable(page):
     too_wide = "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).map(one => one.ariaLabel ?? 'the page')"
     cut_off = page.locator("html, .scroller:not(:has(.matrix))").evaluate_all(too_wide)
     assert not cut_off, cut_off
-    found = Axe().run(page).response["violations"]
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(AXE_SCRIPT)
+    found = page.evaluate(_VIOLATIONS)
     serious = [one for one in found if one["impact"] in ("serious", "critical")]
     assert not serious, [(one["id"], node["html"], node["failureSummary"]) for one in serious for node in one["nodes"]]

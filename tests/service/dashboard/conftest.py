@@ -14,24 +14,43 @@ def browser():
 
 
 @pytest.fixture(scope="package")
-def url(tmp_path_factory):
+def origin(tmp_path_factory):
     with Recallwatch(tmp_path_factory.mktemp("dashboard")) as server:
         yield server.url
 
 
 @pytest.fixture
-def page(browser):
-    with watched_page(browser) as opened:
+def url(origin):
+    return origin
+
+
+@pytest.fixture(scope="package")
+def idle_pages(browser, origin):
+    """A page in each of two contexts, which keeps that context's renderer alive between tests.
+
+    A clock that is set stays so for a whole context, so the tests on the real clock have one to themselves.
+    """
+    pages = {clock: browser.new_context().new_page() for clock in ("real", "set")}
+    for page in pages.values():
+        page.goto(f"{origin}/static/icon.svg")
+    return pages
+
+
+@pytest.fixture
+def page(idle_pages, request):
+    idle = idle_pages["real" if {"service", "fixed_clock"}.isdisjoint(request.fixturenames) else "set"]
+    idle.evaluate("localStorage.clear()")
+    with watched_page(idle.context) as opened:
         yield opened
 
 
 class Screens(Team):
-    """A service whose clock stands still, and which answers the requests of a page."""
+    """A service whose clock stands still, and which answers the requests of a page. Its files come from `origin`."""
 
-    def __init__(self, monkeypatch, page):
+    def __init__(self, monkeypatch, page, origin):
         super().__init__(monkeypatch)
-        self.page = page
-        page.route("**/*", self._answer)
+        self.page, self.origin = page, origin
+        page.route("**/v1/**", self._answer)
         self.callback(page.close)
 
     def _answer(self, route):
@@ -42,10 +61,10 @@ class Screens(Team):
 
     def open(self, query=""):
         self.page.clock.set_system_time(self.now)
-        self.page.goto(f"http://127.0.0.1/?{query}")
+        self.page.goto(f"{self.origin}/?{query}")
 
 
 @pytest.fixture
-def service(monkeypatch, page):
-    with Screens(monkeypatch, page) as service:
+def service(monkeypatch, page, origin):
+    with Screens(monkeypatch, page, origin) as service:
         yield service

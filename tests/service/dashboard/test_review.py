@@ -77,7 +77,8 @@ def test_reviews_are_answered_skipped_and_undone_and_the_interval_moves(team, pa
     assert keys(page, "n") == [skipped]
     assert labels_of(team, [skipped]) == [0]
     assert team.api.read("reviews")["reviews"] == []
-    expect(now).to_contain_text("{:.3f} to {:.3f}".format(*team.estimate()["intervals"]["recall"]))
+    interval = "{:.3f} to {:.3f}".format(*team.estimate()["intervals"]["recall"])
+    eventually(lambda: page.clock.fast_forward(HOLD_MS) or interval in now.inner_text())  # on to the next refresh
     expect(page.get_by_role("row", name="When you began")).to_be_visible()
     expect(page.get_by_role("heading", name="This batch is done")).to_be_visible()
 
@@ -149,7 +150,7 @@ def test_one_policy_or_all_are_reviewed_and_a_late_undo_spares_the_others(team, 
     expect(page.locator("#desk")).to_contain_text("Your answer “Yes” stands")
     page.keyboard.press("n")
     assert labels_of(team, [first]) == [{"hate": False, "spam": True}]
-    assert page.requested.count("http://127.0.0.1/v1/models/m/labels?replace=true") == 1
+    assert page.requested.count(f"{team.origin}/v1/models/m/labels?replace=true") == 1
 
     page.get_by_label("class").select_option("")
     press(page, "Draw 20 reviews")
@@ -184,10 +185,11 @@ def test_the_link_to_ones_own_tool_is_set_from_the_screen_and_an_id_stays_text(t
     page.get_by_label("Link each id to").press_sequentially("http://127.0.0.1/any?{id}")
     press(page, "Save")
     expect(page.get_by_role("link", name="Open in your tool")).to_be_visible()
-    page.context.route("**/any?*", lambda route: route.fulfill(body="The post"))
+    page.context.route("**/any?*", lambda route: route.fulfill(body="The post"), times=1)
     with page.expect_popup() as opened:
         page.keyboard.press("o")
     expect(opened.value).to_have_url("http://127.0.0.1/any?%3Cimg%20src%3Dx%3E%20y%2Fn")
+    opened.value.close()
     assert unsent(page) == 0
 
 
