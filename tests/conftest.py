@@ -1,8 +1,7 @@
-import gc
-
 import pytest
 from hypothesis import settings
 
+from recallwatch.cli.process import tune_interpreter
 from tests.support.clock import fixed_clock  # noqa: F401
 from tests.support.in_process import running_api
 
@@ -19,9 +18,8 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    """Spare the garbage collector the imported modules and the in-memory store's many small lists."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+    """The tests run the service in their own process, so tune that as a server's is tuned."""
+    tune_interpreter()
 
 
 @pytest.fixture
