@@ -6,7 +6,7 @@ from sklearn.metrics import average_precision_score, confusion_matrix
 
 from recallwatch.core.times import DAY, HOUR, MINUTE, format_timestamp
 from tests.quality.test_served import CLASSES, change, counts, scored
-from tests.support.clocked import Service, only_problem
+from tests.support.clocked import FEW_BUCKETS, Service, only_problem
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_a_multiclass_event_counts_under_the_class_that_was_served(service):
 def test_late_labels_are_projected_by_the_side_that_was_served(service):
     """All scores are high, but rules let half through. Flagged positives are confirmed at once, and misses slowly."""
     rng, pending = service.rng, []
-    service.api.configure(labels={"unlabelled": "negative"})
+    service.api.configure(labels={"unlabelled": "negative"}, retention=FEW_BUCKETS)
     for day in range(30):
         service.now += DAY
         ids, served = np.arange(600 * day, 600 * day + 600), rng.random(600) < 0.5

@@ -11,7 +11,7 @@ from recallwatch.core.names import OTHER
 from recallwatch.core.times import DAY, HOUR
 from recallwatch.store.registry import DOCUMENT
 from tests.quality.test_served import change, counts, hours_of, oracle
-from tests.support.clocked import Service, only_problem
+from tests.support.clocked import FEW_BUCKETS, Service, only_problem
 from tests.support.in_process import running_api
 
 
@@ -31,8 +31,9 @@ def pages(service, rule):
 
 
 def test_the_51st_daily_version_has_figures_and_pages(service):
+    service.api.configure(primary_version="v0", retention=FEW_BUCKETS)
     for day in range(52):
-        change(service, primary_version=f"v{day}") if day else service.api.configure(primary_version="v0")
+        change(service, primary_version=f"v{day}")
         times = service.now + DAY * service.rng.random(400)
         service.now += DAY
         service.positives(400, 0.8 if day < 50 else 0.1, version=f"v{day}", timestamp=times.tolist())

@@ -45,6 +45,7 @@ class Service(Clocked):
     def __init__(self, monkeypatch, **settings):
         super().__init__(monkeypatch, **settings)
         self.rng = np.random.default_rng(0)
+        self._rules = RuleLoop(self.api.store)
 
     def positives(self, count, recall, **fields):
         score = np.where(self.rng.random(count) < recall, 0.9, 0.1)
@@ -57,7 +58,7 @@ class Service(Clocked):
 
     def rule(self, name="data", after=0):
         self.now += after
-        RuleLoop(self.api.store).evaluate_model(self.api.store.models.get("m"), self.now)
+        self._rules.evaluate_model(self.api.store.models.get("m"), self.now)
         return self.api.read(f"alerts/{name}")
 
     def model(self):
