@@ -10,8 +10,9 @@ import numpy as np
 from recallwatch import Client
 from recallwatch.store.redis.connection import connect
 from recallwatch.store.store import Store
+from testbed.forked import Forked
 from testbed.outside import MockKafka
-from testbed.servers import Recallwatch, Redis, eventually
+from testbed.servers import Redis, eventually
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def count_through_kills(directory, records, kills):
         kafka, redis = stack.enter_context(MockKafka()), stack.enter_context(Redis(Path(directory, "redis")))
         config = kafka_config(directory, kafka, partitions=2)
         variables = {"RECALLWATCH_REDIS_URL": redis.url, "RECALLWATCH_CONFIG": config}
-        api, *workers = (Recallwatch(directory, role, **variables) for role in ("api", "worker", "worker"))
+        api, *workers = (Forked(directory, role, **variables) for role in ("api", "worker", "worker"))
         for process in (api, *workers):
             stack.callback(process.kill)
             process.start(wait=False)

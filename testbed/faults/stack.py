@@ -11,7 +11,7 @@ import recallwatch
 from recallwatch.store.partition import GROUP
 from recallwatch.store.redis.connection import connect
 from recallwatch.store.store import Store
-from testbed.faults.forked import Forked
+from testbed.forked import Forked
 from testbed.kvrocks import Kvrocks
 from testbed.proxy import Proxy
 from testbed.redis_groups import Cluster, Sentinels
@@ -63,7 +63,9 @@ class Stack:
 
         self.store = Store(stack.enter_context(closing(connect(self.redis.url))))
         self.apis = [Forked(self._directory, "api", **variables) for _ in range(self._api_count)]
-        self.workers = [Forked(self._directory, "worker", prelude, **variables) for prelude in (_MERGING_OFTEN, "")]
+        self.workers = [
+            Forked(self._directory, "worker", prelude=prelude, **variables) for prelude in (_MERGING_OFTEN, "")
+        ]
         for process in self.apis + self.workers:
             stack.callback(process.kill)
             process.start(wait=False)

@@ -10,8 +10,8 @@ import pytest
 
 from recallwatch import Client
 from recallwatch.importing.review_sheet import id_cell, id_in
+from testbed.forked import Forked
 from testbed.moderation import posts
-from testbed.servers import Recallwatch
 
 ODD_IDS = ["=1+1", "-5", "+x", "@a", "007", "1e+5", "7.0", "12345678901234567890", "3-4", "MAR1", "TRUE", "'x", "50%"]
 ODD_IDS += [" padded ", "a;=1", "two\nlines", "\x1b[31m", "1e5", "2027-01-02T10:00Z", "'%41"]
@@ -127,7 +127,7 @@ def test_a_token_that_may_only_review_makes_the_round_trip(cli, model_name, tmp_
     tokens = [{"token": right * 8, "rights": [right]} for right in ("admin", "review")]
     (config := tmp_path / "config.yaml").write_text(json.dumps({"tokens": tokens}))
     with (
-        Recallwatch(tmp_path, "serve", "--config", str(config)) as server,
+        Forked(tmp_path, "serve", "--config", str(config)) as server,
         Client(server.url, token="admin" * 8) as admin,
     ):
         admin.configure(task="multilabel", labels={"unlabelled": "sampled"})

@@ -15,7 +15,8 @@ import pytest
 
 from recallwatch import Client
 from recallwatch.client import LogStats, buffer, producer, transport
-from testbed.servers import Recallwatch, eventually, free_port
+from testbed.forked import Forked
+from testbed.servers import eventually, free_port
 
 
 @pytest.fixture
@@ -240,7 +241,7 @@ def test_lost_rows_and_warnings_are_logged_and_known_to_the_server(sdk, caplog):
 
 def test_labels_pass_events_that_wait_at_the_cap_of_ids(tmp_path):
     with (
-        Recallwatch(tmp_path, RECALLWATCH_MAX_IDS=1000) as server,
+        Forked(tmp_path, RECALLWATCH_MAX_IDS=1000) as server,
         Client(server.url, model="m", buffer_size=1000, exit_timeout=0) as client,
     ):
         client.configure(labels={"horizon": "7d"})

@@ -11,7 +11,7 @@ import pytest
 from sklearn.metrics import precision_recall_curve, recall_score
 
 from recallwatch import Client
-from testbed.servers import Recallwatch
+from testbed.forked import Forked
 from tests.support.guides import examples
 
 RANDOM = np.random.default_rng(3)
@@ -22,7 +22,7 @@ COUNTRIES = RANDOM.choice(["BR", "<b>DE</b>"], 600)
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
-    with Recallwatch(tmp_path_factory.mktemp("tables")) as server:
+    with Forked(tmp_path_factory.mktemp("tables")) as server:
         yield server.url
 
 

@@ -15,8 +15,9 @@ from recallwatch.service.app import create_app
 from recallwatch.settings import Settings
 from recallwatch.store.redis.connection import connect, in_memory
 from recallwatch.store.store import Store
+from testbed.forked import Forked
 from testbed.receivers import Hook
-from testbed.servers import Recallwatch, eventually, run_command
+from testbed.servers import eventually, run_command
 from tests.support.in_process import Api
 
 TOKENS = "tokens: [{token: old-secret, name: ops, rights: [admin]}]\n"
@@ -140,7 +141,7 @@ def test_a_running_server_takes_new_tokens_receivers_and_rules(tmp_path):
         path.write_text(TOKENS + MODELS + f"receivers: {{team: {{webhook: '{team.url}', default: false}}}}")
         return path
 
-    with Hook() as hook, Hook() as removed, Recallwatch(tmp_path, "serve", "--config", written(removed)) as server:
+    with Hook() as hook, Hook() as removed, Forked(tmp_path, "serve", "--config", written(removed)) as server:
         routed = {"metric": "recall", "below": 0.8, "receivers": ["team"]}
         httpx.put(f"{server.url}/v1/models/a/alerts/own", json=routed, headers=bearer("old-secret")).raise_for_status()
         path.write_text(

@@ -13,6 +13,7 @@ import pytest
 
 from recallwatch.core.times import DAY
 from testbed import released
+from testbed.forked import Forked
 from testbed.servers import HOST, Recallwatch, alive, descendants, eventually, free_port, run_command
 from tests.stored import sample
 from tests.stored.oracle import expected
@@ -139,7 +140,7 @@ def left_behind(request, tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["data directory", "backup"])
 def upgraded(request, left_behind, tmp_path_factory):
-    server = Recallwatch(directory := tmp_path_factory.mktemp("upgraded"), **left_behind.settings)
+    server = Forked(directory := tmp_path_factory.mktemp("upgraded"), **left_behind.settings)
     if request.param == "backup":
         restored = run_command("restore", left_behind.backup, cwd=directory)
         assert restored.returncode == 0, restored.stderr

@@ -16,7 +16,8 @@ from sklearn.metrics import precision_score, recall_score
 from recallwatch.query import snapshots as snapshot_module
 from recallwatch.query.snapshots import Snapshots
 from recallwatch.workers.delivery import dispatch
-from testbed.servers import HOST, Process, Recallwatch, eventually, free_port, program
+from testbed.forked import Forked
+from testbed.servers import HOST, Process, eventually, free_port, program
 from tests.support.in_process import running_api
 
 ROOT = Path(__file__).parents[2]
@@ -157,7 +158,7 @@ def test_promtool_accepts_the_metrics_and_the_examples_and_the_docs_name_every_m
 
 
 def test_prometheus_scrapes_with_a_token_fires_the_example_rule_and_runs_the_dashboard_queries(tmp_path):
-    with Recallwatch(tmp_path / "server", RECALLWATCH_TOKEN="t0ken") as server:
+    with Forked(tmp_path / "server", RECALLWATCH_TOKEN="t0ken") as server:
         config = yaml.safe_load((ROOT / "deploy/prometheus.yml").read_text())
         config |= {
             "global": {"evaluation_interval": "500ms"},

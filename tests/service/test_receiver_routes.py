@@ -12,8 +12,9 @@ from recallwatch.schema.notifications import Announced
 from recallwatch.store.alerts.outbox import Outbox
 from recallwatch.store.redis.connection import connect
 from recallwatch.workers.delivery.dispatch import Dispatcher
+from testbed.forked import Forked
 from testbed.receivers import Hook, notification, publish, running
-from testbed.servers import Recallwatch, eventually
+from testbed.servers import eventually
 from tests.support.in_process import running_api
 
 
@@ -85,7 +86,7 @@ def test_each_change_of_state_is_delivered_though_workers_are_killed_in_mid_requ
         for role, name, url in [("api", "calm", calm.url), ("worker", "hook", hook.url), ("worker", "hook", hook.url)]:
             config = tmp_path / f"{role}.yaml"
             config.write_text(f"receivers: {{{name}: {{webhook: '${{URL}}'}}}}")
-            processes.append(Recallwatch(tmp_path, role, "--redis-url", redis_url, "--config", config, URL=url))
+            processes.append(Forked(tmp_path, role, "--redis-url", redis_url, "--config", config, URL=url))
         api, *workers = map(stack.enter_context, processes)
         client = stack.enter_context(httpx.Client(base_url=api.url, trust_env=False, timeout=30))
         client.put("/v1/models/m").raise_for_status()

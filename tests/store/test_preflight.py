@@ -6,7 +6,8 @@ import pytest
 from recallwatch.core.errors import Invalid, Unavailable
 from recallwatch.store.redis.connection import connect
 from recallwatch.store.redis.preflight import check_servers
-from testbed.servers import HOST, Recallwatch, Redis, eventually, run_command
+from testbed.forked import Forked
+from testbed.servers import HOST, Redis, eventually, run_command
 
 NO_CONFIG = ("--rename-command", "CONFIG", "")
 
@@ -34,7 +35,7 @@ def test_a_stock_redis_is_refused_unless_loss_is_allowed(tmp_path):
         refused = run_command("serve", "--redis-url", redis.url, "--port", 0, cwd=tmp_path)
         assert (refused.returncode, redis.ask("DBSIZE")) == (1, 0)
         assert "no append-only file" in refused.stderr and "--allow-data-loss" in refused.stderr
-        with Recallwatch(tmp_path, "serve", "--redis-url", redis.url, "--allow-data-loss") as server:
+        with Forked(tmp_path, "serve", "--redis-url", redis.url, "--allow-data-loss") as server:
             assert httpx.post(f"{server.url}/v1/models/m/events", json={"score": 1}).status_code == 202
 
 
@@ -67,7 +68,7 @@ def test_writes_are_refused_while_a_restarted_redis_has_no_append_only_file(tmp_
 
     with Redis(tmp_path, appendonly="no") as redis:
         redis.ask("CONFIG", "SET", "appendonly", "yes")  # which lasts only until Redis restarts
-        with Recallwatch(tmp_path, "api", "--redis-url", redis.url) as api:
+        with Forked(tmp_path, "api", "--redis-url", redis.url) as api:
             assert [post().status_code for _ in range(2)] == [202, 202]
             redis.restart()
             assert [(reply.status_code, "append-only" in reply.text) for reply in (post(), post())] == [(503, True)] * 2

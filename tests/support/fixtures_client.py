@@ -9,7 +9,7 @@ import pytest
 
 from recallwatch import Client
 from recallwatch.cli.app import main
-from testbed.servers import Recallwatch
+from testbed.forked import Forked
 
 
 class Result(NamedTuple):
@@ -20,7 +20,7 @@ class Result(NamedTuple):
 
 @pytest.fixture(scope="session")
 def shared_server(tmp_path_factory):
-    with Recallwatch(tmp_path_factory.mktemp("shared")) as process:
+    with Forked(tmp_path_factory.mktemp("shared")) as process:
         yield process
 
 

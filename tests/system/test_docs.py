@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from recallwatch import Client
+from testbed.forked import Forked
 from testbed.receivers import Hook
-from testbed.servers import Recallwatch, program
+from testbed.servers import program
 from tests.support.guides import ROOT, blocks
 
 PAGES = sorted(str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md"))
@@ -57,7 +58,7 @@ def server(tmp_path_factory, hook):
     countries = {"country": rng.choice(["BR", "DE"], count)}
     folder = tmp_path_factory.mktemp("docs")
     (folder / "rw.yaml").write_text(f"receivers: {{on-call: {{webhook: '{hook.url}'}}}}")
-    with Recallwatch(folder, "serve", "--config", "rw.yaml") as server:
+    with Forked(folder, "serve", "--config", "rw.yaml") as server:
         with Client(server.url, model="fraud") as fraud, Client(server.url, model="posts") as posts:
             fraud.configure(primary_version="v7")
             for version, skill in ("v7", 2.5), ("v8", 3):

@@ -13,8 +13,9 @@ from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
 from recallwatch import Client
+from testbed.forked import Forked
 from testbed.outside import MLServer, Postgres
-from testbed.servers import HOST, Recallwatch, eventually, free_port, program
+from testbed.servers import HOST, eventually, free_port, program
 from tests.support import oracle
 from tests.support.guides import examples
 from tests.support.nginx import nginx
@@ -37,7 +38,7 @@ def test_mlservers_replies_and_postgresqls_labels_give_scikit_learns_metrics(tmp
     with (
         Postgres(tmp_path) as postgres,
         MLServer(tmp_path, "fraud", "v7") as mlserver,
-        Recallwatch(tmp_path / "server", "serve", "--config", "../config.yaml", WAREHOUSE_URL=postgres.url) as server,
+        Forked(tmp_path / "server", "serve", "--config", "../config.yaml", WAREHOUSE_URL=postgres.url) as server,
         Client(server.url, model="fraud") as client,
     ):
         postgres.execute(examples("guides/sources.md", "sql", "SQL")[0])
@@ -80,7 +81,7 @@ def test_the_guides_proxy_lets_the_logger_in_and_nothing_else(tmp_path):
         "url"
     ]
     url = url.replace("recallwatch-gate:8081", f"{HOST}:{port}")
-    with Recallwatch(tmp_path / "server", "serve", "--config", "../config.yaml") as server:
+    with Forked(tmp_path / "server", "serve", "--config", "../config.yaml") as server:
         block = examples("guides/sources.md", "nginx", "Model servers")[0]
         block = block.replace("${LOGGER_TOKEN}", "logger").replace("http://recallwatch:8000", server.url)
         with nginx(tmp_path, block, port):

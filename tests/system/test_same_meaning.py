@@ -17,8 +17,9 @@ from sklearn.metrics import recall_score
 from recallwatch import Client
 from recallwatch.client import NotFound, Rejected
 from recallwatch.client.arrow import to_stream
+from testbed.forked import Forked
 from testbed.outside import MockKafka
-from testbed.servers import Recallwatch, eventually
+from testbed.servers import eventually
 from tests.support.sources import config_of
 
 ROWS, START = 40, 1772361000
@@ -126,7 +127,7 @@ def server(tmp_path_factory):
                 sources[f"sql-{seed}"] = {"sql": sql}
         database.commit()
         sources = {name: source | {"model": name, "kind": "events"} for name, source in sources.items()}
-        with Recallwatch(directory, RECALLWATCH_CONFIG=config_of(directory, **sources)) as process:
+        with Forked(directory, RECALLWATCH_CONFIG=config_of(directory, **sources)) as process:
             process.sources = sources
             yield process
 

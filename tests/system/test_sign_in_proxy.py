@@ -2,7 +2,8 @@
 
 import httpx
 
-from testbed.servers import HOST, Recallwatch, eventually, free_port
+from testbed.forked import Forked
+from testbed.servers import HOST, eventually, free_port
 from tests.support.guides import examples
 from tests.support.nginx import nginx
 
@@ -20,7 +21,7 @@ SIGN_IN = """server {{
 def test_a_change_is_recorded_under_the_name_that_the_proxy_gives(tmp_path):
     port, sign_in = free_port(), f"{HOST}:{free_port()}"
     variables = {"RECALLWATCH_TOKEN": "people-secret", "RECALLWATCH_USER_HEADER": "X-Forwarded-Email"}
-    with Recallwatch(tmp_path / "server", **variables) as server:
+    with Forked(tmp_path / "server", **variables) as server:
         (block,) = examples("operations/access.md", "nginx")
         block = block.replace("${PEOPLE_TOKEN}", "people-secret").replace("sign-in:4180", sign_in)
         block = block.replace("http://recallwatch:8000", server.url) + SIGN_IN.format(address=sign_in)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from testbed.servers import Recallwatch
+from testbed.forked import Forked
 from tests.support.browser import chromium, watched_page
 from tests.support.moderation import Team
 
@@ -15,7 +15,7 @@ def browser():
 
 @pytest.fixture(scope="package")
 def origin(tmp_path_factory):
-    with Recallwatch(tmp_path_factory.mktemp("dashboard")) as server:
+    with Forked(tmp_path_factory.mktemp("dashboard")) as server:
         yield server.url
 
 

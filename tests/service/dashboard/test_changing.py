@@ -9,7 +9,8 @@ from playwright.sync_api import expect
 from sklearn.metrics import precision_recall_curve
 
 from recallwatch import Client
-from testbed.servers import Recallwatch, eventually
+from testbed.forked import Forked
+from testbed.servers import eventually
 from tests.support.browser import PHONE, answer, assert_usable, open_tab, press, query_of, tile
 
 MARKUP = "<img src=x onerror=alert(1)> `a` 2020-01-01T00:00:00Z"
@@ -236,7 +237,7 @@ models:
 
 def test_a_reader_and_the_config_file_turn_controls_off_and_say_why(tmp_path, page):
     (tmp_path / "rw.yaml").write_text(CONFIG)
-    with Recallwatch(tmp_path, RECALLWATCH_CONFIG=tmp_path / "rw.yaml") as server:
+    with Forked(tmp_path, RECALLWATCH_CONFIG=tmp_path / "rw.yaml") as server:
         Client(server.url, model="m", token="token-of-an-admin").send(*scored(100))
         page.goto(f"{server.url}/?model=m&tab=alerts&rule=floor")
         for holder, reason, off in (

@@ -9,7 +9,8 @@ from playwright.sync_api import expect
 
 from recallwatch import Client
 from recallwatch.core.times import DAY, HOUR, MINUTE
-from testbed.servers import Recallwatch, eventually
+from testbed.forked import Forked
+from testbed.servers import eventually
 from tests.support.browser import PHONE, answer, assert_usable, open_tab, press, tile
 from tests.support.sources import config_of, sql_source
 
@@ -190,7 +191,7 @@ def test_a_failing_source_shows_before_its_model_exists_and_sound_feeds_are_left
         labels=sql_source(address, "select id, at, label from t", kind="labels", model="joined"),
         broken=sql_source(address, "select id, at, score from absent", model="unborn"),
     )
-    with Recallwatch(tmp_path, RECALLWATCH_CONFIG=config) as server:
+    with Forked(tmp_path, RECALLWATCH_CONFIG=config) as server:
         small = Client(server.url, model="small")
         small.configure(labels={"unlabelled": "sampled"})
         small.send([0.9] * 20 + [0.1] * 10, [1] * 22 + [0] * 8)

@@ -7,7 +7,8 @@ import numpy as np
 from playwright.sync_api import expect
 
 from recallwatch import Client
-from testbed.servers import Recallwatch, eventually, program
+from testbed.forked import Forked
+from testbed.servers import eventually, program
 from tests.support.browser import assert_usable, open_tab, query_of, tile
 
 CELLS = ("tp", "fp", "fn", "tn")
@@ -132,7 +133,7 @@ def test_the_overview_asks_only_for_the_models_in_sight(url, page):
 
 def test_a_token_is_asked_for_the_curl_line_works_and_an_outage_shows(tmp_path, page):
     token = "a-token-for-the-dashboard"
-    with Recallwatch(tmp_path, RECALLWATCH_TOKEN=token, PATH=tmp_path) as server:  # with no Redis on PATH
+    with Forked(tmp_path, RECALLWATCH_TOKEN=token, PATH=tmp_path) as server:  # with no Redis on PATH
         page.goto(server.url)
         field = page.get_by_label("Token")
         expect(field).to_be_focused()

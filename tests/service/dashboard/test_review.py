@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 
 from recallwatch import Client
 from recallwatch.core.times import DAY, HOUR
-from testbed.servers import Recallwatch, eventually
+from testbed.forked import Forked
+from testbed.servers import eventually
 from tests.support.browser import PHONE, answer, assert_usable, open_tab, press, tile
 
 HOLD_MS = 3000  # for which the page holds an answer back, and waits before it tries again
@@ -203,7 +204,7 @@ tokens:
 
 def test_a_token_that_may_only_review_is_enough_and_leaving_sends_the_last_answer(tmp_path, page):
     (tmp_path / "rw.yaml").write_text(CONFIG)
-    with Recallwatch(tmp_path, RECALLWATCH_CONFIG=tmp_path / "rw.yaml") as server:
+    with Forked(tmp_path, RECALLWATCH_CONFIG=tmp_path / "rw.yaml") as server:
         client = Client(server.url, model="m", token="token-of-an-admin")
         client.configure(positive_label=2, negative_label=1, labels={"unlabelled": "sampled"})
         client.send([0.2, 0.8] * 20, ids=range(40))

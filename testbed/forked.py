@@ -1,6 +1,6 @@
-"""An API or a worker that is forked from a process which has imported the package and done nothing else.
+"""A recallwatch command that is forked from a process which has imported the package and done nothing else.
 
-Importing takes seconds, and a long run starts hundreds of processes.
+Importing takes most of a start. A test of starting or stopping, and a measurement of memory, use `Recallwatch` instead.
 """
 
 import multiprocessing
@@ -19,19 +19,17 @@ _context.set_forkserver_preload(
 class Forked(Recallwatch):
     """`prelude` is Python that runs before the command."""
 
-    def __init__(self, directory, role, prelude="", **variables):
-        super().__init__(directory, role, **variables)
-        self._source = f"{prelude}\nfrom recallwatch.cli.app import main\nmain()"
-        self._is_another_copy = "PYTHONPATH" in variables  # of the package, which must then be imported anew
-        self.command[1:3] = ["-c", self._source]
+    def __init__(self, directory, role="serve", *arguments, prelude="", **variables):
+        super().__init__(directory, role, *arguments, **variables)
+        self.command[1:3] = ["-c", f"{prelude}\nfrom recallwatch.cli.app import main\nmain()"]
 
     def start(self, wait=True):
-        if self._is_another_copy:
+        if "PYTHONPATH" in self.environment:  # another copy of the package, or the fixed clock, must be imported anew
             return super().start(wait)
         self.log_path.parent.mkdir(parents=True, exist_ok=True)
         self.log_path.touch()
         self._logged = len(self.log)
-        self.process = _Child(self._source, self.role, self.environment, self.log_path)
+        self.process = _Child(self.command[2], self.command[3:], self.environment, self.log_path)
         return self.wait_until_ready() if wait else self
 
 
@@ -56,12 +54,12 @@ class _Child:
                 os.kill(self.pid, number)
 
 
-def _run(source, role, environment, log_path):
+def _run(source, arguments, environment, log_path):
     os.chdir(log_path.parent)
     os.environ.clear()
     os.environ.update(environment)
     with log_path.open("ab") as log:
         for stream in sys.stdout, sys.stderr:
             os.dup2(log.fileno(), stream.fileno())
-    sys.argv[1:] = [role]
+    sys.argv[1:] = arguments
     exec(source, {})
