@@ -10,7 +10,7 @@ from dataclasses import astuple, dataclass
 from typing import Any
 
 from recallwatch.client import process_exit
-from recallwatch.client.encoding import as_name, to_json
+from recallwatch.client.encoding import as_name, keeping_infinity, to_json
 from recallwatch.client.errors import RecallwatchError
 from recallwatch.client.transport import JSON, Kind, Transport, retried
 
@@ -202,7 +202,9 @@ class RowQueue:
             # A late label of None is sent: it withdraws the earlier one. One that was not given is `...`.
             nullable = "label" if self._kind == "labels" else None
             fields = {name: value for name, value in pairs if value is not (... if name == nullable else None)}
-            return to_json(fields | {name: as_name(fields[name]) for name in _NAMES if name in fields})
+            fields |= {name: as_name(fields[name]) for name in _NAMES if name in fields}
+            line = to_json(fields)
+            return to_json({name: keeping_infinity(one) for name, one in fields.items()}) if b"null" in line else line
         except Exception as error:  # a caller's own type may raise anything
             self._settle(dropped=1, cause=f"dropped: {error}")
             return None

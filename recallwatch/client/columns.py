@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from recallwatch.client.encoding import to_json
+from recallwatch.client.encoding import is_infinite, keeping_infinity, to_json
 from recallwatch.client.errors import Rejected
 from recallwatch.client.transport import ARROW, JSON
 from recallwatch.core.errors import Invalid
@@ -25,8 +25,6 @@ Column = Any  # a list or an Arrow array
 Table = Any  # a JsonTable or an Arrow table
 
 _LARGEST_WHOLE_FLOAT32 = 2**24  # beyond it, one float32 stands for several whole numbers
-# msgspec would write null, which would pass for a missing value. The server reads these, and rejects their rows.
-_INFINITIES = {math.inf: msgspec.Raw(b"Infinity"), -math.inf: msgspec.Raw(b"-Infinity")}
 
 
 @cache
@@ -85,7 +83,7 @@ def _for_json(column: Any) -> Any:
         return {name: _for_json(member) for name, member in column.items()}
     cells = as_list(column)
     if math.inf in cells or -math.inf in cells:
-        return [_INFINITIES.get(cell, cell) for cell in cells]
+        return list(map(keeping_infinity, cells))
     return cells
 
 
@@ -99,11 +97,18 @@ def as_list(column: Column) -> list[Any]:
 
 
 def json_values(values: Iterable[Any], name: str) -> list[Any]:
-    """Convert values as JSON would carry them. NaN and pandas' NA become None."""
+    """Convert values as JSON would carry them. NaN and pandas' NA become None, while an infinity stays."""
     try:
-        return msgspec.json.decode(to_json(list(values)))
+        given = list(values)
+        cells = msgspec.json.decode(to_json(given))
     except (TypeError, ValueError, OverflowError) as error:
         raise Rejected(f"{name}: {error}") from None
+    if None not in cells:
+        return cells
+    return [
+        float(one) if cell is None and one is not None and is_infinite(one) else cell
+        for one, cell in zip(given, cells, strict=True)
+    ]
 
 
 def native(values: Any) -> Any:

@@ -1,13 +1,27 @@
 """Encode Python, numpy and pandas values as JSON."""
 
+import math
 from collections.abc import Mapping
 from datetime import date
+from numbers import Real
 from typing import Any
 
 import msgspec
 from pydantic import BaseModel
 
 from recallwatch.inputs.meaning import as_name as as_name  # the buffer applies it to what it encodes
+
+# msgspec would write null, which would pass for a missing value. The server reads these, and rejects their rows.
+_INFINITIES = {math.inf: msgspec.Raw(b"Infinity"), -math.inf: msgspec.Raw(b"-Infinity")}
+
+
+def is_infinite(value: Any) -> bool:
+    return isinstance(value, Real) and value in _INFINITIES
+
+
+def keeping_infinity(value: Any) -> Any:
+    """Return the value in a form that `to_json` does not turn from infinite into missing."""
+    return _INFINITIES[value] if is_infinite(value) else value
 
 
 def plain(value: Any) -> Any:

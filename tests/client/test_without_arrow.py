@@ -78,6 +78,21 @@ def test_a_call_has_the_same_outcome_without_pyarrow(sdk, monkeypatch, name):
     assert outcome(sdk, CASES[name]) == with_arrow
 
 
+@pytest.mark.parametrize("field", ["weight", "amount"])
+@pytest.mark.parametrize("infinity", [math.inf, np.float32("-inf")])
+def test_an_infinity_costs_its_row_and_never_passes_for_a_missing_value(sdk, monkeypatch, field, infinity):
+    sdk.configure(task="binary")
+
+    def rejected(column):
+        return [error.index for error in sdk.send(SCORES, **{f"{field}s": column}).errors]
+
+    assert rejected(np.array([1, infinity, 1])) == rejected([1, infinity, 1]) == [1]
+    monkeypatch.setattr(columns, "arrow", lambda: None)
+    assert rejected([1, infinity, 1]) == [1]
+    sdk.log(0.9, **{field: infinity})
+    assert sdk.flush() and sdk.stats.rejected == 1
+
+
 def test_late_answers_keep_their_place_across_json_batches(sdk, monkeypatch):
     monkeypatch.setattr(columns, "arrow", lambda: None)
     monkeypatch.setattr(batches, "BATCH_ROWS", 2)
