@@ -154,6 +154,7 @@ def reliability(context: _Selected, window: WindowCounts, class_name: str | None
             brier_score=found.brier_score,
             top_label_calibration_error=top.value,
             bounds=found.bounds | ({"top_label_calibration_error": top.bounds} if top.bounds else {}),
+            undefined={"top_label_calibration_error": top.reason} if top.reason else {},
         )
     else:
         reason = NO_LABELS

@@ -115,13 +115,15 @@ class ClassMetrics(Quality):
 
 class ConfusionMatrix(BaseModel):
     labels: list[str]
-    matrix: list[list[Number]] = Field(description="Rows are actual classes, columns the class with the top score.")
+    matrix: list[list[Number]] = Field(
+        description="Rows are actual classes, columns the served class or else the top one."
+    )
 
 
 class Metrics(Reply, Quality, Tabular):
     model: str
     task: Task | None
-    version: str | None = Field(description="The version counted; null if all are pooled.")
+    version: str | None = Field(description="The version counted; null if several are, as across a promotion.")
     start: datetime = Field(description="The range really covered, after rounding out to stored buckets.")
     end: datetime
     last_event_at: datetime | None = Field(description="The latest event time, whether or not in this window.")
@@ -150,7 +152,7 @@ class Windowed(Reply):
 
 
 class Selected(Windowed):
-    version: str | None = Field(description="The version counted; null if all are pooled.")
+    version: str | None = Field(description="The version counted; null if several are, as across a promotion.")
     problems: list[Problem] = []
     warnings: list[str] = []
 
@@ -272,6 +274,7 @@ class Calibration(Selected, Tabular):
     top_label_calibration_error: float | None = Field(
         None, description="For a multiclass model: the error of the top score alone, which no unsent score dilutes."
     )
+    undefined: dict[str, str] = Field({}, description="Why one figure is null while there are others.")
 
     def _table(self) -> ReplyTable:
         return ReplyTable(CalibrationBin, self.bins)

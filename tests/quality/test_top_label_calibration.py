@@ -25,3 +25,10 @@ def test_unsent_scores_do_not_hide_that_the_top_one_is_overconfident(api, sharpn
     assert reply["top_label_calibration_error"] == pytest.approx(exact, abs=0.02)
     assert low <= exact <= high
     assert api.read("calibration", **{"class": "c1"})["top_label_calibration_error"] is None
+
+
+def test_a_model_that_sends_its_own_decisions_is_told_why_it_has_none(api):
+    api.feed([{"scores": {"a": 0.6, "b": 0.3, "c": 0.1}, "prediction": "b", "label": label} for label in "abc"])
+    reply = api.read("calibration")
+    assert reply["top_label_calibration_error"] is None and reply["brier_score"] is not None
+    assert "served class" in reply["undefined"]["top_label_calibration_error"]
