@@ -91,8 +91,8 @@ def run(service, way, fault, seed, rows=250):
             assert api.post("/v1/models/m/events", json=columns).status_code == 202
         if due and faulty not in ("stopped labels", "stopped events"):
             assert api.post("/v1/models/m/labels", json=due).status_code == 202
-        # Rows keep their time of arrival, so the healthy days can be counted two at a time, which is quicker.
-        if faulty != "backlog" and (service.now >= begins or (begins - service.now) % (2 * DAY) == 0):
+        # Rows keep their time of arrival, so the healthy days can be counted five at a time, which is quicker.
+        if faulty != "backlog" and (service.now >= begins or (begins - service.now) % (5 * DAY) == 0):
             service.work()
         if fault == "overflow" and not step:
             api.post("/v1/models/m/events", json=[{"score": 0.1, "segments": {"country": "y"}}])

@@ -46,13 +46,14 @@ def free_port():
 
 def eventually(condition, seconds=30, what="the condition"):
     """Polls until `condition` gives something true, and returns that. A server that is away counts as not yet."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while True:
         with suppress(Unavailable, httpx.TransportError):
             if result := condition():
                 return result
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.03)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"gave up waiting for {what}"
+        time.sleep(min(0.03 + waited / 20, 0.25))  # each look takes CPU from what it waits for
 
 
 def descendants(pid):
@@ -213,8 +214,11 @@ class Recallwatch(Process):
         )
 
     def ready(self):
+        logged = self.log[self._logged :]
         if self.role == "worker":
-            return "The worker is running" in self.log[self._logged :]
+            return "The worker is running" in logged
+        if "Listening on" not in logged:
+            return False
         probe = "/healthz" if self.role == "api" else "/readyz"  # an API alone has no worker to be ready with
         return httpx.get(self.url + probe, verify=False, trust_env=False).is_success  # no CA store to load each time
 
