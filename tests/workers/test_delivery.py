@@ -191,6 +191,17 @@ def test_a_receiver_that_no_process_has_keeps_its_messages_for_a_week_and_then_l
     assert set(desk.connection.scan("*")) <= {OUTBOX.encode()}
 
 
+def test_a_receiver_that_stood_in_for_another_is_sent_the_resolution_and_nothing_later(hook):
+    desk, team = Desk(webhook(hook)), webhook(hook, "team", takes="named")
+    desk.outbox.announce([team.announced(desk.now - 3600)])
+    desk.post(notification("fired", receivers=["team"]))
+    desk.outbox.announce([team.announced(desk.now)])
+    desk.post(notification("other", group="BR", receivers=["team"]))
+    desk.post(notification("resolved", state="resolved", receivers=["team"]), notification("again", receivers=["team"]))
+    assert hook.ids == ["fired", "resolved"]
+    assert [status.pending for status in desk.outbox.statuses(desk.now)] == [0, 4]
+
+
 def test_a_hanging_receiver_delays_no_other_and_is_sent_each_message_once_by_several_workers(hook):
     connection, release = in_memory(), threading.Event()
     outbox = Outbox(connection)

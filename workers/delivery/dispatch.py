@@ -5,7 +5,7 @@ import random
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 
 from pydantic import ValidationError
@@ -26,14 +26,15 @@ PARTING_SECONDS = 3
 log = logging.getLogger(__name__)
 
 
-def recipients(notification: Notification, known: Mapping[str, Announced], now: float) -> list[str]:
+def recipients(notification: Notification, known: Mapping[str, Announced], paged: Set[str], now: float) -> list[str]:
+    """Return who gets a notification. Those that its alert has `paged` always do, or their incident would stay open."""
     named = notification.receivers
     # An alert meant for a receiver that has been removed should still reach somebody.
     to_defaults = named is None or any(name not in known or is_unattended(known[name], now) for name in named)
     return [
         name
         for name, receiver in known.items()
-        if receiver.takes == "all" or name in (named or ()) or (to_defaults and receiver.takes == "default")
+        if receiver.takes == "all" or name in {*(named or ()), *paged} or (to_defaults and receiver.takes == "default")
     ]
 
 
@@ -104,7 +105,7 @@ class Dispatcher:
                 log.error("Dropped a notification that cannot be read: %r", body[:1000])
                 self._outbox.discard(entry)
                 continue
-            names = recipients(notification, known, now)
+            names = recipients(notification, known, self._outbox.with_open_alert(notification, list(known)), now)
             if self._outbox.route(entry, body, names, now):
                 log.info(
                     "Alert %s of model %r is %s, for %s: %r",

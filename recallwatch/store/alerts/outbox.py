@@ -43,6 +43,7 @@ class _Keys(NamedTuple):
     status: str  # hash of counters and times
     lease: str
     standing: str  # hash: lane -> its last delivered message, for receivers that need reminding
+    open_alerts: str  # hash: as its fields, the lanes whose last queued message is a firing one
 
 
 def _digest(*parts: str | None) -> str:
@@ -52,6 +53,10 @@ def _digest(*parts: str | None) -> str:
 def _keys(receiver: str) -> _Keys:
     prefix = f"rw:{{alerts}}:receiver:{_digest(receiver)}"
     return _Keys(*(f"{prefix}:{part}" for part in _Keys._fields))
+
+
+def _lane(notification: Notification) -> str:
+    return _digest(notification.model, notification.rule, notification.group)
 
 
 def _outcome_key(lane: str) -> str:
@@ -102,12 +107,18 @@ class Outbox:
     def unrouted_count(self) -> int:
         return self._connection.call("XLEN", OUTBOX)
 
+    def with_open_alert(self, notification: Notification, receivers: Sequence[str]) -> set[str]:
+        """Return those of `receivers` for which this notification's alert has fired and not yet resolved."""
+        lane = _lane(notification)
+        found = self._connection.batch([("HGET", _keys(name).open_alerts, lane) for name in receivers])
+        return {name for name, is_open in zip(receivers, found, strict=True) if is_open}
+
     def route(self, entry: str, body: bytes, receivers: Iterable[str], now: float) -> bool:
         """Queue an outbox entry for these receivers. Return False if another worker did so first."""
         notification = Notification.model_validate_json(body)
-        lane = _digest(notification.model, notification.rule, notification.group)
+        lane = _lane(notification)
         position = "-".join(part.zfill(20) for part in entry.split("-"))
-        return self._enqueue(entry, receivers, lane, f"{lane} {position} ".encode() + body, now)
+        return self._enqueue(entry, receivers, lane, f"{lane} {position} ".encode() + body, now, notification.state)
 
     def discard(self, entry: str) -> None:
         self._connection.call("XDEL", OUTBOX, entry)
@@ -115,16 +126,17 @@ class Outbox:
     def queue_test(self, receiver: str, notification: Notification) -> None:
         """Queue a test message, which is sent ahead of the others and tried only once."""
         lane = _digest(notification.id)
-        self._enqueue("", [receiver], lane, f"{lane} 0 {notification.model_dump_json()}".encode(), 0)
+        self._enqueue("", [receiver], lane, f"{lane} 0 {notification.model_dump_json()}".encode(), 0, "test")
 
     def test_outcome(self, notification: Notification) -> str | None:
         """Return a test message's error, "" if it was delivered, or None if it has not been tried yet."""
         outcome = self._connection.call("GET", _outcome_key(_digest(notification.id)))
         return None if outcome is None else outcome.decode()
 
-    def _enqueue(self, entry: str, receivers: Iterable[str], lane: str, message: bytes, due: float) -> bool:
-        keys = [OUTBOX, *(key for name in receivers for key in _keys(name)[:2])]
-        return bool(self._connection.run("outbox_route", keys, [entry, lane, message, due, WAKE_CHANNEL, NOTIFICATION]))
+    def _enqueue(self, entry: str, receivers: Iterable[str], lane: str, message: bytes, due: float, state: str) -> bool:
+        keys = [OUTBOX, *(key for own in map(_keys, receivers) for key in (own.queue, own.schedule, own.open_alerts))]
+        arguments = [entry, lane, message, due, state, WAKE_CHANNEL, NOTIFICATION]
+        return bool(self._connection.run("outbox_route", keys, arguments))
 
     def due(self, receivers: Sequence[str], now: float) -> list[str]:
         """Return those of `receivers` that have a message due."""
@@ -159,7 +171,7 @@ class Outbox:
         self._settle(claim, now, error, retry_at, paused_until, "")
 
     def _settle(self, claim: DeliveryLease, *outcome: str | float) -> None:
-        keys = [*_keys(claim.receiver), _outcome_key(claim.lane)]
+        keys = [*_keys(claim.receiver)[:5], _outcome_key(claim.lane)]
         self._connection.run("outbox_settle", keys, [claim.owner, claim.lane, claim.message, *outcome])
 
     def statuses(self, now: float) -> list[ReceiverStatus]:
