@@ -86,7 +86,7 @@ class Configuration:
             if declared.settings or not model:
                 with self._at("models", name, "settings"):
                     model = store.configure(name, _settings_for(store, model, declared), self._settings, time.time())
-                store.declared_settings.record(model.uid, _given(declared))
+            store.declared_settings.record(model.uid, _given(declared))
             self._apply_rules(store, model, declared)
 
     def _check_models(self, store: Store) -> None:

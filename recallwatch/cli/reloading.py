@@ -68,7 +68,9 @@ class Reloader:
         self.config.replace(document)
         changed = [name for name in SECTIONS if document.differs_in(name, before)]
         text = f"{where} read the file again. Changed: {', '.join(changed) or 'nothing'}."
-        audit.record("config.reload", text + _token_changes(self._tokens, tokens), time.time())
+        if self._role != "worker":
+            text += _token_changes(self._tokens, tokens)
+        audit.record("config.reload", text, time.time())
         if "sources" in changed and self._role != "api":
             log.warning("The file's sources have changed. They are read only at the start, so restart this process.")
         self.configuration, self._tokens = configuration, tokens
@@ -77,11 +79,10 @@ class Reloader:
         configuration = Configuration(self._settings, document)
         if self._role != "api":
             configuration.check_sources()
-        if self._role != "worker":
-            return configuration, load_tokens(self._settings, document)
-        # A worker needs no token and may lack their variables, but it must not take a file that the API refuses.
-        load_tokens(self._settings, document.with_stand_ins(lambda _, variable: f"unset-{variable}"))
-        return configuration, []
+        if self._role == "worker":
+            # It needs no token and may lack their variables, but it must not take a file that the API refuses.
+            document = document.with_stand_ins(lambda _, variable: f"unset-{variable}")
+        return configuration, load_tokens(self._settings, document)
 
     def _watch(self, store: Store) -> None:
         seen: bytes | None = self.config.current.text

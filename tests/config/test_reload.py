@@ -90,6 +90,20 @@ def test_the_file_sets_back_only_the_settings_that_it_has_or_had(tmp_path):
             path.write_text("models: {m: {settings: {labels: {horizon: 60d}}}}")
 
 
+def test_a_file_that_no_longer_has_settings_leaves_them_to_the_api(tmp_path):
+    (path := tmp_path / "rw.yaml").write_text("models: {m: {settings: {threshold: 0.6}}}")
+    settings, store = Settings(config=path), Store(in_memory())
+    (reloader := Reloader(settings, "api")).configuration.apply(store)
+    with Api(create_app(store, settings, reloader.config)) as api:
+        path.write_text("models: {m: {}}")
+        reloader.reload(store)
+        assert api.get("/v1/models/m").json()["threshold"] == 0.6
+        api.patch("/v1/models/m", json={"threshold": 0.33}).raise_for_status()
+        path.write_text("models: {m: {settings: {examples: 7}}}")
+        reloader.reload(store)
+        assert api.get("/v1/models/m").json()["threshold"] == 0.33
+
+
 def test_a_token_is_revoked_while_the_store_is_full(tmp_path, redis_server):
     (path := tmp_path / "rw.yaml").write_text(TOKENS + MODELS)
     settings, store = Settings(config=path), Store(connect(redis_server.url))
@@ -132,6 +146,15 @@ def test_a_worker_without_the_tokens_variables_takes_a_file_unless_its_tokens_ar
         path.write_text(f"tokens: [{{token: '${{NOT_SET}}', rights: [{rights}]}}]\n{MODELS}")
         reloader.reload(store)
         assert [model.name for model in store.models.all()] == names
+
+
+def test_a_worker_refuses_a_file_that_has_lost_its_tokens_as_the_api_does(tmp_path):
+    (path := tmp_path / "rw.yaml").write_text(MODELS + "tokens: [{token: '${NOT_SET}', rights: [read]}]")
+    store, reloader = Store(in_memory()), Reloader(Settings(config=path), "worker")
+    reloader.configuration.apply(store)
+    path.write_text(MODELS.replace("0.6", "0.9"))
+    reloader.reload(store)
+    assert store.models.get("a").settings.threshold == 0.6
 
 
 def test_a_running_server_takes_new_tokens_receivers_and_rules(tmp_path):
