@@ -170,7 +170,10 @@ def _uniform(cells: list[Any]) -> list[Any]:
     if types == {int, float}:
         return [float(cell) if type(cell) is int and abs(cell) <= LARGEST_WHOLE else cell for cell in cells]
     if len(types) > 1:
-        return [cell if cell is None or isinstance(cell, str) else to_json(cell).decode() for cell in cells]
+        return [
+            cell if cell is None or isinstance(cell, str) else to_json(keeping_infinity(cell)).decode()
+            for cell in cells
+        ]
     return cells
 
 

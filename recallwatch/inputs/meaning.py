@@ -1,5 +1,6 @@
 """What a single value means: no value, a whole number, or one of a model's classes."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -57,6 +58,8 @@ def as_name(value: Any) -> Any:
 def check_exact(numbers: Numbers, largest: int, name: str) -> None:
     """Raise Invalid for floats beyond the `largest` exact integer of their type, since two ids would count as one."""
     if count_where(lambda _, number: abs(number) > largest, numbers):
+        if count_where(lambda _, number: abs(number) == math.inf, numbers):
+            raise Invalid(f"{name}: an infinity names nothing; pass None where there is no value", name)
         raise Invalid(f"{name}: as floats, numbers this long have lost digits; pass them as integers or text", name)
 
 

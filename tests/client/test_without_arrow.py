@@ -93,6 +93,12 @@ def test_an_infinity_costs_its_row_and_never_passes_for_a_missing_value(sdk, mon
     assert sdk.flush() and sdk.stats.rejected == 1
 
 
+@pytest.mark.parametrize("labels", [[1, math.inf, 0], np.array([1, math.inf, 0])])
+def test_an_infinite_label_is_refused_by_name(sdk, labels):
+    with pytest.raises(Rejected, match="label: an infinity"):
+        sdk.send(SCORES, labels)
+
+
 def test_late_answers_keep_their_place_across_json_batches(sdk, monkeypatch):
     monkeypatch.setattr(columns, "arrow", lambda: None)
     monkeypatch.setattr(batches, "BATCH_ROWS", 2)
