@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)\}|\$\{", re.ASCII)
 _SHOWABLE_KEY = re.compile(r"[\w.-]{1,64}")
-_SHOWABLE_IN_TOKENS = re.compile(r"[A-Za-z_]{1,12}|\d{1,4}")  # a token can be written as a key by mistake
+_SHOWABLE_IN_TOKENS = re.compile(r"tokens?|name|rights|models|\d{1,4}")  # a token can be written as a key by mistake
 _DEEPEST = 16
 
 

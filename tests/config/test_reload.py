@@ -36,6 +36,7 @@ def bearer(token):
         ("", "the file is empty"),
         (MODELS, "no token left"),
         ("tokens: [{token: new-secret, rights: [boss]}]\n" + MODELS.replace("0.6", "0.7"), "tokens.0.rights"),
+        ("tokens: [{password, rights: [admin]}]", "tokens.0.(key): no such key"),
         ("tokens: [{token: new-secret, name: new-secret, rights: [admin]}]", "must not be a token"),
         ("tokens: [{token: new-secret, name: config file, rights: [admin]}]", "which the server uses"),
         ("tokens: [{token: new-secret, rights: [admin], models: [a/*]}]", "no slash"),
