@@ -223,5 +223,8 @@ def test_the_async_client_does_all_that_the_other_does(model_name):
 
 def test_a_client_that_only_logs_loads_no_server_no_arrays_and_no_models_of_the_reads():
     heavy = {"fastapi", "redis", "numpy", "pyarrow", "asyncio", "recallwatch.schema.replies"}
-    code = f"from recallwatch import Client; import sys; Client().log(0.5); print(*{heavy} & set(sys.modules))"
+    code = (
+        "import sys; from pydantic import BaseModel; before = set(sys.modules);"  # its oldest version loads asyncio
+        f"from recallwatch import Client; Client().log(0.5); print(*{heavy} & set(sys.modules) - before)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
