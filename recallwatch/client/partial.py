@@ -20,6 +20,8 @@ class _Partial(BaseModel):
     """Removes the placeholders of the fields that the server did not send."""
 
     def model_post_init(self, _context: Any) -> None:
+        # Pickling reads this, and in pydantic 2.12 `model_construct` leaves it to this method.
+        object.__setattr__(self, "__pydantic_private__", None)
         values = vars(self)
         for name in values.keys() - self.model_fields_set - _ABSENT_IF_DURABLE:
             del values[name]
