@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta, timezone
+from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
@@ -223,8 +224,7 @@ def test_the_async_client_does_all_that_the_other_does(model_name):
 
 def test_a_client_that_only_logs_loads_no_server_no_arrays_and_no_models_of_the_reads():
     heavy = {"fastapi", "redis", "numpy", "pyarrow", "asyncio", "recallwatch.schema.replies"}
-    code = (
-        "import sys; from pydantic import BaseModel; before = set(sys.modules);"  # its oldest version loads asyncio
-        f"from recallwatch import Client; Client().log(0.5); print(*{heavy} & set(sys.modules) - before)"
-    )
+    if version("pydantic") == "2.12.0":  # the oldest that is supported, which loads it itself
+        heavy.remove("asyncio")
+    code = f"from recallwatch import Client; import sys; Client().log(0.5); print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -37,7 +37,7 @@ VOCABULARIES = [
     (["billing", "login", "billing|login"], None),
 ]
 OUTPUTS = ["prediction", "scores", "score", "stray prediction", "several"]
-SEEDS = range(len(VOCABULARIES) * 2)
+SEEDS = range(len(VOCABULARIES) * 3)
 
 
 class Table(NamedTuple):
@@ -201,5 +201,5 @@ def test_a_table_means_the_same_by_every_way_in(seed, server, cli, tmp_path):
 
 
 def test_the_tables_cover_every_task_and_some_refusals():
-    assert min(Counter(generate(seed).task for seed in SEEDS).values()) >= 2
+    assert min(Counter(generate(seed).task for seed in SEEDS).values()) >= 3
     assert {generate(seed).task for seed in SEEDS} == {"binary", "multiclass", "multilabel", None}
