@@ -15,6 +15,7 @@ from recallwatch.settings import Settings
 from recallwatch.store.redis.connection import connect
 from recallwatch.store.store import Store
 from testbed.servers import eventually, run_command
+from tests.support.guides import examples
 
 DOCS = Path(__file__).parents[2] / "docs"
 LOW = "low: {metric: recall, below: 0.8}"
@@ -137,7 +138,7 @@ def test_every_key_of_the_file_is_documented():
 
 @pytest.mark.parametrize("page", ["reference/configuration.md", "guides/notifications.md", "operations/access.md"])
 def test_the_examples_in_the_docs_are_accepted(api, apply, page, tmp_path, monkeypatch):
-    (example,) = re.findall(r"```yaml\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    (example,) = examples(page, "yaml")
     for name in re.findall(r"\$\{(\w+)}", example):
         monkeypatch.setenv(name, "whsec_" + name.replace("_", "") * 4)
     monkeypatch.setenv("SLACK_URL", "https://hooks.slack.com/services/T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ")

@@ -31,10 +31,11 @@ def recipients(notification: Notification, known: Mapping[str, Announced], paged
     named = notification.receivers
     # An alert meant for a receiver that has been removed should still reach somebody.
     to_defaults = named is None or any(name not in known or is_unattended(known[name], now) for name in named)
+    addressed = {*(named or ()), *paged}
     return [
         name
         for name, receiver in known.items()
-        if receiver.takes == "all" or name in {*(named or ()), *paged} or (to_defaults and receiver.takes == "default")
+        if receiver.takes == "all" or name in addressed or (to_defaults and receiver.takes == "default")
     ]
 
 

@@ -171,7 +171,7 @@ class Outbox:
         self._settle(claim, now, error, retry_at, paused_until, "")
 
     def _settle(self, claim: DeliveryLease, *outcome: str | float) -> None:
-        keys = [*_keys(claim.receiver)[:5], _outcome_key(claim.lane)]
+        keys = [_outcome_key(claim.lane), *_keys(claim.receiver)]
         self._connection.run("outbox_settle", keys, [claim.owner, claim.lane, claim.message, *outcome])
 
     def statuses(self, now: float) -> list[ReceiverStatus]:

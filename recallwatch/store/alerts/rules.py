@@ -305,12 +305,16 @@ def check_fits(rule: Rule, model: Model) -> None:
         raise Invalid(f"{quoted(rule.class_name)} is not among the model's `classes`", "class")
 
 
+# Hashes: a model's uid -> the names.
+_DECLARED_KEYS = {"rules": "rw:{alerts}:declared", "settings": "rw:{alerts}:declared:settings"}
+
+
 class Declared:
     """The names of each model's rules, or of its settings, that came from the configuration file."""
 
     def __init__(self, connection: Connection, kind: Literal["rules", "settings"]) -> None:
         self._connection = connection
-        self._key = "rw:{alerts}:declared" + ":settings" * (kind == "settings")  # hash: a model's uid -> the names
+        self._key = _DECLARED_KEYS[kind]
 
     def names(self, uid: str) -> set[str]:
         return set(json.loads(self._connection.call("HGET", self._key, uid) or "[]"))

@@ -1,5 +1,5 @@
 -- Records the outcome of an attempt, and gives the lease back.
-local queue, schedule, status, lease, standing, test_outcome = unpack(KEYS)
+local test_outcome, queue, schedule, status, lease, standing = unpack(KEYS)
 local owner, lane, message, now = unpack(ARGV, 1, 4) -- the message is '' for a reminder
 local failure, retry_at, paused_until = unpack(ARGV, 5, 7) -- the failure is '' after a success
 local remind_at = ARGV[8] -- when to remind the receiver of this message, or '' for never
